@@ -1,0 +1,1 @@
+"""The sweep file, the plan, the records and the store: what every other part shares."""

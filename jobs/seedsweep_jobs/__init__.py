@@ -1,0 +1,1 @@
+"""Preparing a sweep and training its runs."""
