@@ -1,0 +1,53 @@
+# Recipes are those of Coakley and Gundersen, "Measuring Deep Learning Performance".
+models:
+  nlinear:
+    factory: seedsweep_jobs.models.nlinear:NLinear
+    revision: 1
+    problem: forecast
+    recipe:
+      epochs: 10
+      patience: 3
+      schedule: halving
+      drop_last: true
+      validation: full-batches
+      lr: 0.005
+      batch_size: 32
+    by_dataset:
+      etth2: {lr: 0.05}
+      ettm1: {lr: 0.0001, batch_size: 8}
+      ettm2: {lr: 0.001}
+      weather: {lr: 0.0001, batch_size: 16}
+      traffic: {lr: 0.05, batch_size: 16}
+
+datasets:
+  # Haoyi Zhou et al., "Informer", AAAI 2021. CC BY-ND 4.0.
+  etth1:
+    file: ETTh1.csv
+    url: https://raw.githubusercontent.com/zhouhaoyi/ETDataset/main/ETT-small/ETTh1.csv
+    sha256: f18de3ad269cef59bb07b5438d79bb3042d3be49bdeecf01c1cd6d29695ee066
+    borders: [8640, 11520, 14400]
+  etth2:
+    file: ETTh2.csv
+    url: https://raw.githubusercontent.com/zhouhaoyi/ETDataset/main/ETT-small/ETTh2.csv
+    sha256: a3dc2c597b9218c7ce1cd55eb77b283fd459a1d09d753063f944967dd6b9218b
+    borders: [8640, 11520, 14400]
+  ettm1:
+    file: ETTm1.csv
+    url: https://raw.githubusercontent.com/zhouhaoyi/ETDataset/main/ETT-small/ETTm1.csv
+    sha256: 6ce1759b1a18e3328421d5d75fadcb316c449fcd7cec32820c8dafda71986c9e
+    borders: [34560, 46080, 57600]
+  ettm2:
+    file: ETTm2.csv
+    url: https://raw.githubusercontent.com/zhouhaoyi/ETDataset/main/ETT-small/ETTm2.csv
+    sha256: db973ca252c6410a30d0469b13d696cf919648d0f3fd588c60f03fdbdbadd1fd
+    borders: [34560, 46080, 57600]
+  # Max Planck Institute for Biogeochemistry, Jena; cut by Haixu Wu et al., "Autoformer", 2021.
+  weather:
+    file: weather.csv
+    url: https://huggingface.co/datasets/thuml/Time-Series-Library/resolve/main/weather/weather.csv
+    sha256: 34ee981d07313e51da2a50bb600072c8ae4a69cb4b0651f4cb93a069d7a2ba63
+  # California Department of Transportation; prepared by Guokun Lai et al., "LSTNet", 2018.
+  traffic:
+    file: traffic.csv
+    url: https://huggingface.co/datasets/thuml/Time-Series-Library/resolve/main/traffic/traffic.csv
+    sha256: cb06463d56fa17d87f47027cd9389ceae82a69eddee51cdb61480e120dab0b16

@@ -1,0 +1,41 @@
+# Runs in a pod's `train` container, and starts there what the runner asks for.
+# It needs only a POSIX shell. The runner's side is seedsweep_jobs/launch/pod.py.
+exchange=$1
+
+# Signals every process that inherited a launch's mark, however it detached itself.
+signal() {
+  for process in /proc/[0-9]*; do
+    while IFS= read -r line || [ -n "$line" ]; do
+      case $line in *"SEEDSWEEP_LAUNCH=$2"*) kill "-$1" "${process#/proc/}"; break ;; esac
+    done <"$process/environ"
+    line=
+  done 2>/dev/null
+}
+
+# A preempted pod must not count as complete.
+trap 'signal TERM ""; wait; exit 143' TERM INT
+
+tries=0
+until [ -p "$exchange/orders" ]; do
+  tries=$((tries + 1))
+  if sleep 0.1 2>/dev/null && [ $tries -gt 6000 ]; then
+    echo "The runner container did not start." >&2
+    exit 1
+  fi
+done
+exec 3>"$exchange/events" 4<"$exchange/orders"
+
+while read -r order subject <&4; do
+  case $order in
+    start)
+      (
+        /bin/sh "$exchange/$subject/launch" 3>&- 4<&-
+        echo "$subject $?" >&3
+      ) &
+      ;;
+    kill) signal KILL "$subject." ;;
+    exit) exit "$subject" ;;
+  esac
+done
+echo "The runner container has gone." >&2
+exit 1

@@ -1,0 +1,73 @@
+"""What the operator and its Jobs pass each other through the store."""
+
+from importlib.resources import files
+from typing import Any
+
+from pydantic import Field
+
+from seedsweep.documents import Document, Part
+from seedsweep.errors import StoreError
+from seedsweep.ledger import Pack
+from seedsweep.plan import Plan
+from seedsweep.spec import Goal
+from seedsweep.store import Store
+
+
+class PrepareRequest(Document):
+    sweep: dict[str, Any]
+    """The object's apiVersion, kind, metadata and spec, unchecked."""
+    uid: str
+    """Goes into the fingerprint of user code that reads volumes or Secrets."""
+    images: dict[str, str] = Field(default_factory=dict)
+    """Each `image` as the spec spells it, and the reference by digest that it resolved to."""
+
+
+class Prepared(Document):
+    """Holds the plan, or else what is wrong with the sweep."""
+
+    plan: Plan | None = None
+    error: str | None = None
+
+
+def load_plan(store: Store, key: str) -> Plan:
+    """The plan that prepare stored at its output key."""
+    prepared = Prepared.load(store, key)
+    if prepared.plan is None:
+        raise StoreError(f"{store.url}/{key} holds no plan: {prepared.error}")
+    return prepared.plan
+
+
+class Assignment(Document):
+    """The work of one Indexed Job."""
+
+    plan_key: str
+    """The key of prepare's output; see `load_plan`."""
+    attempt: str
+    indexes: list[list[Pack]]
+
+
+class ExperimentFigures(Part):
+    name: str
+    metric: str
+    goal: Goal
+    n: int
+    """Finite scores."""
+    diverged: int
+    failed: int
+    missing: int = 0
+    values: dict[str, float | None]
+    """The one-experiment fields of summary.json: mean, std, median, min, max, cvar and so on."""
+
+
+class Figures(Document):
+    """The headline figures that the analysis Job leaves for status and gauges."""
+
+    experiments: list[ExperimentFigures]
+    findings: list[str] = Field(default_factory=list)
+    """The report's opening sentences."""
+
+
+def driver_command(exchange: str) -> list[str]:
+    """The command of a pod's `train` container, escaped for the kubelet's `$$` rewriting."""
+    script = files("seedsweep").joinpath("driver.sh").read_text()
+    return ["/bin/sh", "-c", script.replace("$", "$$"), "seedsweep-driver", exchange]

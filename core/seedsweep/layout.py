@@ -1,0 +1,42 @@
+"""Where things are in a store. Runs are shared by all sweeps; the rest belongs to one."""
+
+
+def runs_prefix(fingerprint: str) -> str:
+    return f"runs/{fingerprint}/"
+
+
+def failures_prefix(fingerprint: str, attempt: str) -> str:
+    """Failures count within one attempt, so that the next attempt trains those seeds again."""
+    return f"failures/{fingerprint}/{attempt}/"
+
+
+def repeats_prefix(fingerprint: str) -> str:
+    return f"repeats/{fingerprint}/"
+
+
+def seed_key(prefix: str, seed: int) -> str:
+    return f"{prefix}{seed}.json"
+
+
+def data_key(digest: str) -> str:
+    """A data set as the arrays that trainers read."""
+    return f"data/{digest}.npz"
+
+
+def source_key(digest: str) -> str:
+    """What a data file was parsed into, so that it is parsed once."""
+    return f"sources/{digest}.json"
+
+
+def dataset_key(file: str) -> str:
+    """A data set as its publisher or its owner wrote it."""
+    return f"datasets/{file}"
+
+
+def sweep_prefix(name: str) -> str:
+    """Plans, assignments and outputs."""
+    return f"sweeps/{name}/"
+
+
+def figures_key(output_prefix: str) -> str:
+    return f"{output_prefix.rstrip('/')}/figures.json"

@@ -1,0 +1,44 @@
+"""What is stored about one finished run."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from seedsweep.documents import Document, Part
+
+Status = Literal["ok", "diverged", "failed"]
+
+
+class Failure(Part):
+    message: str
+    exit_code: int | None = None
+    log_tail: str = ""
+
+
+class Outcome(Part):
+    """A trainer's answer for one seed."""
+
+    seed: int
+    status: Status
+    metrics: dict[str, float | None] = Field(default_factory=dict)
+    """None where a score is not finite."""
+    series: dict[str, list[float | None]] = Field(default_factory=dict)
+    """A value per epoch from epoch 1: `train_loss` and `val_loss`, or a command's metrics."""
+    seconds: float = 0.0
+    """The run's share of its worker's time."""
+    best_epoch: int | None = None
+    """The epoch that early stopping chose."""
+    parameters: int | None = None
+    """The model's count of trainable parameters."""
+    device: str = ""
+    """The model of the GPU or CPU, where it is known."""
+    environment: dict[str, str | int | bool | None] = Field(default_factory=dict)
+    """All else that can change a bit of the result: versions, threads, stepper, pack width."""
+    failure: Failure | None = None
+
+
+class RunRecord(Outcome, Document):
+    fingerprint: str
+    host: str = ""
+    finished_at: str = ""
+    """In UTC, as ISO 8601."""

@@ -1,0 +1,221 @@
+"""The SeedSweep, defined once: the CRD and the field reference are generated from these models."""
+
+import re
+from collections import Counter
+from typing import Annotated, Any, Final, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+
+from seedsweep.errors import suggest
+from seedsweep.values import INT64_MAX, Value, as_text, canonical
+
+GROUP: Final = "seedsweep.dev"
+VERSION: Final = "v1alpha1"
+KIND: Final = "SeedSweep"
+
+MAX_SEEDS = 100_000
+MAX_EXPERIMENTS = 10_000
+MAX_RUNS = 1_000_000
+
+Goal = Literal["min", "max"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+        frozen=True,
+        strict=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_fields_only(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for name in given:
+            if name not in known:
+                raise ValueError(f"unknown field '{name}'. {suggest(name, known)}")
+        return canonical(given)
+
+
+def _seconds(duration: Any) -> Any:
+    if not isinstance(duration, str):
+        return duration
+    if not re.fullmatch(r"(\d+(\.\d+)?[smhd])+", duration):
+        raise ValueError(f"'{duration}' is not a duration; write seconds, or 90s, 30m, 1h30m")
+    unit_seconds = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+    return sum(float(n) * unit_seconds[unit] for n, unit in re.findall(r"([\d.]+)(\w)", duration))
+
+
+def _one_group(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(f"'{pattern}' is not a regular expression: {error}") from None
+    if groups != 1:
+        raise ValueError(
+            f"'{pattern}' has {groups} groups; put exactly one around the number, as in "
+            r"'acc: (\S+)', and write any other as (?:...)"
+        )
+    return pattern
+
+
+def _env_as_list(env: Any) -> Any:
+    return [{"name": k, "value": v} for k, v in env.items()] if isinstance(env, dict) else env
+
+
+Untyped = WithJsonSchema({})
+Seed = Annotated[int, Field(ge=0, le=INT64_MAX, json_schema_extra={"format": "int64"})]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class Seeds(Section):
+    count: Annotated[int, Field(ge=1, le=MAX_SEEDS)] | None = None
+    """Train seeds 0 to count - 1. Raising it later trains only the new seeds."""
+    listed: Annotated[list[Seed], Field(min_length=1, max_length=MAX_SEEDS)] | None = Field(
+        None, alias="list"
+    )
+    """Train exactly these seeds, each named once."""
+
+    @model_validator(mode="after")
+    def _one_way_without_repeats(self) -> "Seeds":
+        if (self.count is None) == (self.listed is None):
+            raise ValueError("give either `count: 100` or `list: [3, 14, 15]`")
+        repeated = [seed for seed, times in Counter(self.listed or []).items() if times > 1]
+        if repeated:
+            raise ValueError(f"duplicate seeds {repeated[:10]} in `list`; name each seed once")
+        return self
+
+    def values(self) -> list[int]:
+        return self.listed or list(range(self.count or 0))
+
+
+class Metric(Section):
+    name: Name
+    """The metric's column in the results."""
+    goal: Goal
+    """Whether lower (min) or higher (max) is better."""
+    pattern: Annotated[str, AfterValidator(_one_group)] | None = None
+    """A regular expression for a line of the command's output, with one group: the number."""
+    file: str | None = None
+    """A JSON, JSON Lines or CSV file that the command writes; with `tag`, a TensorBoard folder."""
+    key: str | None = None
+    """The key or column in the file; `a.b` reaches into nested JSON. The default is the name."""
+    tag: str | None = None
+    """A TensorBoard scalar, looked for under `file`, or else under $(run_dir)."""
+    take: Literal["last", "best", "mean"] = "last"
+    """Which value of a series is the score: the last, the best, or the mean of the last few."""
+    window: Annotated[int, Field(ge=1)] = 5
+    """How many values `take: mean` averages."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> "Metric":
+        if (self.pattern and (self.file or self.key or self.tag)) or (self.tag and self.key):
+            raise ValueError("give one source: `pattern`, or `file` with `key`, or `tag`")
+        return self
+
+
+class EnvVar(Section):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+    """The variable's name."""
+    value: Annotated[Any, AfterValidator(as_text)] = ""
+    """Its value, in which $(seed), $(run_dir) and parameters are replaced."""
+    value_from: dict[str, Any] | None = None
+    """As in a pod, such as a secretKeyRef. `seedsweep run` passes on your own variable."""
+
+
+class Experiment(Section):
+    name: Name | None = None
+    """The experiment's name in results. The default is made from its model and data set."""
+    model: Name | None = None
+    """A catalogue name, or `package.module:factory` for your own PyTorch module."""
+    dataset: str | None = None
+    """A catalogue name, a path or an s3:// URL."""
+    framework: Literal["pytorch"] | None = None
+    """What trains the model."""
+    params: dict[str, Value] = Field(default_factory=dict)
+    """Overrides of the model's recipe, or values for a command's $(name) placeholders."""
+    matrix: dict[str, list[Value]] | None = None
+    """Lists of values for parameters, model or dataset. Each combination is an experiment."""
+    exclude: list[dict[str, Value]] = Field(default_factory=list)
+    """Combinations to drop from the matrix; an entry drops all that agree with it."""
+    command: Annotated[list[Value], Field(min_length=1)] | None = None
+    """A program and its arguments, run once per seed with no shell."""
+    image: str | None = None
+    """The image that holds the command or your own module. `seedsweep run` ignores it."""
+    metrics: Annotated[list[Metric], Field(max_length=32)] = Field(default_factory=list)
+    """What to measure. The first is the headline."""
+    env: Annotated[list[EnvVar], BeforeValidator(_env_as_list), Untyped] = Field(
+        default_factory=list
+    )
+    """A command's environment variables: a mapping, or a list as in a pod."""
+    code: list[str] | None = None
+    """The files whose change means new runs, as globs; `!glob` leaves files out."""
+    timeout: Annotated[Annotated[float, Field(gt=0)] | None, BeforeValidator(_seconds), Untyped] = (
+        None
+    )
+    """A command's time limit per try: seconds, or 90s, 30m, 1h30m."""
+    retries: Annotated[int, Field(ge=0, le=10)] = 0
+    """How often a failed run of a command is tried again before it counts as failed."""
+    runs_per_gpu: Annotated[int, Field(ge=1, le=128)] = 1
+    """How many runs of a command share a GPU."""
+    run_dir: str | None = None
+    """The folder that holds every run's $(run_dir). Put it on a volume to outlive the pod."""
+    check_determinism: bool | None = None
+    """Train one seed twice and compare. On for models (one epoch), off for commands (one run)."""
+    gpus: Annotated[int, Field(ge=0, le=64)] | None = None
+    """GPUs per training pod, in place of the sweep's."""
+    pod_template: dict[str, Any] = Field(default_factory=dict)
+    """A PodTemplateSpec merged over the sweep's."""
+
+
+class SweepSpec(Section):
+    seeds: Seeds
+    """The seeds under which every experiment is trained."""
+    experiments: Annotated[list[Experiment], Field(min_length=1, max_length=1000)]
+    """The configurations to train."""
+    compare_within: list[str] = Field(default_factory=list)
+    """Scores are ranked only where these parameters agree, as do dataset and horizon."""
+    parallelism: Annotated[int, Field(ge=1, le=10_000)] = 4
+    """Training pods at once. `seedsweep run` ignores it and uses the whole machine."""
+    gpus: Annotated[int, Field(ge=0, le=64)] | None = None
+    """GPUs per training pod. The default is the chart's."""
+    pod_template: dict[str, Any] = Field(default_factory=dict)
+    """A PodTemplateSpec, merged by name into training pods; the container is `train`."""
+
+
+class Metadata(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    name: str
+
+    @model_validator(mode="after")
+    def _kubernetes_name(self) -> "Metadata":
+        if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", self.name):
+            raise ValueError(
+                f"name '{self.name}' must be at most 63 lower-case letters, digits, '-' and '.', "
+                "with a letter or digit at each end"
+            )
+        return self
+
+
+class Sweep(Section):
+    api_version: Literal["seedsweep.dev/v1alpha1"]
+    kind: Literal["SeedSweep"]
+    metadata: Metadata
+    spec: SweepSpec
+    status: Any = None
+    """Ignored, so that the output of `kubectl get -o yaml` runs as it is."""

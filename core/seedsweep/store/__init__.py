@@ -1,0 +1,24 @@
+"""Keys and bytes, in a folder or an S3 bucket."""
+
+from pathlib import Path
+
+from seedsweep.errors import InputError
+from seedsweep.store.base import Store
+from seedsweep.store.folder import FolderStore
+
+__all__ = ["FolderStore", "Store", "open_store"]
+
+
+def open_store(location: str | Path) -> Store:
+    """A folder, or `s3://bucket/prefix` with the endpoint and credentials that boto3 finds."""
+    text = str(location)
+    if text.startswith("s3://"):
+        from seedsweep.store.s3 import S3Store  # boto3 takes 0.2 s to import.
+
+        return S3Store(text)
+    if "://" in text:
+        raise InputError(
+            f"'{text}' is not a store: give a folder or s3://bucket/prefix, "
+            "and set AWS_ENDPOINT_URL for a server other than AWS"
+        )
+    return FolderStore(Path(text).expanduser())

@@ -1,0 +1,48 @@
+"""What every store guarantees: a key holds all of its bytes or none, and stays in the store."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Store(ABC):
+    """Methods raise StoreError when the store is down or refuses, and are safe across threads."""
+
+    url: str
+
+    @abstractmethod
+    def get(self, key: str) -> bytes | None: ...
+
+    @abstractmethod
+    def put(self, key: str, content: bytes) -> None: ...
+
+    @abstractmethod
+    def put_if_absent(self, key: str, content: bytes) -> bool:
+        """Of writers that race for a key, one wins and is told True."""
+
+    @abstractmethod
+    def exists(self, key: str) -> bool: ...
+
+    @abstractmethod
+    def keys(self, prefix: str) -> list[str]:
+        """All keys below a prefix that ends in a slash, sorted."""
+
+    @abstractmethod
+    def upload(self, key: str, file: Path) -> None: ...
+
+    @abstractmethod
+    def download(self, key: str, file: Path) -> None: ...
+
+    def map(self, request: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """Make many small requests in the way that is fastest for this store."""
+        return [request(item) for item in items]
+
+
+def checked(key: str) -> str:
+    if any(part in ("", ".", "..") for part in key.removesuffix("/").split("/")):
+        raise ValueError(f"'{key}' is not a key inside the store")
+    return key
