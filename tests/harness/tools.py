@@ -1,0 +1,70 @@
+"""Installs the programs that tests need, on first use: Debian's, and conda-forge's in `.tools/`."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from filelock import FileLock
+
+from harness.polling import wait_for
+
+REPO = Path(__file__).resolve().parents[2]
+TOOLS = REPO / ".tools"
+
+
+class UnavailableError(Exception):
+    """This machine cannot run what a test needs. The message is the reason to skip with."""
+
+
+def run(*command, check=True, **options):
+    """Runs a command and returns its output, which on failure is in the error too."""
+    words = [str(word) for word in command]
+    if "input" not in options:
+        options["stdin"] = subprocess.DEVNULL
+    done = subprocess.run(words, capture_output=True, text=True, errors="replace", **options)
+    if check and done.returncode:
+        output = (done.stdout + done.stderr)[-6000:]
+        raise RuntimeError(f"{' '.join(words)} exited with {done.returncode}:\n{output}")
+    return done.stdout if check else done
+
+
+def conda_bin(name, *packages):
+    """The `bin` folder of a conda-forge environment that holds the packages."""
+    prefix, wanted = TOOLS / name, " ".join(packages)
+    receipt = prefix / "installed.txt"
+    TOOLS.mkdir(exist_ok=True)
+    with FileLock(TOOLS / f"{name}.lock"):
+        if not receipt.exists() or receipt.read_text() != wanted:
+            if not shutil.which("micromamba"):
+                raise UnavailableError(f"micromamba is needed to install {wanted}")
+            shutil.rmtree(prefix, ignore_errors=True)
+            run("micromamba", "create", "--yes", "-p", prefix, "-c", "conda-forge", *packages)
+            receipt.write_text(wanted)
+    return prefix / "bin"
+
+
+def helm():
+    return conda_bin("helm", "kubernetes-helm=4") / "helm"
+
+
+def kubectl():
+    return conda_bin("kubectl", "kubernetes-client=1.34") / "kubectl"
+
+
+def weed():
+    """SeaweedFS, in the version that the chart bundles."""
+    return conda_bin("seaweedfs", "seaweedfs=4.18") / "weed"
+
+
+def install_debian_packages(*packages):
+    if not shutil.which("apt-get"):
+        raise UnavailableError(f"apt-get is needed to install {', '.join(packages)}")
+    states = run("dpkg-query", "-W", "-f", "${db:Status-Status}\n", *packages, check=False)
+    if states.stdout.split() == ["installed"] * len(packages):
+        return
+    environment = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
+    apt = ("apt-get", "-o", "DPkg::Lock::Timeout=600")
+    # The time-out above does not cover the lock on the package lists.
+    wait_for("apt's package lists", lambda: run(*apt, "update") is not None, seconds=300, every=5)
+    run(*apt, "install", "--yes", "--no-install-recommends", *packages, env=environment)
