@@ -1,0 +1,71 @@
+"""Sentences about what puts the figures in doubt: runs with no score, and spread of other causes."""
+
+from collections.abc import Iterator, Sequence
+
+from seedsweep_analysis.checks import by_device, determinism_verdict
+from seedsweep_analysis.experiments import UNSCORED, Experiment, Status
+from seedsweep_analysis.wording import counted, listed, number
+
+_FATES = {
+    "diverged": "diverged: {}. Means and spreads describe the finite scores; ranks, comparisons "
+    "and tail figures count a diverged run as the worst.",
+    "failed": "failed: {}. A failed run is in no figure.",
+    "missing": "never ran to the end: {}. The figures rest on the other seeds.",
+}
+
+
+def find(experiments: Sequence[Experiment]) -> Iterator[tuple[str, str]]:
+    """Each doubt's topic and text."""
+    if not any(experiment.scored for experiment in experiments):
+        yield "No scores", "No run gave a finite score, so there are no figures."
+    for status in UNSCORED:
+        if text := _unscored(experiments, status):
+            yield status.capitalize(), text
+    if constant := [each for each in experiments if each.distribution.constant]:
+        names = listed(
+            f"{each.name} ({number(each.distribution.mean)}, {each.distribution.n} times)"
+            for each in constant
+        )
+        text = f"Every seed gave the same score in {names}. The training probably ignores its seed"
+        yield "Seed ignored", f"{text}, so this is no evidence of robustness."
+    unrepeatable = [(e.name, e.check) for e in experiments if e.check and not e.check.agrees]
+    if unrepeatable:
+        name, check = unrepeatable[0]
+        others = listed(name for name, _ in unrepeatable[1:])
+        also = f" Nor did the check pass for {others}." if others else ""
+        yield "Determinism", f"{name}: {determinism_verdict(check)}{also}"
+    if mixed := {each.name: devices for each in experiments if (devices := by_device(each))}:
+        models = sorted({device.name for devices in mixed.values() for device in devices})
+        text = f"The runs of {listed(mixed, 3)} came from several device models ({listed(models)})"
+        yield "Devices", f"{text}, which can add to the spread. The report has each one's scores."
+
+
+def repeatable(experiments: Sequence[Experiment]) -> str:
+    """The determinism checks that passed. One that ignores its seed passes for the wrong reason."""
+    passed = [
+        (each.name, each.check)
+        for each in experiments
+        if each.check and each.check.agrees and not each.distribution.constant
+    ]
+    if not passed:
+        return ""
+    if len(experiments) == 1:
+        return determinism_verdict(passed[0][1])
+    names = "every experiment" if len(passed) == len(experiments) else listed(dict(passed))
+    devices = {record.device for _, check in passed for record in (check.first, check.second)}
+    where = f" on {listed(sorted(devices - {''}))}" if devices - {""} else ""
+    return (
+        f"A seed trained twice{where} gave exactly the same result in {names}: "
+        "there, the spread is the seed's alone."
+    )
+
+
+def _unscored(experiments: Sequence[Experiment], status: Status) -> str:
+    affected = {each.name: seeds for each in experiments if (seeds := each.unscored[status])}
+    if not affected:
+        return ""
+    places = listed(
+        (f"{name} (seed{'s' * (len(own) > 1)} {listed(own)})" for name, own in affected.items()), 3
+    )
+    total = counted(sum(len(each.runs) for each in experiments), "run")
+    return f"{sum(map(len, affected.values())):,} of {total} {_FATES[status].format(places)}"

@@ -1,0 +1,126 @@
+"""What is analysed: experiments and their runs, whether they came from a store or from a table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+
+from seedsweep_analysis.stats import Floats
+from seedsweep_analysis.stats.distribution import Distribution, describe, outlier_sides
+
+if TYPE_CHECKING:
+    from seedsweep.ledger import DeterminismCheck
+    from seedsweep.records import Failure
+
+Seed: TypeAlias = int | str
+Status: TypeAlias = Literal["ok", "diverged", "failed", "missing"]
+UNSCORED: tuple[Status, ...] = ("diverged", "failed", "missing")
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    goal: Literal["min", "max"]
+
+    @property
+    def sign(self) -> int:
+        """Turns a score into a loss, and back."""
+        return 1 if self.goal == "min" else -1
+
+    @property
+    def direction(self) -> str:
+        return "lower is better" if self.goal == "min" else "higher is better"
+
+
+@dataclass(slots=True)
+class Run:
+    seed: Seed
+    status: Status
+    scores: Mapping[str, float] = field(default_factory=dict)
+    """The headline score of an `ok` run is finite. A run that did not finish has no scores."""
+    seconds: float | None = None
+    device: str = ""
+    best_epoch: int | None = None
+    series: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
+    failure: "Failure | None" = None
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What some of the factors mean to the analysis."""
+
+    within: tuple[str, ...] = ()
+    """Scores are ranked only where these agree."""
+    between: str | None = None
+    """Splits the experiments into kinds, such as tasks. Experiments on two metrics always are."""
+    size: str | None = None
+    epoch: str | None = None
+    family: str | None = None
+    pretrained: str | None = None
+
+
+@dataclass(eq=False)
+class Experiment:
+    name: str
+    factors: Mapping[str, Any]
+    metrics: Sequence[Metric]
+    """The first is the headline."""
+    runs: Sequence[Run]
+    traits: Mapping[str, Any] = field(default_factory=dict)
+    """What all its runs share without defining it, such as the parameter count."""
+    check: "DeterminismCheck | None" = None
+
+    @property
+    def metric(self) -> Metric:
+        return self.metrics[0]
+
+    def value(self, column: str | None) -> Any:
+        return None if column is None else self.factors.get(column, self.traits.get(column))
+
+    def number(self, column: str | None) -> float | None:
+        value = self.value(column)
+        return value if isinstance(value, int | float) and not isinstance(value, bool) else None
+
+    def seeds(self, status: Status) -> list[Seed]:
+        return [run.seed for run in self.runs if run.status == status]
+
+    @cached_property
+    def unscored(self) -> dict[Status, list[Seed]]:
+        return {status: self.seeds(status) for status in UNSCORED}
+
+    @cached_property
+    def scored(self) -> list[Run]:
+        return [run for run in self.runs if run.status == "ok"]
+
+    @cached_property
+    def scores(self) -> Floats:
+        return np.array([run.scores[self.metric.name] for run in self.scored], dtype=float)
+
+    @cached_property
+    def losses(self) -> dict[Seed, float]:
+        """By seed, in the seeds' order, so that the order of the rows changes no resample."""
+        losses = dict(zip(self.seeds("ok"), (self.metric.sign * self.scores).tolist(), strict=True))
+        losses |= dict.fromkeys(self.unscored["diverged"], np.inf)
+        return {seed: losses[seed] for seed in sorted(losses, key=str)}
+
+    @cached_property
+    def distribution(self) -> Distribution:
+        return describe(self.scores, self.metric.sign, len(self.unscored["diverged"]))
+
+    def describe_metric(self, metric: Metric) -> Distribution:
+        """The figures of a metric other than the headline, over the runs that have it."""
+        values = np.array([r.scores[metric.name] for r in self.scored if metric.name in r.scores])
+        finite = values[np.isfinite(values)]
+        diverged = len(self.unscored["diverged"]) + len(values) - len(finite)
+        return describe(finite, metric.sign, diverged)
+
+    def outliers(self, worse: bool) -> list[tuple[Seed, float]]:
+        """The seeds beyond one fence with their scores, the most extreme first."""
+        if self.distribution.fences is None:
+            return []
+        side = self.metric.sign if worse else -self.metric.sign
+        places = np.flatnonzero(outlier_sides(self.scores, self.distribution.fences) == side)
+        found = [(self.scored[place].seed, float(self.scores[place])) for place in places]
+        return sorted(found, key=lambda outlier: (-side * outlier[1], str(outlier[0])))

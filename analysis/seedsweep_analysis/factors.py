@@ -1,0 +1,66 @@
+"""What a column's name says about it, and which factors tell experiments apart."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from seedsweep_analysis.wording import text_of
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+# Names as `plain` spells them, in order of preference.
+MODEL = ("model", "modelname", "method", "algorithm", "algo", "arch", "architecture", "variant")
+DATA = ("dataset", "datasetname", "data", "benchmark", "env", "envid", "envname", "environment")
+PROBLEM = (*DATA, "task", "taskname", "horizon", "predlen", "predictionlength")
+SIZE = ("parameters", "parametersm", "numparameters", "nparameters", "numparams", "nparams")
+EPOCH = ("epoch", "epochs", "numepochs", "nepochs", "maxepochs", "trainepochs")
+
+_TRACKER_PREFIX = re.compile(r"^(params|metrics|config|summary)\.(?=.)")
+
+
+def without_prefix(column: str) -> str:
+    """Without the section that MLflow or Weights & Biases puts before a name."""
+    return _TRACKER_PREFIX.sub("", column)
+
+
+@cache
+def plain(column: str) -> str:
+    """The same for `Random Seed`, `random_seed` and `params.random-seed`."""
+    return re.sub(r"[\W_]+", "", without_prefix(column).lower())
+
+
+def first_named(columns: Iterable[str], usual_names: Sequence[str]) -> str | None:
+    found = [column for column in columns if plain(column) in usual_names]
+    return min(found, key=lambda column: usual_names.index(plain(column)), default=None)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """In the order of first appearance."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def key_of(factors: Mapping[str, Any], columns: Iterable[str]) -> tuple[str, ...]:
+    return tuple(text_of(factors.get(column)) for column in columns)
+
+
+def distinguishing(rows: Sequence[Mapping[str, Any]], given: Sequence[str] = ()) -> list[str]:
+    """Few columns that, with those given, tell the rows apart. The model and data come first."""
+    columns = list(dict.fromkeys(column for row in rows for column in row if column not in given))
+    columns.sort(key=lambda c: (plain(c) not in MODEL, plain(c) not in DATA, plain(c) in SIZE))
+
+    def distinct(chosen: Sequence[str]) -> int:
+        return len({key_of(row, [*given, *chosen]) for row in rows})
+
+    everything = distinct(columns)
+    for column in columns[::-1]:
+        fewer = [other for other in columns if other != column]
+        is_headline = plain(column) in MODEL + DATA and distinct([column]) > distinct([])
+        if not is_headline and distinct(fewer) == everything:
+            columns = fewer
+    return columns

@@ -1,0 +1,1 @@
+"""Renders an analysis as text. Whatever a user named stays text in each format."""

@@ -1,0 +1,105 @@
+"""The usual table of a paper, methods by data sets with mean ± std (n), in LaTeX and Markdown."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from seedsweep_analysis.experiments import Experiment
+from seedsweep_analysis.factors import grouped
+from seedsweep_analysis.ranking import Group
+from seedsweep_analysis.wording import UNDEFINED, number, printable
+
+COLUMNS_PER_TABLE = 4
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    UNDEFINED: "--",
+}
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$!#@:]")
+
+
+@dataclass(frozen=True)
+class _Table:
+    caption: str
+    header: list[str]
+    rows: list[list[tuple[str, bool]]]
+    """Each cell's text, and whether it is bold."""
+
+    def lines(self, escape: Callable[[str], str], bold: str, separator: str) -> list[str]:
+        return [
+            separator.join(bold % escape(text) if best else escape(text) for text, best in row)
+            for row in [[(name, False) for name in self.header], *self.rows]
+        ]
+
+
+def latex(groups: Sequence[Group]) -> str:
+    lines = ["% Needs \\usepackage{booktabs}."]
+    for table in _tables(groups):
+        header, *rows = (f"{row} \\\\" for row in table.lines(_in_latex, "\\textbf{%s}", " & "))
+        lines += [
+            "\\begin{table}",
+            "\\centering\\footnotesize",
+            f"\\caption{{{_in_latex(table.caption)}}}",
+            f"\\begin{{tabular}}{{l{'c' * (len(table.header) - 1)}}}",
+            *("\\toprule", header, "\\midrule", *rows, "\\bottomrule"),
+            "\\end{tabular}",
+            "\\end{table}",
+            "",
+        ]
+    return "\n".join(lines)
+
+
+def markdown(groups: Sequence[Group]) -> str:
+    lines = []
+    for table in _tables(groups):
+        header, *rows = (f"| {row} |" for row in table.lines(_in_markdown, "**%s**", " | "))
+        rule = "| --- " * len(table.header) + "|"
+        lines += [_in_markdown(table.caption), "", header, rule, *rows, ""]
+    return "\n".join(lines)
+
+
+def _tables(groups: Sequence[Group]) -> Iterator[_Table]:
+    for metric, alike in grouped(groups, lambda group: group.metric).items():
+        for start in range(0, len(alike), COLUMNS_PER_TABLE):
+            columns = alike[start : start + COLUMNS_PER_TABLE]
+            cells = [
+                {name: (_cell(each), each is group.leader) for each, name in group.methods.items()}
+                for group in columns
+            ]
+            methods = dict.fromkeys(method for column in cells for method in column)
+            yield _Table(
+                caption=f"Mean ± standard deviation of {metric.name} ({metric.direction}) over "
+                "n seeds with a finite score. The best of each column is bold.",
+                header=["Method", *(group.name for group in columns)],
+                rows=[
+                    [(method, False), *(column.get(method, (UNDEFINED, False)) for column in cells)]
+                    for method in methods
+                ],
+            )
+
+
+def _cell(experiment: Experiment) -> str:
+    figures = experiment.distribution
+    spread = "" if figures.std is None else f" ± {number(figures.std, digits=2)}"
+    unscored = (f", {len(seeds)} {why}" for why, seeds in experiment.unscored.items() if seeds)
+    return f"{number(figures.mean, figures.std)}{spread} (n={figures.n}{''.join(unscored)})"
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def _in_latex(text: str) -> str:
+    return _one_line(text).translate(str.maketrans(_LATEX))
+
+
+def _in_markdown(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", _one_line(text))

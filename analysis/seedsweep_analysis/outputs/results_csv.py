@@ -1,0 +1,58 @@
+"""results.csv: a row per run, which `seedsweep analyze` reads back with the same figures."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from seedsweep_analysis.experiments import Experiment
+from seedsweep_analysis.wording import text_of
+
+LEADING_COLUMNS = ("experiment", "seed", "status")
+
+# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
+_FORMULA = re.compile(r"['\s]*[=+\-@]|'*[\t\r]")
+
+
+def render(experiments: Sequence[Experiment]) -> str:
+    factors = _union(experiment.factors for experiment in experiments)
+    metrics = _union((metric.name for metric in each.metrics) for each in experiments)
+    extras = _union(
+        [
+            *(experiment.traits for experiment in experiments),
+            ["device"] * any(run.device for each in experiments for run in each.runs),
+            ["best_epoch"] * any(r.best_epoch is not None for e in experiments for r in e.runs),
+        ]
+    )
+    columns = _union([LEADING_COLUMNS, factors, metrics, ["seconds"], extras])
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\r\n")
+    writer.writerow({column: _cell(column) for column in columns})
+    for experiment in experiments:
+        shared = {**experiment.traits, **experiment.factors, "experiment": experiment.name}
+        cells = {column: _cell(value) for column, value in shared.items()}
+        for run in experiment.runs:
+            row = {
+                "seconds": run.seconds,
+                "device": _cell(run.device),
+                "best_epoch": run.best_epoch,
+            }
+            row = {column: value for column, value in row.items() if column not in factors}
+            writer.writerow(
+                {**cells, **row, **run.scores, "seed": _cell(run.seed), "status": run.status}
+            )
+    return text.getvalue()
+
+
+def unquoted(cell: str) -> str:
+    """A cell's text without the apostrophe that keeps it from running as a formula."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+
+
+def _cell(value: Any) -> str:
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else text_of(value)
+
+
+def _union(names: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(name for some in names for name in some))

@@ -1,0 +1,122 @@
+"""summary.json: every figure of the report, as strict JSON with null for what is undefined."""
+
+import json
+import math
+from dataclasses import is_dataclass
+from typing import TYPE_CHECKING, Any
+
+from seedsweep_analysis import checks
+from seedsweep_analysis.experiments import Experiment
+from seedsweep_analysis.questions.length import TrainingLength, stopping
+from seedsweep_analysis.ranking import Comparison, Group
+
+if TYPE_CHECKING:
+    from seedsweep_analysis.analysis import Analysis
+
+FORMAT = 1
+
+
+def render(analysis: "Analysis") -> str:
+    return json.dumps(summary(analysis), indent=1, allow_nan=False) + "\n"
+
+
+def summary(analysis: "Analysis") -> dict[str, Any]:
+    content = {
+        "format": FORMAT,
+        "name": analysis.name,
+        "findings": analysis.findings,
+        "notes": analysis.notes,
+        "compared_within": analysis.roles.within,
+        "experiments": [_experiment(each, analysis.precision) for each in analysis.experiments],
+        "groups": [_group(group) for group in analysis.groups],
+        "comparisons": [_comparison(c) for group in analysis.groups for c in group.comparisons],
+        "questions": {
+            "normality": analysis.normality,
+            "size": analysis.size_effects,
+            "training_length": [_training_length(each) for each in analysis.training_lengths],
+            "mean_against_spread": analysis.mean_against_spread,
+            "outliers_between": analysis.outliers_between,
+        },
+        "failures": [
+            {**each.example.model_dump(), "seeds": {e.name: s for e, s in each.seeds.items()}}
+            for each in analysis.failures
+        ],
+    }
+    return {key: _strict(value) for key, value in content.items()}
+
+
+def _experiment(experiment: Experiment, precision: float | None) -> dict[str, Any]:
+    check, stopped = experiment.check, stopping(experiment)
+    return {
+        "name": experiment.name,
+        "factors": dict(experiment.factors),
+        "metric": experiment.metric.name,
+        "goal": experiment.metric.goal,
+        **_figures(experiment),
+        **{f"{status}_seeds": seeds for status, seeds in experiment.unscored.items()},
+        "underperforming_seeds": [seed for seed, _ in experiment.outliers(worse=True)],
+        "overperforming_seeds": [seed for seed, _ in experiment.outliers(worse=False)],
+        "seeds_needed": [
+            {"margin": margin, "seeds": seeds}
+            for margin, seeds in checks.seeds_needed(experiment, precision).items()
+        ],
+        "other_metrics": [
+            {"metric": metric.name, "goal": metric.goal, **vars(experiment.describe_metric(metric))}
+            for metric in experiment.metrics[1:]
+        ],
+        "devices": [{"device": e.name, **_figures(e)} for e in checks.by_device(experiment)],
+        "determinism": check
+        and {
+            "seed": check.first.seed,
+            "agrees": None if check.second.status == "failed" else check.agrees,
+            "devices": [check.first.device, check.second.device],
+            "hosts": [check.first.host, check.second.host],
+            "compared": check.compared,
+        },
+        "best_epoch_against_loss": stopped and {"spearman": stopped.spearman, "p": stopped.p},
+    }
+
+
+def _figures(experiment: Experiment) -> dict[str, Any]:
+    counts = {str(status): len(seeds) for status, seeds in experiment.unscored.items()}
+    return {"n": experiment.distribution.n, **counts, **vars(experiment.distribution)}
+
+
+def _group(group: Group) -> dict[str, Any]:
+    return {
+        "within": dict(group.within),
+        "metric": group.metric.name,
+        "ranking": [experiment.name for experiment in group.experiments if experiment.losses],
+        "leader_trusted": group.closest.confirms if group.leader else None,
+        "worst_tail": group.worst_tail.name if group.leader else None,
+    }
+
+
+def _comparison(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "a": comparison.a.name,
+        "b": comparison.b.name,
+        "win_probability": comparison.win_probability,
+        "interval": comparison.interval,
+        "wrong_winner": comparison.wrong_winner,
+    }
+
+
+def _training_length(length: TrainingLength) -> dict[str, Any]:
+    against_longest = length.best_against_longest
+    return {
+        "name": length.name,
+        "best_epoch": length.epochs[length.best],
+        "best_against_longest": against_longest and _comparison(against_longest),
+        "epochs": [{"epoch": epoch, "experiment": e.name} for e, epoch in length.epochs.items()],
+    }
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {str(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return _strict(vars(value)) if is_dataclass(value) else value

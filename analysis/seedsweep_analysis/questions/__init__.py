@@ -1,0 +1,44 @@
+"""The five questions of Coakley and Gundersen's study, asked of any set of experiments.
+
+Each gives an empty answer where the data cannot support one. `scipy.stats` is slow to import, so
+a question imports it only once it has something to test.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import bdtrc
+
+from seedsweep_analysis.experiments import Experiment, Roles
+from seedsweep_analysis.factors import grouped
+from seedsweep_analysis.wording import label
+
+# Fewer experiments or pairs than this can make no test significant.
+MIN_CASES = 5
+
+
+def kinds(experiments: Sequence[Experiment], roles: Roles) -> dict[str, list[Experiment]]:
+    """The experiments that have a spread, by kind. No kind mixes two metrics."""
+
+    def kind(experiment: Experiment) -> str:
+        named = label({roles.between: experiment.value(roles.between)} if roles.between else {})
+        return f"{named} ({experiment.metric.name})" if named else experiment.metric.name
+
+    return grouped((each for each in experiments if each.distribution.shapiro_p is not None), kind)
+
+
+def is_pretrained(experiment: Experiment, roles: Roles) -> bool:
+    return str(experiment.value(roles.pretrained)).lower() in ("true", "1", "yes")
+
+
+def at_least(successes: int, trials: int, chance: float) -> float:
+    """The one-sided binomial test."""
+    return float(bdtrc(successes - 1, trials, chance)) if successes else 1.0
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """Holm's step-down correction. A test that could not be made stays None, and does not count."""
+    made = sorted((p, place) for place, p in enumerate(p_values) if p is not None)
+    steps = np.maximum.accumulate([min(1.0, p * (len(made) - i)) for i, (p, _) in enumerate(made)])
+    adjusted = {place: float(step) for (_, place), step in zip(made, steps, strict=True)}
+    return [adjusted.get(place) for place in range(len(p_values))]

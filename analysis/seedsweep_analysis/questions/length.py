@@ -1,0 +1,111 @@
+"""Does longer training help? From experiments that differ in epochs alone, or from runs' series."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from seedsweep_analysis.experiments import Experiment, Roles
+from seedsweep_analysis.factors import distinguishing, grouped, key_of
+from seedsweep_analysis.questions import MIN_CASES
+from seedsweep_analysis.questions.shape import spearman
+from seedsweep_analysis.ranking import Comparison, best_of, compare
+from seedsweep_analysis.stats import Floats, is_constant
+from seedsweep_analysis.wording import label
+
+MOST_EPOCHS_DRAWN = 120
+
+
+@dataclass(frozen=True)
+class Band:
+    """The finite values of all seeds at one epoch."""
+
+    epoch: float
+    n: int
+    min: float
+    lower_quartile: float
+    median: float
+    upper_quartile: float
+    max: float
+
+    @classmethod
+    def of(cls, epoch: float, values: Floats) -> "Band":
+        return cls(epoch, len(values), *np.quantile(values, [0, 0.25, 0.5, 0.75, 1]).tolist())
+
+
+@dataclass(frozen=True)
+class TrainingLength:
+    """One configuration, trained for several numbers of epochs."""
+
+    name: str
+    epochs: dict[Experiment, float]
+    """In rising order."""
+    best: Experiment
+    best_against_longest: Comparison | None
+
+    @property
+    def bands(self) -> list[Band]:
+        return [Band.of(epoch, each.scores) for each, epoch in self.epochs.items()]
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """The epoch that early stopping chose, against the score."""
+
+    points: list[tuple[int, float]]
+    spearman: float
+    """Positive where runs that stop later score worse."""
+    p: float
+
+
+def training_lengths(experiments: Sequence[Experiment], roles: Roles) -> list[TrainingLength]:
+    epochs = {
+        each: epoch
+        for each in experiments
+        if (epoch := each.number(roles.epoch)) is not None and each.distribution.n
+    }
+    others = {e: {c: v for c, v in e.factors.items() if c != roles.epoch} for e in epochs}
+    naming = distinguishing(list(others.values()))
+    alike = grouped(epochs, lambda e: (e.metric, *others[e], key_of(others[e], others[e])))
+    lengths = []
+    for members in alike.values():
+        members.sort(key=lambda each: epochs[each])
+        if 1 < len(members) == len({epochs[each] for each in members}):
+            best, longest = best_of(members), members[-1]
+            lengths.append(
+                TrainingLength(
+                    name=label({column: best.value(column) for column in naming}) or "The model",
+                    epochs={each: epochs[each] for each in members},
+                    best=best,
+                    best_against_longest=None if best is longest else compare(best, longest),
+                )
+            )
+    return lengths
+
+
+def series_bands(experiment: Experiment) -> dict[str, list[Band]]:
+    """For each series that runs recorded. Runs that stop early drop out of the later epochs."""
+    bands = {}
+    for name in dict.fromkeys(name for run in experiment.runs for name in run.series):
+        series = [run.series[name] for run in experiment.runs if name in run.series]
+        length = max(map(len, series))
+        drawn = np.unique(np.linspace(0, length - 1, min(length, MOST_EPOCHS_DRAWN)).astype(int))
+        found = []
+        for index in drawn.tolist():
+            values = np.array([each[index] for each in series if index < len(each)], dtype=float)
+            if np.isfinite(values).any():
+                found.append(Band.of(index + 1, values[np.isfinite(values)]))
+        if len(found) > 1:
+            bands[name] = found
+    return bands
+
+
+def stopping(experiment: Experiment) -> Stopping | None:
+    name, sign = experiment.metric.name, experiment.metric.sign
+    points = [(r.best_epoch, r.scores[name]) for r in experiment.scored if r.best_epoch is not None]
+    if len(points) < MIN_CASES:
+        return None
+    epochs, scores = np.array(points, dtype=float).T
+    if is_constant(epochs) or is_constant(scores):
+        return None
+    return Stopping(points, *spearman(epochs, sign * scores))

@@ -1,0 +1,128 @@
+"""Ranks experiments only against those on the same metric and data, and says how sure that is."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations, pairwise
+from typing import Any
+
+import numpy as np
+
+from seedsweep_analysis.experiments import Experiment, Metric
+from seedsweep_analysis.factors import distinguishing, grouped, key_of
+from seedsweep_analysis.stats.comparison import win_probability, wrong_winner_rates
+from seedsweep_analysis.stats.intervals import Interval
+from seedsweep_analysis.wording import label
+
+# In a larger group each experiment meets the leader and its neighbours, so the cost stays linear.
+ALL_PAIRS_UP_TO = 12
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: Experiment
+    b: Experiment
+    win_probability: float
+    """That a run of `a` beats a run of `b`."""
+    interval: Interval | None
+    wrong_winner: Mapping[int, float]
+    """By seeds a side: how often their means would order the two otherwise than all seeds do."""
+
+    @property
+    def confirms(self) -> bool:
+        return self.interval is not None and self.interval.low > 0.5
+
+    @property
+    def contradicts(self) -> bool:
+        """Whether the experiment that ranks lower wins most single runs."""
+        return self.interval is not None and self.interval.high < 0.5
+
+
+@dataclass(frozen=True)
+class Group:
+    within: Mapping[str, Any]
+    metric: Metric
+    experiments: Sequence[Experiment]
+    """The best first. Those with no finished run come last, and are in no comparison."""
+    methods: Mapping[Experiment, str]
+    """Each experiment's name without what the whole group shares."""
+    comparisons: Sequence[Comparison]
+
+    @property
+    def name(self) -> str:
+        return label(self.within) or self.metric.name
+
+    @property
+    def leader(self) -> Experiment | None:
+        """None unless some experiment has a score, and another to be compared with."""
+        first = self.experiments[0]
+        return first if self.comparisons and first.distribution.n else None
+
+    @property
+    def closest(self) -> Comparison:
+        """The leader's least certain win."""
+        rivals = (each for each in self.comparisons if each.a is self.experiments[0])
+        return min(rivals, key=lambda each: (each.confirms, each.win_probability))
+
+    @property
+    def worst_tail(self) -> Experiment:
+        finished = (experiment for experiment in self.experiments if experiment.losses)
+        return max(finished, key=lambda each: _badness(each, each.distribution.cvar))
+
+
+def rank(experiments: Sequence[Experiment], within: Sequence[str]) -> list[Group]:
+    methods = _methods(experiments, within)
+    groups = []
+    for members in grouped(experiments, lambda e: (e.metric, key_of(e.factors, within))).values():
+        members.sort(key=lambda e: (not e.losses, *_badness(e, e.distribution.mean), e.name))
+        finished = [experiment for experiment in members if experiment.losses]
+        factors = members[0].factors
+        names = {experiment: methods[experiment] for experiment in members}
+        if len(set(names.values()) - {""}) < len(members):
+            names = {experiment: experiment.name for experiment in members}
+        groups.append(
+            Group(
+                within={column: factors[column] for column in within if column in factors},
+                metric=members[0].metric,
+                experiments=members,
+                methods=names,
+                comparisons=[compare(a, b) for a, b in _pairs(finished)],
+            )
+        )
+    return groups
+
+
+def compare(a: Experiment, b: Experiment) -> Comparison:
+    """Both need a finished run."""
+    probability, interval = win_probability(a.losses, b.losses)
+    if a.distribution.constant or b.distribution.constant:
+        # Copies of one run are no evidence of how a second run would fare.
+        return Comparison(a, b, probability, None, {})
+    better, worse = sorted((a, b), key=lambda each: _badness(each, each.distribution.mean))
+    rates = wrong_winner_rates(better.losses, worse.losses, np.random.default_rng(0))
+    return Comparison(a, b, probability, interval, rates)
+
+
+def best_of(experiments: Sequence[Experiment]) -> Experiment:
+    return min(experiments, key=lambda each: _badness(each, each.distribution.mean))
+
+
+def _badness(experiment: Experiment, figure: float | None) -> tuple[float, float]:
+    """A diverged run is worse than any score, so the share of those decides first."""
+    diverged = len(experiment.unscored["diverged"]) / max(1, len(experiment.losses))
+    return diverged, math.inf if figure is None else experiment.metric.sign * figure
+
+
+def _pairs(ranked: Sequence[Experiment]) -> list[tuple[Experiment, Experiment]]:
+    if len(ranked) <= ALL_PAIRS_UP_TO:
+        return list(combinations(ranked, 2))
+    return [(ranked[0], rival) for rival in ranked[1:]] + list(pairwise(ranked[1:]))
+
+
+def _methods(experiments: Sequence[Experiment], within: Sequence[str]) -> dict[Experiment, str]:
+    methods = {}
+    for members in grouped(experiments, lambda experiment: experiment.metric).values():
+        columns = distinguishing([member.factors for member in members], within)
+        for member in members:
+            methods[member] = label({column: member.factors.get(column) for column in columns})
+    return methods

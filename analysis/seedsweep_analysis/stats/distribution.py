@@ -1,0 +1,135 @@
+"""The figures of one experiment's scores.
+
+Moments, extremes and fences describe the finite scores. The median, the interquartile mean, CVaR
+and the bound on the next seed count a diverged run as the worst, and are None if that makes them
+infinite.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seedsweep_analysis.stats import ROUNDING, Floats, intervals, is_constant, standardise
+from seedsweep_analysis.stats.intervals import Interval
+from seedsweep_analysis.stats.normality import (
+    MIN_SCORES,
+    SIGNIFICANCE,
+    SUBSTANTIVE_W,
+    shapiro_wilk,
+)
+
+# A fence is made of three scores, each of which may have been rounded to 32 bits.
+_FLOAT32_ROUNDING = 3e-7
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """None stands for a figure that these scores leave undefined."""
+
+    n: int
+    mean: float | None = None
+    median: float | None = None
+    iqm: float | None = None
+    min: float | None = None
+    max: float | None = None
+    range: float | None = None
+    std: float | None = None
+    std_population: float | None = None
+    skewness: float | None = None
+    shapiro_w: float | None = None
+    shapiro_p: float | None = None
+    non_gaussian: bool | None = None
+    substantively_non_gaussian: bool | None = None
+    fences: Interval | None = None
+    lower_outliers: int = 0
+    upper_outliers: int = 0
+    underperforming: int = 0
+    overperforming: int = 0
+    cvar: float | None = None
+    mean_interval: Interval | None = None
+    median_interval: Interval | None = None
+    std_interval: Interval | None = None
+    cvar_interval: Interval | None = None
+    next_seed_bound: float | None = None
+    next_seed_share: float | None = None
+    constant: bool = False
+
+
+def describe(scores: Floats, sign: int, diverged: int = 0) -> Distribution:
+    """Describe finite scores. `sign` is 1 where lower is better, and -1 where higher is."""
+    n = len(scores)
+    if n == 0:
+        return Distribution(n=0)
+    # Sorted, so that the order of the rows changes no bit of a sum.
+    scores = np.sort(scores)
+    losses = np.concatenate([sign * scores, np.full(diverged, np.inf)])
+    fences = tukey_fences(scores)
+    sides = outlier_sides(scores, fences) * sign
+    worse, better = int((sides > 0).sum()), int((sides < 0).sum())
+    median_interval = intervals.median_interval(losses)
+    cvar_interval = intervals.cvar_interval(losses)
+    location = Distribution(
+        n=n,
+        mean=float(scores.mean().clip(scores[0], scores[-1])),
+        median=_finite(sign * float(np.median(losses))),
+        iqm=_finite(sign * intervals.interquartile_mean(losses)),
+        min=float(scores[0]),
+        max=float(scores[-1]),
+        range=float(scores[-1] - scores[0]),
+        fences=fences,
+        lower_outliers=better if sign > 0 else worse,
+        upper_outliers=worse if sign > 0 else better,
+        underperforming=worse,
+        overperforming=better,
+        cvar=_finite(sign * intervals.cvar(losses)),
+        mean_interval=intervals.mean_interval(scores),
+        median_interval=median_interval.times(sign) if median_interval else None,
+        std_interval=intervals.std_interval(scores),
+        cvar_interval=cvar_interval.times(sign) if cvar_interval else None,
+    )
+    if n == 1:
+        return location
+    if is_constant(scores):
+        return replace(location, std=0.0, std_population=0.0, constant=True)
+    return _with_spread(location, scores, sign, diverged)
+
+
+def tukey_fences(scores: Floats) -> Interval:
+    first, third = np.quantile(scores, [0.25, 0.75]).tolist()
+    return Interval(first - 1.5 * (third - first), third + 1.5 * (third - first))
+
+
+def outlier_sides(scores: Floats, fences: Interval) -> NDArray[np.int64]:
+    """For each score: -1 below the fences, 1 above, and 0 between them or on one."""
+    size = max(abs(fences.low), abs(fences.high))
+    slack = ROUNDING * size + min(_FLOAT32_ROUNDING * size, (fences.high - fences.low) / 4000)
+    return (scores > fences.high + slack).astype(np.int64) - (scores < fences.low - slack)
+
+
+def _with_spread(known: Distribution, scores: Floats, sign: int, diverged: int) -> Distribution:
+    n = len(scores)
+    z_scores, std = standardise(scores)
+    known = replace(
+        known,
+        std=std,
+        std_population=std * math.sqrt((n - 1) / n),
+        skewness=float(np.mean(z_scores**3) / np.mean(z_scores**2) ** 1.5),
+        next_seed_bound=known.max if sign > 0 else known.min,
+        next_seed_share=intervals.share_no_worse(n, diverged),
+    )
+    if n < MIN_SCORES:
+        return known
+    w, p = shapiro_wilk(scores)
+    return replace(
+        known,
+        shapiro_w=w,
+        shapiro_p=p,
+        non_gaussian=p < SIGNIFICANCE,
+        substantively_non_gaussian=p < SIGNIFICANCE and w < SUBSTANTIVE_W,
+    )
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

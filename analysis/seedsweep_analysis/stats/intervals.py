@@ -1,0 +1,138 @@
+"""95% intervals that keep their promise on few seeds and long tails, and the seeds that they need.
+
+None draws random numbers. Each function gives None where the scores cannot support an interval.
+`benchmarks/analysis_coverage.py` measures how often each one covers the truth.
+"""
+
+import math
+from bisect import bisect_left
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import bdtr, betaincinv, gammaincinv, stdtrit
+
+from seedsweep_analysis.stats import Floats, is_constant, standardise
+
+CONFIDENCE = 0.95
+TAIL_SHARE = 0.05
+MIN_SEEDS = {"mean": 5, "median": 6, "std": 10, "cvar": 20}
+
+_ONE_SIDE = (1 - CONFIDENCE) / 2
+# Bonett's 1.96 covers too rarely on the skewed scores of real training runs.
+_BONETT_Z = 2.33
+_MOST_SEEDS = 10**9
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+    def times(self, sign: int) -> "Interval":
+        """The interval for scores, from the one for losses."""
+        return self if sign > 0 else Interval(-self.high, -self.low)
+
+
+def mean_interval(scores: Floats) -> Interval | None:
+    """Student's t."""
+    if len(scores) < MIN_SEEDS["mean"] or is_constant(scores):
+        return None
+    margin = _margin_of_mean(standardise(scores)[1], len(scores))
+    return Interval(float(scores.mean() - margin), float(scores.mean() + margin))
+
+
+def median_interval(losses: Floats) -> Interval | None:
+    """The narrowest symmetric pair of order statistics. A diverged run can leave it open."""
+    n = len(losses)
+    if n < MIN_SEEDS["median"]:
+        return None
+    ordered = np.sort(losses)
+    if np.isinf(ordered[n // 2]) or ordered[0] == ordered[-1]:
+        return None
+    depth = bisect_left(range(n), _ONE_SIDE, key=lambda below: bdtr(below, n, 0.5))
+    return Interval(float(ordered[depth - 1]), float(ordered[n - depth]))
+
+
+def std_interval(scores: Floats) -> Interval | None:
+    """Bonett's interval (2006), which allows for the sample's kurtosis."""
+    n = len(scores)
+    if n < MIN_SEEDS["std"] or is_constant(scores):
+        return None
+    z_scores, std = standardise(np.sort(scores))
+    centre = _trimmed_mean(z_scores, 1 / (2 * math.sqrt(n - 4)))
+    kurtosis = n * np.sum((z_scores - centre) ** 4) / (n - 1) ** 2
+    inflation = n / (n - _BONETT_Z)
+    error = inflation * math.sqrt((kurtosis - (n - 3) / n) / (n - 1))
+    middle, factor = std * math.sqrt(inflation), math.exp(_BONETT_Z * error / 2)
+    return Interval(min(std, middle / factor), middle * factor)
+
+
+def interquartile_mean(losses: Floats) -> float:
+    """The mean of the middle half."""
+    return _trimmed_mean(np.sort(losses), 0.25)
+
+
+def tail_size(n: int) -> int:
+    """The worst 5% of n runs, and at least the worst one."""
+    return max(1, int(TAIL_SHARE * n))
+
+
+def cvar(losses: Floats) -> float:
+    return float(np.sort(losses)[-tail_size(len(losses)) :].mean())
+
+
+def cvar_interval(losses: Floats) -> Interval | None:
+    """Exact if the losses beyond a high threshold fall off exponentially.
+
+    A bootstrap cannot reach past the worst seed seen, which is where most of the doubt lies.
+    """
+    n = len(losses)
+    if n < MIN_SEEDS["cvar"] or np.isinf(losses).any():
+        return None
+    beyond = max(4, n // 10)
+    tail = np.sort(losses)[-beyond - 1 :]
+    if is_constant(tail):
+        return None
+    threshold, excess = float(tail[0]), float((tail[1:] - tail[0]).mean())
+    low, high = (threshold + excess * pivot for pivot in _tail_pivot(n, beyond))
+    estimate = cvar(losses)
+    return Interval(min(low, estimate), max(high, estimate))
+
+
+def share_no_worse(finite: int, diverged: int) -> float:
+    """The share of all seeds that, with 95% confidence, do no worse than the worst finite score."""
+    return float(betaincinv(finite, diverged + 1, 1 - CONFIDENCE))
+
+
+def seeds_for_margin(std: float, margin: float) -> int | None:
+    """The fewest seeds that give the mean to within ±margin; None if more than a billion."""
+    counts = range(MIN_SEEDS["mean"], _MOST_SEEDS)
+    place = bisect_left(counts, True, key=lambda n: _margin_of_mean(std, n) <= margin)
+    return counts[place] if place < len(counts) else None
+
+
+def _margin_of_mean(std: float, n: int) -> float:
+    return _t_quantile(n) * std / math.sqrt(n)
+
+
+@cache
+def _t_quantile(n: int) -> float:
+    return float(stdtrit(n - 1, 1 - _ONE_SIDE))
+
+
+def _trimmed_mean(ordered: Floats, share: float) -> float:
+    cut = int(share * len(ordered))
+    return float(ordered[cut : len(ordered) - cut].mean())
+
+
+@cache
+def _tail_pivot(n: int, beyond: int) -> Interval:
+    """Quantiles of (true CVaR − threshold) / mean excess, by quadrature.
+
+    The share of seeds past the threshold is Beta, the mean excess an independent Gamma.
+    """
+    grid = (np.arange(200) + 0.5) / 200
+    share_beyond = betaincinv(beyond + 1, n - beyond, grid)
+    excess = gammaincinv(beyond, grid) / beyond
+    pivots = np.outer(np.log(share_beyond / TAIL_SHARE) + 1, 1 / excess)
+    return Interval(*np.quantile(pivots, [_ONE_SIDE, 1 - _ONE_SIDE]).tolist())

@@ -1,0 +1,82 @@
+"""Numbers, lists and names as people read them. Every output words them the same way."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+UNDEFINED = "–"
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SELF_EXPLAINING = re.compile(r"[A-Za-z][\w .+/-]{2,}")
+
+
+def number(value: float | None, spread: float | None = None, digits: int = 4) -> str:
+    """Significant digits, and more of them where that is needed to show the spread."""
+    if value is None or not math.isfinite(value):
+        return UNDEFINED
+    if spread and value:
+        digits = max(digits, min(12, _exponent(value) - _exponent(spread) + 2))
+    if 10**digits <= abs(value) < 1e9:
+        return f"{value:.0f}"
+    return f"{value + 0.0:#.{digits}g}".removesuffix(".") if value else "0"
+
+
+def span(interval: tuple[float, float], spread: float | None = None, digits: int = 4) -> str:
+    ends = (number(end, spread, digits) if math.isfinite(end) else "diverged" for end in interval)
+    return " to ".join(ends)
+
+
+def percent(share: float | None) -> str:
+    """Never rounds a possibility to 0%, nor a doubt to 100%."""
+    if share is None:
+        return UNDEFINED
+    if 0 < share < 0.005:
+        return "<1%"
+    return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def percent_at_least(share: float) -> str:
+    """Rounded down, as befits a guarantee."""
+    return f"{math.floor(share * 1000) / 10:g}%" if share > 0.99 else f"{math.floor(share * 100)}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Iterable[object], most: int = 5) -> str:
+    """`a, b and c`, or `a, b and 7 more`."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words[most:] = [f"{len(words) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def text_of(value: Any) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def label(factors: Mapping[str, Any]) -> str:
+    """`NLinear, ETTh1, horizon=96`: a word stands alone, and a number gets its column's name."""
+    return ", ".join(
+        value
+        if isinstance(value, str) and _SELF_EXPLAINING.fullmatch(value)
+        else f"{column}={text_of(value)}"
+        for column, value in factors.items()
+        if value is not None
+    )
+
+
+def printable(text: str) -> str:
+    """Without the codes that steer a terminal or reverse the direction of writing."""
+    return _CONTROL.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", text))
+
+
+def _exponent(value: float) -> int:
+    return math.floor(math.log10(abs(value)))

@@ -1,0 +1,70 @@
+"""The table and findings that close `seedsweep run` and `seedsweep analyze`."""
+
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from seedsweep_analysis.wording import counted, number, printable
+
+if TYPE_CHECKING:
+    from seedsweep_analysis.analysis import Analysis
+    from seedsweep_analysis.experiments import Experiment
+
+MOST_ROWS = 30
+
+
+def print_summary(analysis: "Analysis", console: Console) -> None:
+    """Users' text goes in as `Text`, so that rich reads no markup in it."""
+    console.print(_table(analysis))
+    findings = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for finding in analysis.findings:
+        style = "bold yellow" if finding.warning else "bold"
+        findings.add_row(Text(finding.topic, style), _text(finding.text))
+    console.print(findings)
+    for note in analysis.notes:
+        console.print(_text(note, "dim"))
+
+
+def _table(analysis: "Analysis") -> Table:
+    metrics = {experiment.metric for experiment in analysis.experiments}
+    table = Table(Column("experiment", overflow="fold"), box=box.SIMPLE_HEAD, pad_edge=False)
+    if len(metrics) == 1:
+        (metric,) = metrics
+        table.title = _text(f"{analysis.name}: {metric.name} ({metric.direction})", "bold")
+    for heading in ("n", "mean", "std", "median", "worst", "CVaR"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for group in analysis.groups:
+        for experiment in group.experiments[: MOST_ROWS - table.row_count]:
+            table.add_row(_name(experiment, len(metrics) > 1), *_figures(experiment))
+        table.add_section()
+    if left_out := len(analysis.experiments) - table.row_count:
+        table.caption = f"and {counted(left_out, 'more experiment')} in the report"
+    return table
+
+
+def _name(experiment: "Experiment", with_metric: bool) -> Text:
+    name = _text(experiment.name)
+    if with_metric:
+        name += _text(f" ({experiment.metric.name})", "dim")
+    for status, seeds in experiment.unscored.items():
+        if seeds:
+            name.append(f" {len(seeds)} {status}", "yellow")
+    return name
+
+
+def _figures(experiment: "Experiment") -> list[str]:
+    figures = experiment.distribution
+    worst = figures.max if experiment.metric.goal == "min" else figures.min
+    mean, median, lowest, cvar = (
+        number(value, figures.std) for value in (figures.mean, figures.median, worst, figures.cvar)
+    )
+    if experiment.unscored["diverged"]:
+        lowest = "diverged"
+    return [str(figures.n), mean, number(figures.std, digits=2), median, lowest, cvar]
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
