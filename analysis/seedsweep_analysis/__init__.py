@@ -1,1 +1,7 @@
-"""Statistics and reports for scores over random seeds."""
+"""Statistics of scores over random seeds, and the report on them. Needs no torch and no cluster."""
+
+from seedsweep.errors import InputError
+from seedsweep_analysis.analysis import Analysis
+from seedsweep_analysis.api import analyze, analyze_files
+
+__all__ = ["Analysis", "InputError", "analyze", "analyze_files"]

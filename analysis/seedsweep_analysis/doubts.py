@@ -1,4 +1,4 @@
-"""Sentences about what puts the figures in doubt: runs with no score, and spread of other causes."""
+"""Sentences on what puts the figures in doubt: runs with no score, and other causes of spread."""
 
 from collections.abc import Iterator, Sequence
 

@@ -76,8 +76,12 @@ class Experiment:
     def metric(self) -> Metric:
         return self.metrics[0]
 
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return {**self.traits, **self.factors}
+
     def value(self, column: str | None) -> Any:
-        return None if column is None else self.factors.get(column, self.traits.get(column))
+        return None if column is None else self.settings.get(column)
 
     def number(self, column: str | None) -> float | None:
         value = self.value(column)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
-from seedsweep_analysis.wording import text_of
+from seedsweep_analysis.wording import text_of, without_prefix
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -17,13 +17,6 @@ DATA = ("dataset", "datasetname", "data", "benchmark", "env", "envid", "envname"
 PROBLEM = (*DATA, "task", "taskname", "horizon", "predlen", "predictionlength")
 SIZE = ("parameters", "parametersm", "numparameters", "nparameters", "numparams", "nparams")
 EPOCH = ("epoch", "epochs", "numepochs", "nepochs", "maxepochs", "trainepochs")
-
-_TRACKER_PREFIX = re.compile(r"^(params|metrics|config|summary)\.(?=.)")
-
-
-def without_prefix(column: str) -> str:
-    """Without the section that MLflow or Weights & Biases puts before a name."""
-    return _TRACKER_PREFIX.sub("", column)
 
 
 @cache

@@ -59,7 +59,7 @@ def trust(group: Group) -> str:
     if closest.interval is None:
         if closest.a.distribution.constant or closest.b.distribution.constant:
             return f"The ranking cannot be checked, as {leader} or {rival} never varies."
-        return f"Too few seeds to trust the ranking, which needs {comparison.MIN_SEEDS}. {odds} so far."
+        return f"A ranking needs {comparison.MIN_SEEDS} seeds to be trusted. {odds} so far."
     odds += f" (95% interval {percent(closest.interval.low)} to {percent(closest.interval.high)})"
     if closest.confirms:
         verdict = "The first place can be trusted"
@@ -115,7 +115,7 @@ def _alone(experiment: Experiment) -> Iterator[Finding]:
     spread = f"The standard deviation is {number(figures.std, digits=2)}, and scores run from "
     spread += f"{number(figures.min, figures.std)} to {number(figures.max, figures.std)}"
     yield Finding("Score", f"{name} has a mean {metric} of {_mean(experiment)}. {spread}.")
-    yield Finding("Tail", f"For {name}, {_tail(experiment)}. {next_seed(experiment)}")
+    yield Finding("Tail", f"The bad end of {name}: {_tail(experiment)}. {next_seed(experiment)}")
     if figures.substantively_non_gaussian and figures.skewness is not None:
         side = "bad" if figures.skewness * experiment.metric.sign > 0 else "good"
         tail = f", with a long tail of {side} seeds" if abs(figures.skewness) > 0.5 else ""
@@ -151,7 +151,7 @@ def _across_groups(groups: Sequence[Group]) -> Iterator[Finding]:
         f"The first place can be trusted in {len(groups) - len(doubtful)} of {len(groups)} groups."
     )
     if doubtful:
-        text += f" It is in doubt on {listed((f'[{name}]' for name in doubtful), 4)}."
+        text += f" It is in doubt on {listed(doubtful, 4)}."
     yield Finding("Trust", text, warning=bool(doubtful))
     tails = tally(group.methods[group.worst_tail] for group in groups)
     yield Finding("Tail", f"The worst tail (CVaR) belongs to: {tails}.")
@@ -170,16 +170,15 @@ def _outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
         spread = extreme.distribution.std
         seeds = listed(f"{seed} ({number(x, spread)})" for seed, x in extreme.outliers(worse=True))
         runs = counted(sum(each.distribution.underperforming for each in affected), "run")
-        where = f" in {len(affected)} experiments; the most extreme" if len(affected) > 1 else ","
-        text = (
-            f"Beyond the fence on the bad side: {runs}{where} in {extreme.name}, with seed {seeds}."
-        )
+        where = f" in {len(affected)} experiments, at worst" if len(affected) > 1 else ""
+        noun = "seeds" if extreme.distribution.underperforming > 1 else "seed"
+        text = f"Unusually bad: {runs}{where} in {extreme.name}, with {noun} {seeds}."
         yield Finding("Outliers", text + also)
     elif any(
         each.distribution.n >= comparison.MIN_SEEDS and each.distribution.std
         for each in experiments
     ):
-        yield Finding("Outliers", f"No score lies beyond the fence on the bad side.{also}")
+        yield Finding("Outliers", f"No finite score is unusually bad.{also}")
 
 
 def _across_experiments(analysis: "Analysis") -> Iterator[Finding]:
@@ -196,5 +195,5 @@ def _across_experiments(analysis: "Analysis") -> Iterator[Finding]:
             text = f"the {which} model varies less in {count} of {effect.pairs} pairs"
             yield Finding("Size", f"For {effect.kind}, {text}.")
     if lengths := analysis.training_lengths:
-        best = (f"{e.epochs[e.best]:g} of {max(e.epochs.values()):g} for {e.name}" for e in lengths)
-        yield Finding("Length", f"The best mean comes at epoch {listed(best, 6)}.")
+        best = (f"{each.name} at epoch {each.epochs[each.best]:g}" for each in lengths)
+        yield Finding("Length", f"The mean is at its best for {listed(best, 6)}.")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from seedsweep_analysis.experiments import Experiment, Metric
-from seedsweep_analysis.factors import distinguishing, grouped, key_of
+from seedsweep_analysis.factors import DATA, distinguishing, grouped, key_of, plain
 from seedsweep_analysis.stats.comparison import win_probability, wrong_winner_rates
 from seedsweep_analysis.stats.intervals import Interval
 from seedsweep_analysis.wording import label
@@ -40,6 +40,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Group:
+    name: str
     within: Mapping[str, Any]
     metric: Metric
     experiments: Sequence[Experiment]
@@ -47,10 +48,6 @@ class Group:
     methods: Mapping[Experiment, str]
     """Each experiment's name without what the whole group shares."""
     comparisons: Sequence[Comparison]
-
-    @property
-    def name(self) -> str:
-        return label(self.within) or self.metric.name
 
     @property
     def leader(self) -> Experiment | None:
@@ -72,18 +69,22 @@ class Group:
 
 def rank(experiments: Sequence[Experiment], within: Sequence[str]) -> list[Group]:
     methods = _methods(experiments, within)
+    shared = {e: {c: e.value(c) for c in within if c in e.settings} for e in experiments}
+    telling = distinguishing([*shared.values()])
+    naming = [c for c in within if c in telling or plain(c) in DATA] or within
     groups = []
-    for members in grouped(experiments, lambda e: (e.metric, key_of(e.factors, within))).values():
+    for members in grouped(experiments, lambda e: (e.metric, key_of(e.settings, within))).values():
         members.sort(key=lambda e: (not e.losses, *_badness(e, e.distribution.mean), e.name))
         finished = [experiment for experiment in members if experiment.losses]
-        factors = members[0].factors
+        first = members[0]
         names = {experiment: methods[experiment] for experiment in members}
         if len(set(names.values()) - {""}) < len(members):
             names = {experiment: experiment.name for experiment in members}
         groups.append(
             Group(
-                within={column: factors[column] for column in within if column in factors},
-                metric=members[0].metric,
+                name=label({column: first.value(column) for column in naming}) or first.metric.name,
+                within=shared[first],
+                metric=first.metric,
                 experiments=members,
                 methods=names,
                 comparisons=[compare(a, b) for a, b in _pairs(finished)],
@@ -122,7 +123,8 @@ def _pairs(ranked: Sequence[Experiment]) -> list[tuple[Experiment, Experiment]]:
 def _methods(experiments: Sequence[Experiment], within: Sequence[str]) -> dict[Experiment, str]:
     methods = {}
     for members in grouped(experiments, lambda experiment: experiment.metric).values():
-        columns = distinguishing([member.factors for member in members], within)
+        rows = [{**{c: each.value(c) for c in within}, **each.factors} for each in members]
+        columns = distinguishing(rows, within)
         for member in members:
             methods[member] = label({column: member.factors.get(column) for column in columns})
     return methods

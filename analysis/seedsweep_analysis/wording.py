@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-
 UNDEFINED = "–"
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_TRACKER_PREFIX = re.compile(r"^(params|metrics|config|summary)\.(?=.)")
 _SELF_EXPLAINING = re.compile(r"[A-Za-z][\w .+/-]{2,}")
 
 
@@ -63,14 +63,21 @@ def text_of(value: Any) -> str:
 
 
 def label(factors: Mapping[str, Any]) -> str:
-    """`NLinear, ETTh1, horizon=96`: a word stands alone, and a number gets its column's name."""
-    return ", ".join(
-        value
-        if isinstance(value, str) and _SELF_EXPLAINING.fullmatch(value)
-        else f"{column}={text_of(value)}"
-        for column, value in factors.items()
-        if value is not None
-    )
+    """`NLinear ETTh1 horizon=96`: a word stands alone, and a number gets its column's name."""
+    words = []
+    for column, value in factors.items():
+        if column == "pretrained" and isinstance(value, bool):
+            words += [column] * value
+        elif isinstance(value, str) and _SELF_EXPLAINING.fullmatch(value):
+            words.append(value)
+        elif value is not None:
+            words.append(f"{without_prefix(column)}={text_of(value)}")
+    return " ".join(words)
+
+
+def without_prefix(column: str) -> str:
+    """Without the section that MLflow or Weights & Biases puts before a name."""
+    return _TRACKER_PREFIX.sub("", column)
 
 
 def printable(text: str) -> str:

@@ -30,7 +30,7 @@ def render(experiments: Sequence[Experiment]) -> str:
     writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\r\n")
     writer.writerow({column: _cell(column) for column in columns})
     for experiment in experiments:
-        shared = {**experiment.traits, **experiment.factors, "experiment": experiment.name}
+        shared = {**experiment.settings, "experiment": experiment.name}
         cells = {column: _cell(value) for column, value in shared.items()}
         for run in experiment.runs:
             row = {

@@ -33,7 +33,7 @@ class Scale:
         return cls(low - margin, high + margin, start, end)
 
     def __call__(self, values: ArrayLike) -> Floats:
-        share = (np.asarray(values, dtype=float) - self.low) / (self.high - self.low)
+        share: Floats = (np.asarray(values, dtype=float) - self.low) / (self.high - self.low)
         return self.start + share * (self.end - self.start)
 
     def ticks(self, room: float, whole: bool = False) -> dict[str, float]:

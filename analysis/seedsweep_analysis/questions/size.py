@@ -45,7 +45,7 @@ def size_effects(kinds: Mapping[str, Sequence[Experiment]], roles: Roles) -> lis
 
 def _pairs(experiments: Sequence[Experiment], roles: Roles) -> Iterator[Pair]:
     sizes = {e: size for e in experiments if (size := e.number(roles.size)) is not None}
-    rivals = grouped(sizes, lambda e: (key_of(e.factors, roles.within), is_pretrained(e, roles)))
+    rivals = grouped(sizes, lambda e: (key_of(e.settings, roles.within), is_pretrained(e, roles)))
     for members in rivals.values():
         members.sort(key=lambda each: (sizes[each], each.name))
         for place, smaller in enumerate(members, 1):

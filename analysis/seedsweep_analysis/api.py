@@ -1,0 +1,61 @@
+"""The analysis for notebooks: from a DataFrame or from files, with the options of the command."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from seedsweep.errors import InputError
+from seedsweep_analysis.analysis import Analysis
+from seedsweep_analysis.experiments import Metric
+from seedsweep_analysis.tables.files import from_records, read_file
+from seedsweep_analysis.tables.options import Options, checked, parse_metric
+from seedsweep_analysis.tables.reader import analyse_tables
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from typing_extensions import Unpack
+
+Metrics = str | Sequence[str] | Mapping[str, Literal["min", "max"]]
+"""`"mae:min"`, a list of such, or `{"mae": "min"}`."""
+
+
+def analyze(
+    runs: pd.DataFrame, metrics: Metrics, name: str = "scores", **options: Unpack[Options]
+) -> Analysis:
+    """Analyse a row per run. NaN is an empty cell, as elsewhere in pandas; see `missing`.
+
+    Raises InputError, which names the option that settles what is unclear.
+    """
+    if any(level is not None and level not in runs.columns for level in runs.index.names):
+        runs = runs.reset_index()
+    if runs.columns.has_duplicates:
+        raise InputError(f"Two columns are named '{runs.columns[runs.columns.duplicated()][0]}'.")
+    records = runs.astype(object).where(runs.notna(), None).to_dict("records")
+    table = from_records(zip((f"row {row}" for row in runs.index), records, strict=True))
+    return analyse_tables(name, {"the table": table}, _parsed(metrics), checked(options))
+
+
+def analyze_files(
+    files: str | PathLike[str] | Sequence[str | PathLike[str]],
+    metrics: Metrics,
+    **options: Unpack[Options],
+) -> Analysis:
+    """Analyse CSV, TSV, Excel, Parquet or JSON Lines files, as `seedsweep analyze` does."""
+    paths = [Path(each) for each in ([files] if isinstance(files, str | PathLike) else files)]
+    if not paths or len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("Give at least one file, and each file once.")
+    parsed, options = _parsed(metrics), checked(options)
+    names = [metric.name for metric in parsed]
+    short = len({path.name for path in paths}) == len(paths)
+    tables = {path.name if short else str(path): read_file(path, names, options) for path in paths}
+    name = paths[0].stem + (f" and {len(paths) - 1} more" if paths[1:] else "")
+    return analyse_tables(name, tables, parsed, options, [path.resolve() for path in paths])
+
+
+def _parsed(metrics: Metrics) -> list[Metric]:
+    if isinstance(metrics, Mapping):
+        metrics = [f"{name}:{goal}" for name, goal in metrics.items()]
+    return [parse_metric(text) for text in ([metrics] if isinstance(metrics, str) else metrics)]

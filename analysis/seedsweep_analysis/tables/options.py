@@ -1,0 +1,60 @@
+"""What a user can say about a table. Messages name each option as the command line spells it."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+from seedsweep.errors import InputError
+from seedsweep_analysis.experiments import Metric
+
+NONE = "none"
+"""In place of a column's name: the table has no such column."""
+
+
+class Options(TypedDict, total=False):
+    by: Sequence[str]
+    within: Sequence[str]
+    between: str
+    seed: str
+    status: str
+    size: str
+    epoch: str
+    where: Sequence[str]
+    missing: Literal["failed", "diverged"]
+    repeats: Literal["first", "last"]
+    precision: float
+    decimal: Literal[".", ","]
+    sheet: str
+    encoding: str
+
+
+_CHOICES = {"missing": ("failed", "diverged"), "repeats": ("first", "last"), "decimal": (".", ",")}
+
+
+def checked(options: Options) -> Options:
+    """The options with a lone column or condition as a list of one."""
+    for name, value in options.items():
+        if name not in Options.__annotations__:
+            raise TypeError(f"unknown option '{name}'")
+        if name in _CHOICES and value not in _CHOICES[name]:
+            raise InputError(f"--{name} is '{value}'; give one of: {' '.join(_CHOICES[name])}")
+    if not 0 < options.get("precision", 1) < math.inf:
+        raise InputError("--precision is a margin in the metric's unit, and must be above 0.")
+    options = options.copy()
+    for key in ("by", "within", "where"):
+        if isinstance(lone := options.get(key), str):
+            options[key] = [lone]
+    return options
+
+
+def parse_metric(text: str) -> Metric:
+    name, _, goal = text.rpartition(":")
+    if name and goal.strip().lower() == "min":
+        return Metric(name.strip(), "min")
+    if name and goal.strip().lower() == "max":
+        return Metric(name.strip(), "max")
+    name = name or text
+    raise InputError(
+        f"The goal of '{text}' is unknown. Give --metric {name}:min if lower is better, "
+        f"or --metric {name}:max if higher is."
+    )

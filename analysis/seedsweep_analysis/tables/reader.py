@@ -1,0 +1,140 @@
+"""From tables and options to an analysis: finds each column's role, and groups the rows."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from seedsweep.errors import InputError
+from seedsweep_analysis import factors as names
+from seedsweep_analysis.analysis import Analysis
+from seedsweep_analysis.experiments import Experiment, Metric, Roles, Status
+from seedsweep_analysis.factors import first_named, grouped, plain
+from seedsweep_analysis.tables import cells, filters, grouping, trackers
+from seedsweep_analysis.tables.columns import FILE, SEED, STATUS, combine
+from seedsweep_analysis.tables.naming import experiment_names
+from seedsweep_analysis.tables.options import NONE, Options
+from seedsweep_analysis.tables.runs import RunReader
+from seedsweep_analysis.tables.table import Table
+from seedsweep_analysis.wording import counted, listed
+
+
+def analyse_tables(
+    name: str,
+    tables: Mapping[str, Table],
+    metrics: Sequence[Metric],
+    options: Options,
+    sources: Sequence[Path] = (),
+) -> Analysis:
+    whole = combine(tables, metrics, options)
+    table = filters.where(whole, options.get("where", ()))
+    reader = _run_reader(table, metrics, options)
+    by = _factors(table, reader, options)
+    roles = _roles(table, reader.values, by, options)
+    defining = (*roles.within[: len(options.get("within", ()))], roles.epoch)
+    by += [column for column in dict.fromkeys(defining) if column and column not in by]
+    experiments = _experiments(name, reader, by, roles)
+
+    pooled = [c for c, values in reader.values.items() if c not in by and len(set(values)) > 1]
+    notes = [f"An experiment is one combination of: {listed(by, 12)}."] if by else []
+    if pooled and "by" not in options:
+        notes.append(f"Not taken to define an experiment: {listed(pooled, 8)}. --by changes that.")
+    if left_out := len(whole.places) - len(table.places):
+        notes.append(f"{counted(left_out, 'row')} did not meet {listed(options['where'])}.")
+    if reader.set_aside:
+        rows, places = counted(len(reader.set_aside), "row"), listed(reader.set_aside, 3)
+        notes.append(f"{rows} gave way to another run of the same seed (see --repeats): {places}.")
+    return Analysis(name, experiments, roles, notes, options.get("precision"), sources)
+
+
+def _run_reader(table: Table, metrics: Sequence[Metric], options: Options) -> RunReader:
+    decimal = options.get("decimal")
+    taken = {SEED, STATUS, *(metric.name for metric in metrics)}
+    values = {
+        column: cells.read_settings(texts, decimal)
+        for column, texts in table.columns.items()
+        if column not in taken
+    }
+    details = {"seconds": trackers.SECONDS, "device": trackers.DEVICE, "best_epoch": ["bestepoch"]}
+    finished: list[Status] = ["ok"]
+    return RunReader(
+        places=table.places,
+        seeds=cells.read_seeds(table, SEED),
+        statuses=trackers.statuses(table, STATUS)
+        if STATUS in table.columns
+        else finished * len(table.places),
+        scores={metric: cells.read_scores(table, metric.name, decimal) for metric in metrics},
+        values=values,
+        details={key: c for key, usual in details.items() if (c := first_named(values, usual))},
+        options=options,
+    )
+
+
+def _factors(table: Table, reader: RunReader, options: Options) -> list[str]:
+    if "by" in options:
+        named = [name for name in options["by"] if name != NONE]
+        return list(dict.fromkeys(_setting(table, reader.values, name, "--by") for name in named))
+    own = trackers.own_settings(table, [metric.name for metric in reader.scores])
+    if own is not None:
+        # A column with a new value in most rows is a score that no --metric names.
+        count = len(set(reader.values["experiment"]))
+        return ["experiment", *(c for c in own if len(set(reader.values[c])) <= 2 * count)]
+    finished = [row for row, status in enumerate(reader.statuses) if status in ("ok", "diverged")]
+    values = dict(reader.values)
+    if first_named(values, names.MODEL):
+        # Where rows name their model, a file is a batch of runs and not a configuration.
+        values.pop(FILE, None)
+    return grouping.infer_factors(
+        values, reader.seeds, finished if STATUS in table.columns else None
+    )
+
+
+def _roles(table: Table, values: Collection[str], by: Sequence[str], options: Options) -> Roles:
+    def role(option: str, usual: Sequence[str], among: Collection[str]) -> str | None:
+        name = options.get(option)
+        if name is None:
+            return first_named(among, usual)
+        return None if name == NONE else _setting(table, values, str(name), f"--{option}")
+
+    within = [_setting(table, values, name, "--within") for name in options.get("within", ())]
+    within += [column for column in values if plain(column) in names.PROBLEM]
+    return Roles(
+        within=tuple(dict.fromkeys(within)),
+        between=role("between", (), ()),
+        size=role("size", names.SIZE, values),
+        epoch=role("epoch", names.EPOCH, by),
+        family=first_named(values, ["family"]),
+        pretrained=first_named(values, ["pretrained"]),
+    )
+
+
+def _experiments(
+    title: str, reader: RunReader, by: Sequence[str], roles: Roles
+) -> list[Experiment]:
+    keys = grouping.row_keys(reader.values, by, len(reader.places))
+    members = grouped(range(len(keys)), keys.__getitem__)
+    factors = [dict(zip(by, key, strict=True)) for key in members]
+    shared = (*roles.within, roles.between, roles.size, roles.family, roles.pretrained)
+    experiments = []
+    for name, own, rows in zip(
+        experiment_names(factors, title), factors, members.values(), strict=True
+    ):
+        metrics = reader.metrics(rows)
+        runs = reader.runs(name, rows, metrics, by)
+        traits = {c: reader.shared(c, name, rows, by) for c in shared if c and c not in by}
+        if own.get("experiment") == name:
+            del own["experiment"]
+        experiments.append(Experiment(name, _filled(own), metrics, runs, _filled(traits)))
+    return experiments
+
+
+def _filled(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {column: value for column, value in settings.items() if value is not None}
+
+
+def _setting(table: Table, values: Collection[str], name: str, option: str) -> str:
+    column = table.column(name, option)
+    if column not in values:
+        raise InputError(
+            f"{option}: '{column}' holds the seed, the state or a score, not a setting."
+        )
+    return column

@@ -1,0 +1,110 @@
+"""One experiment's rows as runs. A missing score or a repeated seed is the user's to settle."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from seedsweep.errors import InputError
+from seedsweep_analysis.experiments import Metric, Run, Seed, Status
+from seedsweep_analysis.factors import grouped
+from seedsweep_analysis.tables.options import Options
+from seedsweep_analysis.wording import listed
+
+
+@dataclass
+class RunReader:
+    """Every sequence has a value for each row of the table."""
+
+    places: Sequence[str]
+    seeds: Sequence[Seed]
+    statuses: Sequence[Status]
+    scores: Mapping[Metric, Sequence[float | None]]
+    values: Mapping[str, Sequence[Any]]
+    """All other columns."""
+    details: Mapping[str, str]
+    """The column for `seconds`, `device` and `best_epoch`, where there is one."""
+    options: Options
+    set_aside: list[str] = field(default_factory=list)
+    """The places of rows that another row with the same seed replaced."""
+
+    def metrics(self, rows: Sequence[int]) -> list[Metric]:
+        """Those that these rows have; the first is the headline."""
+        finished = [row for row in rows if self.statuses[row] in ("ok", "diverged")] or rows
+        found = [
+            metric
+            for metric, scores in self.scores.items()
+            if any(scores[row] is not None for row in finished)
+        ]
+        return found or list(self.scores)[:1]
+
+    def runs(
+        self, name: str, rows: Sequence[int], metrics: Sequence[Metric], by: Sequence[str]
+    ) -> list[Run]:
+        attempts = grouped(rows, self.seeds.__getitem__).values()
+        return [self._run(self._choose(name, same, by), metrics) for same in attempts]
+
+    def shared(self, column: str, name: str, rows: Sequence[int], by: Sequence[str]) -> Any:
+        """The one value of a column, such as the data set, that an experiment must not mix."""
+        found = dict.fromkeys(x for row in rows if (x := self.values[column][row]) is not None)
+        if len(found) > 1:
+            raise InputError(
+                f"'{name}' mixes runs whose {column} is {listed(found, 3)}. "
+                f"Give --by {','.join([*by, column])} to keep them apart."
+            )
+        return next(iter(found), None)
+
+    def _choose(self, name: str, rows: list[int], by: Sequence[str]) -> int:
+        """As in a sweep, a run that finished replaces the attempts that did not."""
+        if len(rows) == 1:
+            return rows[0]
+        finished = [row for row in rows if self.statuses[row] in ("ok", "diverged")]
+        if len(finished) > 1 and "repeats" not in self.options:
+            raise self._repeated(name, finished[0], finished[1], by)
+        chosen = (finished or rows)[0 if self.options.get("repeats") == "first" else -1]
+        self.set_aside += [self.places[row] for row in rows if row != chosen]
+        return chosen
+
+    def _run(self, row: int, metrics: Sequence[Metric]) -> Run:
+        details = {name: self.values[column][row] for name, column in self.details.items()}
+        seconds, best_epoch = details.get("seconds"), details.get("best_epoch")
+        run = Run(
+            seed=self.seeds[row],
+            status=self.statuses[row],
+            seconds=seconds if isinstance(seconds, int | float) else None,
+            device=device if isinstance(device := details.get("device"), str) else "",
+            best_epoch=best_epoch if isinstance(best_epoch, int) else None,
+        )
+        headline = self.scores[metrics[0]][row]
+        if run.status == "ok" and headline is None:
+            if "missing" not in self.options:
+                raise InputError(
+                    f"{self.places[row]}: seed {run.seed} has no {metrics[0].name}. Say what an "
+                    "empty score means: --missing failed (the run crashed) or --missing diverged "
+                    "(its score was not finite)."
+                )
+            run.status = self.options["missing"]
+        elif run.status == "ok" and headline is not None and not math.isfinite(headline):
+            run.status = "diverged"
+        # The score of a run that did not finish is a partial one, and counts nowhere.
+        if run.status in ("ok", "diverged"):
+            found = {m.name: x for m in metrics if (x := self.scores[m][row]) is not None}
+            run.scores = {metrics[0].name: math.nan, **found}
+        return run
+
+    def _repeated(self, name: str, first: int, second: int, by: Sequence[str]) -> InputError:
+        differing = [
+            column for column, cells in self.values.items() if cells[first] != cells[second]
+        ]
+        differing.sort(key=lambda column: len(set(self.values[column])))
+        apart = (
+            f"The rows differ in {listed(differing)}; if they are different experiments, give "
+            f"--by {','.join([*by, differing[0]])} or the like. "
+            if differing
+            else ""
+        )
+        return InputError(
+            f"Seed {self.seeds[first]} is repeated in '{name}': {self.places[first]} and "
+            f"{self.places[second]}. {apart}If one is a rerun, give --repeats first "
+            "or --repeats last."
+        )

@@ -1,0 +1,71 @@
+"""A table as columns of text, in which every row knows where it came from."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from seedsweep.errors import InputError, suggest
+from seedsweep_analysis.factors import plain
+from seedsweep_analysis.wording import listed, without_prefix
+
+
+@dataclass
+class Table:
+    columns: dict[str, list[str]]
+    """An empty cell is an empty string."""
+    places: list[str]
+    """For each row, such as `runs.csv, line 7`."""
+    renamed: dict[str, str] = field(default_factory=dict)
+    """Options may still call a column what the file called it."""
+
+    def find(self, name: str) -> str | None:
+        """The column of that name; else the one that differs in case, punctuation or prefix."""
+        if name in self.columns:
+            return name
+        known = self.renamed | {column: column for column in self.columns}
+        alike = [column for column in known if plain(column) == plain(name) != ""]
+        alike = [column for column in alike if without_prefix(column) == name] or alike
+        alike = list(dict.fromkeys(known[column] for column in alike))
+        if len(alike) > 1:
+            raise InputError(f"'{name}' could mean the columns {listed(alike)}. Spell it in full.")
+        return alike[0] if alike else None
+
+    def column(self, name: str, option: str) -> str:
+        found = self.find(name)
+        if found is None:
+            raise InputError(
+                f"{option}: there is no column '{name}'. {suggest(name, self.columns)}"
+            )
+        return found
+
+    def rename(self, column: str, name: str) -> None:
+        if column != name:
+            self.set_aside(name)
+            self.columns = {name if c == column else c: cells for c, cells in self.columns.items()}
+            self.renamed[column] = name
+
+    def set_aside(self, name: str) -> None:
+        """Frees a name for another column."""
+        if name in self.columns:
+            self.rename(name, f"{name} (other)")
+
+    def take(self, rows: Sequence[int]) -> "Table":
+        columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
+        return Table(columns, [self.places[row] for row in rows], self.renamed)
+
+    def place_of(self, column: str, cell: str) -> str:
+        return self.places[self.columns[column].index(cell)]
+
+
+def stack(tables: Iterable[Table]) -> Table:
+    """One below the other. Columns that differ only in spelling become one."""
+    whole = Table({}, [])
+    for table in tables:
+        lacking = {plain(name): name for name in whole.columns if name not in table.columns}
+        for name, cells in table.columns.items():
+            target = name if name in whole.columns else lacking.pop(plain(name), name)
+            whole.columns.setdefault(target, [""] * len(whole.places)).extend(cells)
+        whole.places += table.places
+        whole.renamed |= table.renamed
+        for cells in whole.columns.values():
+            cells += [""] * (len(whole.places) - len(cells))
+    return whole

@@ -1,0 +1,107 @@
+"""The columns that Weights & Biases, MLflow, Slurm and training scripts write."""
+
+import ast
+import re
+from collections.abc import Collection
+from typing import Any
+
+from seedsweep.errors import InputError
+from seedsweep_analysis.experiments import Status
+from seedsweep_analysis.factors import plain
+from seedsweep_analysis.outputs.results_csv import LEADING_COLUMNS
+from seedsweep_analysis.tables.files import from_records
+from seedsweep_analysis.tables.table import Table
+from seedsweep_analysis.wording import without_prefix
+
+# Names as `plain` spells them.
+SEED = ("seed", "randomseed", "randomstate", "rngseed", "manualseed", "seedeverything", "seeds")
+STATUS = ("status", "state", "runstatus", "runstate", "jobstate")
+SECONDS = ("seconds", "runtime", "fittime", "traintime", "trainingtime")
+DEVICE = ("device", "gpu", "gpumodel", "gputype", "gpuname")
+
+_STATES: dict[Status, str] = {
+    "ok": "ok finished completed complete success succeeded successful done passed",
+    "diverged": "diverged nan",
+    "failed": "failed fail failure crashed killed error cancelled canceled aborted interrupted "
+    "timeout preempted oom outofmemory nodefail pruned",
+    "missing": "missing running pending queued scheduled preempting",
+}
+_STATUS_OF = {word: status for status, words in _STATES.items() for word in words.split()}
+
+# As the trackers spell them: in another table, `agent` may well be the method.
+_TRACKER_COLUMNS = ("Notes", "User", "Agent", "Sweep", "Created", "Updated", "Commit", "GitHub")
+_TRACKER_SECTIONS = ("metrics.", "summary.", "tags.mlflow.", "Unnamed: ", "Source ")
+_BOOKKEEPING = (
+    *("id", "runid", "jobid", "experimentid", "artifacturi", "host", "hostname", "node", *DEVICE),
+    *("bestepoch", "stoppedepoch", "step", "globalstep", "trainerglobalstep", "gpucount"),
+)
+_ABOUT_TIME = re.compile(
+    r"\b((run|wall|date)?time|timestamp|date|duration|elapsed|seconds|at)( (s|ms|sec|utc))?$"
+)
+_LIKE_A_SCORE = re.compile(r"\b(loss|acc|accuracy|f1|auc|mae|r?mse|error|score|ppl|reward)$")
+
+
+def statuses(table: Table, column: str) -> list[Status]:
+    """An empty cell, as in a file that has no such column, counts as finished."""
+    known = {}
+    for cell in dict.fromkeys(table.columns[column]):
+        # Slurm writes `CANCELLED by 1234`.
+        word = plain(cell.partition(" by ")[0]) or "ok"
+        if word not in _STATUS_OF:
+            raise InputError(
+                f"{table.place_of(column, cell)}: {column} is '{cell[:60]}', which is not a run's "
+                "state such as finished or crashed. Name the right column with --status COLUMN, "
+                "or give --status none."
+            )
+        known[cell] = _STATUS_OF[word]
+    return [known[cell] for cell in table.columns[column]]
+
+
+def describes_a_run(column: str, numeric: bool) -> bool:
+    """Whether the name is that of a measurement or of bookkeeping, and not of a setting."""
+    words = " ".join(re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*", column)).lower()
+    return (
+        column in _TRACKER_COLUMNS
+        or column.startswith(_TRACKER_SECTIONS)
+        or without_prefix(column).startswith("_")
+        or plain(column) in _BOOKKEEPING
+        or bool(_ABOUT_TIME.search(words))
+        or (numeric and bool(_LIKE_A_SCORE.search(words)))
+    )
+
+
+def own_settings(table: Table, metrics: Collection[str]) -> list[str] | None:
+    """In seedsweep's own results.csv, the factors stand between the status and the scores."""
+    columns = list(table.columns)
+    if tuple(columns[: len(LEADING_COLUMNS)]) != LEADING_COLUMNS or "seconds" not in columns:
+        return None
+    end = min(columns.index(column) for column in (*metrics, "seconds") if column in columns)
+    return columns[len(LEADING_COLUMNS) : end]
+
+
+def unpack_dictionaries(table: Table) -> None:
+    """The export script of Weights & Biases puts the settings in one cell, the scores in one."""
+    for column in ("config", "summary"):
+        cells = table.columns.get(column, [])
+        if cells and all(cell.startswith("{") for cell in cells):
+            del table.columns[column]
+            rows = zip(table.places, cells, strict=True)
+            unpacked = from_records((at, {column: _literal(cell, at)}) for at, cell in rows)
+            table.columns |= unpacked.columns
+
+
+class _NamesAsText(ast.NodeTransformer):
+    """Python prints `nan` and `inf`, and JSON `true` and `null`, none of which is a literal."""
+
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(None if node.id == "null" else node.id)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        return self.visit_Name(node.operand) if isinstance(node.operand, ast.Name) else node
+
+
+def _literal(cell: str, place: str) -> Any:
+    try:
+        return ast.literal_eval(_NamesAsText().visit(ast.parse(cell, mode="eval")))
+    except (ValueError, SyntaxError, TypeError, RecursionError):
+        raise InputError(f"{place}: cannot read the dictionary '{cell[:60]}'.") from None
