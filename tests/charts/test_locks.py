@@ -1,0 +1,40 @@
+"""The images' locked packages against pyproject.toml. `images/lock.sh` mends a failure here."""
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from harness.tools import REPO
+
+try:
+    import tomllib
+except ModuleNotFoundError:  # Python 3.10, where pytest brings this one
+    import tomli as tomllib
+
+EXTRAS = {"control": "operator", "torch-cpu": "torch", "torch-cuda": "torch"}
+
+
+def pins(lock):
+    lines = (REPO / f"images/locks/{lock}.txt").read_text().splitlines()
+    return dict(line.split("==") for line in lines if not line.startswith("#"))
+
+
+@pytest.mark.parametrize("lock", EXTRAS)
+def test_a_lock_satisfies_the_project(lock):
+    pyproject = tomllib.loads((REPO / "pyproject.toml").read_text())
+    project = pyproject["project"]
+    wanted = project["dependencies"] + project["optional-dependencies"][EXTRAS[lock]]
+    for requirement in map(Requirement, wanted + pyproject["build-system"]["requires"]):
+        assert pins(lock)[canonicalize_name(requirement.name)] in requirement.specifier
+
+
+@pytest.mark.parametrize("lock", EXTRAS)
+def test_a_lock_names_no_index_or_path(lock):
+    text = (REPO / f"images/locks/{lock}.txt").read_text()
+    assert "/" not in text.replace("images/lock.sh", "")
+
+
+def test_each_image_has_the_torch_that_it_should():
+    assert "torch" not in pins("control")
+    assert pins("torch-cpu")["torch"].endswith("+cpu")
+    assert pins("torch-cuda")["nvidia-cuda-runtime-cu12"].startswith("12.")
