@@ -1,0 +1,113 @@
+"""The CustomResourceDefinition, made from the pydantic models of the spec and the status."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from seedsweep.spec import GROUP, KIND, VERSION, SweepSpec
+from seedsweep_operator.settings import Manifest
+from seedsweep_operator.status import Status
+from seedsweep_operator.sweep import PLURAL
+
+UNTYPED = "x-kubernetes-preserve-unknown-fields"
+_KEPT = ("type", "description", "enum", "format", "pattern", "required", "default")
+_BOUNDS = ("minimum", "maximum", "minItems", "maxItems", "minLength", "maxLength")
+_COLUMNS = [
+    {"name": "Phase", "type": "string", "jsonPath": ".status.phase"},
+    {"name": "Done", "type": "string", "jsonPath": ".status.progress"},
+    {"name": "Failed", "type": "integer", "jsonPath": ".status.runs.failed"},
+    {"name": "Score", "type": "string", "jsonPath": ".status.headline"},
+    {
+        "name": "Reason",
+        "type": "string",
+        "jsonPath": '.status.conditions[?(@.status=="True")].reason',
+    },
+    {"name": "Report", "type": "string", "jsonPath": ".status.report", "priority": 1},
+    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+]
+
+
+def structural_schema(model: type[BaseModel]) -> Manifest:
+    """The model's schema in the subset of OpenAPI that the API server takes."""
+    schema = model.model_json_schema()
+    return _convert(schema, schema.get("$defs", {}))
+
+
+def _convert(node: Manifest, definitions: Manifest) -> Manifest:
+    node = dict(node)
+    if choices := node.pop("anyOf", None):
+        [only] = [choice for choice in choices if choice.get("type") != "null"]
+        node = only | node
+    if reference := node.pop("$ref", None):
+        node = definitions[reference.rpartition("/")[2]] | node
+    converted = {key: node[key] for key in (*_KEPT, *_BOUNDS) if node.get(key) is not None}
+    if "description" in converted:
+        converted["description"] = " ".join(converted["description"].split())
+    if "const" in node:
+        converted["enum"] = [node["const"]]
+    if "exclusiveMinimum" in node:
+        converted |= {"minimum": node["exclusiveMinimum"], "exclusiveMinimum": True}
+    if node.get("format") == "int64":  # bounds are floats, which cannot hold the largest int64
+        converted.pop("maximum", None)
+    if "items" in node:
+        converted["items"] = _convert(node["items"], definitions)
+    values = node.get("additionalProperties")
+    if "properties" in node:
+        fields = node["properties"].items()
+        converted["properties"] = {name: _convert(each, definitions) for name, each in fields}
+    elif isinstance(values, dict) and values:
+        converted["additionalProperties"] = _convert(values, definitions)
+    elif node.get("type", "object") == "object":
+        converted[UNTYPED] = True
+    return converted
+
+
+def _without_defaults(node: Manifest) -> Manifest:
+    """The models apply them, so that the stored object stays as its author wrote it."""
+    bare: dict[str, Any] = {key: value for key, value in node.items() if key != "default"}
+    for key in ("items", "additionalProperties"):
+        if key in bare:
+            bare[key] = _without_defaults(bare[key])
+    if "properties" in bare:
+        bare["properties"] = {k: _without_defaults(v) for k, v in bare["properties"].items()}
+    return bare
+
+
+def _rule(rule: str, message: str) -> Manifest:
+    return {"x-kubernetes-validations": [{"rule": rule, "message": message}]}
+
+
+def custom_resource_definition() -> Manifest:
+    spec = _without_defaults(structural_schema(SweepSpec))
+    spec["description"] = "The experiments to train, and their seeds."
+    seeds = spec["properties"]["seeds"]
+    seeds |= _rule("has(self.count) != has(self.list)", "give either count or list")
+    seeds["properties"]["list"]["x-kubernetes-list-type"] = "set"
+    status = _without_defaults(structural_schema(Status))
+    status["description"] = "Progress, failures and headline figures."
+    schema = {
+        "type": "object",
+        "description": "Trains experiments under many seeds, and reports how their scores spread.",
+        "required": ["spec"],
+        "properties": {"spec": spec, "status": status},
+        **_rule("size(self.metadata.name) <= 63", "a sweep's name has at most 63 characters"),
+    }
+    version = {
+        "name": VERSION,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": _COLUMNS,
+        "schema": {"openAPIV3Schema": schema},
+    }
+    names = {"kind": KIND, "plural": PLURAL, "singular": KIND.lower(), "shortNames": ["sweep"]}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        # Deleting the CRD would delete every sweep.
+        "metadata": {
+            "name": f"{PLURAL}.{GROUP}",
+            "annotations": {"helm.sh/resource-policy": "keep"},
+        },
+        "spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
+    }

@@ -1,0 +1,58 @@
+"""Divides missing runs among the indexes of a Job, and pods among Jobs."""
+
+import heapq
+import math
+from collections.abc import Mapping, Sequence
+
+from seedsweep.ledger import Pack
+from seedsweep.plan import PlannedExperiment
+
+# Several indexes for each pod even out slow nodes and long runs.
+INDEXES_PER_POD = 3
+# A GPU trains many seeds of a small model in the time of one, so splitting further only costs.
+_SMALLEST_ENGINE_PACK = 16
+_LANES_PER_GPU = 128
+
+
+def into_indexes(
+    packs: Sequence[Pack], experiments: Mapping[str, PlannedExperiment], pods: int, gpus: int
+) -> list[list[Pack]]:
+    """Each seed lands in exactly one index, and no index is empty."""
+    total = sum(len(pack.seeds) for pack in packs)
+    devices = max(gpus, 1)
+    pieces = []
+    for pack in packs:
+        task = experiments[pack.fingerprint].task
+        if task.kind == "engine":
+            wanted = max(math.ceil(total / pods), _SMALLEST_ENGINE_PACK * devices)
+            size = min(wanted, _LANES_PER_GPU * devices)
+        else:
+            size = max(math.ceil(total / (pods * INDEXES_PER_POD)), task.runs_per_gpu * devices)
+        count = math.ceil(len(pack.seeds) / size)
+        borders = [len(pack.seeds) * part // count for part in range(count + 1)]
+        pieces += [
+            pack.model_copy(update={"seeds": pack.seeds[borders[part] : borders[part + 1]]})
+            for part in range(count)
+        ]
+
+    indexes: list[list[Pack]] = [[] for _ in range(min(len(pieces), pods * INDEXES_PER_POD))]
+    loads = [(0, position) for position in range(len(indexes))]
+    for piece in pieces:
+        load, position = loads[0]
+        indexes[position].append(piece)
+        heapq.heapreplace(loads, (load + len(piece.seeds), position))
+    return indexes
+
+
+def share_pods(free: int, held: Sequence[int], wanted: Sequence[int]) -> list[int]:
+    """Gives each free pod to the Job that has fewest and can use more. None is taken away."""
+    shares = list(held)
+    hungry = [(share, job) for job, share in enumerate(shares) if share < wanted[job]]
+    heapq.heapify(hungry)
+    while free > 0 and hungry:
+        _, job = heapq.heappop(hungry)
+        shares[job] += 1
+        free -= 1
+        if shares[job] < wanted[job]:
+            heapq.heappush(hungry, (shares[job], job))
+    return shares

@@ -1,0 +1,130 @@
+"""Merges pod templates by name, and refuses what would spoil results or expose the store."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+from seedsweep.errors import InputError
+from seedsweep.spec import Experiment, SweepSpec
+from seedsweep_operator.settings import Manifest, Settings
+
+TRAIN = "train"
+RUNNER = "runner"
+
+_CONTAINER_LISTS = ("containers", "initContainers")
+# An entry of these replaces its namesake whole: a variable or a volume has only one source.
+_IDENTIFIED_BY = {
+    **dict.fromkeys((*_CONTAINER_LISTS, "env", "volumes", "imagePullSecrets"), "name"),
+    "volumeMounts": "mountPath",
+}
+_ADDED_TO = ("tolerations", "envFrom", "preferredDuringSchedulingIgnoredDuringExecution")
+
+
+def merge(*templates: Manifest) -> Manifest:
+    """A new template in which later ones win."""
+    merged: Manifest = {}
+    for template in templates:
+        merged = _merge(merged, copy.deepcopy(template), "podTemplate")
+    return merged
+
+
+def _merge(base: Any, over: Any, place: str) -> Any:
+    field = place.rpartition(".")[2]
+    if field in _IDENTIFIED_BY:
+        return _merge_entries(base or [], over, place)
+    if field in _ADDED_TO and isinstance(over, list):
+        return (base or []) + over
+    if base is not None and isinstance(base, dict) != isinstance(over, dict):
+        wanted = "a mapping" if isinstance(base, dict) else "not a mapping"
+        raise InputError(f"{place} must be {wanted}, found {over!r:.80}")
+    if not isinstance(over, dict):
+        return over
+    base = base or {}
+    if field in ("labels", "annotations", "nodeSelector"):  # their keys are the user's own
+        return base | over
+    return base | {key: _merge(base.get(key), over[key], f"{place}.{key}") for key in over}
+
+
+def _merge_entries(base: list[Manifest], over: Any, place: str) -> list[Manifest]:
+    field = place.rpartition(".")[2]
+    key = _IDENTIFIED_BY[field]
+    if not isinstance(over, list) or not all(
+        isinstance(entry, dict) and isinstance(entry.get(key), str) for entry in over
+    ):
+        raise InputError(f"{place} must be a list whose entries each have a `{key}`")
+    entries = {entry[key]: entry for entry in base}
+    for entry in over:
+        if field in _CONTAINER_LISTS:
+            entry = _merge(entries.get(entry[key]), entry, f"{place}[{entry[key]}]")
+        entries[entry[key]] = entry
+    return list(entries.values())
+
+
+def containers(template: Manifest) -> dict[str, Manifest]:
+    """By name, init containers included."""
+    spec = template.get("spec", {})
+    return {each["name"]: each for field in _CONTAINER_LISTS for each in spec.get(field, [])}
+
+
+def user_template(settings: Settings, spec: SweepSpec, experiment: Experiment) -> Manifest:
+    """All that the administrator, the sweep and the experiment add to its training pods."""
+    from_secrets = [
+        {"name": each.name, "valueFrom": each.value_from}
+        for each in experiment.env
+        if each.value_from
+    ]
+    # The empty mappings make the merge refuse anything else in places that the operator reads.
+    resources: Manifest = {"requests": {}, "limits": {}}
+    train = {"name": TRAIN, "securityContext": {}, "resources": resources}
+    template = merge(
+        {"metadata": {}, "spec": {"securityContext": {}, "containers": [train]}},
+        settings.pod_template,
+        spec.pod_template,
+        experiment.pod_template,
+        {"spec": {"containers": [{"name": TRAIN, "env": from_secrets}]}},
+    )
+    _check(template, settings)
+    return template
+
+
+def _check(template: Manifest, settings: Settings) -> None:
+    for field in template.keys() - {"metadata", "spec"}:
+        raise InputError(f"podTemplate: unknown field '{field}'; it holds `metadata` and `spec`")
+    for name, container in containers(template).items():
+        if name not in (TRAIN, RUNNER):
+            if "image" not in container:
+                raise InputError(
+                    f"podTemplate: container '{name}' has no image. "
+                    f"To change the training container, name it '{TRAIN}'"
+                )
+            if container in template["spec"]["containers"]:
+                raise InputError(
+                    f"podTemplate: container '{name}' could keep the pod from ending. "
+                    "Move it to initContainers, with `restartPolicy: Always` for a sidecar"
+                )
+        elif fixed := {"image", "command", "args"}.intersection(container):
+            raise InputError(
+                f"podTemplate cannot set the {min(fixed)} of container '{name}', because results "
+                "would not record it. Set `image` and `command` in the experiment"
+            )
+    for field in ("shareProcessNamespace", "hostPID"):
+        if template["spec"].get(field):
+            raise InputError(
+                f"podTemplate: {field} would show the store's credentials to your code; remove it"
+            )
+    if settings.store_secret in _secret_names(template):
+        raise InputError(
+            f"the Secret '{settings.store_secret}' holds the store's credentials, which your code "
+            "does not get. Put what it needs in a Secret of your own"
+        )
+
+
+def _secret_names(value: Any) -> Iterator[Any]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _secret_names(item)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if key in ("secret", "secretRef", "secretKeyRef") and isinstance(item, dict):
+                yield item.get("secretName", item.get("name", ""))
+            yield from _secret_names(item)

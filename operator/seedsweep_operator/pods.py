@@ -1,0 +1,144 @@
+"""The pods of each step. They pass the `restricted` Pod Security Standard unless told otherwise."""
+
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from seedsweep.errors import InputError
+from seedsweep.spec import Experiment
+from seedsweep_operator.pod_template import TRAIN, containers, merge, user_template
+from seedsweep_operator.settings import Manifest, Settings
+from seedsweep_operator.sweep import SweepObject
+
+# The id that images most often give their own user, so that its files stay readable.
+_USER = 1000
+_PLACEMENT = ("affinity", "imagePullSecrets", "nodeSelector", "serviceAccountName", "tolerations")
+
+
+def literal(text: str) -> str:
+    """Text for a command or a variable, in which the kubelet would expand `$(NAME)` and `$$`."""
+    return text.replace("$", "$$")
+
+
+def variables(values: dict[str, str]) -> list[Manifest]:
+    return [{"name": name, "value": literal(value)} for name, value in values.items()]
+
+
+def container(name: str, image: str, command: Sequence[str], resources: Manifest) -> Manifest:
+    return {
+        "name": name,
+        "image": image,
+        "command": list(command),
+        "resources": resources,
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+
+
+def pod(settings: Settings, *members: Manifest) -> Manifest:
+    identity = {"runAsUser": _USER, "runAsGroup": _USER, "runAsNonRoot": True}
+    volumes = {"fsGroup": _USER, "fsGroupChangePolicy": "OnRootMismatch"}
+    return {
+        "spec": {
+            "restartPolicy": "Never",
+            "serviceAccountName": settings.service_account,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "imagePullSecrets": [{"name": name} for name in settings.pull_secrets],
+            "securityContext": identity | volumes | {"seccompProfile": {"type": "RuntimeDefault"}},
+            "containers": list(members),
+        }
+    }
+
+
+def allow_chosen_root(template: Manifest) -> Manifest:
+    """Asking for user 0 is enough. Whether the namespace allows it is for Kubernetes to say."""
+    for holder in (template["spec"], *containers(template).values()):
+        if holder.get("securityContext", {}).get("runAsUser") == 0:
+            holder["securityContext"]["runAsNonRoot"] = False
+    return template
+
+
+def control_pod(settings: Settings, sweep: SweepObject, name: str, *arguments: str) -> Manifest:
+    """A pod with one container of our own code: the only kind that gets the store's credentials."""
+    command = ["python", "-m", *arguments, "--store", settings.stores[sweep.namespace]]
+    own = container(
+        name, settings.control_image, [*map(literal, command)], settings.resources[name]
+    )
+    own["securityContext"]["readOnlyRootFilesystem"] = True
+    own["env"] = variables(settings.store_env | {"HOME": "/tmp", "USER": "seedsweep"})
+    own["volumeMounts"] = [{"name": "seedsweep-scratch", "mountPath": "/tmp"}]
+    if settings.store_secret:
+        own["envFrom"] = [{"secretRef": {"name": settings.store_secret}}]
+    scratch = {"name": "seedsweep-scratch", "emptyDir": {}}
+    return merge(pod(settings, own), {"spec": {"volumes": [scratch]}})
+
+
+def withhold_role(template: Manifest, holder: str | None) -> Manifest:
+    """On EKS a service account's role reaches every container that this annotation leaves out."""
+    others = ",".join(name for name in containers(template) if name != holder)
+    return merge(
+        template, {"metadata": {"annotations": {"eks.amazonaws.com/skip-containers": others}}}
+    )
+
+
+def image_pod(settings: Settings, sweep: SweepObject, experiment: Experiment) -> Manifest:
+    """Starts a shell in the experiment's image, so that the kubelet reports the image's digest."""
+    assert experiment.image is not None
+    template = user_template(settings, sweep.spec, experiment)
+    shell = container(
+        "image", experiment.image, ["/bin/sh", "-c", ":"], settings.resources["runner"]
+    )
+    # A node may hold an older image under the same tag. Images loaded by hand cannot be pulled.
+    policy = "IfNotPresent" if experiment.image.startswith("localhost/") else "Always"
+    shell["imagePullPolicy"] = containers(template)[TRAIN].get("imagePullPolicy", policy)
+    placement = {key: value for key, value in template["spec"].items() if key in _PLACEMENT}
+    return withhold_role(
+        merge(pod(settings, shell), gpu_toleration(settings), {"spec": placement}), None
+    )
+
+
+def gpu_toleration(settings: Settings) -> Manifest:
+    toleration = {"key": settings.gpu_resource, "operator": "Exists", "effect": "NoSchedule"}
+    return {"spec": {"tolerations": [toleration]}}
+
+
+def prepare_pod(settings: Settings, sweep: SweepObject) -> Manifest:
+    keys = ("--request", sweep.request_key, "--output", sweep.plan_key)
+    own = control_pod(settings, sweep, "prepare", "seedsweep_jobs", "prepare", *keys)
+    return allow_chosen_root(merge(own, *_data_volumes(settings, sweep)))
+
+
+def _data_volumes(settings: Settings, sweep: SweepObject) -> list[Manifest]:
+    """Templates that mount for prepare, as for `train`, each volume that holds a data set."""
+    additions = []
+    seen: dict[tuple[str, str], Manifest] = {}
+    for experiment in sweep.spec.experiments:
+        template = user_template(settings, sweep.spec, experiment)
+        volumes = {each["name"]: each for each in template["spec"].get("volumes", [])}
+        datasets = [experiment.dataset, *(experiment.matrix or {}).get("dataset", [])]
+        paths = [PurePosixPath(each) for each in datasets if isinstance(each, str)]
+        for mount in containers(template)[TRAIN].get("volumeMounts", []):
+            name, place = mount.get("name"), mount["mountPath"]
+            if name not in volumes or not any(path.is_relative_to(place) for path in paths):
+                continue
+            volume = volumes[name]
+            if seen.setdefault(("volume", name), volume) != volume or (
+                seen.setdefault(("mount", place), mount) != mount
+            ):
+                raise InputError(
+                    f"experiments keep their data on different volumes that share the name "
+                    f"'{name}' or the path {place}; give each its own"
+                )
+            prepare = {"name": "prepare", "volumeMounts": [mount | {"readOnly": True}]}
+            spec = {"volumes": [volume], "containers": [prepare]}
+            for field in ("securityContext", "nodeSelector", "tolerations"):
+                if field in template["spec"]:
+                    spec[field] = template["spec"][field]
+            if {"spec": spec} not in additions:
+                additions.append({"spec": spec})
+    return additions
+
+
+def analysis_pod(settings: Settings, sweep: SweepObject, output: str) -> Manifest:
+    options = ("--plan", sweep.plan_key, "--attempt", sweep.attempt, "--output", output)
+    return control_pod(settings, sweep, "analysis", "seedsweep_analysis", *options)

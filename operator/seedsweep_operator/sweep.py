@@ -1,0 +1,95 @@
+"""A SeedSweep object, and the names and store keys that follow from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Final
+
+from seedsweep import layout
+from seedsweep.ledger import Tally
+from seedsweep.spec import GROUP, KIND, VERSION, SweepSpec
+from seedsweep.sweep_file import parse_sweep
+from seedsweep.values import digest
+from seedsweep_operator.settings import Manifest
+from seedsweep_operator.status import Status
+
+API_VERSION: Final = f"{GROUP}/{VERSION}"
+PLURAL: Final = "seedsweeps"
+
+SWEEP_LABEL: Final = f"{GROUP}/sweep"
+STEP_LABEL: Final = f"{GROUP}/step"
+RETRY_ANNOTATION: Final = f"{GROUP}/retry"
+
+
+@dataclass(frozen=True)
+class SweepObject:
+    body: Manifest
+
+    @property
+    def name(self) -> str:
+        return str(self.body["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.body["metadata"]["namespace"])
+
+    @property
+    def uid(self) -> str:
+        return str(self.body["metadata"]["uid"])
+
+    @property
+    def generation(self) -> int:
+        return int(self.body["metadata"]["generation"])
+
+    @property
+    def document(self) -> Manifest:
+        """The sweep as its author wrote it."""
+        head = {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": self.name}}
+        return head | {"spec": self.body["spec"]}
+
+    @cached_property
+    def spec(self) -> SweepSpec:
+        """Raises InputError for what the CRD's schema lets through."""
+        return parse_sweep(self.document).spec
+
+    @cached_property
+    def status(self) -> Status:
+        return Status.model_validate(self.body.get("status", {}))
+
+    @cached_property
+    def attempt(self) -> str:
+        """Changes with each edit and each new retry annotation, and failed runs are tried again."""
+        retry = self.body["metadata"].get("annotations", {}).get(RETRY_ANNOTATION)
+        return digest([self.uid, self.generation, retry])[:12]
+
+    @property
+    def finished(self) -> bool:
+        return self.status.attempt == self.attempt and self.status.phase.is_final
+
+    def job_name(self, step: str, lane: str, number: int) -> str:
+        """Short enough that a pod's host name, which adds the index, stays within 63 characters."""
+        stem = self.name.replace(".", "-")[:30].rstrip("-")
+        return f"{stem}-{step}-{digest([self.attempt, lane])[:8]}-{number}"
+
+    @property
+    def request_key(self) -> str:
+        return self._key("requests", self.attempt)
+
+    @property
+    def plan_key(self) -> str:
+        return self._key("plans", self.attempt)
+
+    def image_key(self, image: str) -> str:
+        """Outlasts edits, so that a tag that moves never changes a sweep's code half-way."""
+        return self._key("images", digest([self.uid, image]))
+
+    def assignment_key(self, work: str) -> str:
+        return self._key("assignments", work)
+
+    def report_prefix(self, tallies: Mapping[str, Tally]) -> str:
+        """Tallies only grow within an attempt, so their sizes tell one report from another."""
+        sizes = {k: [len(t.done), len(t.failed), len(t.repeated)] for k, t in tallies.items()}
+        return f"{layout.sweep_prefix(self.name)}reports/{digest([self.attempt, sizes])[:12]}"
+
+    def _key(self, folder: str, name: str) -> str:
+        return f"{layout.sweep_prefix(self.name)}{folder}/{name}.json"

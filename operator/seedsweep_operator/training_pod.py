@@ -1,0 +1,114 @@
+"""The training pod: our runner, which talks to the store, beside the container that trains."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+
+from kubernetes.utils import parse_quantity
+
+from seedsweep.errors import InputError
+from seedsweep.handoff import driver_command
+from seedsweep.spec import Experiment, SweepSpec
+from seedsweep.values import digest
+from seedsweep_operator import pods
+from seedsweep_operator.pod_template import RUNNER, TRAIN, containers, merge, user_template
+from seedsweep_operator.settings import Manifest, Settings
+from seedsweep_operator.sweep import SweepObject
+
+EXCHANGE = "/seedsweep"
+_HOME = "/home/seedsweep"
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the pods of several experiments must have in common to share a Job."""
+
+    image: str | None
+    """None for the chart's, so that an upgrade of the chart makes no running Job obsolete."""
+    gpus: int
+    template: Manifest
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([self.image, self.gpus, self.template])
+
+
+def shape_of(
+    settings: Settings, spec: SweepSpec, experiment: Experiment, image: str | None
+) -> Shape:
+    template = user_template(settings, spec, experiment)
+    limit = containers(template)[TRAIN]["resources"]["limits"].get(settings.gpu_resource)
+    choices = (limit, experiment.gpus, spec.gpus, settings.gpus)
+    return Shape(image, int(_amount(next(each for each in choices if each is not None))), template)
+
+
+def training_pod(
+    settings: Settings, sweep: SweepObject, shape: Shape, assignment_key: str, avoid_node: str = ""
+) -> Manifest:
+    resources = _resources(settings, shape)
+    cpus = resources["limits"].get("cpu", resources["requests"].get("cpu", 1))
+    options = ["--assignment", assignment_key, "--exchange", EXCHANGE]
+    options += ["--gpus", str(shape.gpus), "--cpus", str(max(1, int(_amount(cpus))))]
+    template = merge(
+        pods.control_pod(settings, sweep, RUNNER, "seedsweep_jobs", "run", *options),
+        _train_container(settings, shape),
+        pods.gpu_toleration(settings) if shape.gpus else {},
+        _avoiding(avoid_node) if avoid_node else {},
+        shape.template,
+    )
+    containers(template)[TRAIN]["resources"] = resources
+    return pods.withhold_role(pods.allow_chosen_root(template), holder=RUNNER)
+
+
+def _train_container(settings: Settings, shape: Shape) -> Manifest:
+    exchange = {"name": "seedsweep-exchange", "mountPath": EXCHANGE}
+    node = {"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
+    runner = {"name": RUNNER, "env": [node], "volumeMounts": [exchange]}
+    train = pods.container(TRAIN, shape.image or settings.torch_image, driver_command(EXCHANGE), {})
+    environment = {"HOME": _HOME, "USER": "seedsweep"}
+    if not shape.gpus:
+        environment["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images ask for all of a node's GPUs
+    train["env"] = pods.variables(environment)
+    train["volumeMounts"] = [
+        exchange,
+        {"name": "seedsweep-home", "mountPath": _HOME},
+        {"name": "seedsweep-shm", "mountPath": "/dev/shm"},
+    ]
+    volumes = [
+        {"name": "seedsweep-exchange", "emptyDir": {}},
+        {"name": "seedsweep-home", "emptyDir": {}},
+        {"name": "seedsweep-shm", "emptyDir": {"medium": "Memory"}},
+    ]
+    return {
+        "metadata": {"annotations": {"kubectl.kubernetes.io/default-container": RUNNER}},
+        "spec": {"containers": [runner, train], "volumes": volumes},
+    }
+
+
+def _resources(settings: Settings, shape: Shape) -> Manifest:
+    """The chart's defaults give way wherever the sweep names the same resource."""
+    chosen: Manifest = containers(shape.template)[TRAIN]["resources"]
+    named = {*chosen["requests"], *chosen["limits"]}
+    defaults = {
+        side: {name: amount for name, amount in amounts.items() if name not in named}
+        for side, amounts in settings.resources[TRAIN].items()
+    }
+    gpus = {"limits": {settings.gpu_resource: shape.gpus}} if shape.gpus else {}
+    return merge(defaults, gpus, chosen)
+
+
+def _avoiding(node: str) -> Manifest:
+    elsewhere = {"key": "metadata.name", "operator": "NotIn", "values": [node]}
+    wish = {"weight": 100, "preference": {"matchFields": [elsewhere]}}
+    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}
+    return {"spec": {"affinity": affinity}}
+
+
+def _amount(quantity: object) -> Decimal:
+    try:
+        amount: Decimal = parse_quantity(str(quantity))  # type: ignore[no-untyped-call]
+        if amount.is_finite():
+            return amount
+    except (ValueError, ArithmeticError):
+        pass
+    raise InputError(f"podTemplate: {quantity!r} is not a quantity; write 2 or 500m")

@@ -1,0 +1,63 @@
+"""A queue of sweeps to reconcile. One sweep is never in two workers' hands, and none is lost."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+Key = tuple[str, str]
+"""A sweep's namespace and name."""
+
+_LONGEST_BACKOFF = 30.0
+logger = logging.getLogger(__name__)
+
+
+class WorkQueue:
+    def __init__(self, handle: Callable[[Key], float | None]) -> None:
+        """`handle` returns the seconds after which to call it again, if at all."""
+        self._handle = handle
+        self._changed = threading.Condition()
+        self._due: dict[Key, float] = {}
+        self._taken: set[Key] = set()
+        self._backoff: dict[Key, float] = {}
+
+    def start(self, workers: int) -> None:
+        for _ in range(workers):
+            threading.Thread(target=self._work, daemon=True).start()
+
+    def add(self, key: Key, delay: float = 0) -> None:
+        with self._changed:
+            moment = time.monotonic() + delay
+            self._due[key] = min(moment, self._due.get(key, moment))
+            self._changed.notify_all()
+
+    def _take(self) -> Key:
+        with self._changed:
+            while True:
+                free = [
+                    (moment, key) for key, moment in self._due.items() if key not in self._taken
+                ]
+                if not free:
+                    self._changed.wait()
+                    continue
+                moment, key = min(free)
+                if moment <= time.monotonic():
+                    del self._due[key]
+                    self._taken.add(key)
+                    return key
+                self._changed.wait(moment - time.monotonic())
+
+    def _work(self) -> None:
+        while True:
+            key = self._take()
+            try:
+                delay = self._handle(key)
+                self._backoff.pop(key, None)
+            except Exception:
+                logger.exception("reconciling %s/%s failed; it will be tried again", *key)
+                delay = self._backoff[key] = min(2 * self._backoff.get(key, 0.25), _LONGEST_BACKOFF)
+            with self._changed:
+                self._taken.remove(key)
+                self._changed.notify_all()
+            if delay is not None:
+                self.add(key, delay)
