@@ -13,7 +13,7 @@ signal() {
 }
 
 # A preempted pod must not count as complete.
-trap 'signal TERM ""; wait; exit 143' TERM INT
+trap 'echo stopping 2>/dev/null >&3; signal TERM ""; wait; exit 143' TERM INT
 
 tries=0
 until [ -p "$exchange/orders" ]; do

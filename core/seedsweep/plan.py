@@ -48,6 +48,8 @@ class PlannedExperiment(Part):
     check_determinism: bool
     entry: int
     """Its position in `spec.experiments`, which has its `gpus` and `podTemplate`."""
+    gpus: int | None = None
+    """As the experiment or the sweep sets it."""
     image: str | None
     """The user's image, by digest on a cluster; None for the chart's training image."""
 
@@ -59,6 +61,8 @@ class Plan(Document):
     """Their names are distinct, and so are their fingerprints."""
     compare_within: list[str]
     """Scores are ranked only where these factors agree. Includes dataset and horizon, if any."""
+    notes: list[str] = Field(default_factory=list)
+    """What the user should know about the inputs, though it does not stop the sweep."""
 
     @property
     def runs(self) -> int:
