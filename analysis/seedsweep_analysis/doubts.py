@@ -54,9 +54,11 @@ def repeatable(experiments: Sequence[Experiment]) -> str:
     names = "every experiment" if len(passed) == len(experiments) else listed(dict(passed))
     devices = {record.device for _, check in passed for record in (check.first, check.second)}
     where = f" on {listed(sorted(devices - {''}))}" if devices - {""} else ""
+    compared = listed(dict.fromkeys(name for _, check in passed for name in check.compared))
+    same_device = any(check.first.device == check.second.device for _, check in passed)
     return (
-        f"A seed trained twice{where} gave exactly the same result in {names}: "
-        "there, the spread is the seed's alone."
+        f"A seed trained twice{where} gave exactly the same {compared or 'result'} in {names}: "
+        f"there, the spread{' on one device model' * same_device} is the seed's alone."
     )
 
 

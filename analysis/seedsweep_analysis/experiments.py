@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from seedsweep_analysis.stats import Floats
+from seedsweep_analysis.stats import LARGEST, Floats
 from seedsweep_analysis.stats.distribution import Distribution, describe, outlier_sides
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ class Experiment:
     def describe_metric(self, metric: Metric) -> Distribution:
         """The figures of a metric other than the headline, over the runs that have it."""
         values = np.array([r.scores[metric.name] for r in self.scored if metric.name in r.scores])
-        finite = values[np.isfinite(values)]
+        finite = values[np.abs(values) <= LARGEST]
         diverged = len(self.unscored["diverged"]) + len(values) - len(finite)
         return describe(finite, metric.sign, diverged)
 

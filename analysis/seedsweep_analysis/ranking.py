@@ -1,6 +1,7 @@
 """Ranks experiments only against those on the same metric and data, and says how sure that is."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise
@@ -90,7 +91,8 @@ def rank(experiments: Sequence[Experiment], within: Sequence[str]) -> list[Group
                 comparisons=[compare(a, b) for a, b in _pairs(finished)],
             )
         )
-    return groups
+    metrics = list(dict.fromkeys(group.metric for group in groups))
+    return sorted(groups, key=lambda group: (metrics.index(group.metric), _natural(group.name)))
 
 
 def compare(a: Experiment, b: Experiment) -> Comparison:
@@ -112,6 +114,11 @@ def _badness(experiment: Experiment, figure: float | None) -> tuple[float, float
     """A diverged run is worse than any score, so the share of those decides first."""
     diverged = len(experiment.unscored["diverged"]) / max(1, len(experiment.losses))
     return diverged, math.inf if figure is None else experiment.metric.sign * figure
+
+
+def _natural(name: str) -> str:
+    """Sorts `horizon=96` before `horizon=192`."""
+    return re.sub(r"(?<![\d.])\d+", lambda digits: digits[0].zfill(20), name.lower())
 
 
 def _pairs(ranked: Sequence[Experiment]) -> list[tuple[Experiment, Experiment]]:

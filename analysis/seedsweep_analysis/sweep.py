@@ -9,6 +9,7 @@ from seedsweep.store import Store
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.experiments import Experiment, Metric, Roles, Run
 from seedsweep_analysis.factors import EPOCH, first_named
+from seedsweep_analysis.stats import LARGEST
 
 _SIZE = "parameters"
 
@@ -50,6 +51,6 @@ def _run(record: RunRecord, headline: Metric) -> Run:
     scores = {headline.name: None, **record.metrics}
     run.scores = {name: math.nan if score is None else score for name, score in scores.items()}
     run.series, run.best_epoch = record.series, record.best_epoch
-    if not math.isfinite(run.scores[headline.name]):
+    if not abs(run.scores[headline.name]) <= LARGEST:
         run.status = "diverged"
     return run

@@ -11,7 +11,7 @@ UNDEFINED = "–"
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _TRACKER_PREFIX = re.compile(r"^(params|metrics|config|summary)\.(?=.)")
-_SELF_EXPLAINING = re.compile(r"[A-Za-z][\w .+/-]{2,}")
+_SELF_EXPLAINING = re.compile(r"[^\W\d_][\w .+/-]{2,}")
 
 
 def number(value: float | None, spread: float | None = None, digits: int = 4) -> str:
@@ -23,6 +23,16 @@ def number(value: float | None, spread: float | None = None, digits: int = 4) ->
     if 10**digits <= abs(value) < 1e9:
         return f"{value:.0f}"
     return f"{value + 0.0:#.{digits}g}".removesuffix(".") if value else "0"
+
+
+def plus_minus(mean: float | None, std: float | None) -> str:
+    """Both to the place of the standard deviation's second digit."""
+    if mean is None or not std:
+        return number(mean) + ("" if std is None else " ± 0")
+    if not 1e-8 < std < 1e8:
+        return f"{number(mean, std)} ± {number(std, digits=2)}"
+    places = max(0, 1 - _exponent(std))
+    return f"{mean:.{places}f} ± {std:.{places}f}"
 
 
 def span(interval: tuple[float, float], spread: float | None = None, digits: int = 4) -> str:
@@ -82,7 +92,11 @@ def without_prefix(column: str) -> str:
 
 def printable(text: str) -> str:
     """Without the codes that steer a terminal or reverse the direction of writing."""
-    return _CONTROL.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", text))
+    return _CONTROL.sub("\ufffd", without_colours(text))
+
+
+def without_colours(text: str) -> str:
+    return _ESCAPE_SEQUENCE.sub("", text)
 
 
 def _exponent(value: float) -> int:

@@ -47,14 +47,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from rich.console import Console
 
-    from seedsweep_analysis import analyze_files
+    from seedsweep_analysis import InputError, analyze_files
     from seedsweep_analysis.tables.options import Options
     from seedsweep_analysis.wording import printable
     from seedsweep_cli.summary_table import print_summary
 
     given = {name: getattr(args, name) for name in Options.__annotations__}
     options = {name: value for name, value in given.items() if value is not None}
-    analysis = analyze_files(args.files, args.metric, **options)
+    try:
+        analysis = analyze_files(args.files, args.metric, **options)
+    except InputError as error:
+        # The message quotes cells, which may hold a terminal's escape codes.
+        raise InputError(printable(str(error))) from None
     folder = args.out or Path("seedsweep-results", args.files[0].stem)
     analysis.write(folder)
     if args.paper:

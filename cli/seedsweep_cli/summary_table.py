@@ -1,5 +1,6 @@
 """The table and findings that close `seedsweep run` and `seedsweep analyze`."""
 
+import io
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -18,6 +19,9 @@ MOST_ROWS = 30
 
 def print_summary(analysis: "Analysis", console: Console) -> None:
     """Users' text goes in as `Text`, so that rich reads no markup in it."""
+    if isinstance(console.file, io.TextIOWrapper):
+        # A name that the terminal cannot encode is no reason to fail a finished sweep.
+        console.file.reconfigure(errors="replace")
     console.print(_table(analysis))
     findings = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for finding in analysis.findings:

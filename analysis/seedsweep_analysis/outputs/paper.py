@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from seedsweep_analysis.experiments import Experiment
 from seedsweep_analysis.factors import grouped
 from seedsweep_analysis.ranking import Group
-from seedsweep_analysis.wording import UNDEFINED, number, printable
+from seedsweep_analysis.wording import UNDEFINED, plus_minus, printable
 
 COLUMNS_PER_TABLE = 4
 
@@ -88,9 +88,8 @@ def _tables(groups: Sequence[Group]) -> Iterator[_Table]:
 
 def _cell(experiment: Experiment) -> str:
     figures = experiment.distribution
-    spread = "" if figures.std is None else f" ± {number(figures.std, digits=2)}"
     unscored = (f", {len(seeds)} {why}" for why, seeds in experiment.unscored.items() if seeds)
-    return f"{number(figures.mean, figures.std)}{spread} (n={figures.n}{''.join(unscored)})"
+    return f"{plus_minus(figures.mean, figures.std)} (n={figures.n}{''.join(unscored)})"
 
 
 def _one_line(text: str) -> str:

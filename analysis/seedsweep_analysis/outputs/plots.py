@@ -41,8 +41,8 @@ def side_by_side(
     experiments: Sequence[Experiment], title: str, names: Mapping[Experiment, str] | None = None
 ) -> Markup:
     """Experiments on one axis, a row each, with a tick at the mean. One needs a finite score."""
-    names = names or {each: each.name for each in experiments}
-    row = 58 if len(names) <= 12 else 30
+    names = {each: names[each] if names else each.name for each in experiments}
+    row = 58 if len(names) <= 8 else 44
     bottom = 8 + row * len(names)
     labels = {each: f"{name}{_diverged(each)}" for each, name in names.items()}
     left = 20 + 6.6 * min(46, max(map(len, labels.values())))

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # With more experiments or groups than this, their details start folded.
 UNFOLDED = 6
+RANKS_PER_PLOT = 15
 
 
 def render(analysis: "Analysis") -> str:
@@ -66,7 +67,7 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     filters: list[Callable[..., str]] = [
-        *(wording.number, wording.span, wording.percent),
+        *(wording.number, wording.span, wording.percent, wording.plus_minus),
         *(wording.counted, wording.listed, wording.label),
     ]
     environment.filters.update({each.__name__: each for each in filters})
@@ -78,6 +79,7 @@ def _environment() -> jinja2.Environment:
         plots=plots,
         BUDGETS=comparison.BUDGETS,
         UNFOLDED=UNFOLDED,
+        RANKS_PER_PLOT=RANKS_PER_PLOT,
     )
     return environment
 

@@ -28,8 +28,8 @@ class Scale:
     def around(cls, values: ArrayLike, start: float, end: float) -> "Scale":
         low, high = float(np.min(values)), float(np.max(values))
         margin = 0.06 * (high - low)
-        if margin <= 1e-13 * abs(high):
-            margin = 0.05 * abs(high) or 1
+        if margin <= max(1e-14 * abs(high), 1e-302):
+            margin = 0.05 * abs(high) if abs(high) > 1e-300 else 1
         return cls(low - margin, high + margin, start, end)
 
     def __call__(self, values: ArrayLike) -> Floats:
@@ -41,9 +41,13 @@ class Scale:
         least = max((self.high - self.low) * room / abs(self.end - self.start), float(whole))
         power = math.floor(math.log10(least))
         step = next(m * 10.0**power for m in (1, 2, 5, 10) if m * 10.0**power >= least)
-        digits = max(6, math.ceil(math.log10(max(-self.low, self.high) / step)) + 1)
+        size = max(-self.low, self.high)
+        if step > 1e-7 and size < 1e7:
+            style = f".{max(0, -math.floor(math.log10(step) + 1e-9))}f"
+        else:
+            style = f".{math.ceil(math.log10(size / step)) + 1}g"
         values = np.arange(math.ceil(self.low / step), math.floor(self.high / step) + 1) * step
-        return {f"{v:.{digits}g}": x for v, x in zip(values, self(values).tolist(), strict=True)}
+        return {format(v, style): x for v, x in zip(values, self(values).tolist(), strict=True)}
 
 
 class Canvas:

@@ -10,7 +10,7 @@ from seedsweep_analysis.factors import distinguishing, grouped, key_of
 from seedsweep_analysis.questions import MIN_CASES
 from seedsweep_analysis.questions.shape import spearman
 from seedsweep_analysis.ranking import Comparison, best_of, compare
-from seedsweep_analysis.stats import Floats, is_constant
+from seedsweep_analysis.stats import LARGEST, Floats, is_constant
 from seedsweep_analysis.wording import label
 
 MOST_EPOCHS_DRAWN = 120
@@ -93,8 +93,8 @@ def series_bands(experiment: Experiment) -> dict[str, list[Band]]:
         found = []
         for index in drawn.tolist():
             values = np.array([each[index] for each in series if index < len(each)], dtype=float)
-            if np.isfinite(values).any():
-                found.append(Band.of(index + 1, values[np.isfinite(values)]))
+            if len(finite := values[np.abs(values) <= LARGEST]):
+                found.append(Band.of(index + 1, finite))
         if len(found) > 1:
             bands[name] = found
     return bands

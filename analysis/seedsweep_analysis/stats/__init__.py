@@ -12,11 +12,13 @@ Floats: TypeAlias = NDArray[np.float64]
 
 # Scores that differ by less than this share of their size differ by rounding alone.
 ROUNDING = 1e-12
+# Sums of larger scores would overflow, so such a score counts as not finite.
+LARGEST = 1e300
 
 
 def is_constant(values: Floats) -> bool:
     """Whether finite values are all the same, rounding aside."""
-    return bool(np.ptp(values) <= ROUNDING * np.abs(values).max())
+    return bool(np.ptp(values) <= max(ROUNDING * np.abs(values).max(), 1 / LARGEST))
 
 
 def standardise(values: Floats) -> tuple[Floats, float]:

@@ -62,13 +62,20 @@ def wrong_winner_rates(
             np.array([*worse.values()]),
             generator.integers(len(worse), size=shape),
         )
-    first, second = _comparable(first, second)
-    lead = (second[other_picks] - first[picks]).cumsum(axis=0)
-    return {
-        budget: float(np.mean(1 - np.sign(lead[budget - 1].round(14))) / 2)
-        for budget in BUDGETS
-        if budget <= seeds
-    }
+    budgets = [budget for budget in BUDGETS if budget <= seeds]
+
+    def lead(of_first: Floats, of_second: Floats) -> Floats:
+        totals: Floats = (of_second[other_picks] - of_first[picks]).cumsum(axis=0)
+        return totals[[budget - 1 for budget in budgets]]
+
+    finite = np.nan_to_num(first, posinf=0), np.nan_to_num(second, posinf=0)
+    by_score = lead(*finite)
+    outcomes = np.sign(by_score) * (np.abs(by_score) > ROUNDING * np.median(np.abs(finite[0])))
+    if np.isinf(first).any() or np.isinf(second).any():
+        # The side that drew more diverged runs loses, whatever its scores.
+        by_diverged = lead(np.isinf(first).astype(float), np.isinf(second).astype(float))
+        outcomes = np.where(by_diverged == 0, outcomes, np.sign(by_diverged))
+    return dict(zip(budgets, ((1 - outcomes.mean(axis=1)) / 2).tolist(), strict=True))
 
 
 def _share_beaten(losses: Floats, rivals: Floats) -> Floats:
@@ -93,13 +100,3 @@ def _wilson(share: float, trials: float) -> Interval:
     centre = (share + pull / 2) / (1 + pull)
     margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return Interval(max(0.0, min(share, centre - margin)), min(1.0, max(share, centre + margin)))
-
-
-def _comparable(first: Floats, second: Floats) -> tuple[Floats, Floats]:
-    """Both sides with a typical size of 1, and a diverged run outweighing any finite scores."""
-    both = np.concatenate([first, second])
-    finite = np.isfinite(both)
-    sizes = np.abs(both[finite & (both != 0)])
-    both = both / (np.median(sizes) if len(sizes) else 1)
-    both[~finite] = 4 * max(BUDGETS) * np.abs(both[finite]).max(initial=1)
-    return both[: len(first)], both[len(first) :]

@@ -47,7 +47,7 @@ def median_interval(losses: Floats) -> Interval | None:
     if n < MIN_SEEDS["median"]:
         return None
     ordered = np.sort(losses)
-    if np.isinf(ordered[n // 2]) or ordered[0] == ordered[-1]:
+    if np.isinf(ordered[n // 2]) or (np.isfinite(ordered[-1]) and is_constant(ordered)):
         return None
     depth = bisect_left(range(n), _ONE_SIDE, key=lambda below: bdtr(below, n, 0.5))
     return Interval(float(ordered[depth - 1]), float(ordered[n - depth]))

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from seedsweep.errors import InputError
 from seedsweep_analysis.experiments import Seed
 from seedsweep_analysis.tables.table import Table
+from seedsweep_analysis.wording import without_colours
 
 _BLANK = {"", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "null", "none", "?"}
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity|∞)", re.IGNORECASE)
@@ -18,6 +20,8 @@ _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
 }
+# The typographic minus, and the full-width forms of East Asian keyboards.
+_OTHER_FORMS = {ord("−"): ord("-"), **{code + 0xFEE0: code for code in range(0x21, 0x7F)}}
 _LEADING_ZERO = re.compile(r"0\d")
 
 
@@ -51,23 +55,27 @@ def read_scores(table: Table, column: str, decimal: str | None) -> list[float | 
 
 def read_settings(cells: list[str], decimal: str | None) -> list[Any]:
     """Numbers and truth values as such, so that `96` and `96.0` are one setting."""
-    readings = {cell: _readings(cell, decimal) for cell in set(cells) if not cell.endswith("%")}
-    numeric = all(found or cell.lower() in _BLANK for cell, found in readings.items())
-    marks = ["," if _marks(readings.values()) == {","} else "."]
-    settings: dict[str, Any] = {}
-    for cell in set(cells):
-        found = readings.get(cell, {})
-        number = next((found[mark] for mark in marks if mark in found), math.inf)
-        if cell.lower() in ("true", "false"):
-            settings[cell] = cell.lower() == "true"
-        elif math.isfinite(number) and not _LEADING_ZERO.match(cell):
-            exact = int(cell) if cell.isdecimal() else number
-            settings[cell] = int(exact) if number.is_integer() and abs(number) < 2**64 else number
-        else:
-            settings[cell] = (
-                None if cell in ("", "-") or (numeric and cell.lower() in _BLANK) else cell
-            )
+    readings = {cell: _readings(cell, decimal) for cell in set(cells)}
+    # Beside other words, `none` is a value like them.
+    blank = _BLANK | {"nan"}
+    if not all(found or cell.lower() in blank for cell, found in readings.items()):
+        blank = {"", "-"}
+    mark = "," if _marks(readings.values()) == {","} else "."
+    settings = {
+        cell: None if cell.lower() in blank else _setting(cell, found.get(mark))
+        for cell, found in readings.items()
+    }
     return [settings[cell] for cell in cells]
+
+
+def _setting(cell: str, number: float | None) -> Any:
+    if cell.lower() in ("true", "false"):
+        return cell.lower() == "true"
+    if number is None or math.isinf(number) or _LEADING_ZERO.match(cell) or cell.endswith("%"):
+        return unicodedata.normalize("NFC", " ".join(without_colours(cell).split()))
+    if number.is_integer() and abs(number) < 2**64:
+        return int(cell) if cell.isdecimal() else int(number)
+    return number
 
 
 def read_seeds(table: Table, column: str) -> list[Seed]:
@@ -97,7 +105,7 @@ def _whole_number(cell: str) -> int | None:
 
 def _readings(cell: str, decimal: str | None) -> dict[str, float]:
     """The cell's value under each decimal mark that makes it a number."""
-    text = _SPACES.sub("", cell).replace("−", "-")
+    text = _SPACES.sub("", cell.translate(_OTHER_FORMS))
     percent = text.endswith("%")
     text = text.removesuffix("%")
     readings = {}

@@ -64,7 +64,7 @@ def _flattened(record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def _cell(value: Any) -> str:
-    return "" if value is None else unquoted(str(value).strip())
+    return "" if value is None else str(value).strip()
 
 
 def _json_records(path: Path, text: str) -> Iterator[tuple[str, Mapping[str, Any]]]:

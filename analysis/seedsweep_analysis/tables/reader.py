@@ -9,7 +9,7 @@ from seedsweep_analysis import factors as names
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.experiments import Experiment, Metric, Roles, Status
 from seedsweep_analysis.factors import first_named, grouped, plain
-from seedsweep_analysis.tables import cells, filters, grouping, trackers
+from seedsweep_analysis.tables import cells, filters, grouping, strays, trackers
 from seedsweep_analysis.tables.columns import FILE, SEED, STATUS, combine
 from seedsweep_analysis.tables.naming import experiment_names
 from seedsweep_analysis.tables.options import NONE, Options
@@ -43,6 +43,7 @@ def analyse_tables(
     if reader.set_aside:
         rows, places = counted(len(reader.set_aside), "row"), listed(reader.set_aside, 3)
         notes.append(f"{rows} gave way to another run of the same seed (see --repeats): {places}.")
+    notes += strays.notes(experiments)
     return Analysis(name, experiments, roles, notes, options.get("precision"), sources)
 
 
@@ -114,7 +115,7 @@ def _experiments(
     members = grouped(range(len(keys)), keys.__getitem__)
     factors = [dict(zip(by, key, strict=True)) for key in members]
     shared = (*roles.within, roles.between, roles.size, roles.family, roles.pretrained)
-    experiments = []
+    places = {}
     for name, own, rows in zip(
         experiment_names(factors, title), factors, members.values(), strict=True
     ):
@@ -123,8 +124,10 @@ def _experiments(
         traits = {c: reader.shared(c, name, rows, by) for c in shared if c and c not in by}
         if own.get("experiment") == name:
             del own["experiment"]
-        experiments.append(Experiment(name, _filled(own), metrics, runs, _filled(traits)))
-    return experiments
+        experiment = Experiment(name, _filled(own), metrics, runs, _filled(traits))
+        places[experiment] = reader.places[rows[0]]
+    strays.refuse(places)
+    return list(places)
 
 
 def _filled(settings: Mapping[str, Any]) -> dict[str, Any]:

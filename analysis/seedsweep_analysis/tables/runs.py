@@ -8,6 +8,7 @@ from typing import Any
 from seedsweep.errors import InputError
 from seedsweep_analysis.experiments import Metric, Run, Seed, Status
 from seedsweep_analysis.factors import grouped
+from seedsweep_analysis.stats import LARGEST
 from seedsweep_analysis.tables.options import Options
 from seedsweep_analysis.wording import listed
 
@@ -84,7 +85,7 @@ class RunReader:
                     "(its score was not finite)."
                 )
             run.status = self.options["missing"]
-        elif run.status == "ok" and headline is not None and not math.isfinite(headline):
+        elif run.status == "ok" and headline is not None and not abs(headline) <= LARGEST:
             run.status = "diverged"
         # The score of a run that did not finish is a partial one, and counts nowhere.
         if run.status in ("ok", "diverged"):
