@@ -9,13 +9,13 @@ from seedsweep.store.folder import FolderStore
 __all__ = ["FolderStore", "Store", "open_store"]
 
 
-def open_store(location: str | Path) -> Store:
+def open_store(location: str | Path, endpoint: str | None = None) -> Store:
     """A folder, or `s3://bucket/prefix` with the endpoint and credentials that boto3 finds."""
     text = str(location)
     if text.startswith("s3://"):
         from seedsweep.store.s3 import S3Store  # boto3 takes 0.2 s to import.
 
-        return S3Store(text)
+        return S3Store(text, endpoint)
     if "://" in text:
         raise InputError(
             f"'{text}' is not a store: give a folder or s3://bucket/prefix, "

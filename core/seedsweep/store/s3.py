@@ -20,7 +20,7 @@ _RACE_TRIES = 5
 
 
 class S3Store(Store):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, endpoint: str | None = None) -> None:
         self.url = url.rstrip("/")
         self._bucket, _, prefix = self.url.removeprefix("s3://").partition("/")
         if not url.removeprefix("s3://").partition("/")[0]:
@@ -32,7 +32,7 @@ class S3Store(Store):
             retries={"mode": "standard", "max_attempts": 4},
             max_pool_connections=CONNECTIONS,
         )
-        if os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT_URL_S3"):
+        if endpoint or os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT_URL_S3"):
             # Several other servers reject the checksums that boto3 sends by default.
             config = config.merge(
                 Config(
@@ -41,7 +41,7 @@ class S3Store(Store):
                 )
             )
         with self._explained():
-            self._client = boto3.Session().client("s3", config=config)
+            self._client = boto3.Session().client("s3", endpoint_url=endpoint, config=config)
 
     def get(self, key: str) -> bytes | None:
         with self._explained(ignore=_ABSENT):
