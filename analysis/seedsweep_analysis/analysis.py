@@ -13,6 +13,7 @@ from seedsweep_analysis.findings import Finding, find
 from seedsweep_analysis.outputs import paper, report, results_csv, summary_json
 from seedsweep_analysis.questions import length, shape, size
 from seedsweep_analysis.ranking import Comparison, Group, compare, rank
+from seedsweep_analysis.wording import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,6 +30,9 @@ class Analysis:
     """The margin on the mean for which to count the seeds needed."""
     sources: Sequence[Path] = ()
     """The input files, which no output may replace."""
+
+    def __repr__(self) -> str:
+        return "\n".join(printable(f"{each.topic}: {each.text}") for each in self.findings)
 
     def __getitem__(self, name: str) -> Experiment:
         for experiment in self.experiments:
@@ -98,9 +102,9 @@ class Analysis:
     def outputs(self) -> dict[str, bytes]:
         """The three outputs, by file name."""
         return {
-            "results.csv": results_csv.render(self.experiments).encode(),
-            "summary.json": summary_json.render(self).encode(),
-            "report.html": report.render(self).encode(),
+            "results.csv": results_csv.render(self.experiments).encode(errors="replace"),
+            "summary.json": summary_json.render(self).encode(errors="replace"),
+            "report.html": report.render(self).encode(errors="replace"),
         }
 
     def write(self, folder: Path | str) -> None:
@@ -111,7 +115,9 @@ class Analysis:
         """Write table.tex, table.md and every plot as an SVG file."""
         texts = {"table.tex": paper.latex(self.groups), "table.md": paper.markdown(self.groups)}
         texts |= report.figure_files(self)
-        self._save(Path(folder), {name: text.encode() for name, text in texts.items()})
+        self._save(
+            Path(folder), {name: text.encode(errors="replace") for name, text in texts.items()}
+        )
 
     def _save(self, folder: Path, files: Mapping[str, bytes]) -> None:
         for path in (folder / name for name in files):

@@ -80,9 +80,11 @@ def why_no_interval(experiment: Experiment, figure: str) -> str:
     counts_diverged = figure in ("median", "cvar")
     if counts_diverged and experiment.losses and getattr(experiment.distribution, figure) is None:
         return "unbounded: runs diverged"
+    if experiment.distribution.constant:
+        return "no interval: all scores tie"
     if len(experiment.losses if counts_diverged else experiment.scored) < needed:
         return f"an interval needs {needed} seeds"
-    return f"no interval: {'all' if experiment.distribution.constant else 'the worst'} scores tie"
+    return "no interval: the worst scores tie"
 
 
 def why_no_normality_test(experiment: Experiment) -> str:

@@ -1,8 +1,9 @@
 """Sentences on what puts the figures in doubt: runs with no score, and other causes of spread."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 
-from seedsweep_analysis.checks import by_device, determinism_verdict
+from seedsweep_analysis.checks import Failures, by_device, determinism_verdict
 from seedsweep_analysis.experiments import UNSCORED, Experiment, Status
 from seedsweep_analysis.wording import counted, listed, number
 
@@ -14,13 +15,15 @@ _FATES = {
 }
 
 
-def find(experiments: Sequence[Experiment]) -> Iterator[tuple[str, str]]:
+def find(
+    experiments: Sequence[Experiment], failures: Sequence[Failures]
+) -> Iterator[tuple[str, str]]:
     """Each doubt's topic and text."""
     if not any(experiment.scored for experiment in experiments):
         yield "No scores", "No run gave a finite score, so there are no figures."
     for status in UNSCORED:
         if text := _unscored(experiments, status):
-            yield status.capitalize(), text
+            yield status.capitalize(), text + (_commonest(failures) if status == "failed" else "")
     if constant := [each for each in experiments if each.distribution.constant]:
         names = listed(
             f"{each.name} ({number(each.distribution.mean)}, {each.distribution.n} times)"
@@ -60,6 +63,13 @@ def repeatable(experiments: Sequence[Experiment]) -> str:
         f"A seed trained twice{where} gave exactly the same {compared or 'result'} in {names}: "
         f"there, the spread{' on one device model' * same_device} is the seed's alone."
     )
+
+
+def _commonest(failures: Sequence[Failures]) -> str:
+    if not failures:
+        return ""
+    message = textwrap.shorten(failures[0].example.message, 200, placeholder="…")
+    return f" The {'commonest ' * (len(failures) > 1)}cause: {message.rstrip('.')}."
 
 
 def _unscored(experiments: Sequence[Experiment], status: Status) -> str:

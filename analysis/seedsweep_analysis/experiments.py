@@ -67,7 +67,7 @@ class Experiment:
     factors: Mapping[str, Any]
     metrics: Sequence[Metric]
     """The first is the headline."""
-    runs: Sequence[Run]
+    runs: Sequence[Run] = field(repr=False)
     traits: Mapping[str, Any] = field(default_factory=dict)
     """What all its runs share without defining it, such as the parameter count."""
     check: "DeterminismCheck | None" = None

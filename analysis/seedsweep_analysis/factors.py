@@ -47,13 +47,25 @@ def distinguishing(rows: Sequence[Mapping[str, Any]], given: Sequence[str] = ())
     columns = list(dict.fromkeys(column for row in rows for column in row if column not in given))
     columns.sort(key=lambda c: (plain(c) not in MODEL, plain(c) not in DATA, plain(c) in SIZE))
 
-    def distinct(chosen: Sequence[str]) -> int:
-        return len({key_of(row, [*given, *chosen]) for row in rows})
+    texts = {column: [text_of(row.get(column)) for row in rows] for column in (*given, *columns)}
 
-    everything = distinct(columns)
-    for column in columns[::-1]:
-        fewer = [other for other in columns if other != column]
-        is_headline = plain(column) in MODEL + DATA and distinct([column]) > distinct([])
-        if not is_headline and distinct(fewer) == everything:
-            columns = fewer
-    return columns
+    def distinct(chosen: Sequence[str]) -> int:
+        return len(set(zip(*(texts[column] for column in (*given, *chosen)), strict=True))) or 1
+
+    headline = [c for c in columns if plain(c) in MODEL + DATA and distinct([c]) > distinct([])]
+    return fewest([c for c in columns if c not in headline], distinct, headline)
+
+
+def fewest(
+    columns: Sequence[str], measure: Callable[[Sequence[str]], int], kept: Sequence[str]
+) -> list[str]:
+    """`kept`, and the columns without which the measure would fall. Earlier ones are preferred."""
+    chosen, reached = list(kept), measure(kept)
+    for column in columns:
+        if (more := measure([*chosen, column])) > reached:
+            chosen, reached = [*chosen, column], more
+    for column in chosen[len(kept) :][::-1]:
+        fewer = [other for other in chosen if other != column]
+        if measure(fewer) == reached:
+            chosen = fewer
+    return chosen

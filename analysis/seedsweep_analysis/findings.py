@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from seedsweep_analysis import doubts
 from seedsweep_analysis.experiments import Experiment
-from seedsweep_analysis.ranking import Group
+from seedsweep_analysis.ranking import Comparison, Group
 from seedsweep_analysis.stats import comparison, intervals
+from seedsweep_analysis.stats.normality import SIGNIFICANCE
 from seedsweep_analysis.wording import counted, listed, number, percent, percent_at_least, span
 
 if TYPE_CHECKING:
@@ -27,7 +29,9 @@ class Finding:
 
 def find(analysis: "Analysis") -> list[Finding]:
     experiments = analysis.experiments
-    findings = [Finding(topic, text, True) for topic, text in doubts.find(experiments)]
+    findings = [
+        Finding(topic, text, True) for topic, text in doubts.find(experiments, analysis.failures)
+    ]
     ranked = [group for group in analysis.groups if group.leader]
     if len(ranked) > GROUPS_SPELLED_OUT:
         findings += _across_groups(ranked)
@@ -53,14 +57,13 @@ def trust(group: Group) -> str:
     """Whether the leader of a group is more than lucky, in a few sentences."""
     closest = group.closest
     leader, rival = group.methods[closest.a], group.methods[closest.b]
-    odds = (
-        f"A run of {leader} beats a run of {rival} {percent(closest.win_probability)} of the time"
-    )
+    if stuck := [group.methods[e] for e in (closest.a, closest.b) if e.distribution.constant]:
+        return f"The ranking cannot be checked, as {stuck[0]} never varies."
+    odds = f"A run of {leader} has {chance(closest)} of beating a run of {rival}"
+    if diverged := len(closest.b.unscored["diverged"]):
+        odds += f", which diverged in {diverged} of {len(closest.b.losses)} runs"
     if closest.interval is None:
-        if closest.a.distribution.constant or closest.b.distribution.constant:
-            return f"The ranking cannot be checked, as {leader} or {rival} never varies."
-        return f"A ranking needs {comparison.MIN_SEEDS} seeds to be trusted. {odds} so far."
-    odds += f" (95% interval {percent(closest.interval.low)} to {percent(closest.interval.high)})"
+        return f"A ranking needs {comparison.MIN_SEEDS} seeds a side to be trusted. So far: {odds}."
     if closest.confirms:
         verdict = "The first place can be trusted"
     elif closest.contradicts:
@@ -74,6 +77,11 @@ def trust(group: Group) -> str:
         f"{verdict}. {odds}. One seed each would name the wrong winner {percent(one)} of the "
         f"time, and five seeds {percent(five)}."
     )
+
+
+def chance(pair: Comparison) -> str:
+    text = f"a chance of {percent(pair.win_probability)}"
+    return f"{text} ({' to '.join(map(percent, pair.interval))})" if pair.interval else text
 
 
 def next_seed(experiment: Experiment) -> str:
@@ -182,13 +190,21 @@ def _outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
 
 
 def _across_experiments(analysis: "Analysis") -> Iterator[Finding]:
-    if substantive := sum(row.substantive for row in analysis.normality):
-        tested = sum(row.experiments for row in analysis.normality)
+    substantive = sum(row.substantive for row in analysis.normality)
+    tested = sum(row.experiments for row in analysis.normality)
+    clearest = min(
+        (e.distribution.shapiro_p or 0 for e in chain(*analysis.kinds.values())), default=1
+    )
+    # Among many experiments, chance alone puts a few far from Gaussian.
+    if (
+        substantive
+        and min(clearest * tested, *(row.p for row in analysis.normality)) < SIGNIFICANCE
+    ):
         text = f"The scores are far from Gaussian in {substantive} of {tested} experiments"
         yield Finding("Shape", f"{text}: there, mean ± std describes them poorly.")
     for effect in analysis.size_effects:
         if (effect.pairing, effect.measure) == ("all", "std") and (
-            effect.binomial_p_holm is not None and effect.binomial_p_holm < 0.05
+            effect.binomial_p_holm is not None and effect.binomial_p_holm < SIGNIFICANCE
         ):
             which = "smaller" if effect.smaller_lower > effect.larger_lower else "larger"
             count = max(effect.smaller_lower, effect.larger_lower)

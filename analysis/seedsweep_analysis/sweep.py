@@ -24,7 +24,7 @@ def analyse_sweep(store: Store, plan: Plan, attempt: str) -> Analysis:
         family=first_named(factors, ["family"]),
         pretrained=first_named(factors, ["pretrained"]),
     )
-    return Analysis(plan.name, experiments, roles)
+    return Analysis(plan.name, experiments, roles, plan.notes)
 
 
 def _experiment(stored: ExperimentRuns, plan: Plan) -> Experiment:

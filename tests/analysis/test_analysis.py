@@ -54,6 +54,13 @@ def test_the_worst_tail_need_not_be_the_worst_mean_and_its_seed_is_named():
     assert "in risky, with seed 39 (1.500)" in said(analysis, "Outliers")
 
 
+def test_a_run_that_blew_up_is_drawn_at_the_edge_of_a_readable_axis():
+    figures = report.figure_files(analysed({"net": [*NOISE[0], 1e12]}))
+    texts = [*ElementTree.fromstring(figures["density-net.svg"]).itertext()]
+    assert "0.010" in texts and "seed 40: 1.000e+12" in texts
+    assert any("1 seed far off the scale" in text for text in texts)
+
+
 def test_diverging_never_wins_a_ranking():
     analysis = analysed({"unstable": [*NOISE[0][:39], math.nan], "stable": NOISE[1] + 1})
     assert analysis.summary()["groups"][0]["ranking"] == ["stable", "unstable"]

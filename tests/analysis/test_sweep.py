@@ -41,6 +41,7 @@ def test_diverged_failed_and_missing_seeds_are_counted_apart_and_named(troubled)
     assert (found["diverged_seeds"], found["missing_seeds"]) == ([12], [16, 17, 18, 19])
     assert (found["min"], found["cvar"]) == (min(SCORES[:12]), None)
     assert "mine (seeds 13, 14 and 15)" in findings(analysis)["Failed"].text
+    assert "commonest cause: the command failed" in findings(analysis)["Failed"].text
     assert "12 finite scores" in findings(analysis)["Score"].text
 
 
@@ -66,6 +67,13 @@ def test_results_read_back_with_the_same_figures(troubled, tmp_path):
     assert again["experiments"][:2] == first["experiments"][:2]
     assert again["experiments"][2]["missing"] == 20
     assert again["comparisons"] == first["comparisons"]
+
+
+def test_a_score_that_no_metric_names_splits_no_experiment(sweep, tmp_path):
+    sweep.add("mine", [1.0, 2.0] * 10)
+    sweep.analyse().write(tmp_path)
+    (found,) = analyze_files(tmp_path / "results.csv", "mse:min").experiments
+    assert (found.name, found.distribution.mean) == ("mine", 2.5)
 
 
 def test_one_score_for_all_seeds_is_called_out_and_not_praised(sweep):

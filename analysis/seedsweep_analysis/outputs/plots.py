@@ -12,10 +12,12 @@ from seedsweep_analysis.questions.length import Band, Stopping
 from seedsweep_analysis.stats import Floats
 from seedsweep_analysis.stats.distribution import outlier_sides
 from seedsweep_analysis.stats.normality import normal_scores
-from seedsweep_analysis.wording import number
+from seedsweep_analysis.wording import counted, number
 
 _HEIGHT, _TOP, _BOTTOM = 250, 24, 210
 _MOST_NAMED_OUTLIERS = 50
+# In spans of the fences.
+_FARTHEST = 20
 
 
 def density(experiment: Experiment) -> Markup:
@@ -23,8 +25,7 @@ def density(experiment: Experiment) -> Markup:
     figures, metric = experiment.distribution, experiment.metric
     assert figures.fences is not None
     canvas = Canvas(f"Distribution of {metric.name} for {experiment.name}", 640, _HEIGHT)
-    x = Scale.around([*experiment.scores, *figures.fences], 24, 616)
-    canvas.x_axis(x, _TOP, _BOTTOM, f"{metric.name} ({metric.direction})")
+    x = _score_axis(canvas, [experiment], figures.fences, 24, 616, _TOP, _BOTTOM)
     _curve(canvas, experiment, x, baseline=160, height=126)
     if figures.std:
         for fence, anchor in zip(x(figures.fences).tolist(), ("end", "start"), strict=True):
@@ -47,9 +48,7 @@ def side_by_side(
     labels = {each: f"{name}{_diverged(each)}" for each, name in names.items()}
     left = 20 + 6.6 * min(46, max(map(len, labels.values())))
     canvas = Canvas(title, 1000, bottom + 40)
-    x = Scale.around(np.concatenate([each.scores for each in names]), left, 976)
-    metric = experiments[0].metric
-    canvas.x_axis(x, 4, bottom, f"{metric.name} ({metric.direction})")
+    x = _score_axis(canvas, experiments, (), left, 976, 4, bottom)
     for place, (experiment, name) in enumerate(labels.items()):
         baseline = 8 + row * (place + 0.62)
         canvas.text(left - 10, baseline + 2, name, "end", most=46)
@@ -105,6 +104,28 @@ def mean_against_range(experiments: Sequence[Experiment], kind: str) -> Markup:
     for experiment, across_at, up_at in zip(experiments, x(means), y(ranges), strict=True):
         canvas.named_dot(across_at, up_at, BLUE, experiment.name, 6)
     return canvas.svg()
+
+
+def _score_axis(
+    canvas: Canvas,
+    experiments: Sequence[Experiment],
+    marks: Sequence[float],
+    left: float,
+    right: float,
+    top: float,
+    bottom: float,
+) -> Scale:
+    """One run that blew up would squeeze all others into a pixel, so it is drawn at the edge."""
+    scores = np.concatenate([each.scores for each in experiments])
+    fences = np.array([each.distribution.fences for each in experiments if each.scored])
+    reach = _FARTHEST * np.ptp(fences) or np.inf
+    near = scores[(fences.min() - reach <= scores) & (scores <= fences.max() + reach)]
+    x = Scale.around([*near, *marks], left, right)
+    title = f"{experiments[0].metric.name} ({experiments[0].metric.direction})"
+    if far := len(scores) - len(near):
+        title += f"; at the edge: {counted(far, 'seed')} far off the scale"
+    canvas.x_axis(x, top, bottom, title)
+    return x
 
 
 def _frame(

@@ -33,7 +33,9 @@ class Scale:
         return cls(low - margin, high + margin, start, end)
 
     def __call__(self, values: ArrayLike) -> Floats:
-        share: Floats = (np.asarray(values, dtype=float) - self.low) / (self.high - self.low)
+        """A value off the scale is pinned to its end."""
+        pinned = np.asarray(values, dtype=float).clip(self.low, self.high)
+        share: Floats = (pinned - self.low) / (self.high - self.low)
         return self.start + share * (self.end - self.start)
 
     def ticks(self, room: float, whole: bool = False) -> dict[str, float]:
@@ -97,7 +99,7 @@ class Canvas:
         )
 
     def x_axis(self, x: Scale, top: float, bottom: float, title: str, whole: bool = False) -> None:
-        ticks = x.ticks(56, whole)
+        ticks = x.ticks(40 if whole else 56, whole)
         self._grid(f"M{pixel:.1f} {top}V{bottom}" for pixel in ticks.values())
         crowded = max(map(len, ticks), default=0) > 8
         for tick, pixel in list(ticks.items())[:: 1 + crowded]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from seedsweep.errors import InputError
 from seedsweep_analysis.experiments import Seed
-from seedsweep_analysis.factors import MODEL, PROBLEM, first_named, plain
+from seedsweep_analysis.factors import MODEL, PROBLEM, fewest, first_named, plain
 from seedsweep_analysis.tables.options import NONE
 from seedsweep_analysis.tables.trackers import describes_a_run
 from seedsweep_analysis.wording import listed
@@ -34,14 +34,11 @@ def infer_factors(
     if progress and finished is not None:
         # A tracker's `epoch` is how far the run came, unless finished runs need it to differ.
         ended = _Partition(values, candidates, seeds, finished)
-        if not ended.needs(progress, candidates):
+        if ended.runs(candidates) == ended.runs([c for c in candidates if c != progress]):
             candidates.remove(progress)
             doubtful.remove(progress)
     table = _Partition(values, candidates, seeds, range(len(seeds)))
-    needed = candidates
-    for column in sorted(doubtful, key=lambda each: -len(set(values[each]))):
-        if not table.needs(column, needed):
-            needed = [other for other in needed if other != column]
+    needed = fewest(sorted(doubtful, key=lambda each: len(set(values[each]))), table.runs, settings)
     # A few reruns that differ in some remark also keep seeds from repeating.
     sure = settings if table.is_lopsided(settings) else needed
     if unclear := [c for c in doubtful if table.count([*sure, c]) > table.count(sure)]:
@@ -90,16 +87,13 @@ class _Partition:
         """Experiments, if these columns define them."""
         return len(self._merged(columns))
 
-    def needs(self, column: str, columns: Sequence[str]) -> bool:
-        """Whether more seeds would repeat within an experiment without this one of the columns."""
-        return self._runs([other for other in columns if other != column]) < self._runs(columns)
-
     def is_lopsided(self, columns: Sequence[str]) -> bool:
         """Whether the other columns split one of these experiments into very unequal parts."""
         sizes = ([len(seeds) for seeds in parts] for parts in self._merged(columns))
         return any(2 * min(each) < max(each) for each in sizes)
 
-    def _runs(self, columns: Sequence[str]) -> int:
+    def runs(self, columns: Sequence[str]) -> int:
+        """Rows that repeat no seed of their experiment, if these columns define them."""
         return sum(len(set().union(*parts)) for parts in self._merged(columns))
 
     def _merged(self, columns: Sequence[str]) -> list[list[set[Seed]]]:

@@ -76,9 +76,12 @@ def _factors(table: Table, reader: RunReader, options: Options) -> list[str]:
         return list(dict.fromkeys(_setting(table, reader.values, name, "--by") for name in named))
     own = trackers.own_settings(table, [metric.name for metric in reader.scores])
     if own is not None:
-        # A column with a new value in most rows is a score that no --metric names.
-        count = len(set(reader.values["experiment"]))
-        return ["experiment", *(c for c in own if len(set(reader.values[c])) <= 2 * count)]
+        # One that varies within an experiment is a score that no --metric names.
+        same = ["experiment", *[FILE] * (FILE in reader.values)]
+        counts = {
+            c: len(set(grouping.row_keys(reader.values, [*same, c], 0))) for c in (*same, *own)
+        }
+        return ["experiment", *(c for c in own if counts[c] == counts["experiment"])]
     finished = [row for row, status in enumerate(reader.statuses) if status in ("ok", "diverged")]
     values = dict(reader.values)
     if first_named(values, names.MODEL):
