@@ -1,11 +1,11 @@
 """Parses the command line. Subcommands import what they need only when they run."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from seedsweep.errors import InputError, StoreError
+from seedsweep_cli.terminal import say
 
 COMMANDS = {
     "run": "train what is missing of a sweep on this machine, then analyse it",
@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = args.main(args)
     except (InputError, StoreError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        say(f"error: {error}", aside=True)
         return EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED
     except KeyboardInterrupt:
         return EXIT_INTERRUPTED

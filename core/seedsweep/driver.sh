@@ -12,8 +12,15 @@ signal() {
   done 2>/dev/null
 }
 
-# A preempted pod must not count as complete.
-trap 'echo stopping 2>/dev/null >&3; signal TERM ""; wait; exit 143' TERM INT
+# Programs get the pod's grace period to write a checkpoint. The pod must not count as complete.
+stop() {
+  trap '' TERM INT PIPE
+  { echo stopping >&3; } 2>/dev/null
+  signal TERM ""
+  wait
+  exit 143
+}
+trap stop TERM INT
 
 tries=0
 until [ -p "$exchange/orders" ]; do
@@ -34,8 +41,10 @@ while read -r order subject <&4; do
       ) &
       ;;
     kill) signal KILL "$subject." ;;
-    exit) exit "$subject" ;;
+    exit) exit 0 ;;
   esac
 done
 echo "The runner container has gone." >&2
+sleep 1 2>/dev/null # If the pod is being deleted, this container's signal is on its way.
+signal KILL ""
 exit 1

@@ -1,0 +1,31 @@
+"""`seedsweep plan`: checks a sweep file, and shows what `run` would train."""
+
+import argparse
+
+from seedsweep_cli.options import add_sweep_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_sweep_arguments(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    from seedsweep_cli.local_sweep import LocalSweep
+    from seedsweep_cli.terminal import say
+
+    sweep = LocalSweep(args, to_run=False)
+    plan, tallies = sweep.plan, sweep.tallies()
+    width = max(len(name) for name in ["experiment", *(each.name for each in plan.experiments)])
+    say(f"{'experiment':{width}}  {'runs':>6}  {'stored':>6}  to train  fingerprint")
+    for experiment in plan.experiments:
+        runs, stored = len(plan.seeds), len(tallies[experiment.fingerprint].done)
+        figures = f"{runs:6}  {stored:6}  {runs - stored:8}"
+        say(f"{experiment.name:{width}}  {figures}  {experiment.fingerprint}")
+    stored = sum(len(tally.done) for tally in tallies.values())
+    say(
+        f"\n{plan.name}: {plan.runs} runs ({len(plan.experiments)} × {len(plan.seeds)} seeds), "
+        f"{stored} stored in {sweep.store.url}, {plan.runs - stored} to train"
+    )
+    for line in [*sweep.changes(), *plan.notes]:
+        say(line)
+    return 0

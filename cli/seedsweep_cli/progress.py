@@ -1,0 +1,86 @@
+"""Shows how far a sweep is, and how long it has left: as a bar, or as lines in a log."""
+
+import threading
+import time
+from collections import Counter
+from datetime import timedelta
+from textwrap import indent
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from seedsweep.plan import PlannedExperiment
+from seedsweep.records import RunRecord
+from seedsweep_cli.terminal import say
+from seedsweep_jobs.prepare.workspace import Workspace
+from seedsweep_jobs.runner.recorder import Observer
+
+LOG_EVERY_SECONDS = 5
+MOST_LOG_PAUSE_SECONDS = 120
+MOST_FAILURES_SHOWN = 10
+
+
+class Progress(Observer):
+    def __init__(self, runs: int, workspace: Workspace) -> None:
+        self._runs, self._workspace = runs, workspace
+        self._ended: Counter[str] = Counter()
+        self._begun: dict[int, float] = {}
+        self._said: set[str] = set()
+        self._failures_shown = 0
+        self._lock = threading.RLock()
+        self._started = self._logged = time.monotonic()
+        console = Console(stderr=True)
+        self._interactive = console.is_interactive
+        self.display = Live(console=console, get_renderable=self._bar, transient=True)
+
+    def ending(self, experiment: PlannedExperiment) -> None:
+        self._workspace.after_run()
+
+    def ended(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None:
+        with self._lock:
+            self._ended[record.status] += not repeat
+            failure = record.failure
+            if failure and self._failures_shown < MOST_FAILURES_SHOWN:
+                kind = f"{experiment.entry} {failure.message}"
+                if kind not in self._said:
+                    self._said.add(kind)
+                    self._failures_shown += 1
+                    text = f"{experiment.name}, seed {record.seed} failed: {failure.message}"
+                    say(f"{text}\n{indent(failure.log_tail, '  | ')}".rstrip(), aside=True)
+            self._log()
+
+    def begun(self, worker: int, runs: float) -> None:
+        with self._lock:
+            self._begun[worker] = runs
+            self._log()
+
+    def note(self, experiment: PlannedExperiment, text: str) -> None:
+        with self._lock:
+            if text not in self._said:
+                self._said.add(text)
+                say(f"{experiment.name}: {text}", aside=True)
+
+    def _done(self) -> float:
+        return min(self._ended.total() + sum(self._begun.values()), self._runs)
+
+    def _line(self) -> str:
+        parts = [f"{self._ended.total()}/{self._runs} runs"]
+        parts += [f"{self._ended[bad]} {bad}" for bad in ("diverged", "failed") if self._ended[bad]]
+        if done := self._done():
+            left = (time.monotonic() - self._started) * (self._runs - done) / done
+            parts.append(f"about {timedelta(seconds=round(left))} left")
+        return ", ".join(parts)
+
+    def _bar(self) -> Table:
+        row = Table.grid(padding=(0, 2))
+        row.add_row(ProgressBar(self._runs, self._done(), width=30), self._line())
+        return row if self._interactive else Table.grid()
+
+    def _log(self) -> None:
+        now = time.monotonic()
+        pause = min(max((now - self._started) / 10, LOG_EVERY_SECONDS), MOST_LOG_PAUSE_SECONDS)
+        if not self._interactive and now - self._logged >= pause:
+            self._logged = now
+            say(self._line(), aside=True)

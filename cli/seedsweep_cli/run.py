@@ -1,0 +1,42 @@
+"""`seedsweep run`: trains what is missing on this machine, then analyses the sweep."""
+
+import argparse
+import re
+from pathlib import Path
+
+from seedsweep_cli.options import add_sweep_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_sweep_arguments(parser)
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="for the outputs (default: seedsweep-results/NAME)"
+    )
+    parser.add_argument(
+        "--workers", type=_positive, metavar="N", help="processes (default: one per core or GPU)"
+    )
+    parser.add_argument(
+        "--shard",
+        type=_shard,
+        metavar="i/N",
+        help="train only part i of N, counted from 0; the last part to finish writes the outputs",
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    from seedsweep_cli.local_run import run_sweep
+
+    return run_sweep(args)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 1024:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 to 1024")
+    return int(text)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise argparse.ArgumentTypeError(f"'{text}' is not i/N with i from 0 to N - 1, as in 0/4")
+    return int(match[1]), int(match[2])

@@ -1,0 +1,83 @@
+"""The programs of the prepare Job, and of the `runner` container in training pods."""
+
+import argparse
+import os
+import signal
+import sys
+from pathlib import Path
+
+from seedsweep.errors import InputError, StoreError
+from seedsweep.handoff import Assignment, Prepared, PrepareRequest, load_plan
+from seedsweep.plan import PlannedExperiment
+from seedsweep.records import RunRecord
+from seedsweep.store import open_store
+from seedsweep.sweep_file import parse_sweep
+from seedsweep_jobs.launch.base import Interrupted
+from seedsweep_jobs.launch.pod import NoGpu, PodLauncher
+from seedsweep_jobs.prepare.planner import OnCluster, make_plan
+from seedsweep_jobs.runner.recorder import Observer
+from seedsweep_jobs.runner.runner import Runner
+
+
+class LogLines(Observer):
+    def ended(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None:
+        failure = record.failure
+        result = f"{failure.message}\n{failure.log_tail}" if failure else record.metrics
+        again = " (repeat)" if repeat else ""
+        self.note(experiment, f"seed {record.seed}{again} {record.status}: {result}")
+
+    def note(self, experiment: PlannedExperiment, text: str) -> None:
+        print(f"{experiment.name}: {text}", flush=True)
+
+
+def prepare(args: argparse.Namespace) -> None:
+    """A wrong sweep is an answer, not a failure of the Job."""
+    store = open_store(args.store)
+    request = PrepareRequest.load(store, args.request)
+    try:
+        site = OnCluster(request.uid, request.images)
+        prepared = Prepared(plan=make_plan(parse_sweep(request.sweep), store, site))
+    except InputError as error:
+        prepared = Prepared(error=str(error))
+    prepared.save(store, args.output)
+
+
+def run(args: argparse.Namespace) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    launcher = PodLauncher(args.exchange, args.gpus, args.cpus)
+    try:
+        store = open_store(args.store)
+        assignment = Assignment.load(store, args.assignment)
+        plan = load_plan(store, assignment.plan_key)
+        packs = assignment.indexes[int(os.environ["JOB_COMPLETION_INDEX"])]
+        Runner(store, plan, assignment.attempt, launcher, LogLines()).run(packs)
+        launcher.release_driver()
+    finally:
+        launcher.stop()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m seedsweep_jobs", description=__doc__)
+    commands = parser.add_subparsers(required=True)
+    for program, options in (
+        (prepare, {"store": str, "request": str, "output": str}),
+        (run, {"store": str, "assignment": str, "exchange": Path, "gpus": int, "cpus": int}),
+    ):
+        command = commands.add_parser(program.__name__)
+        command.set_defaults(program=program)
+        for name, kind in options.items():
+            command.add_argument(f"--{name}", type=kind, required=True)
+    args = parser.parse_args()
+    try:
+        args.program(args)
+    except (StoreError, NoGpu) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except (KeyboardInterrupt, Interrupted):
+        print("Stopped before all runs were stored.", file=sys.stderr)
+        return 128 + signal.SIGTERM
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

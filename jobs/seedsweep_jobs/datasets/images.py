@@ -1,0 +1,77 @@
+"""Reads a folder of images per class, perhaps below train/, val/ and test/."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from seedsweep.errors import InputError
+from seedsweep_jobs.datasets.splits import Array, Parsed, Samples, supervised
+
+MAX_BYTES = 16 * 2**30
+_SPLIT_NAMES = (("train", "training"), ("val", "valid", "validation"), ("test", "testing"))
+_NOT_IMAGES = {".txt", ".md", ".csv", ".json", ".xml", ".ini", ".db"}
+
+
+def read_images(folder: Path, name: str, size: int) -> Parsed:
+    by_name = {path.name.lower(): path for path in _visible(folder) if path.is_dir()}
+    train, validation, test = (
+        next((by_name[each] for each in names if each in by_name), None) for names in _SPLIT_NAMES
+    )
+    if not train or not any(path.is_dir() for path in _visible(train)):
+        train, validation, test = folder, None, None  # "train" is then a class: the vehicle.
+    classes = [path.name for path in _visible(train) if path.is_dir()]
+    if len(classes) < 2:
+        raise InputError(f"{name} needs a folder of images for each class, and at least two")
+
+    def samples(split: Path) -> Samples:
+        files, labels = [], []
+        for place in filter(Path.is_dir, _visible(split)):
+            shown = f"{name}/{place.relative_to(folder)}"
+            if place.name not in classes:
+                raise InputError(f"{shown} is a class that the training images do not have")
+            images = [file for file in files_below(place) if file.suffix.lower() not in _NOT_IMAGES]
+            if not images:
+                raise InputError(f"{shown} holds no images")
+            files += images
+            labels += [classes.index(place.name)] * len(images)
+        if len(files) * 3 * size**2 > MAX_BYTES:
+            raise InputError(f"{name} passes {MAX_BYTES >> 30} GiB; lower `params: image_size`")
+        inputs = np.empty((len(files), 3, size, size), np.uint8)
+        with ThreadPoolExecutor() as pool:
+            for row, pixels in enumerate(pool.map(partial(_pixels, folder, name, size), files)):
+                inputs[row] = pixels
+        return inputs, np.array(labels, np.int64)
+
+    return supervised(
+        name, samples(train), validation and samples(validation), test and samples(test)
+    )
+
+
+def files_below(folder: Path) -> list[Path]:
+    return [
+        file
+        for path in _visible(folder)
+        for file in (files_below(path) if path.is_dir() else [path])
+    ]
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+
+
+def _pixels(folder: Path, name: str, size: int, file: Path) -> Array:
+    try:
+        with Image.open(file) as image:
+            upright = ImageOps.exif_transpose(image) or image
+            if upright.mode.startswith("I;16"):  # Converting would clip nearly all to white.
+                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            square = upright.convert("RGB").resize((size, size), Image.Resampling.BILINEAR)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        cause = str(error).replace(f" '{file}'", "")
+        raise InputError(
+            f"{name}/{file.relative_to(folder)} is not a readable image ({cause}); remove it"
+        ) from None
+    return np.asarray(square).transpose(2, 0, 1)

@@ -1,0 +1,181 @@
+"""Reads a CSV time series: a row per step, a column per channel, and perhaps one of times."""
+
+import csv
+import gzip
+import re
+import warnings
+import zlib
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from seedsweep.errors import InputError, suggest
+from seedsweep_jobs.datasets.splits import Array, Parsed, mean_and_scale
+
+_TIME_NAME = re.compile(
+    r"|unnamed: 0|index|id|row|t|ds|step|day|week|month|year|date|time|date[ _]?time|time[ _]?stamp"
+)
+_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
+_HEAD_ROWS = 50
+
+Row = tuple[int, list[str]]
+"""A line number and its cells."""
+
+
+def read_series(
+    file: Path, name: str, columns: list[str] | None, borders: tuple[int, int, int] | None
+) -> Parsed:
+    opener = gzip.open if file.suffix == ".gz" else open
+    try:
+        with opener(file, "rt", encoding="utf-8-sig", newline="") as text:
+            values, times, lines = _read_table(text, name, columns)
+    except UnicodeDecodeError:
+        raise InputError(f"{name} is not UTF-8 text; save it as CSV UTF-8") from None
+    except (csv.Error, OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{name} is not a readable CSV file: {error}") from None
+    notes: list[str] = []
+    if times and _is_newest_first(times, lines, name, notes):
+        values = values[::-1]
+    rows = len(values)
+    borders = borders or (rows * 7 // 10, rows - rows // 5, rows)
+    if rows < max(borders[2], 10):
+        raise InputError(f"{name} has {rows:,} rows, and needs {max(borders[2], 10):,}")
+    mean, scale = mean_and_scale(values[: borders[0]], (0,))
+    series = ((values[: borders[2]] - mean) / scale).astype(np.float32)
+    return Parsed({"series": series, "borders": np.array(borders)}, notes)
+
+
+def _rows(lines: Iterator[str], delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    return ((reader.line_num, row) for row in reader if any(map(str.strip, row)))
+
+
+def _read_table(
+    text: IO[str], name: str, columns: list[str] | None
+) -> tuple[Array, list[str], list[int]]:
+    start = list(islice(text, _HEAD_ROWS))
+    delimiter = next((mark for mark in "\t;|" if mark in "".join(start[-3:])), ",")
+    rows = _rows(chain(start, text), delimiter)
+    head = list(islice(rows, _HEAD_ROWS))
+    header, first = _header(head, name)
+    sample = head[first][1] + [""] * len(header)
+    timed = [i for i, title in enumerate(header) if _is_time(title, sample[i], i)]
+    for column in columns or ():
+        if column not in header:
+            raise InputError(f"{name} has no column '{column}'. {suggest(column, header):.300}")
+    chosen = [header.index(column) for column in columns or ()] or [
+        i for i, title in enumerate(header) if i not in timed and (title or sample[i].strip())
+    ]
+    if not chosen:
+        raise InputError(f"{name} has no column of values beside its times")
+    clock = next((i for i in timed if header[i] or not _NUMBER.fullmatch(sample[i])), None)
+    commas = delimiter != "," and any("," in cell for _, row in head[first:] for cell in row)
+    values, times, lines = [], [], []
+    for line, row in chain(head[first:], rows):
+        if len(row) <= max(chosen) or any(map(str.strip, row[len(header) :])):
+            raise InputError(f"{name}, line {line}: {len(row)} cells, not {len(header)}")
+        cells = [row[i] for i in chosen]
+        numbers = _numbers(cells, commas)
+        if numbers is None:
+            i = next(i for i in chosen if _numbers([row[i]], commas) is None)
+            raise _bad_cell(f"{name}, line {line}, column '{header[i]}'", row[i].strip())
+        values.append(numbers)
+        lines.append(line)
+        if clock is not None and clock < len(row):
+            times.append(row[clock].strip())
+    return np.stack(values), times, lines
+
+
+def _header(head: list[Row], name: str) -> tuple[list[str], int]:
+    """Column names, and the position of the first row of data. Titles above are passed over."""
+    width = max((sum(map(bool, row)) for _, row in head[-3:]), default=0)
+    for position, (_, row) in enumerate(head):
+        filled = [cell.strip() for cell in row if cell.strip()]
+        if 2 * len(filled) <= width or not any(map(_NUMBER.fullmatch, filled)):
+            continue
+        above = [cell.strip() for cell in head[position - 1][1]] if position else []
+        if sum(map(bool, above)) >= max(len(filled) - 1, 1):
+            return above, position
+        counts_up = filled[-width + 1 :] == [str(i) for i in range(width - 1)] and width > 2
+        if position + 1 < len(head) and (
+            _TIME_NAME.fullmatch(row[0].strip().lower())
+            or counts_up
+            or filled == [str(i) for i in range(width)]
+        ):
+            return [cell.strip() for cell in row], position + 1  # Columns named by numbers.
+        return [f"column {i + 1}" for i in range(len(row))], position
+    raise InputError(f"{name} has no rows of numbers")
+
+
+def _is_time(title: str, cell: str, position: int) -> bool:
+    looks_like_a_date = re.search(r"\d+[-/.]\w+[-/.]\d+|\d:\d\d|^\d{4}-\d\d$", cell)
+    named = _TIME_NAME.fullmatch(title.lower())
+    # Further right, a number under "T" or "day" is as likely a measurement.
+    return bool(looks_like_a_date or (named and position == 0 and title != "T"))
+
+
+def _numbers(cells: list[str], decimal_commas: bool) -> Array | None:
+    if decimal_commas:
+        if any("." in cell for cell in cells):
+            return None
+        cells = [cell.replace(",", ".") for cell in cells]
+    try:
+        numbers = np.array(cells, np.float64)
+    except ValueError:
+        return None
+    return numbers if np.isfinite(numbers).all() else None
+
+
+def _bad_cell(place: str, cell: str) -> InputError:
+    if cell.lower() in ("", "nan", "na", "n/a", "#n/a", "null", "-"):
+        return InputError(f"{place}: a value is missing. Fill the gap; seedsweep invents no data")
+    return InputError(
+        f"{place}: '{cell[:60]}' is not a plain number. Mend it, or name the columns to use, "
+        "as in `params: {columns: [a, b]}`"
+    )
+
+
+def _is_newest_first(times: list[str], lines: list[int], name: str, notes: list[str]) -> bool:
+    """Refuses rows out of order, and notes steps of unusual length."""
+    readings = [np.diff(reading) for reading in _as_instants(times)]
+    if not readings or len(times) < 3:
+        notes.append(f"{name}: its times cannot be read, so rows are taken in the file's order")
+        return False
+    steps = min(readings, key=lambda each: min((each < 0).sum(), (each > 0).sum()))
+    newest_first = bool((steps < 0).sum() > (steps > 0).sum())
+    steps = -steps if newest_first else steps
+    if (steps < 0).any():
+        row = int((steps < 0).argmax()) + 1
+        raise InputError(f"{name}, line {lines[row]}: {times[row]} is out of order; sort by time")
+    odd = np.flatnonzero((steps == 0) | (steps > 1.5 * np.median(steps))) + 1
+    if len(odd):
+        notes.append(
+            f"{name}: {len(odd):,} gaps or repeats in time, the first at line {lines[odd[0]]} "
+            f"({times[odd[0]]}); rows are taken as evenly spaced"
+        )
+    return newest_first
+
+
+def _as_instants(times: list[str]) -> list[Array]:
+    """The times as numbers, in each way that all of them can be read."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for kind in ("float64", "datetime64[ms]"):
+            try:
+                instants = np.array(times, kind)
+                return [] if np.isnan(instants).any() else [instants.astype(np.float64)]
+            except ValueError:
+                continue
+        import pandas as pd  # Slow to import, and needed only for local spellings of dates.
+
+        parsed = (
+            pd.to_datetime(times, errors="coerce", utc=True, dayfirst=d) for d in (False, True)
+        )
+        return [
+            each.to_numpy("datetime64[ms]").astype(np.float64)
+            for each in parsed
+            if not each.hasnans
+        ]

@@ -1,0 +1,71 @@
+"""Splits and scaling: the same for every seed, and fitted on the training part alone."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from seedsweep.errors import InputError
+
+Array = np.ndarray[Any, Any]
+Samples = tuple[Array, Array]
+
+_SPLIT_SEED = 0
+
+
+@dataclass
+class Parsed:
+    arrays: dict[str, Array]
+    """`borders` (where training, validation and test end), and `series` or `inputs`, `targets`."""
+    notes: list[str] = field(default_factory=list)
+
+
+def mean_and_scale(training: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    """A constant channel keeps scale 1. Works in pieces, since images are bytes."""
+    pieces = np.array_split(training, -(-training.size // 2**24))
+    count = np.prod([training.shape[axis] for axis in axes])
+    mean = sum(piece.sum(axes, np.float64, keepdims=True) for piece in pieces) / count
+    squares = sum(np.square(piece - mean).sum(axes, keepdims=True) for piece in pieces)
+    constant = training.min(axes, keepdims=True) == training.max(axes, keepdims=True)
+    return mean[0], np.where(constant, 1, np.sqrt(squares / count))[0]
+
+
+def supervised(
+    place: str, train: Samples, validation: Samples | None, test: Samples | None
+) -> Parsed:
+    """What is not given is drawn from the training samples, for 70%, 10% and 20% in all."""
+    if test is None:
+        train, test = _hold_out(train, 1 / 5)
+        share = 1 / 8
+    else:
+        share = 1 / 10
+    if validation is None:
+        train, validation = _hold_out(train, share)
+    parts = {"training": train, "validation": validation, "test": test}
+    for name, (inputs, _) in parts.items():
+        if not len(inputs):
+            raise InputError(f"{place} has too few samples to leave any for {name}")
+    inputs, targets = (np.concatenate(column) for column in zip(*parts.values(), strict=True))
+    borders = np.cumsum([len(part[0]) for part in parts.values()])
+    arrays = {"inputs": inputs, "targets": targets, "borders": borders}
+    if inputs.dtype != np.int64:  # Those are indices, for an embedding.
+        channel = 1 if inputs.ndim > 3 else inputs.ndim - 1
+        axes = tuple(axis for axis in range(inputs.ndim) if axis != channel)
+        mean, scale = mean_and_scale(train[0], axes)
+        if inputs.dtype == np.uint8:
+            arrays |= {"mean": mean.astype(np.float32), "scale": scale.astype(np.float32)}
+        else:
+            arrays["inputs"] = ((inputs - mean) / scale).astype(np.float32)
+    return Parsed(arrays)
+
+
+def _hold_out(samples: Samples, share: float) -> tuple[Samples, Samples]:
+    """Every class gives up the same share, as nearly as whole samples allow."""
+    inputs, targets = samples
+    # RandomState's numbers are frozen across NumPy releases, so the split is too.
+    order = np.random.RandomState(_SPLIT_SEED).permutation(len(targets))
+    if targets.dtype.kind == "i":
+        order = order[np.argsort(targets[order], kind="stable")]
+    held = np.zeros(len(targets), bool)
+    held[order] = np.diff(np.floor(np.arange(len(targets) + 1) * share + 0.5)) > 0
+    return (inputs[~held], targets[~held]), (inputs[held], targets[held])

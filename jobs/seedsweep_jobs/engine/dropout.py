@@ -1,0 +1,86 @@
+"""Dropout for stacked lanes, with masks from each seed's own stream.
+
+Under vmap, torch would draw all lanes' masks from one generator, and a seed's masks would depend
+on its lane. So each lane draws its noise before the step, and dropout calls read from that.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from seedsweep_jobs.engine.streams import as_integer
+
+LEVELS = 2**16  # A probability is rounded to a multiple of 1 / LEVELS.
+_PER_DRAW = 4  # Values of 16 bits in one draw of 64.
+_SHARED_DIMENSIONS: dict[Any, int] = {
+    functional.dropout: 0,
+    functional.dropout1d: 1,
+    functional.dropout2d: 2,
+    functional.dropout3d: 3,
+}
+
+
+class SuppliedDropout(TorchFunctionMode):
+    """While active, dropout reads `noise` in order. Without noise, it only counts the demand."""
+
+    def __init__(self, noise: Tensor | None) -> None:
+        super().__init__()
+        self._noise = noise
+        self.used = 0
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if func in _SHARED_DIMENSIONS:
+            return self._drop(_SHARED_DIMENSIONS[func], *args, **(kwargs or {}))
+        return func(*args, **(kwargs or {}))
+
+    def _drop(
+        self, shared: int, values: Tensor, p: float = 0.5, training: bool = True, **_: Any
+    ) -> Tensor:
+        dropped = round(p * LEVELS)
+        if not training or dropped == 0:
+            return values
+        if dropped == LEVELS:
+            return values * 0
+        shape = torch.Size([*values.shape[: values.dim() - shared], *[1] * shared])
+        start, self.used = self.used, self.used + shape.numel()
+        if self._noise is None:
+            return values
+        keep = self._noise[start : self.used].view(shape) >= dropped - LEVELS // 2
+        return torch.where(keep, values * (LEVELS / (LEVELS - dropped)), 0)
+
+
+class Noise:
+    """[lanes, demand] uniform 16-bit integers, drawn anew for every step."""
+
+    def __init__(self, width: int, demand: int, device: torch.device) -> None:
+        draws = -(-demand // _PER_DRAW)
+        self._draws = torch.zeros(width, draws, dtype=torch.int64, device=device)
+        self._rows = self._draws.unbind()
+        self._generators: dict[int, torch.Generator | np.random.SFC64] = {}
+        self.values = self._draws.view(torch.int16)
+
+    def seed(self, lane: int, source: np.random.SeedSequence) -> None:
+        if self._draws.is_cuda:
+            generator = torch.Generator(self._draws.device)
+            self._generators[lane] = generator.manual_seed(as_integer(source))
+        else:  # Several times faster than torch's generator for the CPU.
+            self._generators[lane] = np.random.SFC64(source)
+
+    def draw(self, lanes: Sequence[int]) -> None:
+        for lane in lanes:
+            row, generator = self._rows[lane], self._generators[lane]
+            if isinstance(generator, torch.Generator):
+                row.random_(-(2**63), None, generator=generator)
+            else:
+                row.numpy()[:] = generator.random_raw(len(row)).view(np.int64)

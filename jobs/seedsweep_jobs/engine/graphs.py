@@ -1,0 +1,75 @@
+"""Replays a training step as a CUDA graph, so that Python costs one call for all its kernels."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seedsweep_jobs.engine.streams import as_integer
+
+Step = Callable[[Tensor, Tensor], None]
+
+
+class GraphedStep:
+    """A step on a stream and a random generator of its own, with a graph per batch size."""
+
+    def __init__(self, step: Step, device: torch.device) -> None:
+        self.stream = torch.cuda.Stream(device)
+        self._step = step
+        self._generator = torch.Generator(device)
+        self._pool = torch.cuda.graph_pool_handle()
+        self._inputs: dict[torch.Size, tuple[Tensor, Tensor]] = {}
+        self._graphs: dict[torch.Size, torch.cuda.CUDAGraph] = {}
+
+    def seed(self, source: np.random.SeedSequence) -> None:
+        self._generator.manual_seed(as_integer(source))
+
+    def __call__(self, indices: Tensor, factors: Tensor) -> None:
+        """Call with `stream` current."""
+        shape = indices.shape
+        if shape not in self._inputs:
+            # The first step is run plainly: libraries set themselves up outside a capture.
+            self._inputs[shape] = indices.clone(), factors.clone()
+            with self._own_generator(), _waiting_forbidden():
+                self._step(*self._inputs[shape])
+            return
+        self._inputs[shape][0].copy_(indices)
+        self._inputs[shape][1].copy_(factors)
+        if shape not in self._graphs:
+            self._graphs[shape] = self._capture(*self._inputs[shape])
+        self._graphs[shape].replay()
+
+    def _capture(self, indices: Tensor, factors: Tensor) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        with self._own_generator():
+            graph.capture_begin(self._pool)
+            try:
+                self._step(indices, factors)
+            finally:
+                graph.capture_end()
+        return graph
+
+    @contextmanager
+    def _own_generator(self) -> Iterator[None]:
+        default = torch.cuda.default_generators[self.stream.device.index]
+        shared = default.graphsafe_get_state()
+        default.graphsafe_set_state(self._generator)
+        try:
+            yield
+        finally:
+            default.graphsafe_set_state(shared)
+
+
+@contextmanager
+def _waiting_forbidden() -> Iterator[None]:
+    """A step that waits for the GPU cannot be captured, and it is safer to learn that outside."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode")
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")

@@ -1,0 +1,120 @@
+"""Runs a module plainly, to learn its size and whether its lanes could ever be shared."""
+
+import pickle
+import random
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seedsweep_jobs.engine.dropout import SuppliedDropout
+from seedsweep_jobs.engine.lanes import trainable, untrained
+from seedsweep_jobs.engine.streams import Purpose, seed_globals, stream
+from seedsweep_jobs.engine.work import Work
+
+_MODULE_INTERNALS = frozenset(vars(nn.Module()))
+
+
+@dataclass(frozen=True)
+class Traits:
+    parameters: int
+    activation_bytes: int
+    """What one step keeps for its backward pass."""
+    noise_demand: int
+    """Dropout decisions in one step."""
+    convolves: bool
+    hidden_state: str | None
+    """Why parameters and buffers do not say all about a run, if they do not."""
+    replaces_tensors: bool
+
+    @property
+    def lane_bytes(self) -> int:
+        return self.activation_bytes + 16 * self.parameters  # With gradients and two moments.
+
+
+def inspect(work: Work) -> Traits:
+    """Errors in the module's own code surface here, with a plain traceback."""
+    module = work.build(0)
+    first, second = (
+        work.problem.batch(work.order(seed, 1)[: work.batch_sizes[0]].to(work.device))
+        for seed in (0, 1)
+    )
+    tensors = _state(module)
+    addresses = [tensor.data_ptr() for tensor in tensors.values()]
+    held = [tensor.detach() for tensor in tensors.values()]  # So that no address is reused.
+    saved: dict[int, int] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        saved[tensor.data_ptr()] = tensor.nbytes
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        loss = work.problem.loss(module(first[0]), first[1], kept=0)
+    loss.backward()
+    replaces_tensors = addresses != [tensor.data_ptr() for tensor in _state(module).values()]
+    del held
+    with torch.no_grad(), SuppliedDropout(None) as dropout:
+        module(first[0].clone())
+    return Traits(
+        parameters=sum(parameter.numel() for parameter in trainable(module).values()),
+        activation_bytes=sum(size for address, size in saved.items() if address not in addresses),
+        noise_demand=dropout.used,
+        convolves=any(isinstance(part, nn.modules.conv._ConvNd) for part in module.modules()),
+        hidden_state=_hidden_state(work, module, second[0]),
+        replaces_tensors=replaces_tensors,
+    )
+
+
+@torch.no_grad()
+def _hidden_state(work: Work, module: nn.Module, inputs: Tensor) -> str | None:
+    other = work.build(1)
+    theirs = _state(other)
+    if {n: t.shape for n, t in theirs.items()} != {n: t.shape for n, t in _state(module).items()}:
+        return "its tensors differ from one copy to the next"
+    for name, tensor in _state(module).items():
+        tensor.copy_(theirs[name])
+    attributes, outputs = _attributes(module), []
+    for each in (module, other):
+        seed_globals(stream(0, Purpose.DROPOUT), work.device)
+        generators = _host_generators(work.device)
+        outputs.append(each(inputs.clone()).nan_to_num())
+        if generators != _host_generators(work.device):
+            return "it draws random numbers outside torch's generator for the device"
+    after = _attributes(module)
+    if changed := [name for name in after if after[name] != attributes.get(name)]:
+        return f"its forward pass changes `{changed[0]}`, which is no buffer"
+    if not torch.equal(*outputs):
+        return "it has random or changing state that is neither a parameter nor a buffer"
+    return None
+
+
+def _state(module: nn.Module) -> dict[str, Tensor]:
+    return {**trainable(module), **untrained(module)}
+
+
+def _host_generators(device: torch.device) -> bytes:
+    host = torch.get_rng_state().numpy() if device.type == "cuda" else None
+    return pickle.dumps((random.getstate(), np.random.get_state(), host))
+
+
+def _attributes(module: nn.Module) -> dict[str, Any]:
+    return {
+        f"{path}.{name}".lstrip("."): _summary(value)
+        for path, part in module.named_modules()
+        for name, value in vars(part).items()
+        if name not in _MODULE_INTERNALS
+    }
+
+
+def _summary(value: Any) -> Any:
+    if isinstance(value, nn.Parameter):
+        return None
+    if isinstance(value, Tensor):
+        return hash(value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes())
+    if isinstance(value, list | tuple):
+        return [_summary(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _summary(item) for key, item in value.items()}
+    return repr(value) if isinstance(value, int | float | str) else None

@@ -1,0 +1,100 @@
+"""The state of a pack: a row per lane in a few large tensors.
+
+Each lane also has an ordinary module whose parameters and buffers are views of its rows, so a
+lane can be evaluated, saved or trained without knowing about the others.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+# In floats. Rows and parameters then start on cache lines, and no vector loop has a remainder.
+ALIGNMENT = 64
+
+LaneState = dict[str, Tensor]
+
+
+def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: tensor for name, tensor in module.named_parameters() if tensor.requires_grad}
+
+
+def untrained(module: nn.Module) -> dict[str, Tensor]:
+    frozen = {name: p for name, p in module.named_parameters() if not p.requires_grad}
+    return {**frozen, **dict(module.named_buffers())}
+
+
+class Lanes:
+    def __init__(self, example: nn.Module, width: int) -> None:
+        parameters = trainable(example)
+        if not parameters:
+            raise ValueError("the module has no parameters to train")
+        self.width = width
+        self._places: dict[str, tuple[slice, torch.Size, torch.dtype]] = {}
+        size = 0
+        for name, parameter in parameters.items():
+            if parameter.dtype not in (torch.float32, torch.complex64):
+                raise TypeError(f"parameter {name} is {parameter.dtype}; the engine trains float32")
+            floats = parameter.nbytes // 4
+            self._places[name] = slice(size, size + floats), parameter.shape, parameter.dtype
+            size += -(-floats // ALIGNMENT) * ALIGNMENT
+        device = next(iter(parameters.values())).device
+        self.weights = torch.zeros(width, size, device=device)
+        self.gradients = torch.zeros_like(self.weights)
+        self.moments = torch.zeros(2, width, size, device=device)
+        self.loss_sums = torch.zeros(width, device=device)
+        self.parameters = self.named(self.weights)
+        self.buffers = {
+            name: tensor.new_zeros(width, *tensor.shape)
+            for name, tensor in untrained(example).items()
+        }
+        self.modules: dict[int, nn.Module] = {}
+
+    def named(self, flat: Tensor) -> dict[str, Tensor]:
+        """Views of [lanes, size] in the shapes of the parameters."""
+        return {
+            name: flat[:, place].view(dtype).view(len(flat), *shape)
+            for name, (place, shape, dtype) in self._places.items()
+        }
+
+    def adopt(self, lane: int, module: nn.Module) -> None:
+        """Move a newly built module into a lane, with a fresh optimiser."""
+        if not self._fits(module):
+            raise ValueError("the factory builds modules of different shapes for different seeds")
+        self.modules[lane] = module
+        self.moments[:, lane] = 0
+        self.gradients[lane] = 0
+        self.reclaim(lane)
+
+    def reclaim(self, lane: int) -> None:
+        """Take back tensors that the module replaced, as by `self.weight.data = ...`."""
+        for tensor, row in self._pairs(lane):
+            if tensor.data_ptr() != row.data_ptr():
+                row.copy_(tensor.detach())
+                tensor.data = row
+
+    def save(self, lane: int, optimizer: bool) -> LaneState:
+        rows = self._rows(lane) | ({"moments": self.moments[:, lane]} if optimizer else {})
+        return {name: row.clone() for name, row in rows.items()}
+
+    def restore(self, lane: int, state: LaneState) -> None:
+        rows = self._rows(lane) | {"moments": self.moments[:, lane]}
+        for name, saved in state.items():
+            rows[name].copy_(saved)
+
+    def _rows(self, lane: int) -> LaneState:
+        buffers = {f"buffer {name}": stacked[lane] for name, stacked in self.buffers.items()}
+        return {"weights": self.weights[lane], **buffers}
+
+    def _fits(self, module: nn.Module) -> bool:
+        theirs = {**trainable(module), **untrained(module)}
+        ours = self.parameters | self.buffers
+        return {name: tensor.shape for name, tensor in theirs.items()} == {
+            name: stacked.shape[1:] for name, stacked in ours.items()
+        }
+
+    def _pairs(self, lane: int) -> Iterator[tuple[Tensor, Tensor]]:
+        module = self.modules[lane]
+        own = {**dict(module.named_parameters()), **dict(module.named_buffers())}
+        for name, stacked in (self.parameters | self.buffers).items():
+            yield own[name], stacked[lane]

@@ -1,0 +1,62 @@
+"""Adam, AdamW and SGD as torch.optim defines them, with a rate and a step count per lane."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from seedsweep.catalogue import Recipe
+
+BETA2 = 0.999
+COEFFICIENTS = 3
+
+
+def learning_rate(recipe: Recipe, epoch: int) -> float:
+    """The rate throughout an epoch, counted from 1."""
+    match recipe.schedule:
+        case "constant":
+            return recipe.lr
+        case "halving":
+            return recipe.lr * 0.5 ** max(epoch - 2, 0)
+        case "step":
+            drops = sum(epoch > math.ceil(recipe.epochs * share) for share in (0.5, 0.75))
+            return recipe.lr * 0.1**drops
+        case "cosine":
+            return recipe.lr * (1 + math.cos(math.pi * (epoch - 1) / recipe.epochs)) / 2
+
+
+def coefficients(recipe: Recipe, epoch: int, steps: int) -> Tensor:
+    """[steps, COEFFICIENTS]: all that varies between steps, so that `update` reads no clock."""
+    rate = learning_rate(recipe, epoch)
+    table = np.tile([-rate, 0.0, 1 - rate * recipe.weight_decay], (steps, 1))
+    if recipe.optimizer != "sgd":
+        count = np.arange(1, steps + 1) + (epoch - 1) * steps
+        second_correction = np.sqrt(1 - BETA2**count)
+        table[:, 0] *= second_correction / (1 - recipe.momentum**count)
+        table[:, 1] = recipe.eps * second_correction
+    return torch.from_numpy(table).float()
+
+
+def update(
+    recipe: Recipe, weights: Tensor, gradients: Tensor, moments: Tensor, factors: Tensor
+) -> None:
+    """One step in place on [lanes, size] weights; `factors` is [lanes, COEFFICIENTS]."""
+    step_size, epsilon, decay = factors.unsqueeze(-1).unbind(1)
+    first, second = moments
+    if recipe.weight_decay and recipe.optimizer == "adamw":
+        weights.mul_(decay)
+    elif recipe.weight_decay:
+        gradients.add_(weights, alpha=recipe.weight_decay)
+    if recipe.optimizer == "sgd":
+        direction = first.mul_(recipe.momentum).add_(gradients)
+    else:
+        first.lerp_(gradients, 1 - recipe.momentum)
+        second.mul_(BETA2).addcmul_(gradients, gradients, value=1 - BETA2)
+        denominator = torch.sqrt(second, out=gradients).add_(epsilon)
+        direction = torch.div(first, denominator, out=gradients)
+    weights.addcmul_(direction, step_size)

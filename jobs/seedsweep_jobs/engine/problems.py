@@ -1,0 +1,171 @@
+"""Data that stays on the device, with its loss and its metrics.
+
+Indices may have any leading shape, so one call gathers a different batch for every lane.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import partial
+from itertools import pairwise
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from seedsweep_jobs.engine.stacked_linear import pays_on
+
+Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+Arrays = Mapping[str, np.ndarray[Any, Any]]
+
+
+class Problem(ABC):
+    device: torch.device
+    samples: dict[Split, range]
+    shapes: dict[str, Any]
+    """What a module's factory may ask for by name."""
+
+    @abstractmethod
+    def batch(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """Inputs and targets."""
+
+    def loss(self, output: Tensor, target: Tensor, kept: int) -> Tensor:
+        """The mean over all but the first `kept` dimensions. It may overwrite the target."""
+        loss: Tensor = _MeanSquaredError.apply(_shaped_like(output, target), target, kept)
+        return loss
+
+    def metrics(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
+        """A value per sample."""
+        error = _shaped_like(output, target) - target
+        return {"mae": _mean_after(error.abs(), 1), "mse": _mean_after(error.square(), 1)}
+
+
+class Forecast(Problem):
+    """Windows are views of the series. A split's first target row is its border."""
+
+    def __init__(self, arrays: Arrays, lookback: int, horizon: int, device: torch.device) -> None:
+        self.device = device
+        self._series = torch.from_numpy(arrays["series"]).to(device)
+        self._by_channel: Tensor | None = None
+        self._lookback, self._horizon = lookback, horizon
+        rows, channels = self._series.shape
+        self._channel_starts = torch.arange(channels, device=device) * rows
+        self.shapes = {"lookback": lookback, "horizon": horizon, "channels": channels}
+        borders = pairwise([lookback, *arrays["borders"].tolist()])
+        self.samples = {
+            split: range(start - lookback, end - lookback - horizon + 1)
+            for split, (start, end) in zip(SPLITS, borders, strict=True)
+        }
+
+    def keep_time_innermost(self) -> None:
+        """Same shapes, other strides: a model that works along time then needs no copy."""
+        self._by_channel = self._series.T.contiguous().flatten()
+
+    def batch(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        gather = partial(self._time_major, indices)
+        if self._by_channel is not None:
+            # A grouped convolution wants the lanes' rows interleaved.
+            lane_place = 2 if indices.dim() == 2 and pays_on(self.device) else 0
+            starts = (indices[..., None] + self._channel_starts).movedim(0, lane_place)
+            gather = partial(_channel_major, self._by_channel, starts.contiguous(), lane_place)
+        return gather(0, self._lookback), gather(self._lookback, self._horizon)
+
+    def _time_major(self, starts: Tensor, offset: int, length: int) -> Tensor:
+        channels = self._series.shape[1]
+        windows = self._series[offset:].flatten().unfold(0, length * channels, channels)
+        return _rows(windows, starts).unflatten(-1, (length, channels))
+
+
+def _channel_major(
+    series: Tensor, starts: Tensor, lane_place: int, offset: int, length: int
+) -> Tensor:
+    return _rows(series[offset:].unfold(0, length, 1), starts).movedim(lane_place, 0).mT
+
+
+class Regress(Problem):
+    def __init__(self, arrays: Arrays, device: torch.device) -> None:
+        self.device = device
+        tensors = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+        self._inputs, self._targets = tensors["inputs"], tensors["targets"]
+        self._mean, self._scale = tensors.get("mean"), tensors.get("scale")
+        borders = pairwise([0, *arrays["borders"].tolist()])
+        self.samples = {split: range(*ends) for split, ends in zip(SPLITS, borders, strict=True)}
+        self.shapes = {
+            "input_shape": tuple(self._inputs.shape[1:]),
+            "features": self._inputs[0].numel(),
+            "outputs": self._targets[0].numel(),
+        }
+
+    def batch(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = _rows(self._inputs, indices)
+        if self._mean is not None and self._scale is not None:
+            inputs = (inputs - self._mean) / self._scale  # Images stay bytes until here.
+        return inputs, _rows(self._targets, indices)
+
+
+class Classify(Regress):
+    def __init__(self, arrays: Arrays, device: torch.device) -> None:
+        super().__init__(arrays, device)
+        self._classes = int(arrays["targets"].max()) + 1
+        self.shapes |= {"classes": self._classes, "outputs": self._classes}
+
+    def loss(self, output: Tensor, target: Tensor, kept: int) -> Tensor:
+        if output.shape[:-1] != target.shape or output.shape[-1] < self._classes:
+            raise ValueError(_wrong_shape(output, (*target.shape, self._classes)))
+        losses = functional.cross_entropy(output.flatten(0, -2), target.flatten(), reduction="none")
+        return _mean_after(losses.view_as(target), kept)
+
+    def metrics(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
+        return {"accuracy": output.argmax(-1) == target, "loss": self.loss(output, target, 1)}
+
+
+def problem_for(arrays: Arrays, lookback: int, horizon: int, device: torch.device) -> Problem:
+    if "series" in arrays:
+        return Forecast(arrays, lookback, horizon, device)
+    return (Classify if arrays["targets"].dtype.kind == "i" else Regress)(arrays, device)
+
+
+class _MeanSquaredError(torch.autograd.Function):
+    """Works in the target's memory; mse_loss would fill three more tensors of that size."""
+
+    @staticmethod
+    def forward(context: Any, output: Tensor, target: Tensor, kept: int) -> Tensor:
+        context.error = error = torch.sub(output, target, out=target)
+        innermost = min(
+            range(kept, error.dim()), key=lambda d: (error.shape[d] == 1, error.stride(d))
+        )
+        norms = torch.linalg.vector_norm(error, dim=innermost, keepdim=True)
+        return _mean_after(norms.square_().contiguous(), kept) / error.shape[innermost]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        error = context.error
+        factor = gradient * (2 / error.shape[gradient.dim() :].numel())
+        per_sample = factor.view(gradient.shape + (1,) * (error.dim() - gradient.dim()))
+        return error.mul_(per_sample), None, None
+
+
+def _rows(table: Tensor, indices: Tensor) -> Tensor:
+    if table.is_cuda:  # There, index_select would first copy out every overlapping window.
+        return table[indices]
+    return table.index_select(0, indices.flatten()).unflatten(0, indices.shape)
+
+
+def _mean_after(values: Tensor, kept: int) -> Tensor:
+    reduced = tuple(range(kept, values.dim()))
+    return values.mean(reduced) if reduced else values
+
+
+def _shaped_like(output: Tensor, target: Tensor) -> Tensor:
+    """Broadcasting a wrong shape would train on nonsense without a word."""
+    if output.shape == target.shape:
+        return output
+    if (*output.shape, 1) == target.shape:
+        return output[..., None]
+    raise ValueError(_wrong_shape(output, tuple(target.shape)))
+
+
+def _wrong_shape(output: Tensor, wanted: tuple[int, ...]) -> str:
+    return f"the module returned shape {list(output.shape)}; this data needs {list(wanted)}"

@@ -1,0 +1,139 @@
+"""Chooses a module's stepper and pack width, from the module and the device alone.
+
+Kernels can round differently by lane and by width. So a stepper is used only if a probe gives the
+same bits in every lane, and a narrower pack only if it gives the bits of the full one.
+"""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from seedsweep_jobs.engine.devices import require_deterministic_kernels
+from seedsweep_jobs.engine.inspection import Traits, inspect
+from seedsweep_jobs.engine.problems import Forecast
+from seedsweep_jobs.engine.steppers import SeparateStepper, StackedStepper, Stepper
+from seedsweep_jobs.engine.work import Work
+
+MIB = 2**20
+# (bytes of all lanes together, lanes). Past these a step leaves the CPU's cache, or fills the GPU.
+STACK_LIMITS = {"cpu": (16 * MIB, 12), "cuda": (1024 * MIB, 128)}
+MAX_STREAMS = 8
+PROBE_STEPS = 6
+
+
+class Selection:
+    """The steppers that may train one experiment, all of which give the same bits."""
+
+    def __init__(self, work: Work) -> None:
+        if isinstance(work.problem, Forecast) and getattr(work.build(0), "time_is_innermost", 0):
+            work.problem.keep_time_innermost()
+        self.traits, self.deterministic = _inspect_deterministically(work)
+        self.name, self.width = "separate", 1
+        self.reason: str | None = None
+        """Why the module is not stacked."""
+        self._make: Callable[[int], Stepper] = partial(SeparateStepper, work, graphs=False)
+        self._on_gpu = work.device.type == "cuda"
+        self._stepper: Stepper | None = None
+        self._unequal_widths: set[int] = set()
+        self._reference: list[Tensor] = []
+
+        width = _stacked_width(self.traits, work.device)
+        self.reason = _obstacle(self.traits, width) or self._try(
+            "stacked", partial(StackedStepper, work, noise_demand=self.traits.noise_demand), width
+        )
+        if self.reason and self._on_gpu and not self.traits.hidden_state:
+            graphs = partial(SeparateStepper, work, graphs=True)
+            if failure := self._try("graphs", graphs, _stream_count(self.traits, work.device)):
+                self.reason = f"{self.reason}; and as a CUDA graph {failure}"
+
+    def stepper_for(self, runs: int) -> Stepper:
+        """The narrowest stepper with room for so many runs."""
+        for width in range(runs, self.width) if self.name == "stacked" else ():
+            if self._stepper and self._stepper.lanes.width == width:
+                return self._stepper
+            # An idle lane costs a GPU so little that only halving the width repays a probe.
+            if width in self._unequal_widths or (self._on_gpu and width.bit_count() > 1):
+                continue
+            narrow = self._make(width)
+            if all(_same(lane, self._reference) for lane in _probe(narrow)):
+                self._stepper = narrow
+                return narrow
+            self._unequal_widths.add(width)
+        if not self._stepper or self._stepper.lanes.width != self.width:
+            self._stepper = self._make(self.width)
+        return self._stepper
+
+    def _try(self, name: str, make: Callable[[int], Stepper], width: int) -> str | None:
+        """Adopt a stepper if it passes, or else say why not."""
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("error", "There is a performance drop")
+                stepper = make(width)
+                lanes = _probe(stepper) + _probe(stepper)  # The second time in used lanes.
+        except Exception as error:  # The module ran plainly, so it is this stepper that cannot.
+            return f"it fails with: {str(error).strip().partition(chr(10))[0][:200]}"
+        if not all(_same(lane, lanes[0]) for lane in lanes):
+            return "its results would depend on the lane"
+        self.name, self.width, self._make = name, width, make
+        self._stepper, self._reference = stepper, lanes[0]
+        return None
+
+
+def _inspect_deterministically(work: Work) -> tuple[Traits, bool]:
+    require_deterministic_kernels(True)
+    try:
+        return inspect(work), True
+    except RuntimeError as error:
+        if "deterministic implementation" not in str(error):
+            raise
+    require_deterministic_kernels(False)
+    return inspect(work), False
+
+
+def _obstacle(traits: Traits, width: int) -> str | None:
+    if traits.hidden_state:
+        return traits.hidden_state
+    if traits.replaces_tensors:
+        return "its forward pass replaces a parameter or buffer"
+    if traits.convolves:
+        return "convolutions are faster one seed at a time than grouped"
+    return "one seed is large enough to fill the device" if width < 2 else None
+
+
+def _power_of_two_within(count: int) -> int:
+    return 1 << max(count, 1).bit_length() - 1
+
+
+def _stacked_width(traits: Traits, device: torch.device) -> int:
+    budget, most = STACK_LIMITS[device.type]
+    width = min(budget // traits.lane_bytes, most)
+    return _power_of_two_within(width) if device.type == "cuda" else width
+
+
+def _stream_count(traits: Traits, device: torch.device) -> int:
+    # A lane holds its graphs' memory and that of its first plain steps, with room for scratch.
+    memory = torch.cuda.get_device_properties(device).total_memory
+    return _power_of_two_within(min(memory // (8 * traits.lane_bytes), MAX_STREAMS))
+
+
+def _probe(stepper: Stepper) -> list[list[Tensor]]:
+    """Each lane's state after the same few steps, of both batch sizes, under the same seed."""
+    lanes, steps = stepper.lanes, len(stepper.work.batch_sizes)
+    for lane in range(lanes.width):
+        lanes.adopt(lane, stepper.work.build(0))
+    chosen = [step % steps for step in range(PROBE_STEPS)] + [steps - 1] * 2
+    stepper.train_epoch(dict.fromkeys(range(lanes.width), (0, 1)), chosen)
+    return [
+        [lanes.loss_sums[lane].clone(), *lanes.save(lane, optimizer=True).values()]
+        for lane in range(lanes.width)
+    ]
+
+
+def _same(ours: list[Tensor], theirs: list[Tensor]) -> bool:
+    return all(
+        torch.equal(a.flatten().view(torch.uint8), b.flatten().view(torch.uint8))
+        for a, b in zip(ours, theirs, strict=True)
+    )

@@ -1,0 +1,1 @@
+"""Starts trainers and users' commands: on this machine, or in a pod's other container."""

@@ -1,0 +1,80 @@
+"""What a runner needs of the place where training happens."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+# Every process inherits this variable, so a launch's descendants can be found however they detach.
+MARK = "SEEDSWEEP_LAUNCH"
+MAX_FILE_BYTES = 256 * 2**20
+
+
+class Interrupted(Exception):
+    """Training was stopped from outside, which is no failure of any run."""
+
+
+@dataclass(frozen=True)
+class Process:
+    stdin: IO[bytes] | None
+    stdout: IO[bytes]
+    stderr: IO[bytes]
+    exit_code: Future[int]
+    """128 + n after signal n, as in a shell; raises Interrupted if the launcher was stopped."""
+    kill: Callable[[], None]
+    """Ends the process and all that it started."""
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Room for one run of a command."""
+
+    threads: int
+    visible_gpus: str | None = None
+    """None leaves CUDA_VISIBLE_DEVICES alone."""
+    device: str = ""
+
+
+class Launcher(ABC):
+    scratch: Path
+    """A folder that the runner and its processes both see under this path."""
+    python: str
+    """The interpreter that has the engine."""
+    cpus: int
+    run_dirs: Path
+    """Holds each $(run_dir) unless the experiment names a place."""
+
+    @abstractmethod
+    def start(self, argv: Sequence[str], env: Mapping[str, str], talk: bool = False) -> Process:
+        """With `talk`, the process has a stdin. Raises Interrupted once stopped."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """End every process. Safe to call twice and from any thread."""
+
+    @abstractmethod
+    def may_have_gpus(self) -> bool: ...
+
+    @abstractmethod
+    def seats(self, gpus: int | None, runs_per_gpu: int) -> list[Seat]: ...
+
+    @abstractmethod
+    def trainer_devices(self, found: int, cuda_build: bool) -> list[str]:
+        """A torch device for each trainer, given how many GPUs torch found."""
+
+    @abstractmethod
+    def make_folder(self, path: str) -> None: ...
+
+    @abstractmethod
+    def release_folder(self, path: str) -> None:
+        """A run has ended, and its $(run_dir) may go if nobody could see it later."""
+
+    @abstractmethod
+    def stamps(self, path: str) -> dict[str, str]:
+        """Each file at or below a path, with text that changes when it is written, or with ''."""
+
+    @abstractmethod
+    def read(self, path: str) -> bytes:
+        """Up to one byte more than MAX_FILE_BYTES."""

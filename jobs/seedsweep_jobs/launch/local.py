@@ -1,0 +1,140 @@
+"""Runs processes on this machine, each in a session of its own."""
+
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import uuid
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from seedsweep_jobs.launch import reaper
+from seedsweep_jobs.launch.base import MARK, MAX_FILE_BYTES, Interrupted, Launcher, Process, Seat
+from seedsweep_jobs.launch.machine import cpu_allowance, visible_gpus
+
+GRACE_SECONDS = 3  # For a script to write its checkpoint.
+
+T = TypeVar("T")
+
+
+class LocalLauncher(Launcher):
+    python = sys.executable
+
+    def __init__(self, folder: Path, run_dirs: Path, workers: int | None = None) -> None:
+        self.scratch = Path(tempfile.mkdtemp(prefix="seedsweep-"))
+        self.cpus = cpu_allowance()
+        self.run_dirs = run_dirs.absolute()
+        self._folder, self._workers = folder, workers
+        self._token, self._numbers = uuid.uuid4().hex, itertools.count()
+        self._lock = threading.Lock()
+        self._running: dict[int, Future[int]] = {}
+        self._stopped = False
+        # Last on PATH: a command finds `python` even if the environment is not activated.
+        path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+        self._environment = {**os.environ, "PATH": path}
+        self._reaper = subprocess.Popen(
+            [sys.executable, "-m", reaper.__name__, MARK, self._token, str(self.scratch)],
+            cwd=self.scratch,
+            stdin=subprocess.PIPE,
+            start_new_session=True,
+        )
+
+    def start(self, argv: Sequence[str], env: Mapping[str, str], talk: bool = False) -> Process:
+        mark = f"{self._token}.{next(self._numbers)}."
+        exit_code: Future[int] = Future()
+        with self._lock:
+            if self._stopped:
+                raise Interrupted
+            child = subprocess.Popen(
+                argv,
+                cwd=self._folder,
+                env={**self._environment, **env, MARK: mark},
+                stdin=subprocess.PIPE if talk else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+            self._running[child.pid] = exit_code
+
+        def kill() -> None:
+            if not exit_code.done():
+                _signal_group(child.pid, signal.SIGKILL)
+            reaper.kill_marked(MARK, mark)
+
+        threading.Thread(target=self._await, args=(child, exit_code), daemon=True).start()
+        assert child.stdout and child.stderr
+        return Process(child.stdin, child.stdout, child.stderr, exit_code, kill)
+
+    def _await(self, child: "subprocess.Popen[bytes]", exit_code: Future[int]) -> None:
+        code = child.wait()
+        _signal_group(child.pid, signal.SIGKILL)
+        with self._lock:
+            del self._running[child.pid]
+        if self._stopped:
+            exit_code.set_exception(Interrupted())
+        else:
+            exit_code.set_result(code if code >= 0 else 128 - code)
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            with self._lock:
+                running = dict(self._running)
+            for group in running:
+                _signal_group(group, number)
+            wait(running.values(), GRACE_SECONDS)
+
+    def close(self) -> None:
+        """Stop, and remove the scratch folder and any process that slipped away."""
+        self.stop()
+        self._reaper.communicate()
+
+    def may_have_gpus(self) -> bool:
+        return any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg"))
+
+    def seats(self, gpus: int | None, runs_per_gpu: int) -> list[Seat]:
+        found = visible_gpus() if gpus != 0 and self.may_have_gpus() else []
+        if not found:
+            # One thread whatever the number of workers, since threads can change a score.
+            return [Seat(1, "" if gpus == 0 else None)] * (self._workers or self.cpus)
+        size = min(gpus or 1, len(found))
+        groups = [found[start : start + size] for start in range(0, len(found) - size + 1, size)]
+        threads = max(self.cpus // (len(groups) * runs_per_gpu), 1)
+        seats = [Seat(threads, ",".join(gpu.id for gpu in each), each[0].model) for each in groups]
+        return _cycled(seats, self._workers or len(seats) * runs_per_gpu)
+
+    def trainer_devices(self, found: int, cuda_build: bool) -> list[str]:
+        devices = [f"cuda:{index}" for index in range(found)] or ["cpu"] * self.cpus
+        return _cycled(devices, self._workers or len(devices))
+
+    def make_folder(self, path: str) -> None:
+        (self._folder / path).mkdir(parents=True, exist_ok=True)
+
+    def release_folder(self, path: str) -> None:
+        with suppress(OSError):
+            (self._folder / path).rmdir()  # Only if the run left nothing there.
+
+    def stamps(self, path: str) -> dict[str, str]:
+        top = self._folder / path
+        files = top.rglob("*") if top.is_dir() else [top]
+        return {str(file): str(file.stat().st_mtime_ns) for file in files if file.is_file()}
+
+    def read(self, path: str) -> bytes:
+        with (self._folder / path).open("rb") as file:
+            return file.read(min(os.fstat(file.fileno()).st_size, MAX_FILE_BYTES + 1))
+
+
+def _cycled(items: list[T], count: int) -> list[T]:
+    return list(itertools.islice(itertools.cycle(items), count))
+
+
+def _signal_group(group: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)

@@ -1,0 +1,40 @@
+"""What this machine lets us use."""
+
+import math
+import os
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Gpu(NamedTuple):
+    id: str
+    model: str
+
+
+def cpu_allowance() -> int:
+    """Cores within the affinity mask (Slurm, taskset) and the cgroup's quota (containers)."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            numbers = " ".join(Path("/sys/fs/cgroup", file).read_text() for file in files)
+            quota, period = map(int, numbers.split())
+            if quota > 0:
+                return min(cores or 1, math.ceil(quota / period))
+    return cores or 1
+
+
+def visible_gpus() -> list[Gpu]:
+    query = ["nvidia-smi", "--query-gpu=index,uuid,name", "--format=csv,noheader"]
+    try:
+        listing = subprocess.run(query, capture_output=True, text=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return []
+    rows = [line.split(", ", 2) for line in listing.splitlines()]
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if chosen is None:
+        return [Gpu(uuid, model) for _, uuid, model in rows]
+    models = {name: model for index, uuid, model in rows for name in (index, uuid)}
+    names = [name.strip() for name in chosen.split(",")]
+    return [Gpu(name, models.get(name, "")) for name in names if name not in ("", "-1")]

@@ -1,0 +1,168 @@
+"""Runs processes in a pod's `train` container, through named pipes to seedsweep/driver.sh.
+
+The runner holds the store's credentials, so it never opens a path that user code chose: even
+result files are read by the other container, and arrive through a pipe.
+"""
+
+import itertools
+import os
+import shlex
+import shutil
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from seedsweep_jobs.launch.base import MARK, MAX_FILE_BYTES, Interrupted, Launcher, Process, Seat
+
+# An image may have no program but the shell, so `stat` and `cat` are used only if present.
+_STAMPS = """
+visit() {
+  if [ -d "$1" ]; then for entry in "$1"/*; do visit "$entry"; done
+  elif [ -f "$1" ]; then printf '%s\\0%s\\0' "$1" "$(stat -c %y -- "$1" 2>/dev/null)"; fi
+}
+visit "$1"
+"""
+_READ = """
+command -v cat >/dev/null && exec cat <"$1"
+while IFS= read -r line || [ -n "$line" ]; do printf '%s\\n' "$line"; done <"$1"
+"""
+
+
+class NoGpu(Exception):
+    """The pod was given a GPU that torch cannot use, which another node may mend."""
+
+
+class PodLauncher(Launcher):
+    python = "python3"
+
+    def __init__(self, exchange: Path, gpus: int, cpus: int) -> None:
+        """Waits for the driver."""
+        self.scratch, self.cpus, self.run_dirs = exchange, cpus, exchange / "runs"
+        self._gpus = gpus
+        self._numbers = itertools.count()
+        self._lock = threading.RLock()
+        self._running: dict[str, tuple[Future[int], list[int]]] = {}
+        self._stopped = False
+        os.umask(0)  # The containers may run as different users.
+        os.mkfifo(exchange / "events")
+        os.mkfifo(exchange / "orders")
+        events = (exchange / "events").open()
+        self._orders = os.open(exchange / "orders", os.O_WRONLY)
+        threading.Thread(target=self._listen, args=(events,), daemon=True).start()
+
+    def start(self, argv: Sequence[str], env: Mapping[str, str], talk: bool = False) -> Process:
+        name = f"launch-{next(self._numbers)}"
+        folder = self.scratch / name
+        folder.mkdir()
+        pipes = {stream: folder / stream for stream in ("stdin", "stdout", "stderr")}
+        for pipe in pipes.values():
+            os.mkfifo(pipe)
+        source, out, err = (shlex.quote(str(pipe)) for pipe in pipes.values())
+        variables = shlex.join(f"{k}={v}" for k, v in {**env, MARK: f"{name}."}.items())
+        with (folder / "launch").open("x") as script:
+            print(f"exec <{source if talk else '/dev/null'} >{out} 2>{err}", file=script)
+            print(f"export {variables}\nexec {shlex.join(argv)}", file=script)
+        # Our own write ends keep the pipes from reading as ended before the process opens them.
+        held = [_open(pipes[stream], os.O_RDWR) for stream in ("stdout", "stderr")]
+        exit_code: Future[int] = Future()
+        process = Process(
+            stdin=os.fdopen(_open(pipes["stdin"], os.O_RDWR), "wb") if talk else None,
+            stdout=os.fdopen(_open(pipes["stdout"], os.O_RDONLY), "rb"),
+            stderr=os.fdopen(_open(pipes["stderr"], os.O_RDONLY), "rb"),
+            exit_code=exit_code,
+            kill=lambda: self._order("kill", name),
+        )
+        with self._lock:
+            if self._stopped:
+                raise Interrupted
+            self._running[name] = exit_code, held
+            self._order("start", name)
+        return process
+
+    def _order(self, *words: str) -> None:
+        with suppress(BrokenPipeError):  # `_listen` learns of a driver that has gone.
+            os.write(self._orders, f"{' '.join(words)}\n".encode())
+
+    def _listen(self, events: IO[str]) -> None:
+        for event in events:
+            name, _, code = event.strip().partition(" ")
+            if name == "stopping":
+                break
+            self._order("kill", name)  # Whatever it left running.
+            self._end(name, int(code))
+        self.stop()
+
+    def _end(self, name: str, code: int | None) -> None:
+        with self._lock:
+            if name not in self._running:
+                return
+            exit_code, held = self._running.pop(name)
+        if code is None:
+            exit_code.set_exception(Interrupted())
+        else:
+            shutil.rmtree(self.scratch / name, ignore_errors=True)
+            exit_code.set_result(code)
+        for descriptor in held:
+            os.close(descriptor)
+
+    def stop(self) -> None:
+        """The driver ends the processes, when it is signalled or sees the runner go."""
+        with self._lock:
+            self._stopped = True
+            for name in list(self._running):
+                self._end(name, None)
+
+    def release_driver(self) -> None:
+        """Let the other container succeed. Without this, it fails when the runner has gone."""
+        self._order("exit")
+
+    def may_have_gpus(self) -> bool:
+        return self._gpus > 0
+
+    def seats(self, gpus: int | None, runs_per_gpu: int) -> list[Seat]:
+        device = ""
+        if self._gpus:
+            query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+            with suppress(OSError):
+                device = self._output(query).decode(errors="replace").partition("\n")[0]
+        return [Seat(max(self.cpus // runs_per_gpu, 1), device=device)] * runs_per_gpu
+
+    def trainer_devices(self, found: int, cuda_build: bool) -> list[str]:
+        if self._gpus and cuda_build and not found:
+            raise NoGpu("the pod has a GPU, but torch finds none; check the node's NVIDIA driver")
+        return [f"cuda:{index}" for index in range(found)] or ["cpu"] * self.cpus
+
+    def make_folder(self, path: str) -> None:
+        if Path(path).is_relative_to(self.run_dirs):
+            Path(path).mkdir(parents=True, exist_ok=True)
+        else:
+            self._output(["mkdir", "-p", "--", path])
+
+    def release_folder(self, path: str) -> None:
+        if Path(path).is_relative_to(self.run_dirs):
+            with suppress(OSError):
+                self._output(["rm", "-rf", "--", path])
+
+    def stamps(self, path: str) -> dict[str, str]:
+        words = os.fsdecode(self._output(["/bin/sh", "-c", _STAMPS, "sh", path])).split("\0")
+        return dict(zip(words[::2], words[1::2], strict=False))
+
+    def read(self, path: str) -> bytes:
+        return self._output(["/bin/sh", "-c", _READ, "sh", path])
+
+    def _output(self, argv: list[str]) -> bytes:
+        process = self.start(argv, {})
+        with process.stdout, process.stderr:
+            output = process.stdout.read(MAX_FILE_BYTES + 1)
+            if len(output) > MAX_FILE_BYTES:
+                process.kill()
+            elif process.exit_code.result():
+                raise OSError(process.stderr.read(1000).decode(errors="replace").strip())
+        return output
+
+
+def _open(pipe: Path, flags: int) -> int:
+    return os.open(pipe, flags | os.O_NOFOLLOW)

@@ -1,0 +1,21 @@
+"""Cleans up when its launcher's pipe closes, so that even `kill -9` leaves nothing behind."""
+
+import os
+import shutil
+import sys
+from contextlib import suppress
+
+
+def kill_marked(variable: str, prefix: str) -> None:
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(variable, "").startswith(prefix):
+                process.kill()
+
+
+if __name__ == "__main__":
+    os.read(0, 1)
+    kill_marked(sys.argv[1], sys.argv[2])
+    shutil.rmtree(sys.argv[3], ignore_errors=True)

@@ -1,0 +1,1 @@
+"""The catalogue's models: ordinary modules that know nothing of packing."""

@@ -1,0 +1,156 @@
+"""Makes the plan. Every mistake that can be seen without training is reported here."""
+
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from seedsweep.errors import InputError, suggest
+from seedsweep.plan import Plan, PlannedExperiment
+from seedsweep.spec import Sweep, SweepSpec
+from seedsweep.store import Store
+from seedsweep.values import as_text, digest
+from seedsweep_jobs.datasets.sources import Sources
+from seedsweep_jobs.datasets.staging import Stager
+from seedsweep_jobs.prepare.code_files import module_files, named_files, written_by_hand
+from seedsweep_jobs.prepare.commands import resolve_command
+from seedsweep_jobs.prepare.matrix import Cell, expand
+from seedsweep_jobs.prepare.models import resolve_model
+from seedsweep_jobs.prepare.resolved import Resolved
+from seedsweep_jobs.prepare.workspace import Workspace
+
+_NEVER_COMPARED = ("dataset", "horizon")
+_FIXED_COLUMNS = ("experiment", "seed", "status", "seconds")
+
+
+@dataclass(frozen=True)
+class OnMachine:
+    workspace: Workspace
+    data_folder: Path | None = None
+
+
+@dataclass(frozen=True)
+class OnCluster:
+    uid: str
+    images: dict[str, str] = field(default_factory=dict)
+
+
+def make_plan(sweep: Sweep, store: Store, site: OnMachine | OnCluster, stage: bool = True) -> Plan:
+    """With `stage`, the data sets' arrays are put in the store for trainers."""
+    spec, cells = sweep.spec, expand(sweep.spec)
+    folders = (
+        (site.workspace.folder, site.data_folder) if isinstance(site, OnMachine) else (None, None)
+    )
+    with tempfile.TemporaryDirectory(prefix="seedsweep-") as scratch:
+        stager = Stager(Sources(store, *folders, Path(scratch)), write=stage)
+        resolved = [
+            resolve_command(cell) if cell.spec.command else resolve_model(cell, stager)
+            for cell in cells
+        ]
+    named = {name: None for cell in cells for name in cell.settings}
+    columns = sorted(named, key=lambda name: (name != "model", name != "dataset", name))
+    _check_columns(spec, cells, resolved, columns)
+    experiments: dict[str, PlannedExperiment] = {}
+    for cell, each in zip(cells, resolved, strict=True):
+        experiment = _plan_cell(spec, cell, each, columns, site)
+        if (twin := experiments.setdefault(experiment.fingerprint, experiment)) is not experiment:
+            raise InputError(
+                f"{cell.place}: '{cell.name}' trains just what '{twin.name}' does; remove one"
+            )
+    within = [name for name in _NEVER_COMPARED if name in columns] + spec.compare_within
+    return Plan(
+        name=sweep.metadata.name,
+        seeds=spec.seeds.values(),
+        experiments=list(experiments.values()),
+        compare_within=list(dict.fromkeys(within)),
+        notes=list(dict.fromkeys(note for each in resolved for note in each.notes)),
+    )
+
+
+def _check_columns(
+    spec: SweepSpec, cells: list[Cell], resolved: list[Resolved], columns: list[str]
+) -> None:
+    for name in spec.compare_within:
+        if name not in columns:
+            raise InputError(f"spec.compareWithin: no parameter '{name}'. {suggest(name, columns)}")
+    goals: dict[str, str] = {}
+    for cell, each in zip(cells, resolved, strict=True):
+        for metric in each.metrics:
+            place = f"{cell.place}.metrics: '{metric.name}'"
+            if metric.name in columns or metric.name in _FIXED_COLUMNS:
+                raise InputError(f"{place} is already a column of the results; rename it")
+            if goals.setdefault(metric.name, metric.goal) != metric.goal:
+                raise InputError(f"{place} has the other goal in an earlier experiment")
+
+
+def _plan_cell(
+    spec: SweepSpec, cell: Cell, resolved: Resolved, columns: list[str], site: OnMachine | OnCluster
+) -> PlannedExperiment:
+    ingredients, image = dict(resolved.ingredients), cell.spec.image
+    gpus = spec.gpus if cell.spec.gpus is None else cell.spec.gpus
+    if isinstance(site, OnCluster) and image:
+        image = site.images.get(image, image)
+    if cell.spec.command and gpus and gpus > 1:
+        ingredients["gpus"] = str(gpus)
+    if resolved.own_code is not None and isinstance(site, OnMachine):
+        ingredients |= _local_code(cell, resolved.own_code, site.workspace)
+    elif resolved.own_code is not None and isinstance(site, OnCluster):
+        ingredients |= _cluster_code(spec, cell, image, site.uid)
+    check = cell.spec.check_determinism
+    return PlannedExperiment(
+        name=cell.name,
+        factors={name: resolved.values[name] for name in columns if name in resolved.values},
+        metrics=resolved.metrics,
+        task=resolved.task,
+        fingerprint=digest(ingredients),
+        ingredients=ingredients,
+        check_determinism=not cell.spec.command if check is None else check,
+        entry=cell.entry,
+        gpus=gpus,
+        image=image,
+    )
+
+
+def _local_code(cell: Cell, words: list[str], workspace: Workspace) -> dict[str, str]:
+    command = cell.spec.command
+    try:
+        named = (
+            named_files(workspace.folder, words)
+            if command
+            else module_files(workspace.folder, words[0])
+        )
+    except InputError as error:
+        raise InputError(f"{cell.place_of('model')}: {error}") from None
+    try:
+        files = workspace.digests(named, cell.spec.code)
+    except InputError as error:
+        raise InputError(f"{cell.place}.code: {error}") from None
+    # A module's data set is hashed by its values, so other data nearby need not count.
+    wide = command or cell.spec.code
+    return {f"file {name}": each for name, each in files.items() if wide or written_by_hand(name)}
+
+
+def _cluster_code(spec: SweepSpec, cell: Cell, image: str | None, uid: str) -> dict[str, str]:
+    if not image:
+        raise InputError(f"{cell.place}.image: on a cluster, name the image that holds your code")
+    pods = [template.get("spec", {}) for template in (spec.pod_template, cell.spec.pod_template)]
+    inputs = [part for pod in pods for part in _pod_inputs(pod)]
+    ingredients = {"image": image.rpartition("@")[2]}
+    if inputs:
+        ingredients["pod template"] = digest(inputs)
+    unhashable = any(
+        f'"{word}"' in as_text(inputs) for word in ("volumeMounts", "envFrom", "valueFrom")
+    )
+    if unhashable or any(variable.value_from for variable in cell.spec.env):
+        ingredients["sweep object"] = uid
+    return ingredients
+
+
+def _pod_inputs(pod: Any) -> list[Any]:
+    """The parts of a pod that a program can read; where it is scheduled changes no score."""
+    if not isinstance(pod, dict):
+        raise InputError("podTemplate.spec: should be a mapping, as in a pod")
+    readable = ("env", "envFrom", "volumeMounts", "workingDir")
+    containers = [each for each in pod.get("containers") or () if isinstance(each, dict)]
+    parts = [{key: each[key] for key in readable if key in each} for each in containers]
+    return [part for part in [*parts, pod.get("volumes"), pod.get("initContainers")] if part]

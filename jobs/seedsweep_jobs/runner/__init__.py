@@ -1,0 +1,1 @@
+"""Hands seeds to trainers and stores what comes back. All store traffic of training is here."""

@@ -1,0 +1,78 @@
+"""Follows a process's output in bounded memory, whatever its size and encoding."""
+
+import os
+import re
+import selectors
+import time
+from collections.abc import Callable, Sequence
+from typing import IO
+
+from seedsweep_jobs.launch.base import Process
+
+TAIL_BYTES = 4000
+TAIL_LINES = 30
+MAX_LINE_BYTES = 2**20
+_LINGER_SECONDS = 0.5
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+
+
+def as_lines(content: bytes) -> str:
+    """Text without colours, in which a progress bar's redraws are lines of their own."""
+    text = content.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    return _TERMINAL_CODES.sub("", text)
+
+
+class Output:
+    def __init__(self, on_lines: Callable[[str], None] | None = None) -> None:
+        self.timed_out = False
+        self._on_lines = on_lines
+        self._tail = b""
+
+    @property
+    def tail(self) -> str:
+        return "\n".join(as_lines(self._tail).strip("\n").split("\n")[-TAIL_LINES:])
+
+    def follow(
+        self, process: Process, streams: Sequence[IO[bytes]], timeout: float | None = None
+    ) -> None:
+        """Until the streams end. Each is cut into lines alone, so neither splits the other's."""
+        deadline = time.monotonic() + (timeout or float("inf"))
+        unfinished = {stream.fileno(): b"" for stream in streams}
+        killed = False
+        with selectors.PollSelector() as selector:
+            for descriptor in unfinished:
+                selector.register(descriptor, selectors.EVENT_READ)
+            while unfinished or not process.exit_code.done():
+                remaining = deadline - time.monotonic()
+                ready = selector.select(min(remaining, _LINGER_SECONDS) if unfinished else 0.001)
+                for key, _ in ready:
+                    if chunk := os.read(key.fd, 2**20):
+                        unfinished[key.fd] = self._consume(unfinished[key.fd] + chunk)
+                    else:
+                        selector.unregister(key.fd)
+                        self._emit(unfinished.pop(key.fd))
+                if process.exit_code.done():
+                    # Only a process that detached itself can still hold the streams.
+                    if killed and not ready:
+                        break
+                    if unfinished and not killed and not (ready and remaining > 0):
+                        process.kill()
+                        killed = True
+                    deadline = min(deadline, time.monotonic() + _LINGER_SECONDS)
+                elif remaining <= 0:
+                    self.timed_out, deadline = True, float("inf")
+                    process.kill()
+        for rest in unfinished.values():
+            self._emit(rest)
+        for stream in streams:
+            stream.close()
+
+    def _consume(self, content: bytes) -> bytes:
+        end = max(content.rfind(b"\n"), content.rfind(b"\r")) + 1
+        self._emit(content[:end])
+        return content[end:][-MAX_LINE_BYTES:]
+
+    def _emit(self, lines: bytes) -> None:
+        self._tail = (self._tail + lines[-TAIL_BYTES:])[-TAIL_BYTES:]
+        if lines and self._on_lines:
+            self._on_lines(as_lines(lines))

@@ -1,0 +1,56 @@
+"""Stores each outcome as its run ends, and tells whoever is watching."""
+
+import os
+import socket
+import time
+from datetime import datetime, timezone
+
+from seedsweep.errors import StoreError
+from seedsweep.ledger import save_run
+from seedsweep.plan import PlannedExperiment
+from seedsweep.records import Outcome, RunRecord
+from seedsweep.store import Store
+from seedsweep_jobs.runner.backlog import Batch
+
+# A finished run may be hours of work, so wait out a store's restart before giving up on it.
+RETRY_PAUSES = (1, 2, 4, 8, 15, 30, 30, 30)
+
+
+class Observer:
+    """Is called from worker threads."""
+
+    def ending(self, experiment: PlannedExperiment) -> None:
+        """Raise to keep a run out of the store, and to stop the runner."""
+
+    def ended(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None: ...
+
+    def begun(self, worker: int, runs: float) -> None:
+        """How much a worker has done of the runs that it holds, in runs."""
+
+    def note(self, experiment: PlannedExperiment, text: str) -> None: ...
+
+
+class Recorder:
+    def __init__(self, store: Store, attempt: str, observer: Observer) -> None:
+        self.observer = observer
+        self._store, self._attempt = store, attempt
+        self._host = os.environ.get("NODE_NAME") or socket.gethostname()
+
+    def record(self, batch: Batch, outcome: Outcome) -> None:
+        record = RunRecord(
+            **dict(outcome),
+            fingerprint=batch.experiment.fingerprint,
+            host=self._host,
+            finished_at=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        )
+        self.observer.ending(batch.experiment)
+        for pause in (*RETRY_PAUSES, None):
+            try:
+                save_run(self._store, record, self._attempt, batch.repeat)
+                break
+            except StoreError as error:
+                if pause is None:
+                    raise
+                self.observer.note(batch.experiment, f"{error}; trying again")
+                time.sleep(pause)
+        self.observer.ended(batch.experiment, record, batch.repeat)

@@ -1,0 +1,66 @@
+"""The runner's end of the conversation with one engine trainer (see trainer.py)."""
+
+import json
+import threading
+from contextlib import suppress
+from typing import Any
+
+from seedsweep.records import Failure
+from seedsweep_jobs.launch.base import Launcher
+from seedsweep_jobs.runner.commands import THREAD_VARIABLES, describe_exit
+from seedsweep_jobs.runner.output import Output
+
+# The working folder joins the path only after torch is in, so that no file there can shadow it.
+_PROGRAM = "import sys; del sys.path[0]; from seedsweep_jobs.trainer import main; main()"
+_ENVIRONMENT = {
+    **dict.fromkeys(THREAD_VARIABLES, "1"),
+    "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # cuBLAS reads it once, before any of our code runs.
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    # Or glibc hands each step's tensors back to the kernel, and faults them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
+}
+
+
+class TrainerFailed(Exception):
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class Trainer:
+    def __init__(self, launcher: Launcher) -> None:
+        self._process = launcher.start([launcher.python, "-c", _PROGRAM], _ENVIRONMENT, talk=True)
+        self._log = Output()
+        self._follower = threading.Thread(
+            target=self._log.follow, args=(self._process, [self._process.stderr]), daemon=True
+        )
+        self._follower.start()
+        self._greeting: dict[str, Any] | None = None
+
+    def greeting(self) -> dict[str, Any]:
+        self._greeting = self._greeting or self.receive()
+        return self._greeting
+
+    def send(self, message: Any) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # The next `receive` says why.
+            self._process.stdin.write(json.dumps(message).encode() + b"\n")
+            self._process.stdin.flush()
+
+    def receive(self) -> dict[str, Any]:
+        line = self._process.stdout.readline()
+        message: dict[str, Any] = json.loads(line) if line.endswith(b"\n") else {"error": None}
+        if "error" not in message:
+            return message
+        code = self._process.exit_code.result()
+        self._follower.join()
+        self.close()
+        cause = message["error"] or f"the trainer {describe_exit(code)}"
+        raise TrainerFailed(Failure(message=cause, exit_code=code, log_tail=self._log.tail))
+
+    def close(self) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):
+            self._process.stdin.close()
+        self._process.stdout.close()
