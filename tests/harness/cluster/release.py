@@ -1,0 +1,140 @@
+"""The chart as installed on the test cluster, and sweeps run on it as a user would."""
+
+import base64
+import contextlib
+import csv
+import io
+import json
+import urllib.request
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from harness import tools
+from harness.cluster import images
+from harness.polling import wait_for
+from harness.s3 import s3_client
+
+CHART = tools.REPO / "charts/seedsweep"
+HOME = "seedsweep"
+NAMESPACES = ["default", "neighbours"]
+VALUES = {
+    "namespaces": NAMESPACES,
+    "images": {"tag": "test"},
+    "store": {"bundled": {"image": images.SEAWEEDFS}},
+    # Small requests, so that on two cores it is the GPUs that limit the pods.
+    "resources": {
+        name: {"requests": {"cpu": "50m", "memory": "128Mi"}}
+        for name in ("prepare", "train", "analysis")
+    },
+}
+
+
+def sweep_file(name, **spec):
+    return {
+        "apiVersion": "seedsweep.dev/v1alpha1",
+        "kind": "SeedSweep",
+        "metadata": {"name": name},
+        "spec": spec,
+    }
+
+
+def restricted_namespace(name):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
+
+
+def condition(sweep, kind):
+    conditions = sweep.get("status", {}).get("conditions", [])
+    return next((each for each in conditions if each["type"] == kind), {})
+
+
+class Release:
+    def __init__(self, cluster):
+        self.cluster = cluster
+
+    def helm(self, verb, *options):
+        """`verb` is install or upgrade."""
+        common = ("--namespace", HOME, "--values=-", "--wait", "--timeout=4m")
+        self.cluster.helm(verb, "seedsweep", CHART, *common, *options, input=json.dumps(VALUES))
+
+    def uninstall(self):
+        self.cluster.helm("uninstall", "seedsweep", "-n", HOME, "--wait", "--ignore-not-found")
+
+    def sweep(self, name):
+        return self.cluster.get(f"seedsweep/{name}")
+
+    def of_sweep(self, kind, name, step=None):
+        selector = f"seedsweep.dev/sweep={name}" + (f",seedsweep.dev/step={step}" if step else "")
+        return self.cluster.get(kind, "--selector", selector)
+
+    def wait(self, name, *kinds, seconds=300):
+        """The sweep, once one of these conditions holds for its latest spec."""
+
+        def reached():
+            sweep = self.sweep(name)
+            current = sweep.get("status", {}).get("observedGeneration")
+            holds = any(condition(sweep, kind).get("status") == "True" for kind in kinds)
+            return holds and current == sweep["metadata"]["generation"] and sweep
+
+        try:
+            return wait_for(f"{name} to be {' or '.join(kinds)}", reached, seconds, every=1)
+        except TimeoutError as error:
+            raise AssertionError(self.explain(name)) from error
+
+    def completed(self, name):
+        """The sweep's status, after the `kubectl wait` that the docs give."""
+        sweep = self.wait(name, "Complete", "Failed")
+        assert sweep["status"]["phase"] == "Complete", self.explain(name)
+        self.cluster.kubectl("wait", "--for=condition=Complete", f"seedsweep/{name}")
+        return sweep["status"]
+
+    def explain(self, name):
+        pods = f"--selector=seedsweep.dev/sweep={name}"
+        looks = [
+            ("get", f"seedsweep/{name}", "--output=jsonpath={.status}"),
+            ("get", "pods", pods),
+            ("logs", pods, "--all-containers", "--prefix", "--tail=20", "--ignore-errors"),
+            ("logs", "-n", HOME, "deployment/seedsweep-operator", "--tail=30"),
+        ]
+        return "\n".join(self.cluster.kubectl(*look, check=False).stdout for look in looks)
+
+    def credentials(self, namespace):
+        data = self.cluster.get("secret/seedsweep-store", "-n", namespace)["data"]
+        names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+        return [base64.b64decode(data[name]).decode() for name in names]
+
+    @contextlib.contextmanager
+    def s3(self, namespace="default", server=None):
+        """A client with a namespace's credentials, of its own bundled server or another's."""
+        with self.cluster.forwarded(HOME, f"service/store-{server or namespace}", 8333) as endpoint:
+            yield s3_client(endpoint, *self.credentials(namespace))
+
+    def upload(self, key, file):
+        with self.s3() as s3:
+            s3.put_object(Bucket="seedsweep-default", Key=key, Body=file.read_bytes())
+
+    def stored(self, prefix):
+        """The JSON documents under a prefix, by key."""
+        with self.s3() as s3:
+            listed = s3.list_objects_v2(Bucket="seedsweep-default", Prefix=prefix)
+            keys = [entry["Key"] for entry in listed.get("Contents", [])]
+            return {
+                key: json.load(s3.get_object(Bucket="seedsweep-default", Key=key)["Body"])
+                for key in keys
+            }
+
+    def output(self, status, file):
+        bucket, _, folder = status["report"].removeprefix("s3://").partition("/")
+        with self.s3() as s3:
+            return s3.get_object(Bucket=bucket, Key=folder + file)["Body"].read().decode()
+
+    def results(self, status):
+        return list(csv.DictReader(io.StringIO(self.output(status, "results.csv"))))
+
+    def gauges(self, sweep):
+        """The samples of one sweep on the operator's /metrics."""
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with self.cluster.forwarded(HOME, "service/seedsweep-operator", 9090) as url:
+            text = direct.open(f"{url}/metrics", timeout=30).read().decode()
+        families = text_string_to_metric_families(text)
+        return [s for family in families for s in family.samples if s.labels.get("sweep") == sweep]
