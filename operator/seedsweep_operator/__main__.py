@@ -6,6 +6,8 @@ sweep can be deleted while the operator is down.
 
 import argparse
 import logging
+import signal
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -62,6 +64,8 @@ def main() -> None:
     logging.getLogger("kopf.objects").setLevel(logging.WARNING)
     logging.getLogger("aiohttp.access").setLevel(logging.WARNING)
 
+    # A container's first process ignores SIGTERM by default, and Kopf handles it only later.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     kubernetes.config.load_incluster_config()  # type: ignore[no-untyped-call]
     kube = Kube()
     # Kopf looks for the CRD only once, and Helm installs it at the same time as this pod.

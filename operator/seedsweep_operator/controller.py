@@ -36,7 +36,8 @@ class Controller:
         if sweep is None:
             self._gauges.forget(key)
             return None
-        store = self._open_store(self._settings.stores[sweep.namespace])
+        address = self._settings.stores[sweep.namespace]
+        store = self._open_store(address.url, address.endpoint)
         seen = Snapshot(sweep, datetime.now(timezone.utc), self._kube.jobs(sweep))
         phase = sweep.status.phase if sweep.status.attempt == sweep.attempt else Phase.PREPARING
         try:

@@ -60,12 +60,14 @@ def allow_chosen_root(template: Manifest) -> Manifest:
 
 def control_pod(settings: Settings, sweep: SweepObject, name: str, *arguments: str) -> Manifest:
     """A pod with one container of our own code: the only kind that gets the store's credentials."""
-    command = ["python", "-m", *arguments, "--store", settings.stores[sweep.namespace]]
+    store = settings.stores[sweep.namespace]
+    endpoint = {"AWS_ENDPOINT_URL": store.endpoint} if store.endpoint else {}
+    command = ["python", "-m", *arguments, "--store", store.url]
     own = container(
         name, settings.control_image, [*map(literal, command)], settings.resources[name]
     )
     own["securityContext"]["readOnlyRootFilesystem"] = True
-    own["env"] = variables(settings.store_env | {"HOME": "/tmp", "USER": "seedsweep"})
+    own["env"] = variables(settings.store_env | endpoint | {"HOME": "/tmp", "USER": "seedsweep"})
     own["volumeMounts"] = [{"name": "seedsweep-scratch", "mountPath": "/tmp"}]
     if settings.store_secret:
         own["envFrom"] = [{"secretRef": {"name": settings.store_secret}}]

@@ -59,7 +59,8 @@ def _clear_away(seen: Snapshot, final: bool) -> list[Action]:
     def unwanted(job: JobView) -> bool:
         if job.trains and not job.finished:
             return final
-        return job.attempt != seen.sweep.attempt
+        still_pulling = job.step is Step.IMAGE and not job.finished
+        return job.attempt != seen.sweep.attempt or (final and still_pulling)
 
     return [DeleteJob(job.name) for job in seen.jobs if unwanted(job) and not job.deleting]
 

@@ -8,13 +8,19 @@ from pydantic.alias_generators import to_camel
 Manifest = dict[str, Any]
 
 
+class StoreAddress(BaseModel):
+    url: str
+    endpoint: str | None = None
+    """None for AWS."""
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True)
 
-    stores: dict[str, str]
-    """The store's URL for each namespace that may hold sweeps."""
+    stores: dict[str, StoreAddress]
+    """For each namespace that may hold sweeps."""
     store_env: dict[str, str]
-    """The store's endpoint and region, as AWS_* variables."""
+    """The region and so on, as AWS_* variables."""
     store_secret: str | None
     """A Secret in each of those namespaces with its AWS_* credentials, unless a role gives them."""
     service_account: str

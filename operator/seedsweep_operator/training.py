@@ -18,9 +18,6 @@ from seedsweep_operator.settings import Settings
 from seedsweep_operator.snapshot import Action, CreateJob, DeleteJob, ResizeJob, Save, Snapshot
 from seedsweep_operator.training_pod import Shape, shape_of, training_pod
 
-# A lane is given up when this many Jobs have ended without storing a single run of their work.
-FRUITLESS_ROUNDS = 2
-
 
 @dataclass
 class Lane:
@@ -77,10 +74,10 @@ class Training:
 
         rounds, given_up = [], []
         for lane in self._lanes({job.lane for job in running}):
-            upcoming = self._next_round(lane)
-            tries = [job for job in self._jobs if job.work == upcoming.work]
-            if len(tries) < FRUITLESS_ROUNDS:
-                rounds.append(upcoming)
+            options = self._possible_rounds(lane)
+            tries = [job for job in self._jobs if job.work in {each.work for each in options}]
+            if len(tries) < len(options):
+                rounds.append(options[len(tries)])
             else:
                 given_up.append(max(tries, key=lambda job: job.number).failure())
 
@@ -126,13 +123,20 @@ class Training:
                 lanes.setdefault(lane.name, lane).packs.append(pack)
         return [lane for name, lane in lanes.items() if name not in occupied]
 
-    def _next_round(self, lane: Lane) -> Round:
+    def _possible_rounds(self, lane: Lane) -> list[Round]:
+        """A lane is given up when both have ended without storing a run.
+
+        The second gives each pack its own pod, so that one which kills its pod holds up no other.
+        """
         sweep = self._sweep
         indexes = into_indexes(
             lane.packs, self._experiments, sweep.spec.parallelism, lane.shape.gpus
         )
-        assignment = Assignment(plan_key=sweep.plan_key, attempt=sweep.attempt, indexes=indexes)
-        return Round(lane, assignment, digest(assignment.model_dump()))
+        assignments = [
+            Assignment(plan_key=sweep.plan_key, attempt=sweep.attempt, indexes=each)
+            for each in (indexes, [[pack] for index in indexes for pack in index])
+        ]
+        return [Round(lane, each, digest(each.model_dump())) for each in assignments]
 
     def _start(self, upcoming: Round, parallelism: int) -> list[Action]:
         sweep, lane = self._sweep, upcoming.lane

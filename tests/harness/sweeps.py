@@ -11,8 +11,8 @@ from seedsweep_operator.sweep import SweepObject
 
 NOW = datetime(2026, 1, 1, tzinfo=timezone.utc)
 SETTINGS = Settings(
-    stores={"lab": "s3://results/lab"},
-    storeEnv={"AWS_ENDPOINT_URL": "http://store.invalid"},
+    stores={"lab": {"url": "s3://results/lab", "endpoint": "http://store.invalid"}},
+    storeEnv={},
     storeSecret="store-keys",
     serviceAccount="seedsweep",
     controlImage="control:1",

@@ -8,6 +8,7 @@ from harness.sweeps import MODEL, SETTINGS, sweep_object
 from seedsweep.errors import InputError
 from seedsweep_operator import pods
 from seedsweep_operator.pod_template import containers
+from seedsweep_operator.settings import StoreAddress
 from seedsweep_operator.training_pod import shape_of, training_pod
 
 STORE_KEY = {"secretKeyRef": {"name": "store-keys", "key": "AWS_ACCESS_KEY_ID"}}
@@ -122,7 +123,7 @@ def test_a_harmful_or_malformed_template_is_refused(template, complaint):
 
 
 def test_the_kubelet_expands_nothing_in_a_store_url():
-    settings = SETTINGS.model_copy(update={"stores": {"lab": "s3://b/$(HOME)"}})
+    settings = SETTINGS.model_copy(update={"stores": {"lab": StoreAddress(url="s3://b/$(HOME)")}})
     assert runner_option(pod_for(settings=settings), "--store") == "s3://b/$$(HOME)"
 
 

@@ -1,0 +1,2 @@
+{{- /* Not under crds/, which Helm never upgrades. */ -}}
+{{ .Files.Get "files/crd.yaml" }}

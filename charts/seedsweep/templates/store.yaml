@@ -1,0 +1,120 @@
+{{- /*
+A server for each namespace, because one SeaweedFS does not keep its buckets apart: whoever may write
+to one can copy an object into it from any other.
+*/}}
+{{- if not .Values.store.url }}
+{{- range .Values.namespaces }}
+{{- $server := include "seedsweep.server" . }}
+{{- $bucket := include "seedsweep.bucket" . }}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: {{ $server }}
+  namespace: {{ quote $.Release.Namespace }}
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  accessModes: [ReadWriteOnce]
+  {{- with $.Values.store.bundled.storageClass }}
+  storageClassName: {{ quote . }}
+  {{- end }}
+  resources:
+    requests: {storage: {{ quote $.Values.store.bundled.size }}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $server }}
+  namespace: {{ quote $.Release.Namespace }}
+  labels: {{- include "seedsweep.selector" $server | nindent 4 }}
+spec:
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {{- include "seedsweep.selector" $server | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "seedsweep.selector" $server | nindent 8 }}
+    spec:
+      automountServiceAccountToken: false
+      {{- include "seedsweep.pod" $ | nindent 6 }}
+      containers:
+        - name: seaweedfs
+          image: {{ quote $.Values.store.bundled.image }}
+          workingDir: /data
+          command:
+            - weed
+            - -logtostderr
+            - server
+            - -dir=/data
+            # The master, volume and filer servers ask for no credentials, so they stay on loopback.
+            - -ip=127.0.0.1
+            - -ip.bind=127.0.0.1
+            - -master.peers=none
+            - -master.telemetry=false
+            - -master.volumeSizeLimitMB=1024
+            - -volume.max=10000
+            - -volume.preStopSeconds=0
+            - -s3
+            - -s3.ip.bind=0.0.0.0
+            - -s3.config=/etc/seedsweep/identities.json
+            - -s3.iam=false
+            - -s3.port.iceberg=0
+          env:
+            - {name: WEED_MASTER_VOLUME_GROWTH_COPY_1, value: "1"}
+            # The gateway's gRPC port manages identities and cannot be moved to loopback. With these
+            # it asks for a client certificate, which nobody has.
+            - {name: WEED_GRPC_CA, value: /etc/seedsweep/tls.crt}
+            - {name: WEED_GRPC_S3_CERT, value: /etc/seedsweep/tls.crt}
+            - {name: WEED_GRPC_S3_KEY, value: /etc/seedsweep/tls.key}
+          ports:
+            - {name: s3, containerPort: 8333}
+          # Makes the bucket before the pod is ready. No identity has the right to.
+          startupProbe:
+            exec:
+              command:
+                - /bin/sh
+                - -ec
+                - |
+                  weed shell -master=127.0.0.1:9333 >/tmp/setup <<END
+                  fs.configure -locationPrefix=/buckets/ -fsync -apply
+                  s3.bucket.create -name {{ $bucket }}
+                  s3.bucket.list
+                  END
+                  grep -q '{{ $bucket }}[[:space:]].*size' /tmp/setup
+            periodSeconds: 2
+            timeoutSeconds: 30
+            failureThreshold: 150
+          readinessProbe:
+            httpGet: {path: /healthz, port: s3}
+            periodSeconds: 3
+            timeoutSeconds: 10
+          resources: {{ toJson $.Values.store.bundled.resources }}
+          {{- include "seedsweep.containerSecurity" $ | nindent 10 }}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+            - {name: server, mountPath: /etc/seedsweep}
+            - {name: scratch, mountPath: /tmp}
+      volumes:
+        - {name: data, persistentVolumeClaim: {claimName: {{ $server }}}}
+        - name: server
+          secret:
+            secretName: seedsweep-store-servers
+            items:
+              - {key: {{ $server }}.json, path: identities.json}
+              - {key: tls.crt, path: tls.crt}
+              - {key: tls.key, path: tls.key}
+        - {name: scratch, emptyDir: {}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $server }}
+  namespace: {{ quote $.Release.Namespace }}
+spec:
+  selector: {{- include "seedsweep.selector" $server | nindent 4 }}
+  ports:
+    - {name: s3, port: 8333, targetPort: s3}
+{{- end }}
+{{- end }}

@@ -1,0 +1,125 @@
+"""What `helm install` gives: who may do what, what is refused early, and what outlasts it."""
+
+import ssl
+from urllib.parse import urlsplit
+
+import pytest
+from botocore.exceptions import ClientError
+
+from harness.cluster.release import HOME, condition, restricted_namespace, sweep_file
+from harness.polling import wait_for
+
+pytestmark = pytest.mark.cluster
+
+NLINEAR = [{"model": "nlinear", "dataset": "etth1"}]
+
+
+def test_a_namespace_reaches_only_its_own_results(release):
+    ours = {"Bucket": "seedsweep-default", "Key": "notes/mine"}
+    with release.s3("default") as s3:
+        s3.put_object(**ours, Body=b"mine")
+        assert s3.get_object(**ours)["Body"].read() == b"mine"
+    copy = {"CopySource": ours, "Bucket": "seedsweep-neighbours", "Key": "copy"}
+    for server in ("default", "neighbours"):
+        with release.s3("neighbours", server) as s3:
+            for request, arguments in (
+                (s3.get_object, ours),
+                (s3.list_objects_v2, {"Bucket": ours["Bucket"]}),
+                (s3.copy_object, copy),
+                (s3.put_object, ours | {"Body": b"theirs"}),
+            ):
+                with pytest.raises(ClientError) as refusal:
+                    request(**arguments)
+                assert 400 <= refusal.value.response["ResponseMetadata"]["HTTPStatusCode"] < 500
+    with release.s3("neighbours") as s3:
+        s3.put_object(Bucket="seedsweep-neighbours", Key="theirs", Body=b"theirs")
+
+
+def test_the_store_opens_no_port_without_credentials(release):
+    store = "deployment/store-default"
+    read = ("/bin/sh", "-c", "cat /proc/net/tcp /proc/net/tcp6")
+    table = release.cluster.kubectl("exec", "-n", HOME, store, "--", *read)
+    listening = [row.split()[1].split(":") for row in table.splitlines() if row.split()[3] == "0A"]
+    exposed = {int(port, 16) for address, port in listening if not address.endswith("0100007F")}
+    assert exposed == {8333, 18333}
+
+    anonymous = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    anonymous.check_hostname, anonymous.verify_mode = False, ssl.CERT_NONE
+    anonymous.set_alpn_protocols(["h2"])
+    with release.cluster.forwarded(HOME, store, 18333) as url:
+        address = urlsplit(url)
+        with (
+            anonymous.wrap_socket(ssl.socket()) as connection,
+            pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED"),
+        ):
+            connection.connect((address.hostname, address.port))
+            connection.recv(1)
+
+
+@pytest.mark.parametrize(
+    ("account", "request_", "allowed"),
+    [
+        (f"{HOME}:seedsweep-operator", "create jobs -n neighbours", True),
+        (f"{HOME}:seedsweep-operator", "get secrets -n default", False),
+        (f"{HOME}:seedsweep-operator", "create jobs -n kube-system", False),
+        (f"{HOME}:seedsweep-operator", f"create jobs -n {HOME}", False),
+        ("default:seedsweep", "list pods -n default", False),
+    ],
+)
+def test_rights(installed, account, request_, allowed):
+    question = ("auth", "can-i", *request_.split(), f"--as=system:serviceaccount:{account}")
+    answer = installed.cluster.kubectl(*question, check=False).stdout.strip()
+    assert answer == ("yes" if allowed else "no")
+
+
+@pytest.mark.parametrize(
+    ("spec", "complaint"),
+    [
+        ({"seeds": {"count": 3, "list": [1]}}, "give either count or list"),
+        ({"seeds": {"list": [1, 2, 1]}}, "Duplicate value"),
+        ({"seeds": {"count": 0}}, "spec.seeds.count"),
+        ({"seeds": {"count": 3}, "paralelism": 2}, "unknown field"),
+    ],
+)
+def test_kubectl_refuses_what_the_schema_can(release, spec, complaint):
+    done = release.cluster.apply(sweep_file("wrong", experiments=NLINEAR, **spec), check=False)
+    assert done.returncode
+    assert complaint in done.stderr
+
+
+@pytest.mark.parametrize("namespace", [HOME, "unserved"])
+def test_a_sweep_where_no_operator_looks_is_refused(release, namespace):
+    release.cluster.apply(restricted_namespace(namespace))
+    sweep = sweep_file("lost", seeds={"count": 1}, experiments=NLINEAR)
+    sweep["metadata"]["namespace"] = namespace
+    assert "does not serve this namespace" in release.cluster.apply(sweep, check=False).stderr
+
+
+def test_results_sweeps_and_credentials_outlast_the_release(release):
+    cluster, crd = release.cluster, "crd/seedsweeps.seedsweep.dev"
+    kept = {"Bucket": "seedsweep-default", "Key": "notes/kept"}
+    with release.s3() as s3:
+        s3.put_object(**kept, Body=b"kept")
+    credentials = release.credentials("default")
+
+    # As if an earlier release had installed a CRD without this field.
+    field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/parallelism"
+    cluster.kubectl("patch", crd, "--type=json", f'--patch=[{{"op": "remove", "path": "{field}"}}]')
+    release.helm("upgrade", "--force-conflicts")  # with the patch above
+    schema = cluster.get(crd)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    assert "parallelism" in schema["properties"]["spec"]["properties"]
+    assert release.credentials("default") == credentials
+
+    misspelt = [{"model": "nlinaer", "dataset": "etth1"}]
+    release.uninstall()
+    for name in ("waits", "leaves"):
+        cluster.apply(sweep_file(name, seeds={"count": 1}, experiments=misspelt))
+    cluster.kubectl("delete", "seedsweep/leaves", "--timeout=30s")
+    release.helm("install")
+
+    with release.s3() as s3:
+        assert s3.get_object(**kept)["Body"].read() == b"kept"
+    failed = condition(release.wait("waits", "Failed"), "Failed")
+    assert failed["reason"] == "InvalidSweep"
+    assert "Did you mean 'nlinear'?" in failed["message"]
+    wait_for("a warning", lambda: cluster.get("events", "--field-selector=reason=InvalidSweep"))
