@@ -45,9 +45,8 @@ def read_images(folder: Path, name: str, size: int) -> Parsed:
                 inputs[row] = pixels
         return inputs, np.array(labels, np.int64)
 
-    return supervised(
-        name, samples(train), validation and samples(validation), test and samples(test)
-    )
+    held_out = (samples(split) if split else None for split in (validation, test))
+    return supervised(name, samples(train), *held_out)
 
 
 def files_below(folder: Path) -> list[Path]:

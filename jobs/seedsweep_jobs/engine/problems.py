@@ -4,7 +4,7 @@ Indices may have any leading shape, so one call gathers a different batch for ev
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import pairwise
 from typing import Any, Literal
@@ -33,8 +33,8 @@ class Problem(ABC):
 
     def loss(self, output: Tensor, target: Tensor, kept: int) -> Tensor:
         """The mean over all but the first `kept` dimensions. It may overwrite the target."""
-        loss: Tensor = _MeanSquaredError.apply(_shaped_like(output, target), target, kept)
-        return loss
+        error: Callable[..., Tensor] = _MeanSquaredError.apply
+        return error(_shaped_like(output, target), target, kept)
 
     def metrics(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
         """A value per sample."""
@@ -75,7 +75,7 @@ class Forecast(Problem):
     def _time_major(self, starts: Tensor, offset: int, length: int) -> Tensor:
         channels = self._series.shape[1]
         windows = self._series[offset:].flatten().unfold(0, length * channels, channels)
-        return _rows(windows, starts).unflatten(-1, (length, channels))
+        return _rows(windows, starts).view(*starts.shape, length, channels)
 
 
 def _channel_major(
@@ -150,7 +150,7 @@ class _MeanSquaredError(torch.autograd.Function):
 def _rows(table: Tensor, indices: Tensor) -> Tensor:
     if table.is_cuda:  # There, index_select would first copy out every overlapping window.
         return table[indices]
-    return table.index_select(0, indices.flatten()).unflatten(0, indices.shape)
+    return table.index_select(0, indices.flatten()).view(*indices.shape, *table.shape[1:])
 
 
 def _mean_after(values: Tensor, kept: int) -> Tensor:

@@ -28,7 +28,8 @@ class Selection:
     """The steppers that may train one experiment, all of which give the same bits."""
 
     def __init__(self, work: Work) -> None:
-        if isinstance(work.problem, Forecast) and getattr(work.build(0), "time_is_innermost", 0):
+        along_time = getattr(work.build(0), "time_is_innermost", False)
+        if along_time and isinstance(work.problem, Forecast):
             work.problem.keep_time_innermost()
         self.traits, self.deterministic = _inspect_deterministically(work)
         self.name, self.width = "separate", 1

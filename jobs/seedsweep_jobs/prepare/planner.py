@@ -38,11 +38,10 @@ class OnCluster:
 def make_plan(sweep: Sweep, store: Store, site: OnMachine | OnCluster, stage: bool = True) -> Plan:
     """With `stage`, the data sets' arrays are put in the store for trainers."""
     spec, cells = sweep.spec, expand(sweep.spec)
-    folders = (
-        (site.workspace.folder, site.data_folder) if isinstance(site, OnMachine) else (None, None)
-    )
+    folder = site.workspace.folder if isinstance(site, OnMachine) else None
+    data_folder = site.data_folder if isinstance(site, OnMachine) else None
     with tempfile.TemporaryDirectory(prefix="seedsweep-") as scratch:
-        stager = Stager(Sources(store, *folders, Path(scratch)), write=stage)
+        stager = Stager(Sources(store, folder, data_folder, Path(scratch)), write=stage)
         resolved = [
             resolve_command(cell) if cell.spec.command else resolve_model(cell, stager)
             for cell in cells

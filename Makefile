@@ -1,0 +1,41 @@
+# `make demo` and `make test` set up everything that they need.
+PYTHON ?= python3
+BIN := .venv/bin
+
+export AWS_EC2_METADATA_DISABLED := true
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+
+.PHONY: demo test lint test-cuda bench browser
+
+demo: .venv/installed-demo
+	$(BIN)/python examples/demo/write_data.py seedsweep-results/data/greensboro.csv
+	$(BIN)/seedsweep run examples/demo/sweep.yaml --data seedsweep-results/data
+
+test: lint browser
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: .venv/installed-test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-cuda: .venv/installed-test
+	$(BIN)/pytest -m cuda
+
+# DATA is a folder that holds ETTh1.csv.
+bench: .venv/installed-demo
+	$(BIN)/python benchmarks/nlinear.py --data $(DATA)
+	$(BIN)/python benchmarks/command_overhead.py
+
+# Without root, the browser tests skip and say why.
+browser:
+	@command -v chromium >/dev/null || [ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null || \
+		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fonts-dejavu-core >/dev/null; }
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	touch $@
