@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import torch
+
+from harness.modules import CHANNELS, HORIZON, LOOKBACK
+from seedsweep.catalogue import Recipe
+from seedsweep_jobs.engine.devices import use_device
+from seedsweep_jobs.engine.loop import Pack
+from seedsweep_jobs.engine.problems import Forecast
+from seedsweep_jobs.engine.work import Work
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.cuda)])
+def device(request):
+    if request.param != "cpu" and not torch.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")
+    return use_device(request.param)
+
+
+@pytest.fixture
+def series():
+    noise = np.random.default_rng(0).normal(0, 0.4, (400, CHANNELS))
+    return (np.sin(np.arange(400)[:, None] / [2, 3, 5]) + noise).astype(np.float32)
+
+
+@pytest.fixture
+def make_work(device, series):
+    def make(factory, **recipe):
+        arrays = {"series": series, "borders": np.array([240, 320, 400])}
+        problem = Forecast(arrays, LOOKBACK, HORIZON, device)
+        return Work(factory, problem, Recipe(**{"epochs": 3, "lr": 0.01} | recipe))
+
+    return make
+
+
+@pytest.fixture
+def train():
+    def by_seed(work, seeds, at_once=1000):
+        pack, waiting = Pack(work), list(seeds)
+
+        def more(room):
+            count = min(room, at_once - len(pack.running), len(waiting))
+            return [waiting.pop(0) for _ in range(count)]
+
+        return {run.seed: run for run in pack.train(more)}
+
+    return by_seed

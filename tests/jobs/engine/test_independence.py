@@ -1,0 +1,146 @@
+"""A seed's result is its own: lane, pack-mates and pack width change no bit of it."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from harness.modules import MODULES, AdaptivePool, AlongTime
+from seedsweep_jobs.engine.dropout import Noise, SuppliedDropout
+from seedsweep_jobs.engine.loop import Pack
+from seedsweep_jobs.engine.problems import problem_for
+from seedsweep_jobs.engine.work import Work
+
+
+def bits(run):
+    return run.scores, run.train_loss, run.val_loss, run.best_epoch
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_seed_has_the_same_bits_alone_and_in_any_pack(name, make_work, train):
+    def runs(seeds, **limits):
+        return train(make_work(MODULES[name], epochs=4, patience=1, lr=0.03), seeds, **limits)
+
+    together = runs(range(15))
+    refilled = runs([14, 40, 7, 41, 3], at_once=3)
+    for seed in (3, 7, 14):
+        assert bits(together[seed]) == bits(refilled[seed])
+    assert bits(runs([7])[7]) == bits(together[7])
+    assert len({run.scores["mae"] for run in together.values()}) == 15
+
+
+@pytest.mark.parametrize("name", ["nlinear", "wide", "batch norm", "dropout", "tied"])
+def test_ordinary_modules_are_stacked(name, make_work):
+    selection = Pack(make_work(MODULES[name])).selection
+    assert (selection.name, selection.reason) == ("stacked", None)
+    assert selection.width >= 8
+
+
+@pytest.mark.parametrize(
+    ("name", "reason", "graphs"),
+    [
+        ("convolution", "convolutions", True),
+        ("convolution with dropout", "convolutions", True),
+        ("attention with dropout", "fails with", True),
+        ("noisy", "random", True),
+        ("running mean", "replaces", True),
+        ("branches", "fails with", False),
+        ("random projection", "neither a parameter nor a buffer", False),
+        ("warms up", "changes `steps`", False),
+        ("coin", "random numbers outside", False),
+    ],
+)
+def test_other_modules_say_why_not(name, reason, graphs, make_work, device):
+    selection = Pack(make_work(MODULES[name])).selection
+    assert selection.name == ("graphs" if graphs and device.type == "cuda" else "separate")
+    assert reason in selection.reason
+
+
+def test_a_diverging_seed_is_reported_and_leaves_its_mates_alone(make_work, train):
+    def sometimes_huge():
+        module = AlongTime(nn.ReLU(), nn.Linear(128, 128), width=128)
+        module.last.weight.data *= 1e30 if torch.rand(()) < 0.4 else 1
+        return module
+
+    runs = train(make_work(sometimes_huge), range(10))
+    healthy = [seed for seed, run in runs.items() if not run.diverged]
+    assert 0 < len(healthy) < 10
+    assert all(run.epochs == 1 and not run.scores for run in runs.values() if run.diverged)
+    apart = train(make_work(sometimes_huge), healthy)
+    assert [bits(apart[seed]) for seed in healthy] == [bits(runs[seed]) for seed in healthy]
+
+
+def test_an_operation_without_a_deterministic_kernel_still_trains(make_work, train, device):
+    assert Pack(make_work(AdaptivePool)).selection.deterministic == (device.type == "cpu")
+    run = train(make_work(AdaptivePool), [0])[0]
+    assert run.train_loss[-1] < run.train_loss[0]
+
+
+@pytest.mark.parametrize("p", [0.1, 0.9])
+def test_supplied_dropout_drops_its_share_anew_and_keeps_the_mean(p, device):
+    noise, outputs = Noise(2, 200_000, device), []
+    for lane in (0, 1):
+        noise.seed(lane, np.random.SeedSequence(lane))
+    for _ in range(2):
+        noise.draw([0, 1])
+        for values in noise.values:
+            with SuppliedDropout(values):
+                outputs += [nn.Dropout(p)(torch.ones(100_000, device=device)) for _ in range(2)]
+    for output in outputs:
+        assert (output == 0).float().mean().item() == pytest.approx(p, abs=0.005)
+        assert output.mean().item() == pytest.approx(1, abs=0.04)
+    assert (torch.corrcoef(torch.stack(outputs)).cpu() - torch.eye(8)).abs().max() < 0.02
+
+
+def test_dropout_masks_change_from_step_to_step_and_between_seeds(make_work, device):
+    class Watches(AlongTime):
+        def __init__(self):
+            super().__init__(nn.Dropout(0.5))
+            self.register_buffer("kept", torch.zeros(20))
+
+        def inside(self, hidden):
+            self.kept.add_(self.middle(torch.ones_like(self.kept)) * self.training / 2)
+            return hidden
+
+    pack = Pack(make_work(Watches, batch_size=2))
+    stepper = pack._seat([0, 1])
+    pack._train_epoch(stepper)
+    kept = stepper.lanes.buffers["kept"][:2] / len(stepper.work.batch_sizes)
+    assert pack.selection.name == "stacked"
+    assert ((kept > 0.3) & (kept < 0.7)).all()
+    assert not torch.equal(*kept)
+
+
+def test_images_are_classified(make_work, train, device):
+    generator = np.random.default_rng(0)
+    labels = np.arange(300) % 3
+    images = generator.integers(0, 200, (300, 3, 8, 8), np.uint8)
+    images[np.arange(300), labels] += 50
+    scaling = {"mean": np.full((3, 1, 1), 116, "f"), "scale": np.full((3, 1, 1), 62, "f")}
+    arrays = {"inputs": images, "targets": labels, "borders": np.array([200, 240, 300]), **scaling}
+    recipe = make_work(None).recipe
+    for first in (lambda: nn.Conv2d(3, 3, 1), nn.Identity):
+
+        def network(first=first):
+            return nn.Sequential(first(), nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(192, 3))
+
+        work = Work(network, problem_for(arrays, 0, 0, device), recipe)
+        runs = train(work, range(3))
+        assert min(run.scores["accuracy"] for run in runs.values()) > 0.9
+        assert bits(train(work, [2])[2]) == bits(runs[2])
+
+
+def test_an_output_of_the_wrong_shape_is_refused(make_work):
+    with pytest.raises(ValueError, match=r"returned shape \[32, 24, 1\]; this data needs"):
+        Pack(make_work(lambda: nn.Linear(3, 1)))
+
+
+def test_the_engine_needs_only_torch_and_numpy():
+    program = (
+        "import sys, seedsweep_jobs.trainer, seedsweep_jobs.models.nlinear;"
+        "print({'pydantic', 'yaml', 'pandas', 'boto3', 'torch._dynamo'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -1,0 +1,107 @@
+"""The engine trains as torch.optim does over the same module and batches."""
+
+import copy
+
+import pytest
+import torch
+from torch.nn.functional import l1_loss, mse_loss
+
+from harness.modules import HORIZON, LOOKBACK, MODULES, WITHOUT_RANDOMNESS
+from seedsweep.catalogue import Recipe
+from seedsweep_jobs.engine.loop import Pack
+from seedsweep_jobs.engine.optimizer import learning_rate
+
+# After 21 steps, in float32. cuDNN may use TF32, whose rounding is a thousand times coarser.
+TOLERANCE = {"rtol": 1e-4, "atol": 2e-5}
+CUDNN_TOLERANCE = {"rtol": 1e-2, "atol": 2e-3}
+
+
+def windows(series, starts, device):
+    rows = torch.stack([torch.from_numpy(series[s : s + LOOKBACK + HORIZON]) for s in starts])
+    return rows[:, :LOOKBACK].to(device), rows[:, LOOKBACK:].to(device)
+
+
+def plain_epochs(work, series, seed):
+    recipe, module = work.recipe, work.build(seed)
+    kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
+    own = {"momentum": 0.9} if recipe.optimizer == "sgd" else {"eps": recipe.eps}
+    optimizer = kind[recipe.optimizer](module.parameters(), weight_decay=recipe.weight_decay, **own)
+    for epoch in range(1, recipe.epochs + 1):
+        optimizer.param_groups[0]["lr"] = learning_rate(recipe, epoch)
+        for starts in work.order(seed, epoch).split(recipe.batch_size):
+            inputs, targets = windows(series, starts.tolist(), work.device)
+            optimizer.zero_grad()
+            mse_loss(module.train()(inputs), targets).backward()
+            optimizer.step()
+        with torch.no_grad():
+            inputs, targets = windows(series, range(240 - LOOKBACK, 320 - 31), work.device)
+            val_loss = mse_loss(module.eval()(inputs), targets).item()
+        yield module, val_loss
+
+
+def check(work, series, tolerance=TOLERANCE):
+    pack, waiting, states = Pack(work), [5, 6, 2**40], {}
+
+    def keep_state(module, seed):
+        states[seed] = copy.deepcopy(module.state_dict())
+        return {}
+
+    pack._evaluator.test_scores = keep_state
+    list(pack.train(lambda room: [waiting.pop() for _ in range(min(room, len(waiting)))]))
+    assert len(states) == 3
+    for seed, state in states.items():
+        *_, (module, _) = plain_epochs(work, series, seed)
+        torch.testing.assert_close(state, module.state_dict(), **tolerance)
+
+
+@pytest.mark.parametrize("name", WITHOUT_RANDOMNESS)
+def test_every_kind_of_module_gets_a_plain_loops_updates(name, make_work, series, device):
+    cudnn = device.type == "cuda" and name in ("convolution", "gru")
+    # Adam would magnify the rounding of a gradient that should be zero (a bias before a norm).
+    work = make_work(MODULES[name], optimizer="sgd", lr=0.05)
+    check(work, series, CUDNN_TOLERANCE if cudnn else TOLERANCE)
+
+
+@pytest.mark.parametrize("name", ["nlinear", "max norm"])
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        {"optimizer": "adam", "schedule": "halving", "drop_last": True},
+        {"optimizer": "adam", "weight_decay": 0.1, "eps": 1e-3},
+        {"optimizer": "adamw", "weight_decay": 0.5, "schedule": "cosine"},
+        {"optimizer": "sgd", "weight_decay": 0.1, "schedule": "step"},
+    ],
+    ids=str,
+)
+def test_every_optimiser_equals_torchs(name, recipe, make_work, series):
+    check(make_work(MODULES[name], **recipe), series)
+
+
+def test_early_stopping_tests_the_best_weights(make_work, series, train, device):
+    work = make_work(MODULES["nlinear"], epochs=12, patience=2, lr=0.03)
+    runs = train(work, range(6))
+    assert {run.epochs for run in runs.values()} - {12}, "no run stopped early"
+    for seed, run in runs.items():
+        losses, errors = [], []
+        for module, val_loss in plain_epochs(work, series, seed):
+            inputs, targets = windows(series, range(320 - LOOKBACK, 400 - 31), device)
+            losses.append(val_loss)
+            errors.append(l1_loss(module(inputs), targets).item())
+            if len(losses) - 1 - losses.index(min(losses)) == 2:
+                break
+        assert run.val_loss == pytest.approx(losses, rel=1e-4)
+        assert run.best_epoch == losses.index(min(losses)) + 1
+        assert run.scores["mae"] == pytest.approx(errors[run.best_epoch - 1], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "epochs", "rates"),
+    [
+        ("halving", 10, {1: 1, 2: 1, 3: 1 / 2, 10: 1 / 256}),
+        ("step", 50, {25: 1, 26: 0.1, 38: 0.1, 39: 0.01}),
+        ("cosine", 4, {1: 1, 3: 0.5}),
+    ],
+)
+def test_schedules(schedule, epochs, rates):
+    recipe = Recipe(schedule=schedule, epochs=epochs, lr=1)
+    assert {epoch: learning_rate(recipe, epoch) for epoch in rates} == pytest.approx(rates)
