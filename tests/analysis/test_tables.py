@@ -1,6 +1,7 @@
 """Files as people save them give the clean file's result, or a message with the way out."""
 
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -114,6 +115,11 @@ UNCLEAR = {
         "model,seed,acc,queue\n" + lines("{m},{s},{x},q{s}").replace("q2", "q1"),
         "--by model,queue to keep.*--by model to pool",
         {"by": "model"},
+    ),
+    "task that counts the runs": (
+        "model,seed,acc,task\n" + lines("{m},{s},{x},{x}"),
+        "grouping is unclear: task",
+        {"by": "model", "within": "none"},
     ),
     "rerun with a remark": (
         "model,seed,acc,remark\n" + lines("{m},{s},{x},") + "base,2,0.1,again\n",
@@ -264,3 +270,11 @@ def test_a_data_frame_gives_data_frames():
         analyze(FRAME.replace(0.9, float("nan")), "acc:max")
     with pytest.raises(TypeError, match="group_by"):
         analyze(FRAME, "acc:max", group_by="model")
+
+
+def test_the_example_in_the_docs_runs(tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs/python-api.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec(page.split("```python")[1].split("```")[0], {})
+    assert "Best: ours has the best mean accuracy" in capsys.readouterr().out
+    assert (tmp_path / "report/report.html").exists()

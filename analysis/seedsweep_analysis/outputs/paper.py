@@ -41,16 +41,17 @@ class _Table:
 
 
 def latex(groups: Sequence[Group]) -> str:
-    lines = ["% Needs \\usepackage{booktabs}."]
+    lines = ["% Needs \\usepackage{booktabs,graphicx}."]
     for table in _tables(groups):
         header, *rows = (f"{row} \\\\" for row in table.lines(_in_latex, "\\textbf{%s}", " & "))
         lines += [
             "\\begin{table}",
             "\\centering\\footnotesize",
             f"\\caption{{{_in_latex(table.caption)}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             f"\\begin{{tabular}}{{l{'c' * (len(table.header) - 1)}}}",
             *("\\toprule", header, "\\midrule", *rows, "\\bottomrule"),
-            "\\end{tabular}",
+            "\\end{tabular}}",
             "\\end{table}",
             "",
         ]

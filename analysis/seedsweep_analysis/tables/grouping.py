@@ -52,18 +52,20 @@ def infer_factors(
 
 def _candidates(values: Values, most_repeats: int) -> tuple[list[str], list[str]]:
     """The columns that are settings by their names, and those that may be."""
-    settings, doubtful = [], []
+    settings: list[str] = []
+    doubtful: list[str] = []
     for column, cells in values.items():
         distinct, filled = set(cells), len(cells) - cells.count(None)
         numeric = all(isinstance(value, int | float) for value in distinct - {None})
         mostly_new = len(distinct - {None}) > max(filled / 2, most_repeats)
         if not filled or describes_a_run(column, numeric):
             continue
-        varies_like_a_setting = len(distinct) > 1 and not mostly_new
-        if plain(column) in _SETTINGS or (plain(column) in _LABELS and varies_like_a_setting):
-            settings.append(column)
+        name, varies_like_a_setting = plain(column), len(distinct) > 1 and not mostly_new
+        if name in _SETTINGS:
+            # A `task` with a new value in most rows may be a scheduler's counter.
+            (doubtful if mostly_new and name not in MODEL else settings).append(column)
         elif varies_like_a_setting:
-            doubtful.append(column)
+            (settings if name in _LABELS else doubtful).append(column)
     return settings, doubtful
 
 

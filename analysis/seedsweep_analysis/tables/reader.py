@@ -30,7 +30,10 @@ def analyse_tables(
     reader = _run_reader(table, metrics, options)
     by = _factors(table, reader, options)
     roles = _roles(table, reader.values, by, options)
-    defining = (*roles.within[: len(options.get("within", ()))], roles.epoch)
+    defining = (
+        *_settings(table, reader.values, options.get("within", ()), "--within"),
+        roles.epoch,
+    )
     by += [column for column in dict.fromkeys(defining) if column and column not in by]
     experiments = _experiments(name, reader, by, roles)
 
@@ -72,8 +75,7 @@ def _run_reader(table: Table, metrics: Sequence[Metric], options: Options) -> Ru
 
 def _factors(table: Table, reader: RunReader, options: Options) -> list[str]:
     if "by" in options:
-        named = [name for name in options["by"] if name != NONE]
-        return list(dict.fromkeys(_setting(table, reader.values, name, "--by") for name in named))
+        return _settings(table, reader.values, options["by"], "--by")
     own = trackers.own_settings(table, [metric.name for metric in reader.scores])
     if own is not None:
         # One that varies within an experiment is a score that no --metric names.
@@ -99,8 +101,9 @@ def _roles(table: Table, values: Collection[str], by: Sequence[str], options: Op
             return first_named(among, usual)
         return None if name == NONE else _setting(table, values, str(name), f"--{option}")
 
-    within = [_setting(table, values, name, "--within") for name in options.get("within", ())]
-    within += [column for column in values if plain(column) in names.PROBLEM]
+    within = _settings(table, values, options.get("within", ()), "--within")
+    usual = by if NONE in options.get("within", ()) else values
+    within += [column for column in usual if plain(column) in names.PROBLEM]
     return Roles(
         within=tuple(dict.fromkeys(within)),
         between=role("between", (), ()),
@@ -135,6 +138,14 @@ def _experiments(
 
 def _filled(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {column: value for column, value in settings.items() if value is not None}
+
+
+def _settings(
+    table: Table, values: Collection[str], given: Sequence[str], option: str
+) -> list[str]:
+    return list(
+        dict.fromkeys(_setting(table, values, each, option) for each in given if each != NONE)
+    )
 
 
 def _setting(table: Table, values: Collection[str], name: str, option: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from seedsweep.errors import InputError
 from seedsweep_analysis.experiments import Metric, Run, Seed, Status
-from seedsweep_analysis.factors import grouped
+from seedsweep_analysis.factors import PROBLEM, grouped, plain
 from seedsweep_analysis.stats import LARGEST
 from seedsweep_analysis.tables.options import Options
 from seedsweep_analysis.wording import listed
@@ -52,6 +52,8 @@ class RunReader:
             raise InputError(
                 f"'{name}' mixes runs whose {column} is {listed(found, 3)}. "
                 f"Give --by {','.join([*by, column])} to keep them apart."
+                + " If it only counts the runs, give --within none."
+                * (plain(column) in PROBLEM)
             )
         return next(iter(found), None)
 
