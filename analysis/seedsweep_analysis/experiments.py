@@ -1,6 +1,6 @@
 """What is analysed: experiments and their runs, whether they came from a store or from a table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -9,6 +9,7 @@ import numpy as np
 
 from seedsweep_analysis.stats import LARGEST, Floats
 from seedsweep_analysis.stats.distribution import Distribution, describe, outlier_sides
+from seedsweep_analysis.wording import text_of, without_prefix
 
 if TYPE_CHECKING:
     from seedsweep.ledger import DeterminismCheck
@@ -86,6 +87,16 @@ class Experiment:
     def number(self, column: str | None) -> float | None:
         value = self.value(column)
         return value if isinstance(value, int | float) and not isinstance(value, bool) else None
+
+    def name_without(self, columns: Iterable[str]) -> str:
+        """`mine lr=0.1` for `mine lr=0.1 task=cola`, without the task."""
+        name = f" {self.name} "
+        for column in (column for column in columns if column in self.settings):
+            value = text_of(self.value(column))
+            # A sweep names a data file by the last part of its path.
+            for word in (f"{without_prefix(column)}={value}", value.rpartition("/")[2], value):
+                name = name.replace(f" {word} ", " ", 1)
+        return name.strip()
 
     def seeds(self, status: Status) -> list[Seed]:
         return [run.seed for run in self.runs if run.status == status]

@@ -42,15 +42,22 @@ def key_of(factors: Mapping[str, Any], columns: Iterable[str]) -> tuple[str, ...
     return tuple(text_of(factors.get(column)) for column in columns)
 
 
-def distinguishing(rows: Sequence[Mapping[str, Any]], given: Sequence[str] = ()) -> list[str]:
-    """Few columns that, with those given, tell the rows apart. The model and data come first."""
-    columns = list(dict.fromkeys(column for row in rows for column in row if column not in given))
-    columns.sort(key=lambda c: (plain(c) not in MODEL, plain(c) not in DATA, plain(c) in SIZE))
+def distinguishing(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Few columns that tell the rows apart. The model and data come first."""
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns.sort(
+        key=lambda c: (
+            plain(c) not in MODEL,
+            plain(c) not in DATA,
+            plain(c) not in PROBLEM,
+            plain(c) in SIZE,
+        )
+    )
 
-    texts = {column: [text_of(row.get(column)) for row in rows] for column in (*given, *columns)}
+    texts = {column: [text_of(row.get(column)) for row in rows] for column in columns}
 
     def distinct(chosen: Sequence[str]) -> int:
-        return len(set(zip(*(texts[column] for column in (*given, *chosen)), strict=True))) or 1
+        return len(set(zip(*(texts[column] for column in chosen), strict=True))) or 1
 
     headline = [c for c in columns if plain(c) in MODEL + DATA and distinct([c]) > distinct([])]
     return fewest([c for c in columns if c not in headline], distinct, headline)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from seedsweep_analysis import doubts
 from seedsweep_analysis.experiments import Experiment
+from seedsweep_analysis.questions.length import stopping
 from seedsweep_analysis.ranking import Comparison, Group
 from seedsweep_analysis.stats import comparison, intervals
 from seedsweep_analysis.stats.normality import SIGNIFICANCE
@@ -131,6 +132,11 @@ def _alone(experiment: Experiment) -> Iterator[Finding]:
             f"The scores of {name} are far from Gaussian{tail}: mean ± std describes them poorly."
         )
         yield Finding("Shape", text)
+    stopped = stopping(experiment)
+    if stopped and stopped.p < SIGNIFICANCE and abs(stopped.spearman) > 0.5:
+        when = "late" if stopped.spearman > 0 else "early"
+        text = f"In {name}, the worse runs are those whose best epoch comes {when}"
+        yield Finding("Stopping", f"{text} (rank correlation {abs(stopped.spearman):.2f}).")
 
 
 def _in_group(group: Group) -> Iterator[Finding]:

@@ -69,7 +69,6 @@ class Group:
 
 
 def rank(experiments: Sequence[Experiment], within: Sequence[str]) -> list[Group]:
-    methods = _methods(experiments, within)
     shared = {e: {c: e.value(c) for c in within if c in e.settings} for e in experiments}
     telling = distinguishing([*shared.values()])
     naming = [c for c in within if c in telling or plain(c) in DATA] or within
@@ -78,7 +77,7 @@ def rank(experiments: Sequence[Experiment], within: Sequence[str]) -> list[Group
         members.sort(key=lambda e: (not e.losses, *_badness(e, e.distribution.mean), e.name))
         finished = [experiment for experiment in members if experiment.losses]
         first = members[0]
-        names = {experiment: methods[experiment] for experiment in members}
+        names = {experiment: experiment.name_without(within) for experiment in members}
         if len(set(names.values()) - {""}) < len(members):
             names = {experiment: experiment.name for experiment in members}
         groups.append(
@@ -125,13 +124,3 @@ def _pairs(ranked: Sequence[Experiment]) -> list[tuple[Experiment, Experiment]]:
     if len(ranked) <= ALL_PAIRS_UP_TO:
         return list(combinations(ranked, 2))
     return [(ranked[0], rival) for rival in ranked[1:]] + list(pairwise(ranked[1:]))
-
-
-def _methods(experiments: Sequence[Experiment], within: Sequence[str]) -> dict[Experiment, str]:
-    methods = {}
-    for members in grouped(experiments, lambda experiment: experiment.metric).values():
-        rows = [{**{c: each.value(c) for c in within}, **each.factors} for each in members]
-        columns = distinguishing(rows, within)
-        for member in members:
-            methods[member] = label({column: member.factors.get(column) for column in columns})
-    return methods

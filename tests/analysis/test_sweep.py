@@ -125,6 +125,7 @@ def test_series_and_the_best_epoch_are_plotted(sweep, tmp_path):
     analysis = sweep.analyse()
     analysis.write_paper(tmp_path)
     assert {"val-loss-mine.svg", "stopping-mine.svg"} <= {file.name for file in tmp_path.iterdir()}
+    assert "best epoch comes late" in findings(analysis)["Stopping"].text
     report = analysis.outputs()["report.html"].decode()
     assert "first epoch: 20; at the last: 6" in report and "stop later score worse" in report
 
@@ -141,6 +142,17 @@ def test_ranks_stay_within_the_plans_factors_and_parameters_are_the_size(sweep):
     assert len(summary["comparisons"]) == 6
     by_range = summary["questions"]["size"][0]
     assert (by_range["smaller_lower"], by_range["binomial_p"]) == (6, pytest.approx(2 / 64))
+
+
+def test_two_programs_keep_their_names_and_make_no_curve_of_training_length(sweep):
+    for task in ("cola", "rte"):
+        sweep.add(f"ours task={task}", SCORES, factors={"task": task, "epochs": 3})
+        sweep.add(f"theirs task={task}", SCORES, factors={"task": task, "epochs": 9})
+    for epochs in (1, 2):
+        sweep.add(f"short epochs={epochs}", SCORES, factors={"epochs": epochs})
+    analysis = sweep.analyse(within=["task"])
+    assert [*analysis.groups[0].methods.values()] == ["ours", "theirs"]
+    assert [length.name for length in analysis.training_lengths] == ["short"]
 
 
 def test_the_terminal_shows_names_as_text(sweep):

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from seedsweep_analysis.experiments import Experiment, Roles
-from seedsweep_analysis.factors import distinguishing, grouped, key_of
+from seedsweep_analysis.factors import grouped, key_of
 from seedsweep_analysis.questions import MIN_CASES
 from seedsweep_analysis.questions.shape import spearman
 from seedsweep_analysis.ranking import Comparison, best_of, compare
 from seedsweep_analysis.stats import LARGEST, Floats, is_constant
-from seedsweep_analysis.wording import label
 
 MOST_EPOCHS_DRAWN = 120
 
@@ -64,9 +63,15 @@ def training_lengths(experiments: Sequence[Experiment], roles: Roles) -> list[Tr
         for each in experiments
         if (epoch := each.number(roles.epoch)) is not None and each.distribution.n
     }
-    others = {e: {c: v for c, v in e.factors.items() if c != roles.epoch} for e in epochs}
-    naming = distinguishing(list(others.values()))
-    alike = grouped(epochs, lambda e: (e.metric, *others[e], key_of(others[e], others[e])))
+    column = [roles.epoch or ""]
+
+    def configuration(experiment: Experiment) -> tuple[object, ...]:
+        """Two programs can have the same factors, and differ in their names alone."""
+        others = [factor for factor in experiment.factors if factor not in column]
+        name = experiment.name_without(column)
+        return experiment.metric, name, *others, key_of(experiment.factors, others)
+
+    alike = grouped(epochs, configuration)
     lengths = []
     for members in alike.values():
         members.sort(key=lambda each: epochs[each])
@@ -74,7 +79,7 @@ def training_lengths(experiments: Sequence[Experiment], roles: Roles) -> list[Tr
             best, longest = best_of(members), members[-1]
             lengths.append(
                 TrainingLength(
-                    name=label({column: best.value(column) for column in naming}) or "The model",
+                    name=best.name_without(column) or "the model",
                     epochs={each: epochs[each] for each in members},
                     best=best,
                     best_against_longest=None if best is longest else compare(best, longest),
