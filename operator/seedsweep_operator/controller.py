@@ -46,6 +46,8 @@ class Controller:
             verdict, phase = decision.verdict, decision.verdict.phase
             for action in decision.actions:
                 self._act(action, sweep, store)
+            if decision.actions and isinstance(decision.actions[-1], Save):
+                return 0  # the next step is open now, and no Job's event will say so
         except StoreError as error:
             verdict = Verdict(phase, Reason.STORE_UNAVAILABLE, str(error))
         except RefusedError as error:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from harness import tools
 from harness.cluster.state import PAUSE_IMAGE, STATE
+from seedsweep.values import digest
 
-BASE = "localhost/python-base:test"
 SHELL = "localhost/shell:test"
 SEAWEEDFS = "localhost/seaweedfs:test"
 CONTROL = "localhost/seedsweep-control:test"
@@ -108,21 +108,19 @@ def seaweedfs():
 
 def base():
     """Debian with Python 3.11, in place of the bases that would have to be pulled."""
-    with _base_lock:
-        if _buildah("inspect", "--type=image", BASE, check=False).returncode:
-            with tempfile.TemporaryDirectory(dir=_STORAGE / "tmp") as name:
-                contents = ("--variant=essential", "--include=python3-venv,ca-certificates")
-                tools.run(
-                    "unshare", "--mount", "mmdebstrap", *contents, "bookworm", f"{name}/r.tar"
-                )
-                recipe = (
-                    "FROM scratch\nADD r.tar /\n"
-                    "ENV LANG=C.UTF-8 PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n"
-                    "RUN python3 -m venv /usr/local"  # where the official Python images have pip
-                )
-                Path(name, "Containerfile").write_text(recipe)
-                build(BASE, Path(name))
-    return BASE
+    contents = ("--variant=essential", "--include=python3-venv,ca-certificates,libstdc++6")
+    recipe = (
+        "FROM scratch\nADD root.tar /\n"
+        "ENV LANG=C.UTF-8 PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n"
+        "RUN python3 -m venv /usr/local"  # where the official Python images have pip
+    )
+    tag = f"localhost/python-base:{digest([contents, recipe])}"
+    with _base_lock, tempfile.TemporaryDirectory(dir=_STORAGE / "tmp") as folder:
+        if _buildah("inspect", "--type=image", tag, check=False).returncode:
+            root = Path(folder, "root.tar")
+            tools.run("unshare", "--mount", "mmdebstrap", *contents, "bookworm", root)
+            build_from(tag, recipe, {root.name: root})
+    return tag
 
 
 def control():

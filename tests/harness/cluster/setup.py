@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from harness import tools
 from harness.cluster import images, node
@@ -46,7 +46,8 @@ def ready_cluster():
         builds = [pool.submit(recipe) for recipe in recipes]
         with _connect(choice) as cluster:
             cluster.advertise_gpus(GPUS)
-            for build in reversed(builds):
-                images.load(cluster, build.result())
+            loads = [pool.submit(images.load, cluster, b.result()) for b in as_completed(builds)]
+            for load in loads:
+                load.result()
             images.remove_untagged()
             yield cluster

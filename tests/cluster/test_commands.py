@@ -1,0 +1,166 @@
+"""Users' programs, unchanged, in images of their own."""
+
+import json
+
+import pytest
+import yaml
+
+from harness import tools
+from harness.cluster import images
+from harness.cluster.release import condition, sweep_file
+from harness.cluster.setup import GPUS
+from harness.polling import wait_for
+
+pytestmark = pytest.mark.cluster
+
+SCORE = [{"name": "score", "goal": "max", "pattern": r"score: (\S+)"}]
+
+
+@pytest.fixture(scope="module")
+def shell(cluster):
+    """An experiment that runs a script, with the seed as $1, where there is only /bin/sh."""
+    image = images.load(cluster, images.shell())
+
+    def experiment(name, script, *arguments, **fields):
+        command = ["/bin/sh", "-c", script, "sh", "$(seed)", *arguments]
+        return {"name": name, "image": image, "command": command, "metrics": SCORE, **fields}
+
+    return experiment
+
+
+def scores(release, status, experiment):
+    rows = [row for row in release.results(status) if row["experiment"] == experiment]
+    return [float(row["score"]) for row in rows]
+
+
+def mounting(volume, path):
+    train = {"name": "train", "volumeMounts": [{"name": volume["name"], "mountPath": path}]}
+    return {"spec": {"containers": [train], "volumes": [volume]}}
+
+
+def test_the_sklearn_example_in_an_image_of_its_own(release):
+    example = tools.REPO / "examples/scripts/sklearn"
+    image = images.build("localhost/sklearn-example:1", example, BASE=images.base())
+    images.load(release.cluster, image)
+    sweep = yaml.safe_load((example / "sweep.yaml").read_text())
+    sweep["spec"] |= {"seeds": {"count": 3}, "parallelism": 1}
+    for experiment in sweep["spec"]["experiments"]:
+        experiment["image"] = image
+    release.cluster.apply(sweep)
+
+    status = release.completed(sweep["metadata"]["name"])
+    assert all(0.8 < each["figures"]["min"] <= 1 for each in status["experiments"])
+    assert any(each["figures"]["std"] > 0 for each in status["experiments"])
+    for pod in release.of_sweep("pods", sweep["metadata"]["name"], step="train"):
+        assert "sha256:" in pod["spec"]["containers"][1]["image"]
+
+
+def test_a_command_gets_its_secret_volume_and_arguments_but_no_credentials(release, shell):
+    head = {"apiVersion": "v1", "metadata": {"name": "mine"}}
+    release.cluster.apply(
+        head | {"kind": "Secret", "stringData": {"token": "100"}},
+        head | {"kind": "ConfigMap", "data": {"offset": "20"}},
+    )
+    awkward = "it's $$ $HOME `id` ;*"
+    script = """
+        set -ex
+        [ "$2" = "$AWKWARD" ] && [ "${#2}" = "$3" ] || exit 10
+        for environment in /proc/[0-9]*/environ; do ! grep -q 'AWS_[AS]' "$environment" || exit 11; done
+        [ ! -e /var/run/secrets ] || exit 12
+        [ "$USER" ] && : >"$HOME/file" && : >/dev/shm/file || exit 13
+        read -r offset </config/offset || :
+        echo "score: $((TOKEN + offset + $1))"
+    """
+    env = [
+        {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "mine", "key": "token"}}},
+        {"name": "AWKWARD", "value": awkward},
+    ]
+    experiment = shell("reads", script, awkward, len(awkward), env=env, checkDeterminism=True)
+    experiment["podTemplate"] = mounting(
+        {"name": "config", "configMap": {"name": "mine"}}, "/config"
+    )
+    release.cluster.apply(sweep_file("reads", seeds={"list": [1, 2]}, experiments=[experiment]))
+
+    assert scores(release, release.completed("reads"), "reads") == [121, 122]
+    [repeat] = release.of_sweep("pods", "reads", step="repeat")
+    assert repeat["spec"]["nodeName"] in json.dumps(repeat["spec"]["affinity"])
+
+
+def test_a_failing_command_explains_itself_and_stops_while_another_completes(release, shell):
+    experiments = [
+        shell("broken", 'echo "score: 1"; echo "no such checkpoint" >&2; exit 7'),
+        shell("sound", 'echo "score: $1"'),
+    ]
+    sweep = sweep_file("mixed", seeds={"count": 30}, experiments=experiments, parallelism=1)
+    release.cluster.apply(sweep)
+
+    failed = release.wait("mixed", "Failed", "Complete")
+    status = failed["status"]
+    assert condition(failed, "Failed")["reason"] == "RunsFailed", release.explain("mixed")
+    assert status["runs"]["done"] == 30
+    assert 5 <= status["runs"]["failed"] < 10
+    assert {(each["experiment"], each["exitCode"]) for each in status["failures"]} == {
+        ("broken", 7)
+    }
+    assert all("no such checkpoint" in each["logTail"] for each in status["failures"])
+    assert scores(release, status, "sound") == list(range(30))
+    assert "no such checkpoint" in release.output(status, "report.html")
+
+
+def test_two_gpus_hold_two_pods_and_an_evicted_pod_costs_no_run(release, shell):
+    """Each run waits at a gate on a volume, so the pods overlap as far as the GPUs let them."""
+    cluster = release.cluster
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}
+    head = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "gate"}}
+    cluster.apply(head | {"spec": claim})
+    script = ': >"$2/began"; until [ -e /gate/open ]; do sleep 0.2; done; echo "score: $1"'
+    experiment = shell("gated", script, "$(run_dir)", runDir="/gate/runs")
+    template = mounting({"name": "gate", "persistentVolumeClaim": {"claimName": "gate"}}, "/gate")
+    spec = {"experiments": [experiment], "parallelism": 4, "podTemplate": template}
+    cluster.apply(sweep_file("gated", seeds={"count": 4}, **spec))
+    counts = []
+
+    def running():
+        pods = release.of_sweep("pods", "gated", step="train")
+        found = [pod["metadata"]["name"] for pod in pods if pod["status"]["phase"] == "Running"]
+        counts.append(len(found))
+        return found
+
+    def in_train(pod, script):
+        return cluster.kubectl("exec", pod, "-c", "train", "--", "/bin/sh", "-c", script)
+
+    evicted, other = wait_for("both GPUs in use", lambda: len(pods := running()) >= GPUS and pods)
+    wait_for("two runs", lambda: len(in_train(other, "find /gate/runs -name began").split()) == 2)
+    pods = release.of_sweep("pods", "gated", step="train")
+    assert json.dumps([pod["status"] for pod in pods]).count("Insufficient nvidia.com/gpu") == 2
+
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": evicted}}
+    path = f"/api/v1/namespaces/default/pods/{evicted}/eviction"
+    cluster.kubectl("create", "--raw", path, "--filename=-", input=json.dumps(eviction))
+    wait_for("the evicted pod to go", lambda: evicted not in running())
+    in_train(other, ": >/gate/open")
+    wait_for(
+        "training to end", lambda: not running() and release.of_sweep("jobs", "gated", "analyze")
+    )
+
+    assert scores(release, release.completed("gated"), "gated") == [0, 1, 2, 3]
+    assert max(counts) == GPUS
+    [job] = release.of_sweep("jobs", "gated", step="train")
+    assert "failed" not in job["status"]
+    cluster.kubectl("delete", "pvc/gate", "--wait=false")
+
+
+def test_a_sweep_says_why_it_waits_and_what_kubernetes_refuses(release, shell):
+    absent = shell("absent", ":") | {"image": "localhost/absent:1"}
+    absent["podTemplate"] = {
+        "spec": {"containers": [{"name": "train", "imagePullPolicy": "Never"}]}
+    }
+    misspelt = shell("misspelt", ":", podTemplate={"spec": {"nodeSelecter": {"a": "b"}}})
+    for experiment in (absent, misspelt):
+        sweep = sweep_file(experiment["name"], seeds={"count": 1}, experiments=[experiment])
+        release.cluster.apply(sweep)
+
+    assert (
+        "localhost/absent:1" in condition(release.wait("absent", "Waiting"), "Waiting")["message"]
+    )
+    assert "nodeSelecter" in condition(release.wait("misspelt", "Failed"), "Failed")["message"]

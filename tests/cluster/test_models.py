@@ -1,0 +1,104 @@
+"""Sweeps on the packed engine, from `kubectl apply` to the report."""
+
+import csv
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import tools
+from harness.cluster import images
+from harness.cluster.release import HOME, sweep_file
+from harness.polling import wait_for
+
+pytestmark = pytest.mark.cluster
+
+
+@pytest.fixture(scope="module")
+def data(installed, shared):
+    folder = shared / "data/forecasting"
+    installed.upload("datasets/ETTh1.csv", folder / "ETTh1.csv")
+    return folder
+
+
+def scores(rows):
+    return {(row["experiment"], row["seed"]): (row["mae"], row["mse"]) for row in rows}
+
+
+def assigned(release, name, seen_before=()):
+    """The seeds that were handed to training pods, repeats aside."""
+    assignments = release.stored(f"sweeps/{name}/assignments/")
+    new = [each for key, each in assignments.items() if key not in seen_before]
+    packs = [pack for each in new for index in each["indexes"] for pack in index]
+    return sorted(seed for pack in packs if not pack["repeat"] for seed in pack["seeds"])
+
+
+def test_the_cluster_gives_the_local_scores_and_trains_only_added_seeds(release, data, tmp_path):
+    file = tmp_path / "sweep.yaml"
+
+    def apply(count):
+        experiments = [{"model": "nlinear", "dataset": "etth1", "params": {"epochs": 2}}]
+        sweep = sweep_file("nlinear", seeds={"count": count}, experiments=experiments, gpus=0)
+        file.write_text(json.dumps(sweep))
+        release.cluster.kubectl("apply", "--filename", file)
+
+    apply(20)
+    assert release.completed("nlinear")["progress"] == "20/20"
+    assert assigned(release, "nlinear") == list(range(20))
+    first_records = release.stored("runs/")
+    first_assignments = release.stored("sweeps/nlinear/assignments/")
+
+    apply(24)
+    release.cluster.kubectl("wait", "--for=condition=Complete", "seedsweep/nlinear", "--timeout=4m")
+    status = release.sweep("nlinear")["status"]
+    assert status["progress"] == "24/24"
+    assert assigned(release, "nlinear", first_assignments) == [20, 21, 22, 23]
+    assert first_records.items() <= release.stored("runs/").items()
+
+    seedsweep = Path(sys.executable).with_name("seedsweep")
+    places = ("--data", data, "--store", tmp_path / "store", "--out", tmp_path / "out")
+    tools.run(seedsweep, "run", file, *places)
+    with (tmp_path / "out/results.csv").open() as local:
+        expected = scores(csv.DictReader(local))
+    assert len(set(expected.values())) == 24
+    assert scores(release.results(status)) == expected
+    local_keys = {str(p.relative_to(tmp_path / "store")) for p in tmp_path.glob("store/runs/*/*")}
+    assert len(local_keys.intersection(release.stored("runs/"))) == 24
+
+    check_figures_are_relayed(release, status)
+
+
+def check_figures_are_relayed(release, status):
+    [summary] = json.loads(release.output(status, "summary.json"))["experiments"]
+    assert "<svg" in release.output(status, "report.html")
+    assert status["experiments"][0]["figures"]["median"] == summary["median"]
+    assert f"mae {summary['mean']:.4g}" in release.cluster.kubectl("get", "seedsweeps")
+
+    def mean_gauge():
+        return [s.value for s in release.gauges("nlinear") if s.labels.get("statistic") == "mean"]
+
+    operator = "deployment/seedsweep-operator"
+    release.cluster.kubectl("rollout", "restart", "-n", HOME, operator)
+    release.cluster.kubectl("rollout", "status", "-n", HOME, operator)
+    assert wait_for("the gauges to outlast a restart", mean_gauge) == [summary["mean"]]
+    assert release.sweep("nlinear")["status"] == status
+
+    release.cluster.kubectl("delete", "seedsweep/nlinear")
+    wait_for("the gauges to go", lambda: not release.gauges("nlinear"))
+    wait_for("the Jobs to go", lambda: not release.of_sweep("jobs,pods", "nlinear"))
+    assert release.output(status, "results.csv")
+
+
+def test_your_own_module_trains_on_the_engine(release, data):
+    recipe = f"FROM {images.TORCH}\nWORKDIR /work\nCOPY forecaster.py ."
+    module = tools.REPO / "examples/own-module/forecaster.py"
+    image = images.build_from("localhost/own-module:1", recipe, {module.name: module})
+    images.load(release.cluster, image)
+    experiment = {"model": "forecaster:Forecaster", "dataset": "etth1", "image": image}
+    experiment["params"] = {"epochs": 1}
+    release.cluster.apply(sweep_file("own", seeds={"count": 4}, experiments=[experiment], gpus=0))
+
+    maes = [float(row["mae"]) for row in release.results(release.completed("own"))]
+    assert len(set(maes)) == 4
+    assert all(0.35 < mae < 0.6 for mae in maes)  # repeating the last value gives 0.71
