@@ -12,6 +12,7 @@ from seedsweep.plan import CommandTask, Plan
 from seedsweep_cli.local_sweep import LocalSweep
 from seedsweep_cli.terminal import say
 from seedsweep_jobs.launch.local import LocalLauncher
+from seedsweep_jobs.prepare.edits import EditWatch
 from seedsweep_jobs.runner.runner import Runner
 
 
@@ -24,7 +25,7 @@ def run_sweep(args: argparse.Namespace) -> int:
     packs = _of_shard(plan, missing_runs(plan, tallies), *shard)
     stored, wanted = sum(len(each.done) for each in tallies.values()), _count(packs)
     say(f"{plan.name}: {plan.runs} runs, {stored} stored, {wanted} to train", aside=True)
-    for line in [*sweep.changes(), *plan.notes]:
+    for line in [*sweep.changes(), *(plan.notes if packs else ())]:  # The summary has them too.
         say(line, aside=True)
     sweep.remember_plan()
     if packs or _of_shard(plan, missing_repeats(plan, tallies), *shard):
@@ -87,10 +88,10 @@ def _train(
         if signal.getsignal(number) == signal.SIG_DFL:  # Under nohup, a hang-up stays ignored.
             signal.signal(number, signal.default_int_handler)
     plan, workspace = sweep.plan, sweep.workspace
-    progress = Progress(_count(packs), workspace)
+    edits = EditWatch(workspace)
+    progress = Progress(_count(packs), edits)
     launcher = LocalLauncher(workspace.folder, sweep.run_dirs, workers)
     runner = Runner(sweep.store, plan, sweep.attempt, launcher, progress)
-    workspace.begin()
     try:
         with progress.display:
             runner.run(packs)
@@ -100,8 +101,7 @@ def _train(
         raise
     finally:
         launcher.close()
-        workspace.end()
-    workspace.check_unedited()
+        edits.close()
 
 
 def _report(sweep: LocalSweep, out: Path) -> None:

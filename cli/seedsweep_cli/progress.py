@@ -14,7 +14,7 @@ from rich.table import Table
 from seedsweep.plan import PlannedExperiment
 from seedsweep.records import RunRecord
 from seedsweep_cli.terminal import say
-from seedsweep_jobs.prepare.workspace import Workspace
+from seedsweep_jobs.prepare.edits import EditWatch
 from seedsweep_jobs.runner.recorder import Observer
 
 LOG_EVERY_SECONDS = 5
@@ -23,8 +23,8 @@ MOST_FAILURES_SHOWN = 10
 
 
 class Progress(Observer):
-    def __init__(self, runs: int, workspace: Workspace) -> None:
-        self._runs, self._workspace = runs, workspace
+    def __init__(self, runs: int, edits: EditWatch) -> None:
+        self._runs, self._edits = runs, edits
         self._ended: Counter[str] = Counter()
         self._begun: dict[int, float] = {}
         self._said: set[str] = set()
@@ -35,8 +35,11 @@ class Progress(Observer):
         self._interactive = console.is_interactive
         self.display = Live(console=console, get_renderable=self._bar, transient=True)
 
-    def ending(self, experiment: PlannedExperiment) -> None:
-        self._workspace.after_run()
+    def starting(self, experiment: PlannedExperiment) -> None:
+        self._edits.before_run(experiment)
+
+    def ending(self, experiment: PlannedExperiment, seed: int) -> None:
+        self._edits.after_run(experiment, seed)
 
     def ended(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None:
         with self._lock:

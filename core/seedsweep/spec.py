@@ -90,10 +90,15 @@ class Seeds(Section):
     )
     """Train exactly these seeds, each named once."""
 
-    @model_validator(mode="after")
-    def _one_way_without_repeats(self) -> "Seeds":
-        if (self.count is None) == (self.listed is None):
+    @model_validator(mode="before")
+    @classmethod
+    def _one_way(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or len(canonical(given)) != 1:
             raise ValueError("give either `count: 100` or `list: [3, 14, 15]`")
+        return given
+
+    @model_validator(mode="after")
+    def _no_repeats(self) -> "Seeds":
         repeated = [seed for seed, times in Counter(self.listed or []).items() if times > 1]
         if repeated:
             raise ValueError(f"duplicate seeds {repeated[:10]} in `list`; name each seed once")

@@ -1,5 +1,6 @@
 """Reads a sweep file as kubectl would, and turns what is wrong with it into a message."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,15 @@ _BOOLEAN_BY_ACCIDENT = re.compile(r"[yYnN]|[yY]es|YES|[nN]o|NO|[oO]n|ON|[oO]ff|O
 _CONSTANTS = {
     **dict.fromkeys(["true", "True", "TRUE"], True),
     **dict.fromkeys(["false", "False", "FALSE"], False),
+    **dict.fromkeys([".inf", ".Inf", "+.inf", "-.inf", "-.Inf"], math.inf),
+    **dict.fromkeys([".nan", ".NaN"], math.nan),
     **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
 }
+_TEXT_TAG = "tag:yaml.org,2002:str"
+
+
+class _Loader(yaml.BaseLoader):
+    DEFAULT_SCALAR_TAG = "?"  # So that an explicit !!str stands out.
 
 
 def load_sweep(path: Path) -> Sweep:
@@ -67,7 +75,7 @@ def explain(error: ValidationError, place: str = "") -> str:
 
 def _the_sweep_in(content: bytes) -> Any:
     """The file may also hold what the sweep needs on a cluster, such as a volume claim."""
-    nodes = [node for node in yaml.compose_all(content, yaml.BaseLoader) if node.value]
+    nodes = [node for node in yaml.compose_all(content, _Loader) if node.value]
     sweeps = [node for node in nodes if len(nodes) == 1 or _kind(node) == KIND]
     if len(sweeps) != 1:
         raise InputError(f"expected one {KIND}, found {len(sweeps)}")
@@ -98,7 +106,7 @@ class _Reader:
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, depth + 1)
         assert isinstance(node, yaml.ScalarNode)
-        return node.value if node.style else _plain_scalar(node)
+        return _plain_scalar(node) if not node.style and node.tag != _TEXT_TAG else node.value
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}

@@ -18,20 +18,27 @@ PLACEHOLDER = re.compile(r"\$(\$?)\(([A-Za-z_][\w.-]*)\)")
 
 
 def canonical(value: Any) -> Any:
-    if isinstance(value, float):
-        if not math.isfinite(value):
-            raise ValueError(f"{value} is not a finite number; quote it to pass it as text")
-        return int(value) if value.is_integer() and abs(value) <= INT64_MAX else value
+    if isinstance(value, float) and value.is_integer() and abs(value) <= INT64_MAX:
+        return int(value)
     if isinstance(value, list):
         return [canonical(item) for item in value]
     if isinstance(value, dict):
         return {key: canonical(value[key]) for key in sorted(value) if value[key] is not None}
-    if value is None:
-        raise ValueError("a value is empty; remove it, or quote it to pass it as text")
     return value
 
 
-Value = Annotated[Any, AfterValidator(canonical)]
+def _kept_by_the_api(value: Any) -> Any:
+    if value is None:
+        raise ValueError("a value is empty; remove it, or quote it to pass it as text")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{value} is not a finite number; quote it to pass it as text")
+    if isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            _kept_by_the_api(item)
+    return value
+
+
+Value = Annotated[Any, AfterValidator(_kept_by_the_api)]
 
 
 def as_text(value: Any) -> str:

@@ -44,7 +44,7 @@ class FolderStore(Store):
 
     def keys(self, prefix: str) -> list[str]:
         def fail_unless_absent(error: OSError) -> None:
-            if not isinstance(error, FileNotFoundError):
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):
                 raise error
 
         with self._at(prefix) as top:

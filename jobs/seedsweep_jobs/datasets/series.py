@@ -19,6 +19,8 @@ _TIME_NAME = re.compile(
     r"|unnamed: 0|index|id|row|t|ds|step|day|week|month|year|date|time|date[ _]?time|time[ _]?stamp"
 )
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_DATE = re.compile(r"^\s*(\d+[-/.]\w+[-/.]\d+|\d+:\d\d|\d{4}-\d\d$|\w+\.? \w+\.?,? \d{4}( |$))")
 _HEAD_ROWS = 50
 
 Row = tuple[int, list[str]]
@@ -71,11 +73,16 @@ def _read_table(
     ]
     if not chosen:
         raise InputError(f"{name} has no column of values beside its times")
-    clock = next((i for i in timed if header[i] or not _NUMBER.fullmatch(sample[i])), None)
-    commas = delimiter != "," and any("," in cell for _, row in head[first:] for cell in row)
-    values, times, lines = [], [], []
+    clock = [i for i in timed if _DATE.search(sample[i])] or timed
+    clock = clock[: 2 if len(clock) > 1 and ":" not in sample[clock[0]] else 1]  # Date, then time.
+    commas = any(
+        "," in cell and (delimiter == ";" or not _THOUSANDS.fullmatch(cell))
+        for _, row in head[first:]
+        for cell in filter(_NUMBER.fullmatch, row)
+    )
+    values, times, lines, last = [], [], [], max(chosen + clock)
     for line, row in chain(head[first:], rows):
-        if len(row) <= max(chosen) or any(map(str.strip, row[len(header) :])):
+        if len(row) <= last or any(map(str.strip, row[len(header) :])):
             raise InputError(f"{name}, line {line}: {len(row)} cells, not {len(header)}")
         cells = [row[i] for i in chosen]
         numbers = _numbers(cells, commas)
@@ -84,37 +91,33 @@ def _read_table(
             raise _bad_cell(f"{name}, line {line}, column '{header[i]}'", row[i].strip())
         values.append(numbers)
         lines.append(line)
-        if clock is not None and clock < len(row):
-            times.append(row[clock].strip())
+        if clock:
+            times.append(" ".join(row[i].strip() for i in clock))
     return np.stack(values), times, lines
 
 
 def _header(head: list[Row], name: str) -> tuple[list[str], int]:
     """Column names, and the position of the first row of data. Titles above are passed over."""
-    width = max((sum(map(bool, row)) for _, row in head[-3:]), default=0)
-    for position, (_, row) in enumerate(head):
-        filled = [cell.strip() for cell in row if cell.strip()]
-        if 2 * len(filled) <= width or not any(map(_NUMBER.fullmatch, filled)):
-            continue
-        above = [cell.strip() for cell in head[position - 1][1]] if position else []
-        if sum(map(bool, above)) >= max(len(filled) - 1, 1):
-            return above, position
-        counts_up = filled[-width + 1 :] == [str(i) for i in range(width - 1)] and width > 2
-        if position + 1 < len(head) and (
-            _TIME_NAME.fullmatch(row[0].strip().lower())
-            or counts_up
-            or filled == [str(i) for i in range(width)]
-        ):
-            return [cell.strip() for cell in row], position + 1  # Columns named by numbers.
-        return [f"column {i + 1}" for i in range(len(row))], position
-    raise InputError(f"{name} has no rows of numbers")
+    rows = [[cell.strip() for cell in row] for _, row in head]
+    filled = [sum(map(bool, row)) for row in rows]
+    values = [sum(bool(_NUMBER.fullmatch(c) or _DATE.search(c)) for c in row) for row in rows]
+    width = max(filled[-3:], default=0)
+    for position, row in enumerate(rows[:-1]):
+        by_number = width > 1 and row[1:3] in (["0", "1"], ["1", "2"]) and row[0] in ("", "0")
+        names = (
+            not values[position] or by_number or (row[0] and _TIME_NAME.fullmatch(row[0].lower()))
+        )
+        if names and filled[position] >= width - (not row[0]) and values[position + 1]:
+            return row, position + 1
+        if values[position] >= min(filled[position], max(width - 1, 2)):
+            return [f"column {i + 1}" for i in range(len(row))], position
+    raise InputError(f"{name} has no rows of numbers below a row that names each column")
 
 
 def _is_time(title: str, cell: str, position: int) -> bool:
-    looks_like_a_date = re.search(r"\d+[-/.]\w+[-/.]\d+|\d:\d\d|^\d{4}-\d\d$", cell)
-    named = _TIME_NAME.fullmatch(title.lower())
-    # Further right, a number under "T" or "day" is as likely a measurement.
-    return bool(looks_like_a_date or (named and position == 0 and title != "T"))
+    # Further right, a number under "day" is as likely a measurement; and T is a temperature.
+    named = position == 0 and title != "T" and _TIME_NAME.fullmatch(title.lower())
+    return bool(named or _DATE.search(cell))
 
 
 def _numbers(cells: list[str], decimal_commas: bool) -> Array | None:
@@ -150,6 +153,12 @@ def _is_newest_first(times: list[str], lines: list[int], name: str, notes: list[
     if (steps < 0).any():
         row = int((steps < 0).argmax()) + 1
         raise InputError(f"{name}, line {lines[row]}: {times[row]} is out of order; sort by time")
+    if (steps == 0).mean() > 0.4:
+        line = lines[int((steps == 0).argmax()) + 1]
+        raise InputError(
+            f"{name}, line {line}: times repeat, as if several series were stacked; "
+            "give each a column of its own"
+        )
     odd = np.flatnonzero((steps == 0) | (steps > 1.5 * np.median(steps))) + 1
     if len(odd):
         notes.append(

@@ -80,7 +80,8 @@ class Sources:
         if {"", ".", ".."} & {*key.split("/")}:
             return None
         target = self._new_folder() / PurePosixPath(key).name
-        keys = [key] if store.exists(key) else store.keys(f"{key}/")
+        # Some servers answer for a folder as if it were an empty file.
+        keys = store.keys(f"{key}/") or ([key] if store.exists(key) else [])
 
         def copy(each: str) -> None:
             file = Path(f"{target}{each.removeprefix(key)}")

@@ -1,13 +1,9 @@
-"""Hashes a user's files, and learns which of them their program writes.
+"""Hashes a user's files, and remembers which of them their program writes (see edits.py).
 
-An edit must mean new runs, and an output must not. So the folder is watched while a sweep runs:
-a file that appears then is an output, and so is one that run after run rewrites. What was learnt
-is kept beside the sweep file. Where it is unclear, the file counts, which costs time but is safe.
+What was learnt is kept beside the sweep file. Where it is unclear, a file counts, which may cost
+new runs but never reuses old ones.
 """
 
-import re
-import threading
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,7 +17,6 @@ from seedsweep_jobs.prepare.code_files import candidate_files, written_by_hand
 
 STATE_FOLDER = ".seedsweep"
 _MEMO_KEY = "files.json"
-_REWRITES = 3  # So many changes in one sweep are a program's, not a person's.
 
 Scope = tuple[frozenset[str], tuple[str, ...] | None]
 """The files that an experiment names, and its `code`."""
@@ -44,10 +39,6 @@ class Workspace:
         self._state = FolderStore(self.folder / STATE_FOLDER)
         self._memo = Memo.find(self._state, _MEMO_KEY) or Memo()
         self._scopes: dict[Scope, dict[str, str]] = {}
-        self._stamps: dict[str, str] = {}
-        self._changes: Counter[str] = Counter()
-        self._runs = 0
-        self._lock = threading.Lock()
 
     def digests(self, named: set[str], patterns: list[str] | None) -> dict[str, str]:
         """Of each file that counts."""
@@ -63,58 +54,31 @@ class Workspace:
             }
         return self._scopes[scope]
 
-    def begin(self) -> None:
+    def begin(self) -> dict[str, str]:
+        """Note that a sweep starts. Returns the stamps of the files that must not change."""
         counted = {name for files in self._scopes.values() for name in files}
-        self._stamps = {
-            name: self._memo.hashes[name][0] for name in counted - self._memo.rewritten.keys()
-        }
         self._save(before=sorted(counted))
-
-    def after_run(self) -> None:
-        """Raises if the run may have used edited code, and so must not be stored."""
-        with self._lock:
-            self._runs += 1
-            for name, stamp in list(self._stamps.items()):
-                if (now := self._stamp(name)) == stamp:
-                    continue
-                if written_by_hand(name) and self._differs(name):
-                    raise _edited(name)
-                self._stamps[name] = now
-                self._changes[name] += not written_by_hand(name)
-                # A number in its name is most likely a seed's, so only one run writes it.
-                if self._changes[name] >= (1 if re.search(r"\d", name) else _REWRITES):
-                    self._note_rewritten(name)
+        return {name: self._memo.hashes[name][0] for name in counted - self._memo.rewritten.keys()}
 
     def end(self) -> None:
-        with self._lock:
-            for named, patterns in self._scopes:
-                with suppress(InputError):
-                    files = candidate_files(self.folder, set(named), list(patterns or ()))
-                    self._note_appeared(files.difference(self._memo.before_unfinished or ()))
-            for name, changes in list(self._changes.items()):
-                if name in self._stamps and changes >= max(self._runs - 1, 2):
-                    self._note_rewritten(name)
-            self._save(before=None)
-
-    def check_unedited(self) -> None:
-        """A file that changed just once in a long sweep was edited by a person."""
-        for name in self._changes if self._runs > 2 * _REWRITES else ():
-            if name in self._stamps and self._differs(name):
-                raise _edited(name)
+        for named, patterns in self._scopes:
+            with suppress(InputError):
+                files = candidate_files(self.folder, set(named), list(patterns or ()))
+                self._note_appeared(files.difference(self._memo.before_unfinished or ()))
+        self._save(before=None)
 
     def _appeared(self, name: str) -> bool:
         stamp = self._memo.appeared.get(name)
-        return stamp is not None and (not written_by_hand(name) or stamp == self._stamp(name))
+        return stamp is not None and (not written_by_hand(name) or stamp == self.stamp(name))
 
     def _note_appeared(self, names: set[str]) -> None:
-        self._memo.appeared.update({name: self._stamp(name) for name in names})
+        self._memo.appeared.update({name: self.stamp(name) for name in names})
 
-    def _note_rewritten(self, name: str) -> None:
+    def note_rewritten(self, name: str) -> None:
         self._memo.rewritten[name] = self._memo.hashes[name][1]
-        del self._stamps[name]
         self._save(self._memo.before_unfinished)
 
-    def _stamp(self, name: str) -> str:
+    def stamp(self, name: str) -> str:
         try:
             status = (self.folder / name).stat()
         except OSError:
@@ -122,7 +86,7 @@ class Workspace:
         return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size}"
 
     def _digest(self, name: str) -> str:
-        stamp = self._stamp(name)
+        stamp = self.stamp(name)
         if self._memo.hashes.get(name, ("",))[0] != stamp or not stamp:
             self._memo.hashes[name] = stamp, self._read_digest(name)
         return self._memo.hashes[name][1]
@@ -133,7 +97,7 @@ class Workspace:
         except OSError:
             return "unreadable"
 
-    def _differs(self, name: str) -> bool:
+    def differs(self, name: str) -> bool:
         return self._read_digest(name) != self._memo.hashes[name][1]
 
     def _save(self, before: list[str] | None) -> None:
@@ -141,10 +105,3 @@ class Workspace:
         if self._scopes:
             with suppress(StoreError):  # Then no program can write here either.
                 self._memo.save(self._state, _MEMO_KEY)
-
-
-def _edited(name: str) -> InputError:
-    return InputError(
-        f"{name} changed while the sweep ran, so its runs are not alike. Run again to train with "
-        f"the new file. If the program itself writes it, add `code: ['!{name}']` to the experiment."
-    )

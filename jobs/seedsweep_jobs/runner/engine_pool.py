@@ -73,6 +73,7 @@ class EnginePool:
         )
         assert isinstance(task, EngineTask)
         where = {"data": str(self._data_file(task.data)), "device": device}
+        observer.starting(batch.experiment)
         trainer.greeting()
         trainer.send(task.model_dump() | where | {"stop_after": 1 if batch.repeat else None})
         unsent = list(held)

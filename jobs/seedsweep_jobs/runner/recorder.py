@@ -19,7 +19,9 @@ RETRY_PAUSES = (1, 2, 4, 8, 15, 30, 30, 30)
 class Observer:
     """Is called from worker threads."""
 
-    def ending(self, experiment: PlannedExperiment) -> None:
+    def starting(self, experiment: PlannedExperiment) -> None: ...
+
+    def ending(self, experiment: PlannedExperiment, seed: int) -> None:
         """Raise to keep a run out of the store, and to stop the runner."""
 
     def ended(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None: ...
@@ -43,7 +45,7 @@ class Recorder:
             host=self._host,
             finished_at=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         )
-        self.observer.ending(batch.experiment)
+        self.observer.ending(batch.experiment, outcome.seed)
         for pause in (*RETRY_PAUSES, None):
             try:
                 save_run(self._store, record, self._attempt, batch.repeat)

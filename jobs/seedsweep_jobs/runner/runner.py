@@ -53,6 +53,7 @@ class Runner:
     def _run_commands(self, backlog: Backlog, seat: Seat) -> None:
         while batch := backlog.next_batch():
             for seed in backlog.take(batch):
+                self._recorder.observer.starting(batch.experiment)
                 outcome = run_command(self._launcher, batch.experiment, seed, seat, batch.repeat)
                 self._recorder.record(batch, outcome)
                 backlog.finish(batch, outcome.status == "failed")

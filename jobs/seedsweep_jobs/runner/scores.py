@@ -1,13 +1,13 @@
 """Finds a command's scores: in its output, in a file that it wrote, or in TensorBoard events."""
 
 import csv
-import io
 import json
 import math
 import re
 import struct
 from collections import deque
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from seedsweep.errors import suggest
@@ -16,7 +16,7 @@ from seedsweep.spec import Metric
 MAX_SERIES = 1000  # Longer series are per step, not per epoch; only their score is kept.
 _NUMBER = re.compile(
     r"(?:[\w.]+\(|[(\['\"])*"  # tensor(0.91), [0.91]
-    r"(?P<number>[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?))"
+    r"(?P<number>[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?|nan|inf(?:inity)?))"
     r"(?P<percent>\s?%)?(?:[)\]}'\";|]|[.,](?!\d))*",
     re.IGNORECASE,
 )
@@ -86,7 +86,8 @@ def _as_number(found: Any) -> float | None:
     match = _NUMBER.fullmatch(found.strip()) if isinstance(found, str) else None
     if not match:
         return None
-    return float(match["number"]) / (100 if match["percent"] else 1)
+    number = Decimal(match["number"])
+    return float(number / 100 if match["percent"] else number)
 
 
 def values_in_file(name: str, content: bytes, key: str) -> list[Any]:
@@ -95,7 +96,7 @@ def values_in_file(name: str, content: bytes, key: str) -> list[Any]:
     if not text:
         raise NoScore(f"{name} is empty")
     try:
-        rows = list(_json_documents(text) if text[0] in "[{" else _table_rows(text))
+        rows = list(_json_documents(text) if text[0] in "[{" else _table_rows(text, key))
     except (ValueError, csv.Error, RecursionError) as error:
         raise NoScore(f"{name} is neither JSON nor CSV: {error}") from None
     pairs = list(_leaves(rows, ""))
@@ -113,14 +114,20 @@ def _json_documents(text: str) -> Iterator[Any]:
         yield document
 
 
-def _table_rows(text: str) -> Iterator[dict[str, str]]:
-    header = text.partition("\n")[0]
-    delimiter = max(",;\t", key=header.count)
-    for row in csv.DictReader(io.StringIO(text, newline=None), delimiter=delimiter):
-        if None in row:
-            raise ValueError("a row has more cells than the header")
-        cells = {name.strip(): cell for name, cell in row.items() if cell and cell.strip()}
-        yield {k: v.replace(",", ".") for k, v in cells.items()} if delimiter == ";" else cells
+def _table_rows(text: str, key: str) -> Iterator[dict[str, str]]:
+    lines = text.splitlines(keepends=True)
+    delimiter = max(",;\t", key=lambda mark: min(line.count(mark) for line in lines[-2:]))
+    rows = [
+        [cell.strip() for cell in row]
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    ]
+    header = next((row for row in rows if key in row), rows[0])  # Perhaps below a title.
+    for row in rows[rows.index(header) :]:
+        if any(row[len(header) :]):
+            raise ValueError(f"a row has {len(row)} cells, and the header {len(header)}")
+        if row != header:
+            cells = (cell.replace(",", ".") if delimiter == ";" else cell for cell in row)
+            yield {name: cell for name, cell in zip(header, cells, strict=False) if cell}
 
 
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:

@@ -1,0 +1,1 @@
+from harness.project import project  # noqa: F401

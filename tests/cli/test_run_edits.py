@@ -1,0 +1,100 @@
+"""An edit means new runs; what a script writes does not."""
+
+import signal
+
+import pytest
+
+from harness.polling import wait_for
+from harness.project import SCORE
+
+
+@pytest.fixture
+def script(project):
+    def write(body="", seeds=4, **fields):
+        project.write("train.sh", f"{body}\necho score: $SEED\n")
+        project.sweep({"command": ["sh", "train.sh"], "metrics": [SCORE], **fields}, seeds=seeds)
+
+    return write
+
+
+def test_plan_names_the_file_that_changed(project, script):
+    files = ["train.sh", "lib/layers.py", "config.yaml", "model.json", "data.csv"]
+    script()
+    for name in files[1:]:
+        project.write(name, "1")
+    project.run()
+    for name in (
+        "README.md",
+        "notes.ipynb",
+        "slurm-1.out",
+        ".git/x.py",
+        "env/pyvenv.cfg",
+        "env/a.py",
+    ):
+        project.write(name, "1")
+    project.run("--out", project.folder / "elsewhere", "--store", project.folder / "store")
+    assert "4 stored" in project.plan()
+    for name in files:
+        original = (project.folder / name).read_text()
+        project.write(name, "2")
+        output = project.plan()
+        assert " 0 stored" in output and f"New runs for train: file {name} changed\n" in output
+        project.write(name, original)
+    assert "4 stored" in project.plan()
+
+
+@pytest.mark.parametrize("workers", ["1", "4"])
+def test_outputs_invalidate_nothing(project, script, workers):
+    project.write("results.json", "from a run by hand")
+    project.write("out-2.csv", "from a run by hand")
+    script(
+        "sleep 0.0$((SEED * 3)); echo $$ | tee results.json out-$SEED.csv new.txt args.yaml;"
+        "mkdir -p logs/$SEED; cp train.sh logs/$SEED/"
+    )
+    project.run("--workers", workers)
+    project.write("new.txt", "cleared")
+    assert "4 stored, 0 to train" in project.run()
+    project.write("args.yaml", "now it is mine")
+    assert "file args.yaml is new" in project.plan()
+
+
+def test_the_score_file_of_a_single_run_invalidates_nothing(project, script):
+    project.write("results.json", "from a run by hand")
+    metric = {"name": "score", "goal": "max", "file": "results.json"}
+    script("""echo '{"score": '$$'}' >results.json""", seeds=1, metrics=[metric])
+    project.run()
+    assert "1 stored" in project.plan()
+
+
+def test_outputs_of_a_killed_sweep_invalidate_nothing(project, script):
+    script("echo $$ >out-$SEED.json; [ $SEED -lt 2 ] || [ -e go ] || sleep 300")
+    process = project.start("--workers", "1")
+    wait_for("the third run", (project.folder / "out-2.json").exists, every=0.02)
+    process.send_signal(signal.SIGKILL)
+    process.communicate()
+    project.write("go", "")
+    assert "2 stored, 2 to train" in project.run()
+    assert "4 stored" in project.plan()
+
+
+@pytest.mark.parametrize("name", ["lib.py", "model.json", "gpt2.json"])
+def test_an_edit_during_a_sweep_is_never_pooled(project, script, name):
+    project.write(name, "1")
+    script(f"[ $SEED != 5 ] || echo 2 >{name}", seeds=10)
+    assert f"{name} changed while the sweep ran" in project.run("--workers", "1", expect=2)
+    assert " 0 stored" in project.plan()
+    project.write(name, "1")
+    assert " 5 stored" in project.plan()
+
+
+def test_code_narrows_and_widens(project, script):
+    for name in ("other.py", "src/a.py", "src/scratch/b.py", "../common/c.bin"):
+        project.write(name, "1")
+    script(code=["src", "../common", "!scratch"])
+    project.run()
+    for name in ("other.py", "src/scratch/b.py"):
+        project.write(name, "2")
+    assert "4 stored" in project.plan()
+    for name in ("src/a.py", "../common/c.bin", "train.sh"):
+        project.write(name, "2")
+        assert f"file {name} changed" in project.plan()

@@ -1,0 +1,80 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness.s3 import s3_server, s3_url  # noqa: F401
+from seedsweep.errors import InputError, StoreError
+from seedsweep.records import RunRecord
+from seedsweep.store import open_store
+
+
+@pytest.fixture(params=["folder", "s3"])
+def store(request, tmp_path):
+    in_s3 = request.param == "s3"
+    return open_store(request.getfixturevalue("s3_url") if in_s3 else tmp_path / "store")
+
+
+def test_keys_hold_their_bytes(store, tmp_path):
+    assert (store.get("a/b"), store.exists("a/b"), store.keys("a/")) == (None, False, [])
+    for key in ("a/b", "a/c/ü d", "ab/c"):
+        store.put(key, b"old")
+        store.put(key, key.encode())
+    assert store.keys("a/") == ["a/b", "a/c/ü d"]
+    assert store.map(store.get, ["a/b", "a/x"]) == [b"a/b", None]
+    (tmp_path / "up").write_bytes(bytes(range(256)) * 40_000)
+    store.upload("big", tmp_path / "up")
+    store.download("big", tmp_path / "down")
+    assert (tmp_path / "down").read_bytes() == (tmp_path / "up").read_bytes()
+
+
+def test_of_racing_writers_one_wins(store):
+    with ThreadPoolExecutor(4) as pool:
+        won = list(pool.map(lambda n: store.put_if_absent("run", b"%d" % n), range(4)))
+    assert sum(won) == 1
+    assert not store.put_if_absent("run", b"late")
+    assert store.get("run") == b"%d" % won.index(True)
+
+
+def test_listing_goes_past_a_page(store):
+    keys = [f"many/{number:04}" for number in range(1010)]
+    store.map(lambda key: store.put(key, b"x"), keys)
+    assert store.keys("many/") == keys
+
+
+@pytest.mark.parametrize("key", ["../a", "/a", "a/../../b", "a//b"])
+def test_no_key_leaves_the_store(store, key):
+    with pytest.raises(ValueError, match="not a key inside"):
+        store.put(key, b"")
+
+
+def test_damaged_and_newer_records_are_named(store):
+    store.put("damaged", b'{"seed": 1, "sta')
+    store.put("newer", b'{"format": 2}')
+    with pytest.raises(StoreError, match="damaged is damaged"):
+        RunRecord.load(store, "damaged")
+    with pytest.raises(StoreError, match="format 2; upgrade"):
+        RunRecord.load(store, "newer")
+
+
+def test_a_record_of_format_1_opens(store):
+    store.put(
+        "run",
+        b'{"format":1,"seed":9223372036854775807,"status":"diverged","metrics":{"mae":null},'
+        b'"series":{"val_loss":[0.1,null]},"seconds":1.5,"best_epoch":1,"parameters":9312,'
+        b'"device":"cpu","environment":{"threads":1},"failure":null,"fingerprint":"f",'
+        b'"host":"h","finished_at":"2027-01-02T10:00:00+00:00"}',
+    )
+    record = RunRecord.load(store, "run")
+    assert (record.seed, record.series["val_loss"]) == (2**63 - 1, [0.1, None])
+
+
+def test_refused_credentials_are_explained(s3_url, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(StoreError, match="refused a request"):
+        open_store(s3_url).keys("runs/")
+
+
+@pytest.mark.parametrize("url", ["gs://bucket/x", "s3://", "s3:///x"])
+def test_a_wrong_url_is_refused(url):
+    with pytest.raises(InputError, match="s3://bucket/prefix"):
+        open_store(url)

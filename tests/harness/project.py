@@ -1,0 +1,96 @@
+"""A user's folder with a sweep file, driven through the real command line."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import psutil
+import pytest
+
+SCORE = {"name": "score", "goal": "max", "pattern": r"score: (\S+)"}
+
+
+def sweep_of(*experiments, seeds=3, **spec):
+    seeds = {"count": seeds} if isinstance(seeds, int) else {"list": seeds}
+    return {
+        "apiVersion": "seedsweep.dev/v1alpha1",
+        "kind": "SeedSweep",
+        "metadata": {"name": "test"},
+        "spec": {"seeds": seeds, "experiments": list(experiments), **spec},
+    }
+
+
+def shell(script, *arguments, **fields):
+    return {"command": ["sh", "-c", script, "sh", *arguments], "metrics": [SCORE], **fields}
+
+
+def series_text(rows=600):
+    values = np.sin(np.arange(rows)[:, None] / [3, 7]) + np.random.default_rng(0).random((rows, 2))
+    times = np.datetime64("2020-01-01T00:00:00") + np.arange(rows) * np.timedelta64(1, "h")
+    lines = (
+        f"{t},{a:.4f},{b:.4f}".replace("T", " ") for t, (a, b) in zip(times, values, strict=True)
+    )
+    return "\n".join(["date,load,heat", *lines, ""])
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.out = folder / "out"
+
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_text(textwrap.dedent(text))
+
+    def sweep(self, *experiments, **spec):
+        self.write("sweep.yaml", json.dumps(sweep_of(*experiments, **spec)))
+
+    def start(self, *options, verb="run", **env):
+        out = ["--out", self.out] if verb == "run" else []
+        command = [sys.executable, "-m", "seedsweep_cli", verb, self.folder / "sweep.yaml", *out]
+        return subprocess.Popen(
+            [*command, *options],
+            cwd=self.folder.parent,
+            env={**os.environ, "COLUMNS": "300", **env},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def run(self, *options, expect=0, **how):
+        process = self.start(*options, **how)
+        output = process.communicate(timeout=400)[0]
+        assert process.returncode == expect, output
+        assert "seedsweep_cli/main.py" not in output, f"a traceback:\n{output}"
+        return output
+
+    def plan(self, *options, **how):
+        return self.run(*options, verb="plan", **how)
+
+    def rows(self):
+        with (self.out / "results.csv").open(encoding="utf-8-sig") as file:
+            return list(csv.DictReader(file))
+
+    def column(self, name, kind=float):
+        return [kind(row[name]) if row[name] else None for row in self.rows()]
+
+    def records(self, kind="runs"):
+        files = sorted((self.folder / ".seedsweep" / kind).rglob("*.json"))
+        return [json.loads(file.read_text()) for file in files]
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "my project").mkdir()
+    return Project(tmp_path / "my project")

@@ -1,0 +1,199 @@
+import functools
+import gzip
+import hashlib
+import http.server
+import re
+import threading
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from harness.project import series_text
+from harness.s3 import s3_server, s3_url  # noqa: F401
+from seedsweep import layout
+from seedsweep.catalogue import Dataset, catalogue
+from seedsweep.errors import InputError
+from seedsweep.store import open_store
+from seedsweep_jobs.datasets.sources import Sources
+from seedsweep_jobs.datasets.staging import DataOptions, Stager
+
+CLEAN = series_text(300)
+HEADER, *ROWS = CLEAN.splitlines()
+
+
+@pytest.fixture
+def stage(tmp_path):
+    store = open_store(tmp_path / ".store")
+
+    def staged(location, content=None, **options):
+        if content is not None:
+            (tmp_path / location).write_bytes(
+                content.encode() if isinstance(content, str) else content
+            )
+        stager = Stager(Sources(store, tmp_path, None, tmp_path), write=True)
+        result = stager.stage(location, DataOptions(**options))
+        return result, dict(np.load(store.root / layout.data_key(result.digest)))
+
+    return staged
+
+
+def test_a_series_is_scaled_by_its_training_rows_alone(stage):
+    staged, arrays = stage("a.csv", CLEAN)
+    values = np.loadtxt(ROWS, delimiter=",", usecols=(1, 2))
+    assert (staged.borders, staged.notes) == ((210, 240, 300), [])
+    expected = (values - values[:210].mean(0)) / values[:210].std(0)
+    np.testing.assert_allclose(arrays["series"], expected, atol=1e-6)
+
+
+SAVED_OTHERWISE = {
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "quoted decimal commas": re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', CLEAN),
+    "title and empty rows": "Load, 2020\n,,\n" + CLEAN.replace("\n", "\n\n") + ",,\n",
+    "no header": "\n".join(ROWS),
+    "no times": "\n".join(line.partition(",")[2] for line in CLEAN.splitlines()),
+    "numbered columns": "\n".join(["date,0,1", *ROWS]),
+    "row counter": "\n".join([f",{HEADER}", *(f"{n},{row}" for n, row in enumerate(ROWS))]),
+    "empty last column": CLEAN.replace("\n", ",\n"),
+    "newest first": "\n".join([HEADER, *ROWS[::-1]]),
+    "day first": re.sub(r"(\d{4})-(\d\d)-(\d\d)", r"\3/\2/\1", CLEAN),
+    "date and time apart": CLEAN.replace(" ", ",").replace("date", "date,time"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_OTHERWISE)
+def test_a_series_saved_otherwise_is_the_same_data(stage, form):
+    staged, _ = stage("b.csv", SAVED_OTHERWISE[form])
+    assert (staged.digest, staged.notes) == (stage("a.csv", CLEAN)[0].digest, [])
+
+
+def edited(line, text):
+    return "\n".join([HEADER, *ROWS[: line - 2], text, *ROWS[line - 1 :]])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (edited(70, "2020-01-03 20:00:00,,1"), "line 70, column 'load': a value is missing"),
+        (edited(2, "2020-01-01 00:00:00,,"), "line 2, column 'load': a value is missing"),
+        (edited(70, "2020-01-03 20:00:00,1,NaN"), "line 70, column 'heat': a value is missing"),
+        (edited(70, "2020-01-03 20:00:00,1"), "line 70: 2 cells, not 3"),
+        (edited(70, "2019-01-03 20:00:00,1,1"), "line 70: 2019.* is out of order"),
+        (CLEAN.replace("\n", ",Oslo\n"), "line 2, column 'Oslo': .* name the columns"),
+        ("\n".join([HEADER, *(r for row in ROWS for r in (row, row))]), "several series"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("", "no rows of numbers"),
+        ("\n".join([HEADER, *ROWS[:4]]), "has 4 rows"),
+    ],
+    ids=range(10),
+)
+def test_a_broken_series_is_refused_with_the_place(stage, content, message):
+    with pytest.raises(InputError, match=message):
+        stage("a.csv", content)
+
+
+def test_columns_can_be_chosen_and_gaps_in_time_are_named(stage):
+    text = "\n".join([HEADER, *ROWS[:50], *ROWS[60:], ""]).replace("\n", ",Oslo\n")
+    staged, arrays = stage("a.csv.gz", gzip.compress(text.encode()), columns=["heat"])
+    assert arrays["series"].shape == (290, 1)
+    assert "the first at line 52" in staged.notes[0]
+
+
+def test_an_npz_is_split_by_class_and_scaled_by_its_training_part(stage, tmp_path):
+    labels = np.array(["cat"] * 160 + ["dog"] * 40)
+    np.savez(tmp_path / "a.npz", X=np.c_[np.arange(200.0), np.ones(200)], y=labels)
+    staged, arrays = stage("a.npz")
+    assert (staged.problem, staged.borders) == ("classify", (140, 160, 200))
+    assert [part.mean() for part in np.split(arrays["targets"], [140, 160])] == [0.2] * 3
+    assert len(np.unique(arrays["inputs"][:, 0])) == 200
+    np.testing.assert_allclose(arrays["inputs"][:140].mean(0), 0, atol=1e-6)
+    np.testing.assert_allclose(arrays["inputs"][:140].std(0), [1, 0], atol=1e-6)
+
+
+def test_an_npz_keeps_its_test_set(stage, shared):
+    staged, arrays = stage(str(shared / "data/cifar10-sample.npz"))
+    with np.load(shared / "data/cifar10-sample.npz") as given:
+        assert np.array_equal(arrays["inputs"][16000:], given["x_test"].transpose(0, 3, 1, 2))
+    assert staged.borders == (14400, 16000, 21000)
+    np.testing.assert_allclose(arrays["mean"].ravel() / 255, [0.4914, 0.4822, 0.4465], atol=0.005)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"a": [1]}, "needs arrays x and y"),
+        ({"x": [[1.0]] * 9, "y": [1] * 8}, "x has 9 rows, y has 8"),
+        ({"x": [[1.0], [np.nan]], "y": [1, 0]}, r"x\[1, 0\] is not a finite number"),
+        ({"x": [[1.0]] * 9, "y": [[1, 0]] * 9}, "not one class per sample"),
+        ({"x": np.array([{}] * 9), "y": [1] * 9}, "plain arrays"),
+        ({"x": [[1.0]] * 2, "y": [1, 0]}, "too few samples"),
+        ({"x": np.zeros((0, 2)), "y": []}, "too few samples"),
+    ],
+)
+def test_a_broken_npz_is_refused(stage, tmp_path, arrays, message):
+    np.savez(tmp_path / "a.npz", **arrays)
+    with pytest.raises(InputError, match=message):
+        stage("a.npz")
+
+
+def test_images_are_read_from_a_folder_or_s3(stage, tmp_path, s3_url):  # noqa: F811
+    bucket = open_store(s3_url)
+    for number in range(20):
+        name = f"{'ab'[number % 2]}/{number}.{('png', 'JPG', 'bmp')[number % 3]}"
+        (tmp_path / "pets" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (9 + number, 7), 200 * (number % 2)).save(tmp_path / "pets" / name)
+        bucket.upload(f"pets/{name}", tmp_path / "pets" / name)
+    (tmp_path / "pets/a/.DS_Store").write_text("x")
+    staged, arrays = stage("pets", image_size=8)
+    assert arrays["inputs"].shape == (20, 3, 8, 8)
+    assert np.array_equal(arrays["inputs"][:, 0, 0, 0] > 100, arrays["targets"])
+    assert stage(f"{s3_url}/pets/", image_size=8)[0].digest == staged.digest
+    (tmp_path / "pets/b/cut.png").write_bytes((tmp_path / "pets/a/0.png").read_bytes()[:45])
+    with pytest.raises(InputError, match=r"pets/b/cut\.png is not a readable image"):
+        stage("pets")
+
+
+@pytest.fixture
+def publisher(tmp_path, monkeypatch):
+    (tmp_path / "site").mkdir()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        url = f"http://127.0.0.1:{server.server_port}/Load.csv"
+        sha256 = hashlib.sha256(CLEAN.encode()).hexdigest()
+        dataset = Dataset(file="Load.csv", url=url, sha256=sha256)
+        monkeypatch.setitem(catalogue().datasets, "load", dataset)
+        yield tmp_path / "site/Load.csv"
+        server.shutdown()
+
+
+def test_a_named_data_set_is_downloaded_once_and_checked(stage, publisher):
+    with pytest.raises(InputError, match=r"cannot download .*404.*give --data"):
+        stage("load")
+    publisher.write_text(CLEAN + "\n")
+    with pytest.raises(InputError, match="published checksum"):
+        stage("load")
+    publisher.write_text(CLEAN)
+    first, _ = stage("load")
+    publisher.unlink()
+    assert stage("load")[0] == first
+
+
+@pytest.mark.parametrize(
+    ("name", "borders"),
+    [
+        ("etth1", (8640, 11520, 14400)),
+        ("etth2", (8640, 11520, 14400)),
+        ("ettm1", (34560, 46080, 57600)),
+        ("ettm2", (34560, 46080, 57600)),
+        ("weather", (36887, 42157, 52696)),
+    ],
+)
+def test_the_catalogue_has_the_studys_files_and_splits(shared, tmp_path, name, borders):
+    sources = Sources(open_store(tmp_path), None, shared / "data/forecasting", tmp_path)
+    assert Stager(sources, write=False).stage(name, DataOptions()).borders == borders
+    file = sources.find_published(catalogue().datasets[name])
+    content = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
+    assert hashlib.sha256(content).hexdigest() == catalogue().datasets[name].sha256

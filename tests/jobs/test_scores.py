@@ -1,0 +1,85 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seedsweep.spec import Metric
+from seedsweep_jobs.runner.scores import NoScore, Series, values_in_file
+
+
+def scanned(text, **fields):
+    series = Series(Metric(**{"name": "a", "goal": "max", "pattern": r"acc: (\S+)"} | fields))
+    series.scan(text)
+    return series
+
+
+@pytest.mark.parametrize(
+    ("printed", "value"),
+    [
+        ("0.91", 0.91),
+        ("9.1e-01,", 0.91),
+        ("91.3%", 0.913),
+        ("0.91.", 0.91),
+        ("tensor(0.91,", 0.91),
+        ("np.float64(0.91)", 0.91),
+        ("-inf", -math.inf),
+    ],
+)
+def test_numbers_as_programs_print_them(printed, value):
+    assert scanned(f"acc: 0.5\nacc: {printed}\n").score() == value
+
+
+@pytest.mark.parametrize("printed", ["0,91", "1,234.5", "3/4", "done", "0.9.1"])
+def test_anything_else_is_no_score_and_no_earlier_value_stands_in(printed):
+    with pytest.raises(NoScore, match="not a number"):
+        scanned(f"acc: 0.5\nacc: {printed}\n").score()
+
+
+@given(st.lists(st.floats(-1e6, 1e6), min_size=1), st.integers(1, 9))
+def test_last_best_and_mean(values, window):
+    text = "".join(f"acc: {value!r}\n" for value in values)
+    assert scanned(text).score() == values[-1]
+    assert scanned(text, take="best").score() == max(values)
+    assert scanned(text, take="best", goal="min").score() == min(values)
+    mean = scanned(text, take="mean", window=window).score()
+    assert mean == pytest.approx(sum(values[-window:]) / len(values[-window:]))
+
+
+def test_a_good_early_value_does_not_hide_divergence():
+    assert math.isnan(scanned("acc: 0.9\nacc: nan\n", take="best").score())
+
+
+@pytest.mark.parametrize(
+    ("content", "key"),
+    [
+        ('{"loss": [3, 1.5]}', "loss"),
+        ('[{"loss": 3}, {"other": 1}, {"loss": 1.5}]', "loss"),
+        ('{"loss": 3}\r\n\r\n{"loss": 1.5}\r\n', "loss"),
+        ('{"log": [{"eval/loss": 3}, {"eval/loss": 1.5}]}', "log.eval/loss"),
+        ("\ufeffepoch, loss\r\n0,3\r\n1,\r\n2, 1.5\r\n", "loss"),
+        ("epoch;loss\n0;3\n1;1,5\n", "loss"),
+        ("sep=;\nMy run\n\nepoch;loss\n0;3\nepoch;loss\n1;1,5\n", "loss"),
+        ("epoch\tloss\n0\t3\n1\t1.5\n", "loss"),
+    ],
+)
+def test_files_give_their_series(content, key):
+    series = scanned("")
+    for value in values_in_file("f", content.encode(), key):
+        series.add(value)
+    assert series.values == [3, 1.5]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"eval_loss": 1}', "no 'eval_los'. Did you mean 'eval_loss'"),
+        ("eval_loss,b\n1,2", "no 'eval_los'. Did you mean 'eval_loss'"),
+        ('{"eval_los": 1', "neither JSON nor CSV"),
+        ("eval_los,b\n1,5,2", "3 cells"),
+        ("", "is empty"),
+    ],
+)
+def test_a_file_without_the_score_says_so(content, message):
+    with pytest.raises(NoScore, match=message):
+        values_in_file("f", content.encode(), "eval_los")
