@@ -14,7 +14,7 @@ from harness.tools import REPO
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_run_works_from_an_installed_copy(project, tmp_path, source):
-    target = f"seedsweep @ git+file://{REPO}"
+    target = f"git+file://{REPO}"
     if source == "wheel":
         build = [sys.executable, "-m", "build", "--outdir", tmp_path / "dist", REPO]
         subprocess.run(build, check=True, capture_output=True)

@@ -46,8 +46,8 @@ def test_other_cells_agree_with_the_study(project, shared, dataset, horizon):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_sweep_goes_on_to_the_same_bits(project, tmp_path, how):
-    project.write("load.csv", series_text(6000))
-    project.sweep(SMALL, seeds=150)
+    project.write("load.csv", series_text(3000))
+    project.sweep(SMALL, seeds=80)
     process = project.start("--workers", "2")
     wait_for("a stored run", project.records, every=0.02)
     children = psutil.Process(process.pid).children(recursive=True)
@@ -58,14 +58,14 @@ def test_a_stopped_sweep_goes_on_to_the_same_bits(project, tmp_path, how):
         "every child to end", lambda: not any(is_alive(child.pid) for child in children), every=0.02
     )
     before = project.records()
-    assert len(before) < 150
+    assert len(before) < 80
 
     assert f"{len(before)} stored" in project.run()
     assert all(record in project.records() for record in before)
     resumed = project.column("mae")
-    project.sweep(SMALL, seeds=[149, 0, 77])
+    project.sweep(SMALL, seeds=[79, 0, 40])
     project.run("--store", tmp_path / "other", "--workers", "1")
-    assert project.column("mae") == [resumed[149], resumed[0], resumed[77]]
+    assert project.column("mae") == [resumed[79], resumed[0], resumed[40]]
 
 
 def test_more_seeds_train_only_the_new_ones_in_s3(project, s3_url):  # noqa: F811

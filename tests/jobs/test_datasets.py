@@ -49,6 +49,8 @@ def test_a_series_is_scaled_by_its_training_rows_alone(stage):
 SAVED_OTHERWISE = {
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "exponents": re.sub(r"-?\d+\.\d+", lambda number: f"{float(number[0]):.5E}", CLEAN),
+    "typographic minus": CLEAN.replace(",-", ",−"),
     "tabs": CLEAN.replace(",", "\t"),
     "quoted decimal commas": re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', CLEAN),
     "title and empty rows": "Load, 2020\n,,\n" + CLEAN.replace("\n", "\n\n") + ",,\n",
@@ -84,10 +86,11 @@ def edited(line, text):
         (CLEAN.replace("\n", ",Oslo\n"), "line 2, column 'Oslo': .* name the columns"),
         ("\n".join([HEADER, *(r for row in ROWS for r in (row, row))]), "several series"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN + "Total,150,151", "line 302: 'Total' is no time"),
         ("", "no rows of numbers"),
         ("\n".join([HEADER, *ROWS[:4]]), "has 4 rows"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_broken_series_is_refused_with_the_place(stage, content, message):
     with pytest.raises(InputError, match=message):

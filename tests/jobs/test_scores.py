@@ -58,7 +58,7 @@ def test_a_good_early_value_does_not_hide_divergence():
         ('{"loss": 3}\r\n\r\n{"loss": 1.5}\r\n', "loss"),
         ('{"log": [{"eval/loss": 3}, {"eval/loss": 1.5}]}', "log.eval/loss"),
         ("\ufeffepoch, loss\r\n0,3\r\n1,\r\n2, 1.5\r\n", "loss"),
-        ("epoch;loss\n0;3\n1;1,5\n", "loss"),
+        ("a;loss\n0,5;3,0\n1;1,5\n", "loss"),
         ("sep=;\nMy run\n\nepoch;loss\n0;3\nepoch;loss\n1;1,5\n", "loss"),
         ("epoch\tloss\n0\t3\n1\t1.5\n", "loss"),
     ],

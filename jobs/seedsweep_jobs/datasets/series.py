@@ -20,7 +20,10 @@ _TIME_NAME = re.compile(
 )
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
-_DATE = re.compile(r"^\s*(\d+[-/.]\w+[-/.]\d+|\d+:\d\d|\d{4}-\d\d$|\w+\.? \w+\.?,? \d{4}( |$))")
+_DATE = re.compile(
+    r"^\s*(\d{1,4}([-/.])(\d\d?|[A-Za-z]{3,})\2\d{1,4}"  # 2020-01-31, 31.Jan.2020
+    r"|\d+:\d\d|\d{4}-\d\d$|\w+\.? \w+\.?,? \d{4}( |$))"  # 12:30, 2020-01, Jan 31, 2020
+)
 _HEAD_ROWS = 50
 
 Row = tuple[int, list[str]]
@@ -128,7 +131,8 @@ def _numbers(cells: list[str], decimal_commas: bool) -> Array | None:
     try:
         numbers = np.array(cells, np.float64)
     except ValueError:
-        return None
+        typed = [cell.replace("−", "-") for cell in cells]
+        return _numbers(typed, False) if typed != cells else None
     return numbers if np.isfinite(numbers).all() else None
 
 
@@ -143,6 +147,12 @@ def _bad_cell(place: str, cell: str) -> InputError:
 
 def _is_newest_first(times: list[str], lines: list[int], name: str, notes: list[str]) -> bool:
     """Refuses rows out of order, and notes steps of unusual length."""
+    undated = [row for row, time in enumerate(times) if not re.search(r"\d", time)]
+    if 0 < len(undated) < len(times) / 2:
+        row = undated[0]
+        raise InputError(
+            f"{name}, line {lines[row]}: '{times[row]:.60}' is no time; remove the row"
+        )
     readings = [np.diff(reading) for reading in _as_instants(times)]
     if not readings or len(times) < 3:
         notes.append(f"{name}: its times cannot be read, so rows are taken in the file's order")

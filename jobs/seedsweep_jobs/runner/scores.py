@@ -116,7 +116,7 @@ def _json_documents(text: str) -> Iterator[Any]:
 
 def _table_rows(text: str, key: str) -> Iterator[dict[str, str]]:
     lines = text.splitlines(keepends=True)
-    delimiter = max(",;\t", key=lambda mark: min(line.count(mark) for line in lines[-2:]))
+    delimiter = next((mark for mark in "\t;" if all(mark in line for line in lines[-2:])), ",")
     rows = [
         [cell.strip() for cell in row]
         for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
