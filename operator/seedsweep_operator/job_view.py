@@ -122,12 +122,16 @@ class JobView:
             if waiting and waiting.get("reason") not in _ORDINARY_WAITS:
                 cause = waiting.get("message") or waiting.get("reason")
                 return f"Container {container['name']} of Job {self.name} cannot start: {cause}"
-        if any(pod["status"].get("phase") == "Running" for pod in self.pods):
-            return None
-        for pod in self.pods:
-            for condition in pod["status"].get("conditions", []):
-                if condition.get("reason") == "Unschedulable":
-                    return f"No node has room for Job {self.name}: {condition.get('message')}"
+        placements = [
+            condition
+            for pod in self.pods
+            if pod["status"].get("phase") in ("Pending", "Running")
+            for condition in pod["status"].get("conditions", [])
+            if condition["type"] == "PodScheduled"
+        ]
+        # While any pod has a node, the others are only waiting their turn.
+        if placements and all(each.get("reason") == "Unschedulable" for each in placements):
+            return f"No node has room for Job {self.name}: {placements[0].get('message')}"
         created = self.job["metadata"]["creationTimestamp"].replace("Z", "+00:00")
         if not self.pods and now - datetime.fromisoformat(created) > _PATIENCE:
             return f"Job {self.name} has no pods; `kubectl describe job {self.name}` says why."
