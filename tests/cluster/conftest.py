@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from harness.cluster import images
 from harness.cluster.release import HOME, NAMESPACES, Release, restricted_namespace
 from harness.cluster.setup import ready_cluster
 from harness.tools import UnavailableError
@@ -31,3 +32,16 @@ def installed(cluster):
 def release(installed):
     yield installed
     installed.cluster.kubectl("delete", "seedsweeps", "--all", "--all-namespaces")
+
+
+@pytest.fixture(scope="package")
+def shell(cluster):
+    """Makes an experiment that runs a script, with the seed as $1, in an image with no Python."""
+    image = images.load(cluster, images.busybox())
+    metrics = [{"name": "score", "goal": "max", "pattern": r"score: (\S+)"}]
+
+    def experiment(name, script, *arguments, **fields):
+        command = ["/bin/sh", "-c", script, "sh", "$(seed)", *arguments]
+        return {"name": name, "image": image, "command": command, "metrics": metrics, **fields}
+
+    return experiment

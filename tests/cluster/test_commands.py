@@ -7,35 +7,16 @@ import yaml
 
 from harness import tools
 from harness.cluster import images
-from harness.cluster.release import condition, sweep_file
+from harness.cluster.release import condition, mounting, restricted_namespace, sweep_file
 from harness.cluster.setup import GPUS
 from harness.polling import wait_for
 
 pytestmark = pytest.mark.cluster
 
-SCORE = [{"name": "score", "goal": "max", "pattern": r"score: (\S+)"}]
-
-
-@pytest.fixture(scope="module")
-def shell(cluster):
-    """An experiment that runs a script, with the seed as $1, where there is only /bin/sh."""
-    image = images.load(cluster, images.shell())
-
-    def experiment(name, script, *arguments, **fields):
-        command = ["/bin/sh", "-c", script, "sh", "$(seed)", *arguments]
-        return {"name": name, "image": image, "command": command, "metrics": SCORE, **fields}
-
-    return experiment
-
 
 def scores(release, status, experiment):
     rows = [row for row in release.results(status) if row["experiment"] == experiment]
     return [float(row["score"]) for row in rows]
-
-
-def mounting(volume, path):
-    train = {"name": "train", "volumeMounts": [{"name": volume["name"], "mountPath": path}]}
-    return {"spec": {"containers": [train], "volumes": [volume]}}
 
 
 def test_the_sklearn_example_in_an_image_of_its_own(release):
@@ -65,7 +46,8 @@ def test_a_command_gets_its_secret_volume_and_arguments_but_no_credentials(relea
     script = """
         set -ex
         [ "$2" = "$AWKWARD" ] && [ "${#2}" = "$3" ] || exit 10
-        for environment in /proc/[0-9]*/environ; do ! grep -q 'AWS_[AS]' "$environment" || exit 11; done
+        grep -q TOKEN= /proc/1/environ  # so the search below can find what is there
+        for file in /proc/[0-9]*/environ; do ! grep -q AWS_ "$file" || exit 11; done
         [ ! -e /var/run/secrets ] || exit 12
         [ "$USER" ] && : >"$HOME/file" && : >/dev/shm/file || exit 13
         read -r offset </config/offset || :
@@ -87,9 +69,12 @@ def test_a_command_gets_its_secret_volume_and_arguments_but_no_credentials(relea
 
 
 def test_a_failing_command_explains_itself_and_stops_while_another_completes(release, shell):
+    bare = images.load(release.cluster, images.bare_shell())
+    in_file = [{"name": "score", "goal": "max", "file": "$(run_dir)/out.json"}]
+    write = 'echo "{\\"score\\": $1}" >"$2/out.json"'
     experiments = [
-        shell("broken", 'echo "score: 1"; echo "no such checkpoint" >&2; exit 7'),
-        shell("sound", 'echo "score: $1"'),
+        shell("broken", 'echo "score: 1"; echo "no such checkpoint" >&2; exit 7', image=bare),
+        shell("sound", write, "$(run_dir)", metrics=in_file, image=bare),
     ]
     sweep = sweep_file("mixed", seeds={"count": 30}, experiments=experiments, parallelism=1)
     release.cluster.apply(sweep)
@@ -148,6 +133,24 @@ def test_two_gpus_hold_two_pods_and_an_evicted_pod_costs_no_run(release, shell):
     [job] = release.of_sweep("jobs", "gated", step="train")
     assert "failed" not in job["status"]
     cluster.kubectl("delete", "pvc/gate", "--wait=false")
+
+
+def test_root_is_granted_where_allowed_and_a_time_limit_ends_a_run(release, shell):
+    script = '[ "$1" = 0 ] || while :; do :; done; : >/only-root-can && echo "score: 1"'
+    experiment = shell(
+        "root", script, timeout=2, image=images.load(release.cluster, images.bare_shell())
+    )
+    template = {"spec": {"securityContext": {"runAsUser": 0}}}
+    sweep = sweep_file("root", seeds={"count": 2}, experiments=[experiment], podTemplate=template)
+    release.cluster.apply(restricted_namespace("default", level="baseline"), sweep)
+    try:
+        status = release.wait("root", "Failed", "Complete")["status"]
+    finally:
+        release.cluster.apply(restricted_namespace("default"))
+    assert status["runs"] == {"total": 2, "done": 1, "failed": 1, "missing": 0}, status
+    [failure] = status["failures"]
+    assert failure["seed"] == 1
+    assert "time" in failure["message"]
 
 
 def test_a_sweep_says_why_it_waits_and_what_kubernetes_refuses(release, shell):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import sys
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 
 from harness import tools
 from harness.cluster import images
-from harness.cluster.release import HOME, sweep_file
+from harness.cluster.release import HOME, mounting, sweep_file
 from harness.polling import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -90,15 +91,23 @@ def check_figures_are_relayed(release, status):
     assert release.output(status, "results.csv")
 
 
-def test_your_own_module_trains_on_the_engine(release, data):
+def test_your_own_module_and_data_train_on_the_engine(release):
     recipe = f"FROM {images.TORCH}\nWORKDIR /work\nCOPY forecaster.py ."
     module = tools.REPO / "examples/own-module/forecaster.py"
     image = images.build_from("localhost/own-module:1", recipe, {module.name: module})
     images.load(release.cluster, image)
-    experiment = {"model": "forecaster:Forecaster", "dataset": "etth1", "image": image}
-    experiment["params"] = {"epochs": 1}
-    release.cluster.apply(sweep_file("own", seeds={"count": 4}, experiments=[experiment], gpus=0))
+    wave = "\n".join(["level", *(f"{math.sin(step / 3):.4f}" for step in range(1500))])
+    head = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "wave"}}
+    experiment = {
+        "model": "forecaster:Forecaster",
+        "image": image,
+        "dataset": "/data/wave.csv",
+        "params": {"lookback": 24, "horizon": 12, "epochs": 5, "lr": 0.01},
+        "podTemplate": mounting({"name": "wave", "configMap": {"name": "wave"}}, "/data"),
+    }
+    sweep = sweep_file("own", seeds={"count": 4}, experiments=[experiment])
+    release.cluster.apply(head | {"data": {"wave.csv": wave}}, sweep)
 
     maes = [float(row["mae"]) for row in release.results(release.completed("own"))]
     assert len(set(maes)) == 4
-    assert all(0.35 < mae < 0.6 for mae in maes)  # repeating the last value gives 0.71
+    assert max(maes) < 0.3  # guessing the mean of a scaled sine wave gives 0.9

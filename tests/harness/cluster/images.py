@@ -13,7 +13,6 @@ from harness import tools
 from harness.cluster.state import PAUSE_IMAGE, STATE
 from seedsweep.values import digest
 
-SHELL = "localhost/shell:test"
 SEAWEEDFS = "localhost/seaweedfs:test"
 CONTROL = "localhost/seedsweep-control:test"
 TORCH = "localhost/seedsweep-torch:test"
@@ -95,10 +94,19 @@ def pause():
     return build_from(PAUSE_IMAGE, recipe, {"pause": Path(shutil.which("catatonit"))})
 
 
-def shell():
-    """An image whose only file is /bin/sh."""
+def busybox():
+    """One file, /bin/sh, with the usual commands built in."""
     recipe = "FROM scratch\nCOPY sh /bin/sh"
-    return build_from(SHELL, recipe, {"sh": Path(shutil.which("busybox"))})
+    return build_from("localhost/busybox:test", recipe, {"sh": Path(shutil.which("busybox"))})
+
+
+def bare_shell():
+    """dash and its C library, and no other program: not even `sleep` or `cat`."""
+    dash = Path(shutil.which("dash"))
+    libraries = [Path(word) for word in tools.run("ldd", dash).split() if word.startswith("/")]
+    copies = [f"COPY {library.name} {library}" for library in libraries]
+    recipe = "\n".join(["FROM scratch", "COPY dash /bin/sh", *copies])
+    return build_from("localhost/dash:test", recipe, {f.name: f for f in (dash, *libraries)})
 
 
 def seaweedfs():

@@ -38,9 +38,14 @@ def sweep_file(name, **spec):
     }
 
 
-def restricted_namespace(name):
-    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+def restricted_namespace(name, level="restricted"):
+    labels = {"pod-security.kubernetes.io/enforce": level}
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
+
+
+def mounting(volume, path):
+    train = {"name": "train", "volumeMounts": [{"name": volume["name"], "mountPath": path}]}
+    return {"spec": {"containers": [train], "volumes": [volume]}}
 
 
 def condition(sweep, kind):

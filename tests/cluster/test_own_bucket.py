@@ -1,0 +1,83 @@
+"""The chart with `store.url`, against an S3 server that is no part of the release."""
+
+import json
+
+import pytest
+from botocore.exceptions import BotoCoreError, ClientError
+
+from harness.cluster import images
+from harness.cluster.release import HOME, condition, sweep_file
+from harness.polling import wait_for
+from harness.s3 import s3_client
+
+pytestmark = pytest.mark.cluster
+
+KEYS = {"AWS_ACCESS_KEY_ID": "my-key", "AWS_SECRET_ACCESS_KEY": "my-secret"}
+STORE = {
+    "url": "s3://my-bucket/seedsweep",
+    "endpoint": "http://s3.elsewhere.svc:8333",
+    "existingSecret": "my-keys",
+}
+
+
+def core(kind, name, namespace, **fields):
+    metadata = {"name": name, "namespace": namespace, "labels": {"app": name}}
+    return {"apiVersion": "v1", "kind": kind, "metadata": metadata, **fields}
+
+
+def server():
+    flags = "-s3 -dir=/tmp -ip=127.0.0.1 -s3.ip.bind=0.0.0.0 -master.peers=none"
+    container = {
+        "name": "s3",
+        "image": images.SEAWEEDFS,
+        "command": ["weed", "server", "-master.telemetry=false", *flags.split()],
+        "envFrom": [{"secretRef": {"name": "my-keys"}}],
+        "readinessProbe": {"httpGet": {"path": "/healthz", "port": 8333}, "periodSeconds": 1},
+    }
+    # The server would read the S3_PORT that Kubernetes makes for the Service as its own option.
+    spec = {"containers": [container], "enableServiceLinks": False}
+    return core("Pod", "s3", "elsewhere", spec=spec)
+
+
+@pytest.fixture
+def own_bucket(release):
+    cluster = release.cluster
+    cluster.apply(
+        core("Namespace", "elsewhere", None),
+        core(
+            "Service",
+            "s3",
+            "elsewhere",
+            spec={"selector": {"app": "s3"}, "ports": [{"port": 8333}]},
+        ),
+        *(
+            core("Secret", "my-keys", each, stringData=KEYS)
+            for each in ("elsewhere", HOME, "default")
+        ),
+    )
+    release.helm("upgrade", f"--set-json=store={json.dumps(STORE)}")
+    yield
+    cluster.kubectl("delete", "namespace/elsewhere", "--wait=false")
+    release.helm("upgrade")
+
+
+def test_a_sweep_waits_for_its_bucket_and_then_fills_its_namespaces_folder(
+    release, own_bucket, shell
+):
+    cluster = release.cluster
+    experiments = [shell("echo", 'echo "score: $1"')]
+    cluster.apply(sweep_file("outside", seeds={"count": 2}, experiments=experiments, parallelism=1))
+    assert condition(release.wait("outside", "Waiting"), "Waiting")["reason"] == "StoreUnavailable"
+
+    cluster.apply(server())
+    cluster.kubectl("wait", "--for=condition=Ready", "-n", "elsewhere", "pod/s3", "--timeout=2m")
+    with cluster.forwarded("elsewhere", "pod/s3", 8333) as endpoint:
+        s3 = s3_client(endpoint, *KEYS.values())
+        not_yet = (BotoCoreError, ClientError)
+        wait_for("a bucket", lambda: s3.create_bucket(Bucket="my-bucket"), retry_on=not_yet)
+        assert release.completed("outside")["report"].startswith(
+            "s3://my-bucket/seedsweep/default/"
+        )
+        keys = [each["Key"] for each in s3.list_objects_v2(Bucket="my-bucket")["Contents"]]
+    assert all(key.startswith("seedsweep/default/") for key in keys)
+    assert sum("/runs/" in key for key in keys) == 2
