@@ -21,7 +21,6 @@ def resolve_command(cell: Cell) -> Resolved:
     ingredients = {
         "command": as_text(command),
         **{f"parameter {name}": as_text(value) for name, value in cell.settings.items()},
-        # Hashed, since plans are stored and shown, and a value may be a token.
         **{
             f"variable {each.name}": digest(each.model_dump(exclude_defaults=True))
             for each in spec.env
