@@ -29,6 +29,8 @@ class Recipe(Part):
     batch_size: Positive = 32
     drop_last: bool = False
     """Leave out an epoch's short last batch."""
+    shuffle: Literal["full", "buffer"] = "full"
+    """With `buffer`, shuffle once, then each epoch within 8 batches, as tf.data does."""
     lr: Annotated[float, Field(gt=0)] = 1e-3
     schedule: Literal["constant", "halving", "step", "cosine"] = "constant"
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
@@ -53,8 +55,12 @@ class Model(Part):
     revision: int
     """Raised when a change to the model's code changes its scores."""
     problem: Problem
+    needs_dates: bool = False
     recipe: dict[str, Any]
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    """Those of the factory that a sweep may set, with their defaults."""
     by_dataset: dict[str, dict[str, Any]]
+    """Other defaults, of both kinds."""
 
 
 class Dataset(Part):

@@ -4,7 +4,7 @@ models:
     factory: seedsweep_jobs.models.nlinear:NLinear
     revision: 1
     problem: forecast
-    recipe:
+    recipe: &ten-epochs
       epochs: 10
       patience: 3
       schedule: halving
@@ -18,6 +18,37 @@ models:
       ettm2: {lr: 0.001}
       weather: {lr: 0.0001, batch_size: 16}
       traffic: {lr: 0.05, batch_size: 16}
+  tsmixer:
+    factory: seedsweep_jobs.models.tsmixer:TSMixer
+    revision: 1
+    problem: forecast
+    recipe: {epochs: 100, patience: 5, lr: 0.001, eps: 1.0e-7, shuffle: buffer}
+    arguments: {blocks: 2, width: 64, dropout: 0.9}
+    by_dataset:
+      weather: {lr: 0.0001, blocks: 4, width: 32, dropout: 0.3}
+      traffic: {lr: 0.0001, blocks: 8, dropout: 0.7}
+  itransformer:
+    factory: seedsweep_jobs.models.itransformer:ITransformer
+    revision: 1
+    problem: forecast
+    needs_dates: true
+    recipe: {<<: *ten-epochs, lr: 0.0001}
+    arguments: {layers: 2, width: 128, dropout: 0.1}
+    by_dataset:
+      etth1: {width: 256}
+      weather: {layers: 3, width: 512}
+      traffic: {lr: 0.001, batch_size: 16, layers: 4, width: 512}
+  autoformer:
+    factory: seedsweep_jobs.models.autoformer:Autoformer
+    revision: 1
+    problem: forecast
+    needs_dates: true
+    recipe: {<<: *ten-epochs, lr: 0.0001}
+    arguments: {layers: 2, width: 512, factor: 3, dropout: 0.05, minutes: false}
+    by_dataset:
+      ettm1: {minutes: true}
+      ettm2: {minutes: true, factor: 1}
+      traffic: {epochs: 3}
 
 datasets:
   # Haoyi Zhou et al., "Informer", AAAI 2021. CC BY-ND 4.0.

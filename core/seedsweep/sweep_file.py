@@ -30,7 +30,7 @@ _TEXT_TAG = "tag:yaml.org,2002:str"
 
 
 class _Loader(yaml.BaseLoader):
-    DEFAULT_SCALAR_TAG = "?"  # So that an explicit !!str stands out.
+    DEFAULT_SCALAR_TAG = "?"  # type: ignore[misc]  # So that an explicit !!str stands out.
 
 
 def load_sweep(path: Path) -> Sweep:

@@ -63,7 +63,7 @@ def _train(order: dict[str, Any], channel: Channel) -> None:
     recipe: Any = SimpleNamespace(**order["recipe"])
     with np.load(order["data"]) as file:
         problem = problem_for(dict(file), recipe.lookback, recipe.horizon, device)
-    factory = _bind(resolve_name(order["factory"]), order["arguments"], problem.shapes)
+    factory = bind_factory(resolve_name(order["factory"]), order["arguments"], problem.shapes)
     pack = Pack(Work(factory, problem, recipe), order["stop_after"])
     selection = pack.selection
     common = {
@@ -93,7 +93,7 @@ def _train(order: dict[str, Any], channel: Channel) -> None:
         channel.send(outcome=_outcome(run) | common)
 
 
-def _bind(
+def bind_factory(
     factory: Callable[..., Any], arguments: dict[str, Any], shapes: dict[str, Any]
 ) -> Callable[[], Any]:
     """A factory gets the sweep's parameters, and those of the data's shapes that it names."""

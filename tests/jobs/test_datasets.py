@@ -6,6 +6,7 @@ import re
 import threading
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -60,6 +61,7 @@ SAVED_OTHERWISE = {
     "row counter": "\n".join([f",{HEADER}", *(f"{n},{row}" for n, row in enumerate(ROWS))]),
     "empty last column": CLEAN.replace("\n", ",\n"),
     "newest first": "\n".join([HEADER, *ROWS[::-1]]),
+    "time zone": CLEAN.replace(":00,", ":00+05:00,"),
     "day first": re.sub(r"(\d{4})-(\d\d)-(\d\d)", r"\3/\2/\1", CLEAN),
     "date and time apart": CLEAN.replace(" ", ",").replace("date", "date,time"),
 }
@@ -67,8 +69,17 @@ SAVED_OTHERWISE = {
 
 @pytest.mark.parametrize("form", SAVED_OTHERWISE)
 def test_a_series_saved_otherwise_is_the_same_data(stage, form):
-    staged, _ = stage("b.csv", SAVED_OTHERWISE[form])
-    assert (staged.digest, staged.notes) == (stage("a.csv", CLEAN)[0].digest, [])
+    staged, clean = stage("b.csv", SAVED_OTHERWISE[form])[0], stage("a.csv", CLEAN)[0]
+    assert (staged.values_digest, staged.notes) == (clean.values_digest, [])
+    assert (staged.digest == clean.digest) == (form != "no times")
+
+
+def test_the_calendar_is_the_studys(stage):
+    times = pd.date_range("2019-12-20 00:07", periods=400, freq="1457min")
+    _, arrays = stage("a.csv", pd.DataFrame({"date": times, "a": range(400)}).to_csv(index=False))
+    parts = times.minute, times.hour, times.weekday, times.day - 1, times.dayofyear - 1
+    expected = np.stack(parts, 1) / [59, 23, 6, 30, 365] - 0.5
+    np.testing.assert_allclose(arrays["calendar"], expected, atol=1e-6)
 
 
 def edited(line, text):

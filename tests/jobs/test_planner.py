@@ -14,6 +14,8 @@ MODEL = {"model": "nlinear", "dataset": "load.csv"}
 def plan(tmp_path):
     (tmp_path / "load.csv").write_text(series_text(2000))
 
+    (tmp_path / "undated.csv").write_text("a\n" + "1\n2\n" * 1000)
+
     def of(*experiments, site=None, **spec):
         sweep = parse_sweep(sweep_of(*experiments, **spec))
         store = open_store(tmp_path / ".seedsweep")
@@ -48,6 +50,9 @@ def command(*words, **fields):
         (MODEL | {"matrix": {"seed": [1, 2]}}, "list seeds in spec.seeds"),
         (MODEL | {"matrix": {"false": [1, 2]}}, "kubectl made 'false'"),
         (MODEL | {"matrix": {name: list(range(99)) for name in "abcdef"}}, "limit is 10,000"),
+        (MODEL | {"model": "tsmixer", "params": {"dropout": 1.5}}, "should be a fraction"),
+        (MODEL | {"model": "tsmixer", "params": {"block": 1}}, "Did you mean 'blocks'"),
+        ({"model": "autoformer", "dataset": "undated.csv"}, "needs a column of dates"),
         (MODEL | {"retries": 2}, "retries: this is for a `command`"),
         (MODEL | {"metrics": [{"name": "mae", "goal": "max"}]}, "goal: min"),
         ({"dataset": "load.csv"}, "give `model` and `dataset`, or a `command`"),

@@ -3,7 +3,6 @@
 import csv
 import gzip
 import re
-import warnings
 import zlib
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -14,6 +13,7 @@ import numpy as np
 
 from seedsweep.errors import InputError, suggest
 from seedsweep_jobs.datasets.splits import Array, Parsed, mean_and_scale
+from seedsweep_jobs.datasets.times import read_times
 
 _TIME_NAME = re.compile(
     r"|unnamed: 0|index|id|row|t|ds|step|day|week|month|year|date|time|date[ _]?time|time[ _]?stamp"
@@ -41,16 +41,16 @@ def read_series(
         raise InputError(f"{name} is not UTF-8 text; save it as CSV UTF-8") from None
     except (csv.Error, OSError, EOFError, zlib.error) as error:
         raise InputError(f"{name} is not a readable CSV file: {error}") from None
-    notes: list[str] = []
-    if times and _is_newest_first(times, lines, name, notes):
-        values = values[::-1]
+    clock = read_times(times, lines, name)
+    values = values[::-1] if clock.newest_first else values
     rows = len(values)
     borders = borders or (rows * 7 // 10, rows - rows // 5, rows)
     if rows < max(borders[2], 10):
         raise InputError(f"{name} has {rows:,} rows, and needs {max(borders[2], 10):,}")
     mean, scale = mean_and_scale(values[: borders[0]], (0,))
     series = ((values[: borders[2]] - mean) / scale).astype(np.float32)
-    return Parsed({"series": series, "borders": np.array(borders)}, notes)
+    dates = {} if clock.calendar is None else {"calendar": clock.calendar[: borders[2]]}
+    return Parsed({"series": series, "borders": np.array(borders), **dates}, clock.notes)
 
 
 def _rows(lines: Iterator[str], delimiter: str) -> Iterator[Row]:
@@ -143,58 +143,3 @@ def _bad_cell(place: str, cell: str) -> InputError:
         f"{place}: '{cell[:60]}' is not a plain number. Mend it, or name the columns to use, "
         "as in `params: {columns: [a, b]}`"
     )
-
-
-def _is_newest_first(times: list[str], lines: list[int], name: str, notes: list[str]) -> bool:
-    """Refuses rows out of order, and notes steps of unusual length."""
-    undated = [row for row, time in enumerate(times) if not re.search(r"\d", time)]
-    if 0 < len(undated) < len(times) / 2:
-        row = undated[0]
-        raise InputError(
-            f"{name}, line {lines[row]}: '{times[row]:.60}' is no time; remove the row"
-        )
-    readings = [np.diff(reading) for reading in _as_instants(times)]
-    if not readings or len(times) < 3:
-        notes.append(f"{name}: its times cannot be read, so rows are taken in the file's order")
-        return False
-    steps = min(readings, key=lambda each: min((each < 0).sum(), (each > 0).sum()))
-    newest_first = bool((steps < 0).sum() > (steps > 0).sum())
-    steps = -steps if newest_first else steps
-    if (steps < 0).any():
-        row = int((steps < 0).argmax()) + 1
-        raise InputError(f"{name}, line {lines[row]}: {times[row]} is out of order; sort by time")
-    if (steps == 0).mean() > 0.4:
-        line = lines[int((steps == 0).argmax()) + 1]
-        raise InputError(
-            f"{name}, line {line}: times repeat, as if several series were stacked; "
-            "give each a column of its own"
-        )
-    odd = np.flatnonzero((steps == 0) | (steps > 1.5 * np.median(steps))) + 1
-    if len(odd):
-        notes.append(
-            f"{name}: {len(odd):,} gaps or repeats in time, the first at line {lines[odd[0]]} "
-            f"({times[odd[0]]}); rows are taken as evenly spaced"
-        )
-    return newest_first
-
-
-def _as_instants(times: list[str]) -> list[Array]:
-    """The times as numbers, in each way that all of them can be read."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for kind in ("float64", "datetime64[ms]"):
-            try:
-                instants = np.array(times, kind)
-                return [] if np.isnan(instants).any() else [instants.astype(np.float64)]
-            except ValueError:
-                continue
-        import pandas as pd  # Slow to import, and needed only for local spellings of dates.
-
-        parsed = (
-            pd.to_datetime(times, errors="coerce", utc=True, dayfirst=d) for d in (False, True)
-        )
-        return [
-            each.to_numpy("datetime64[ms]").astype(np.float64)
-            for each in parsed
-            if not each.hasnans
-        ]

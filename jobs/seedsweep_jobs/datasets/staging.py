@@ -4,6 +4,7 @@ So a file saved again with other line ends is the same data, and one changed val
 """
 
 import hashlib
+from collections.abc import Set
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import ConfigDict, Field
@@ -18,7 +19,7 @@ from seedsweep_jobs.datasets.sources import Sources, file_digest
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from seedsweep_jobs.datasets.splits import Parsed
+    from seedsweep_jobs.datasets.splits import Array, Parsed
 
 READER_REVISION = 1  # Raised when a reader would make other arrays of the same file.
 
@@ -34,6 +35,8 @@ class DataOptions(Part):
 
 class Staged(Document):
     digest: str
+    values_digest: str
+    """Without the dates, which most models never see."""
     problem: Problem
     borders: tuple[int, int, int]
     notes: list[str]
@@ -112,16 +115,22 @@ def _read(path: "Path", name: str, published: Dataset | None, options: DataOptio
     raise InputError(f"{name} is not a CSV time series, an .npz file or a folder of images")
 
 
+def _arrays_digest(arrays: "dict[str, Array]", names: Set[str]) -> str:
+    values = hashlib.sha256()
+    for name in sorted(names):
+        values.update(f"{name} {arrays[name].dtype.str} {arrays[name].shape}".encode())
+        values.update(arrays[name].reshape(-1).data)
+    return values.hexdigest()[:32]
+
+
 def _describe(parsed: "Parsed") -> Staged:
-    arrays, values = parsed.arrays, hashlib.sha256()
-    for name, array in sorted(arrays.items()):
-        values.update(f"{name} {array.dtype.str} {array.shape}".encode())
-        values.update(array.reshape(-1).data)
+    arrays = parsed.arrays
     problem: Problem = "forecast"
     if "targets" in arrays:
         problem = "classify" if arrays["targets"].dtype.kind == "i" else "regress"
     return Staged(
-        digest=values.hexdigest()[:32],
+        digest=_arrays_digest(arrays, arrays.keys()),
+        values_digest=_arrays_digest(arrays, arrays.keys() - {"calendar"}),
         problem=problem,
         borders=tuple(arrays["borders"].tolist()),
         notes=parsed.notes,

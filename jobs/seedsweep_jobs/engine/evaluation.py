@@ -55,7 +55,7 @@ class Evaluator:
         for indices in self._chunks[split]:
             inputs, targets = self._work.problem.batch(indices)
             with fastest_linear(self._work.device):
-                outputs = module(inputs)
+                outputs = module(*inputs)
             parts.append(measure(outputs, targets))
         module.train()
         return {name: torch.cat([part[name] for part in parts]).double() for name in parts[0]}

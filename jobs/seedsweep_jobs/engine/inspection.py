@@ -51,12 +51,12 @@ def inspect(work: Work) -> Traits:
         return tensor.detach()
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        loss = work.problem.loss(module(first[0]), first[1], kept=0)
+        loss = work.problem.loss(module(*first[0]), first[1], kept=0)
     loss.backward()
     replaces_tensors = addresses != [tensor.data_ptr() for tensor in _state(module).values()]
     del held
     with torch.no_grad(), SuppliedDropout(None) as dropout:
-        module(first[0].clone())
+        module(*first[0])
     return Traits(
         parameters=sum(parameter.numel() for parameter in trainable(module).values()),
         activation_bytes=sum(size for address, size in saved.items() if address not in addresses),
@@ -68,7 +68,7 @@ def inspect(work: Work) -> Traits:
 
 
 @torch.no_grad()
-def _hidden_state(work: Work, module: nn.Module, inputs: Tensor) -> str | None:
+def _hidden_state(work: Work, module: nn.Module, inputs: list[Tensor]) -> str | None:
     other = work.build(1)
     theirs = _state(other)
     if {n: t.shape for n, t in theirs.items()} != {n: t.shape for n, t in _state(module).items()}:
@@ -79,7 +79,7 @@ def _hidden_state(work: Work, module: nn.Module, inputs: Tensor) -> str | None:
     for each in (module, other):
         seed_globals(stream(0, Purpose.DROPOUT), work.device)
         generators = _host_generators(work.device)
-        outputs.append(each(inputs.clone()).nan_to_num())
+        outputs.append(each(*map(torch.clone, inputs)).nan_to_num())
         if generators != _host_generators(work.device):
             return "it draws random numbers outside torch's generator for the device"
     after = _attributes(module)

@@ -3,6 +3,7 @@
 Indices may have any leading shape, so one call gathers a different batch for every lane.
 """
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -11,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from seedsweep_jobs.engine.stacked_linear import pays_on
@@ -28,8 +29,12 @@ class Problem(ABC):
     """What a module's factory may ask for by name."""
 
     @abstractmethod
-    def batch(self, indices: Tensor) -> tuple[Tensor, Tensor]:
-        """Inputs and targets."""
+    def batch(self, indices: Tensor) -> tuple[list[Tensor], Tensor]:
+        """The module's arguments, and the targets."""
+
+    def suit(self, module: nn.Module) -> None:
+        """Serve batches in the form that this kind of module asks for."""
+        return
 
     def loss(self, output: Tensor, target: Tensor, kept: int) -> Tensor:
         """The mean over all but the first `kept` dimensions. It may overwrite the target."""
@@ -49,6 +54,8 @@ class Forecast(Problem):
         self.device = device
         self._series = torch.from_numpy(arrays["series"]).to(device)
         self._by_channel: Tensor | None = None
+        self._dates = arrays.get("calendar")
+        self._calendar: Tensor | None = None
         self._lookback, self._horizon = lookback, horizon
         rows, channels = self._series.shape
         self._channel_starts = torch.arange(channels, device=device) * rows
@@ -59,23 +66,32 @@ class Forecast(Problem):
             for split, (start, end) in zip(SPLITS, borders, strict=True)
         }
 
-    def keep_time_innermost(self) -> None:
-        """Same shapes, other strides: a model that works along time then needs no copy."""
-        self._by_channel = self._series.T.contiguous().flatten()
+    def suit(self, module: nn.Module) -> None:
+        if getattr(module, "time_is_innermost", False):
+            # Same shapes, other strides: a model that works along time then needs no copy.
+            self._by_channel = self._series.T.contiguous().flatten()
+        if "calendar" in inspect.signature(module.forward).parameters:
+            if self._dates is None:
+                raise ValueError("the module takes a `calendar`, and the data has no dates")
+            self._calendar = torch.from_numpy(self._dates).to(self.device)
 
-    def batch(self, indices: Tensor) -> tuple[Tensor, Tensor]:
-        gather = partial(self._time_major, indices)
+    def batch(self, indices: Tensor) -> tuple[list[Tensor], Tensor]:
+        gather = partial(_time_major, self._series, indices)
         if self._by_channel is not None:
             # A grouped convolution wants the lanes' rows interleaved.
             lane_place = 2 if indices.dim() == 2 and pays_on(self.device) else 0
             starts = (indices[..., None] + self._channel_starts).movedim(0, lane_place)
             gather = partial(_channel_major, self._by_channel, starts.contiguous(), lane_place)
-        return gather(0, self._lookback), gather(self._lookback, self._horizon)
+        inputs = [gather(0, self._lookback)]
+        if self._calendar is not None:
+            inputs.append(_time_major(self._calendar, indices, 0, self._lookback + self._horizon))
+        return inputs, gather(self._lookback, self._horizon)
 
-    def _time_major(self, starts: Tensor, offset: int, length: int) -> Tensor:
-        channels = self._series.shape[1]
-        windows = self._series[offset:].flatten().unfold(0, length * channels, channels)
-        return _rows(windows, starts).view(*starts.shape, length, channels)
+
+def _time_major(series: Tensor, starts: Tensor, offset: int, length: int) -> Tensor:
+    channels = series.shape[1]
+    windows = series[offset:].flatten().unfold(0, length * channels, channels)
+    return _rows(windows, starts).view(*starts.shape, length, channels)
 
 
 def _channel_major(
@@ -98,11 +114,11 @@ class Regress(Problem):
             "outputs": self._targets[0].numel(),
         }
 
-    def batch(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+    def batch(self, indices: Tensor) -> tuple[list[Tensor], Tensor]:
         inputs = _rows(self._inputs, indices)
         if self._mean is not None and self._scale is not None:
             inputs = (inputs - self._mean) / self._scale  # Images stay bytes until here.
-        return inputs, _rows(self._targets, indices)
+        return [inputs], _rows(self._targets, indices)
 
 
 class Classify(Regress):

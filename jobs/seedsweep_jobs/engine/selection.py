@@ -13,7 +13,6 @@ from torch import Tensor
 
 from seedsweep_jobs.engine.devices import require_deterministic_kernels
 from seedsweep_jobs.engine.inspection import Traits, inspect
-from seedsweep_jobs.engine.problems import Forecast
 from seedsweep_jobs.engine.steppers import SeparateStepper, StackedStepper, Stepper
 from seedsweep_jobs.engine.work import Work
 
@@ -28,9 +27,7 @@ class Selection:
     """The steppers that may train one experiment, all of which give the same bits."""
 
     def __init__(self, work: Work) -> None:
-        along_time = getattr(work.build(0), "time_is_innermost", False)
-        if along_time and isinstance(work.problem, Forecast):
-            work.problem.keep_time_innermost()
+        work.problem.suit(work.new_module(0))
         self.traits, self.deterministic = _inspect_deterministically(work)
         self.name, self.width = "separate", 1
         self.reason: str | None = None

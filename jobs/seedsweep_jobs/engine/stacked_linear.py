@@ -47,7 +47,8 @@ class LinearAsConvolution(TorchFunctionMode):
 
 def _suits(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     plain = bias is not None and weight.dim() == 2 and weight.dtype == torch.float32
-    return plain and inputs.numel() * weight.shape[0] >= MIN_PRODUCTS
+    whole_vectors = all(size % 16 == 0 for size in weight.shape)
+    return plain and whole_vectors and inputs.numel() * weight.shape[0] >= MIN_PRODUCTS
 
 
 def _convolve(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -107,11 +107,11 @@ class StackedStepper(Stepper):
         self._descend(slice(None), losses, list(self._leaves.values()), indices.shape[1], factors)
 
     def _forward_one(
-        self, state: dict[str, Tensor], inputs: Tensor, noise: Tensor | None = None
+        self, state: dict[str, Tensor], inputs: list[Tensor], noise: Tensor | None = None
     ) -> Tensor:
         dropout = nullcontext() if noise is None else SuppliedDropout(noise)
         with fastest_linear(self.work.device), dropout:
-            output: Tensor = torch.func.functional_call(self.template, state, (inputs,))
+            output: Tensor = torch.func.functional_call(self.template, state, tuple(inputs))
         return output
 
 
@@ -147,7 +147,7 @@ class SeparateStepper(Stepper):
     def _step(self, lane: int, indices: Tensor, factors: Tensor) -> None:
         module = self.lanes.modules[lane]
         inputs, targets = self.work.problem.batch(indices)
-        loss = self.work.problem.loss(module(inputs), targets, kept=0)
+        loss = self.work.problem.loss(module(*inputs), targets, kept=0)
         leaves: list[Tensor] = [module.get_parameter(name) for name in self.lanes.parameters]
         self._descend(slice(lane, lane + 1), loss, leaves, len(indices), factors)
 

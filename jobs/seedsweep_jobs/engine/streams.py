@@ -22,6 +22,18 @@ def permutation(source: np.random.SeedSequence, size: int) -> torch.Tensor:
     return torch.from_numpy(np.random.default_rng(source).permutation(size))
 
 
+def through_buffer(source: np.random.SeedSequence, size: int, buffer: int) -> torch.Tensor:
+    """The order in which items leave a buffer at random, each replaced by the next in line."""
+    generator, buffer = np.random.default_rng(source), min(buffer, size)
+    held, order = list(range(buffer)), []
+    for arriving, place in enumerate(
+        generator.integers(buffer, size=size - buffer).tolist(), buffer
+    ):
+        order.append(held[place])
+        held[place] = arriving
+    return torch.from_numpy(np.array(order + generator.permutation(held).tolist()))
+
+
 def as_integer(source: np.random.SeedSequence) -> int:
     return int(source.generate_state(1, np.uint64)[0] >> np.uint64(1))
 

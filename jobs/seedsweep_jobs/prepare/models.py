@@ -1,9 +1,9 @@
 """Resolves a cell that names a model: its recipe, its data and its metrics."""
 
 import re
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from seedsweep.catalogue import FORECAST_PARAMETERS, METRICS, Model, Recipe, catalogue
 from seedsweep.errors import InputError, suggest
@@ -19,6 +19,11 @@ from seedsweep_jobs.prepare.resolved import Resolved
 ENGINE_REVISION = 1
 _FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 _FOR_COMMANDS = ("env", "timeout", "retries", "runs_per_gpu", "run_dir")
+_ARGUMENT_KINDS: dict[type, tuple[Any, str]] = {
+    bool: (bool, "true or false"),
+    int: (Annotated[int, Field(ge=1)], "a whole number from 1"),
+    float: (Annotated[float, Field(ge=0, lt=1)], "a fraction from 0 to below 1"),
+}
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -33,14 +38,12 @@ def resolve_model(cell: Cell, stager: Stager) -> Resolved:
             f"{suggest(name, catalogue().models)} Your own is written package.module:factory."
         )
     params = {key: value for key, value in cell.settings.items() if key not in OWN_FIELDS}
-    known = [*Recipe.model_fields, *DataOptions.model_fields]
-    arguments = {key: value for key, value in params.items() if key not in known}
-    for key in arguments if model else ():
-        raise InputError(
-            f"{cell.place_of(key)}: {name} has no such parameter. {suggest(key, known)}"
-        )
-    defaults = {**model.recipe, **model.by_dataset.get(dataset, {})} if model else {}
-    recipe, options = _pick(Recipe, defaults | params, cell), _pick(DataOptions, params, cell)
+    ours = [*Recipe.model_fields, *DataOptions.model_fields]
+    if model:
+        _check_arguments(cell, model, params, ours)
+        params = model.recipe | model.arguments | model.by_dataset.get(dataset, {}) | params
+    arguments = {key: value for key, value in params.items() if key not in ours}
+    recipe, options = _pick(Recipe, params, cell), _pick(DataOptions, params, cell)
     try:
         data = stager.stage(dataset, options)
     except InputError as error:
@@ -55,11 +58,11 @@ def resolve_model(cell: Cell, stager: Stager) -> Resolved:
             data=data.digest,
         ),
         metrics=_metrics(cell, data),
-        values={"framework": "pytorch", **used, **cell.settings},
+        values={"framework": "pytorch", **used, **arguments, **cell.settings},
         ingredients={
             "model": f"{name}, revision {model.revision}" if model else name,
             "engine": str(ENGINE_REVISION),
-            "data": data.digest,
+            "data": data.digest if not model or model.needs_dates else data.values_digest,
             # Defaults are left out, so that a new parameter does not orphan stored runs.
             **{
                 f"parameter {key}": as_text(value)
@@ -84,6 +87,20 @@ def _check_fields(cell: Cell) -> None:
         raise InputError(f"{cell.place_of('framework')}: the only framework is pytorch")
 
 
+def _check_arguments(cell: Cell, model: Model, params: dict[str, Any], ours: list[str]) -> None:
+    for key, value in params.items():
+        if key in ours:
+            continue
+        if key not in model.arguments:
+            nearest = suggest(key, [*ours, *model.arguments])
+            raise InputError(f"{cell.place_of(key)}: the model has no such parameter. {nearest}")
+        kind, words = _ARGUMENT_KINDS[type(model.arguments[key])]
+        try:
+            TypeAdapter(kind).validate_python(value, strict=True)
+        except ValidationError:
+            raise InputError(f"{cell.place_of(key)}: should be {words}, found {value!r}") from None
+
+
 def _pick(kind: type[M], params: dict[str, Any], cell: Cell) -> M:
     try:
         return kind.model_validate({k: v for k, v in params.items() if k in kind.model_fields})
@@ -98,6 +115,11 @@ def _check_against_data(cell: Cell, model: Model | None, recipe: Recipe, data: S
         raise InputError(
             f"{cell.place_of('dataset')}: {cell.settings['model']} is made to {model.problem}, "
             f"and {dataset} is data to {data.problem}"
+        )
+    if model and model.needs_dates and data.digest == data.values_digest:
+        raise InputError(
+            f"{cell.place_of('dataset')}: {cell.settings['model']} needs a column of dates, "
+            f"written as in 2020-01-31 14:00, and {dataset} has none that reads in just one way"
         )
     samples, validation_end, test_end = data.borders
     if data.problem == "forecast":

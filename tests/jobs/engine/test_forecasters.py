@@ -1,0 +1,111 @@
+"""The catalogue's forecasters, on the study's data."""
+
+import math
+from pkgutil import resolve_name
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import mse_loss
+
+from seedsweep.catalogue import Recipe, catalogue
+from seedsweep_jobs.datasets.series import read_series
+from seedsweep_jobs.engine.loop import Pack
+from seedsweep_jobs.engine.problems import Forecast
+from seedsweep_jobs.engine.streams import through_buffer
+from seedsweep_jobs.engine.work import Work
+from seedsweep_jobs.models.autoformer import AutoCorrelation
+from seedsweep_jobs.trainer import bind_factory
+
+CHANNELS = {"weather": 21, "traffic": 862}
+NARROW = {"tsmixer": {}, "itransformer": {"width": 32}, "autoformer": {"width": 32}}
+
+
+def factory(name, dataset, horizon, **overrides):
+    model = catalogue().models[name]
+    settings = model.arguments | model.by_dataset.get(dataset, {}) | overrides
+    shapes = {"lookback": 96, "horizon": horizon, "channels": CHANNELS.get(dataset, 7)}
+    arguments = {key: settings[key] for key in model.arguments}
+    return bind_factory(resolve_name(model.factory), arguments, shapes)
+
+
+@pytest.mark.parametrize(
+    ("name", "dataset", "at_96", "at_720"),
+    [
+        ("nlinear", "etth1", 9_312, 69_840),
+        ("tsmixer", "ettm2", 35_260, 95_788),
+        ("tsmixer", "weather", 84_446, 144_974),
+        ("tsmixer", "traffic", 3_623_692, 3_684_220),
+        ("itransformer", "etth1", 841_568, 1_001_936),
+        ("itransformer", "etth2", 224_224, 304_720),
+        ("itransformer", "weather", 4_833_888, 5_154_000),
+        ("itransformer", "traffic", 6_411_872, 6_731_984),
+        ("autoformer", "etth1", 10_535_943, 10_535_943),
+        ("autoformer", "ettm1", 10_536_967, 10_536_967),
+        ("autoformer", "weather", 10_607_637, 10_607_637),
+        ("autoformer", "traffic", 14_914_398, 14_914_398),
+    ],
+)
+def test_parameter_counts_are_the_studys(name, dataset, at_96, at_720):
+    modules = (factory(name, dataset, horizon)() for horizon in (96, 720))
+    assert [sum(p.numel() for p in each.parameters()) for each in modules] == [at_96, at_720]
+
+
+@pytest.fixture
+def on_etth1(shared, device):
+    arrays = read_series(shared / "data/forecasting/ETTh1.csv", "", None, (400, 500, 600)).arrays
+
+    def work(name, recipe, **arguments):
+        recipe = Recipe(**catalogue().models[name].recipe | {"epochs": 2} | recipe)
+        made = factory(name, "etth1", 24, **NARROW[name], **arguments)
+        return Work(made, Forecast(arrays, 96, 24, device), recipe)
+
+    return work
+
+
+@pytest.mark.parametrize("name", NARROW)
+def test_a_seed_learns_with_the_same_bits_alone_and_in_a_pack(name, on_etth1, train):
+    together = train(on_etth1(name, {"lr": 0.003}), range(4))
+    alone = train(on_etth1(name, {"lr": 0.003}), [3])
+    assert (alone[3].scores, alone[3].val_loss) == (together[3].scores, together[3].val_loss)
+    assert all(run.train_loss[1] < run.train_loss[0] for run in together.values())
+
+
+@pytest.mark.parametrize("name", NARROW)
+def test_updates_equal_a_plain_loops(name, on_etth1, device):
+    work = on_etth1(name, {"optimizer": "sgd", "lr": 0.01}, dropout=0)
+    pack = Pack(work)
+    assert (pack.selection.name == "stacked") == (name != "autoformer"), pack.selection.reason
+    stepper = pack._seat([7])
+    pack._train_epoch(stepper)
+    module = work.build(7)
+    optimizer = torch.optim.SGD(module.parameters(), lr=0.01, momentum=0.9)
+    for indices in work.order(7, 1).to(device).split(32):
+        inputs, targets = work.problem.batch(indices)
+        optimizer.zero_grad()
+        mse_loss(module(*inputs), targets).backward()
+        optimizer.step()
+    ours = stepper.lanes.modules[0].state_dict()
+    torch.testing.assert_close(ours, module.state_dict(), rtol=1e-4, atol=2e-5)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_auto_correlation_follows_its_definition(training):
+    torch.manual_seed(0)
+    layer = AutoCorrelation(4, factor=2, dropout=0).train(training)
+    target, source = torch.randn(3, 15, 4), torch.randn(3, 10, 4)
+    query = layer.query(target)
+    key, value = (torch.cat([p(source), torch.zeros(3, 5, 4)], 1) for p in (layer.key, layer.value))
+    scores = torch.stack([(query.roll(-s, 1) * key).sum(1).mean(-1) for s in range(15)], 1)
+    for sample, got in enumerate(layer(target, source)):
+        lags = (scores.mean(0) if training else scores[sample]).topk(int(2 * math.log(15))).indices
+        weights = scores[sample, lags].softmax(0)
+        summed = sum(w * value[sample].roll(-int(s), 0) for w, s in zip(weights, lags, strict=True))
+        torch.testing.assert_close(got, layer.out(summed), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [5, 16, 500])
+def test_a_buffer_shuffles_only_within_its_reach(size):
+    order = through_buffer(np.random.SeedSequence(1), size, 16).tolist()
+    assert sorted(order) == list(range(size)) != order
+    assert max(item - place for place, item in enumerate(order)) < 16
