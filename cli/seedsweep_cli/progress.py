@@ -35,11 +35,11 @@ class Progress(Observer):
         self._interactive = console.is_interactive
         self.display = Live(console=console, get_renderable=self._bar, transient=True)
 
-    def starting(self, experiment: PlannedExperiment) -> None:
-        self._edits.before_run(experiment)
+    def starting(self, experiment: PlannedExperiment, seed: int) -> None:
+        self._edits.before_run(experiment, seed)
 
-    def ending(self, experiment: PlannedExperiment, seed: int) -> None:
-        self._edits.after_run(experiment, seed)
+    def ending(self, experiment: PlannedExperiment, seed: int) -> bool:
+        return self._edits.after_run(experiment, seed)
 
     def ended(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None:
         with self._lock:

@@ -45,10 +45,10 @@ def test_plan_names_the_file_that_changed(project, script):
 
 @pytest.mark.parametrize("workers", ["1", "4"])
 def test_outputs_invalidate_nothing(project, script, workers):
-    project.write("results.json", "from a run by hand")
-    project.write("out-2.csv", "from a run by hand")
+    for name in ("results.json", "out-2.csv", "hparams.yaml"):
+        project.write(name, "from a run by hand")
     script(
-        "sleep 0.0$((SEED * 3)); echo $$ | tee results.json out-$SEED.csv new.txt args.yaml;"
+        "sleep 0.$((SEED * 2)); echo $$ | tee results.json out-$SEED.csv new.txt *s.yaml args.yaml;"
         "mkdir -p logs/$SEED; cp train.sh logs/$SEED/"
     )
     project.run("--workers", workers)
@@ -77,14 +77,15 @@ def test_outputs_of_a_killed_sweep_invalidate_nothing(project, script):
     assert "4 stored" in project.plan()
 
 
-@pytest.mark.parametrize("name", ["lib.py", "model.json", "gpt2.json"])
-def test_an_edit_during_a_sweep_is_never_pooled(project, script, name):
+@pytest.mark.parametrize("seed", [0, 5])
+@pytest.mark.parametrize("name", ["lib.py", "config.yaml", "gpt2.json"])
+def test_an_edit_during_a_sweep_is_never_pooled(project, script, name, seed):
     project.write(name, "1")
-    script(f"[ $SEED != 5 ] || echo 2 >{name}", seeds=10)
+    script(f"[ $SEED != {seed} ] || echo 2 >{name}", seeds=seed + 2)
     assert f"{name} changed while the sweep ran" in project.run("--workers", "1", expect=2)
     assert " 0 stored" in project.plan()
     project.write(name, "1")
-    assert " 5 stored" in project.plan()
+    assert f" {seed} stored" in project.plan()
 
 
 def test_code_narrows_and_widens(project, script):

@@ -25,6 +25,10 @@ _NEVER_ENTERED = {"__pycache__", "node_modules", "site-packages"}
 _MARKS = ({"pyvenv.cfg"}, {"conda-meta"}, {"report.html", "summary.json"}, {STORE_MARK})
 
 
+def is_source(name: str) -> bool:
+    return Path(name).suffix.lower() in _SOURCE.split()
+
+
 def written_by_hand(name: str) -> bool:
     path = Path(name)
     return path.suffix.lower() in _WRITTEN_BY_HAND or (
@@ -64,7 +68,7 @@ def candidate_files(folder: Path, named: set[str], patterns: list[str] | None) -
     removing = [pattern[1:].strip("/") for pattern in patterns or () if pattern.startswith("!")]
     found = set(named)
     if not adding:
-        scripts = {(folder / name).parent for name in named if Path(name).suffix in _SOURCE.split()}
+        scripts = {(folder / name).parent for name in named if is_source(name)}
         outside = {os.path.normpath(place) for place in scripts if ".." in place.parts}
         for top in {str(folder), *outside}:
             found.update(_walk(Path(top), folder, removing, everything=False))

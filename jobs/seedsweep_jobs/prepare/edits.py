@@ -1,8 +1,8 @@
 """Watches a user's files while a sweep runs, to tell a person's edit from a program's output.
 
 A file that appears is an output. One that was there is an output if it holds a score, has
-siblings numbered like it, or changes from an experiment's first run on. Any other change is an
-edit, and stops the sweep before a run of the new code is stored among those of the old.
+siblings numbered like it, or changes in every run from an experiment's first on. Any other
+change is an edit, and stops the sweep before a run of new code is stored among those of the old.
 """
 
 import glob
@@ -14,7 +14,7 @@ from collections import Counter
 from seedsweep.errors import InputError
 from seedsweep.plan import CommandTask, PlannedExperiment
 from seedsweep.values import fill
-from seedsweep_jobs.prepare.code_files import written_by_hand
+from seedsweep_jobs.prepare.code_files import is_source, written_by_hand
 from seedsweep_jobs.prepare.workspace import Workspace
 
 REWRITES = 3  # So many changes are a program's.
@@ -25,25 +25,32 @@ class EditWatch:
         self._workspace = workspace
         self._stamps = workspace.begin()
         self._changes: Counter[str] = Counter()
-        self._runs: Counter[str] = Counter()
-        self._suspects: dict[str, list[str]] = {}
+        self._has_ended: dict[str, bool] = {}
+        """Of each experiment that has started, whether a run has ended."""
+        self._suspects: dict[str, set[str]] = {}
         """The experiments that may be writing a file."""
+        self._changes_at_start: dict[tuple[str, int], Counter[str]] = {}
         self._lock = threading.Lock()
 
-    def before_run(self, experiment: PlannedExperiment) -> None:
+    def before_run(self, experiment: PlannedExperiment, seed: int) -> None:
         with self._lock:
-            self._runs.setdefault(experiment.name, 0)
+            self._has_ended.setdefault(experiment.name, False)
+            self._changes_at_start[experiment.name, seed] = self._changes.copy()
 
-    def after_run(self, experiment: PlannedExperiment, seed: int) -> None:
-        """Raises InputError if the run may have used edited code."""
+    def after_run(self, experiment: PlannedExperiment, seed: int) -> bool:
+        """Whether every change so far is explained. Raises InputError at an edit."""
         with self._lock:
             for name, stamp in list(self._stamps.items()):
                 if (now := self._workspace.stamp(name)) != stamp:
                     self._judge(name, now, name in self._score_files(experiment, seed))
-            self._runs[experiment.name] += 1
+            self._has_ended[experiment.name] = True
+            at_start = self._changes_at_start.pop((experiment.name, seed))
             for name, suspects in self._suspects.items():
-                if min(self._runs[each] for each in suspects) > 2 * REWRITES * self._changes[name]:
+                if at_start[name] == self._changes[name]:  # A whole run left it alone.
+                    suspects.discard(experiment.name)
+                if not suspects:
                     raise _edited(name)
+            return not self._suspects
 
     def close(self) -> None:
         with self._lock:
@@ -53,12 +60,11 @@ class EditWatch:
             self._workspace.end()
 
     def _judge(self, name: str, stamp: str, holds_score: bool) -> None:
-        by_hand = written_by_hand(name)
-        if holds_score or (not by_hand and self._has_new_sibling(name)):
+        if holds_score or (not written_by_hand(name) and self._has_new_sibling(name)):
             return self._accept(name)
         if name in self._suspects or self._workspace.differs(name):
-            starting = [each for each, runs in self._runs.items() if not runs]
-            if by_hand or not (starting or name in self._suspects):
+            starting = {each for each, ended in self._has_ended.items() if not ended}
+            if is_source(name) or not (starting or name in self._suspects):
                 raise _edited(name)
             self._suspects.setdefault(name, starting)
             self._changes[name] += 1

@@ -73,7 +73,7 @@ class EnginePool:
         )
         assert isinstance(task, EngineTask)
         where = {"data": str(self._data_file(task.data)), "device": device}
-        observer.starting(batch.experiment)
+        observer.starting(batch.experiment, held[0])
         trainer.greeting()
         trainer.send(task.model_dump() | where | {"stop_after": 1 if batch.repeat else None})
         unsent = list(held)
@@ -81,6 +81,8 @@ class EnginePool:
             if "room" in message:
                 more = backlog.take(batch, message["room"] - len(unsent), len(held), workers)
                 held += more
+                for seed in more:
+                    observer.starting(batch.experiment, seed)
                 trainer.send(unsent + more)
                 unsent = []
                 observer.begun(slot, 0 if batch.repeat else message["begun"])

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import threading
 import time
 from datetime import datetime, timezone
 
@@ -19,10 +20,11 @@ RETRY_PAUSES = (1, 2, 4, 8, 15, 30, 30, 30)
 class Observer:
     """Is called from worker threads."""
 
-    def starting(self, experiment: PlannedExperiment) -> None: ...
+    def starting(self, experiment: PlannedExperiment, seed: int) -> None: ...
 
-    def ending(self, experiment: PlannedExperiment, seed: int) -> None:
-        """Raise to keep a run out of the store, and to stop the runner."""
+    def ending(self, experiment: PlannedExperiment, seed: int) -> bool:
+        """False holds the run back until a later one gets True. An error stops the runner."""
+        return True
 
     def ended(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None: ...
 
@@ -37,6 +39,8 @@ class Recorder:
         self.observer = observer
         self._store, self._attempt = store, attempt
         self._host = os.environ.get("NODE_NAME") or socket.gethostname()
+        self._held: list[tuple[Batch, RunRecord]] = []
+        self._lock = threading.Lock()
 
     def record(self, batch: Batch, outcome: Outcome) -> None:
         record = RunRecord(
@@ -45,7 +49,19 @@ class Recorder:
             host=self._host,
             finished_at=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         )
-        self.observer.ending(batch.experiment, outcome.seed)
+        cleared = self.observer.ending(batch.experiment, outcome.seed)
+        with self._lock:
+            self._held.append((batch, record))
+        if cleared:
+            self.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            held, self._held = self._held, []
+        for batch, record in held:
+            self._save(batch, record)
+
+    def _save(self, batch: Batch, record: RunRecord) -> None:
         for pause in (*RETRY_PAUSES, None):
             try:
                 save_run(self._store, record, self._attempt, batch.repeat)

@@ -42,6 +42,7 @@ class Runner:
                 self._together([partial(self._run_commands, backlog, seat) for seat in seats])
             else:
                 self._together(self._engine.workers(backlog, use_gpus=gpus != 0))
+        self._recorder.flush()
 
     def _batch(self, pack: Pack) -> Batch:
         tally = read_tally(self._store, pack.fingerprint, self._plan.seeds, self._attempt)
@@ -53,7 +54,7 @@ class Runner:
     def _run_commands(self, backlog: Backlog, seat: Seat) -> None:
         while batch := backlog.next_batch():
             for seed in backlog.take(batch):
-                self._recorder.observer.starting(batch.experiment)
+                self._recorder.observer.starting(batch.experiment, seed)
                 outcome = run_command(self._launcher, batch.experiment, seed, seat, batch.repeat)
                 self._recorder.record(batch, outcome)
                 backlog.finish(batch, outcome.status == "failed")
