@@ -11,7 +11,7 @@ from seedsweep_jobs.engine.stacked_linear import fastest_linear
 from seedsweep_jobs.engine.streams import Purpose, permutation, seed_globals, stream
 from seedsweep_jobs.engine.work import Work
 
-CHUNK_BYTES = {"cpu": 2**20, "cuda": 2**28}
+CHUNK_BYTES = {"cpu": 3 * 2**20, "cuda": 2**28}
 
 
 class Evaluator:

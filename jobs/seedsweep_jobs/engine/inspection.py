@@ -21,7 +21,7 @@ _MODULE_INTERNALS = frozenset(vars(nn.Module()))
 class Traits:
     parameters: int
     activation_bytes: int
-    """What one step keeps for its backward pass."""
+    """One step's batch, and what it keeps for its backward pass."""
     noise_demand: int
     """Dropout decisions in one step."""
     convolves: bool
@@ -44,7 +44,7 @@ def inspect(work: Work) -> Traits:
     tensors = _state(module)
     addresses = [tensor.data_ptr() for tensor in tensors.values()]
     held = [tensor.detach() for tensor in tensors.values()]  # So that no address is reused.
-    saved: dict[int, int] = {}
+    saved = {tensor.data_ptr(): tensor.nbytes for tensor in [*first[0], first[1]]}
 
     def note(tensor: Tensor) -> Tensor:
         saved[tensor.data_ptr()] = tensor.nbytes

@@ -18,7 +18,9 @@ from seedsweep_jobs.engine.work import Work
 
 MIB = 2**20
 # (bytes of all lanes together, lanes). Past these a step leaves the CPU's cache, or fills the GPU.
-STACK_LIMITS = {"cpu": (16 * MIB, 12), "cuda": (1024 * MIB, 128)}
+STACK_LIMITS = {"cpu": (8 * MIB, 12), "cuda": (1024 * MIB, 128)}
+# Even one lane gains from a replayed step, but a recording holds every intermediate result.
+MAX_RECORDED_BYTES = 32 * MIB
 MAX_STREAMS = 8
 PROBE_STEPS = 6
 
@@ -98,7 +100,7 @@ def _obstacle(traits: Traits, width: int) -> str | None:
         return "its forward pass replaces a parameter or buffer"
     if traits.convolves:
         return "convolutions are faster one seed at a time than grouped"
-    return "one seed is large enough to fill the device" if width < 2 else None
+    return "one seed is large enough to fill the device" if width == 0 else None
 
 
 def _power_of_two_within(count: int) -> int:
@@ -108,7 +110,9 @@ def _power_of_two_within(count: int) -> int:
 def _stacked_width(traits: Traits, device: torch.device) -> int:
     budget, most = STACK_LIMITS[device.type]
     width = min(budget // traits.lane_bytes, most)
-    return _power_of_two_within(width) if device.type == "cuda" else width
+    if device.type == "cuda":
+        return _power_of_two_within(width) if width > 1 else 0
+    return width or int(traits.lane_bytes <= MAX_RECORDED_BYTES)
 
 
 def _stream_count(traits: Traits, device: torch.device) -> int:

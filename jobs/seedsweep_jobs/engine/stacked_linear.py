@@ -71,7 +71,9 @@ class _StackedLinear(torch.autograd.Function):
         rows, weight = context.saved_tensors
         by_lane = gradient.transpose(0, 1)
         of_rows = (by_lane @ weight).transpose(0, 1) if context.needs_input_grad[0] else None
-        return of_rows, torch.bmm(by_lane.mT, rows.transpose(0, 1)), gradient.sum(0)
+        # One sum over all lanes would add the last lane's columns in another order.
+        of_bias = torch.stack([lane.sum(0) for lane in by_lane])
+        return of_rows, torch.bmm(by_lane.mT, rows.transpose(0, 1)), of_bias
 
 
 def _one_lane(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
