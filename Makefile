@@ -5,7 +5,7 @@ BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: demo test lint test-cuda bench browser
+.PHONY: demo test lint test-cuda bench generate browser
 
 demo: .venv/installed-demo
 	$(BIN)/python examples/demo/write_data.py seedsweep-results/data/greensboro.csv
@@ -27,6 +27,11 @@ test-cuda: .venv/installed-test
 bench: .venv/installed-demo
 	$(BIN)/python benchmarks/nlinear.py --data $(DATA)
 	$(BIN)/python benchmarks/command_overhead.py
+
+# After a change to the spec or to the dependencies.
+generate: .venv/installed-test
+	$(BIN)/python -m seedsweep_operator.generate
+	PATH="$(BIN):$$PATH" images/lock.sh
 
 # Without root, the browser tests skip and say why.
 browser:

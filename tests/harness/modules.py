@@ -107,7 +107,8 @@ class AdaptivePool(AlongTime):
 
 def wide():
     """Large enough for the grouped convolution to stand in for its linear layers."""
-    return AlongTime(nn.ReLU(inplace=True), nn.Linear(128, 128), nn.ReLU(inplace=True), width=128)
+    layers = nn.Linear(48, 144), nn.ReLU(inplace=True), nn.Linear(144, 48)
+    return AlongTime(nn.ReLU(inplace=True), *layers, width=48)
 
 
 def attention(dropout):

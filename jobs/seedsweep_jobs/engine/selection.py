@@ -18,7 +18,7 @@ from seedsweep_jobs.engine.work import Work
 
 MIB = 2**20
 # (bytes of all lanes together, lanes). Past these a step leaves the CPU's cache, or fills the GPU.
-STACK_LIMITS = {"cpu": (8 * MIB, 12), "cuda": (1024 * MIB, 128)}
+STACK_LIMITS = {"cpu": (5 * MIB, 12), "cuda": (1024 * MIB, 128)}
 # Even one lane gains from a replayed step, but a recording holds every intermediate result.
 MAX_RECORDED_BYTES = 32 * MIB
 MAX_STREAMS = 8

@@ -60,6 +60,16 @@ def _convolve(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return result.permute(0, 2, 3, 1).reshape(count, lanes, -1)
 
 
+def _weight_gradient(inputs: Tensor, gradient: Tensor) -> Tensor:
+    """[lanes, rows, in] and [lanes, rows, out] to [lanes, out, in]."""
+    if gradient.shape[-1] < 3 * inputs.shape[-1]:
+        return torch.bmm(gradient.mT, inputs)
+    # oneDNN needs the inputs transposed, which pays only where they are the small side.
+    product = torch.ops.mkldnn._linear_pointwise.default
+    pairs = zip(inputs.mT.contiguous(), gradient.contiguous().mT, strict=True)
+    return torch.stack([product(left, right, None, "none", [], "").T for left, right in pairs])
+
+
 class _StackedLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -73,7 +83,7 @@ class _StackedLinear(torch.autograd.Function):
         of_rows = (by_lane @ weight).transpose(0, 1) if context.needs_input_grad[0] else None
         # One sum over all lanes would add the last lane's columns in another order.
         of_bias = torch.stack([lane.sum(0) for lane in by_lane])
-        return of_rows, torch.bmm(by_lane.mT, rows.transpose(0, 1)), of_bias
+        return of_rows, _weight_gradient(rows.transpose(0, 1), by_lane), of_bias
 
 
 def _one_lane(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
