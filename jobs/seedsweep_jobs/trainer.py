@@ -4,6 +4,7 @@ Messages are lines of JSON. The trainer greets, then for each order asks for see
 epoch, reports each run as it ends, and closes with `finished`. It exits when its input ends.
 """
 
+import gc
 import inspect
 import json
 import os
@@ -47,6 +48,7 @@ def main() -> None:
     channel = Channel()
     sys.path.insert(0, str(Path.cwd()))
     channel.send(gpus=torch.cuda.device_count(), cuda_build=torch.version.cuda is not None)
+    gc.freeze()  # Collections need not walk torch itself.
     while True:
         order = channel.receive()
         try:
@@ -56,6 +58,7 @@ def main() -> None:
             channel.send(error=f"{type(error).__name__}: {error}"[:1000])
             os._exit(1)  # The device may be in any state.
         channel.send(finished=True)
+        gc.collect()  # Steppers refer to themselves, and hold much memory.
 
 
 def _train(order: dict[str, Any], channel: Channel) -> None:

@@ -1,5 +1,6 @@
 """Replays a training step as a CUDA graph, so that Python costs one call for all its kernels."""
 
+import gc
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,7 +45,7 @@ class GraphedStep:
 
     def _capture(self, indices: Tensor, factors: Tensor) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()
-        with self._own_generator():
+        with self._own_generator(), _collection_paused():
             graph.capture_begin(self._pool)
             try:
                 self._step(indices, factors)
@@ -61,6 +62,16 @@ class GraphedStep:
             yield
         finally:
             default.graphsafe_set_state(shared)
+
+
+@contextmanager
+def _collection_paused() -> Iterator[None]:
+    """Destroying an earlier graph in the middle of a capture would spoil it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 @contextmanager
