@@ -77,7 +77,7 @@ def test_a_series_saved_otherwise_is_the_same_data(stage, form):
 def test_the_calendar_is_the_studys(stage):
     times = pd.date_range("2019-12-20 00:07", periods=400, freq="1457min")
     _, arrays = stage("a.csv", pd.DataFrame({"date": times, "a": range(400)}).to_csv(index=False))
-    parts = times.minute, times.hour, times.weekday, times.day - 1, times.dayofyear - 1
+    parts = times.minute, times.hour, times.day_of_week, times.day - 1, times.day_of_year - 1
     expected = np.stack(parts, 1) / [59, 23, 6, 30, 365] - 0.5
     np.testing.assert_allclose(arrays["calendar"], expected, atol=1e-6)
 
