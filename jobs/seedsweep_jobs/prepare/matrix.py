@@ -13,7 +13,8 @@ from seedsweep.spec import MAX_EXPERIMENTS, MAX_RUNS, Experiment, SweepSpec
 from seedsweep.values import as_text
 
 OWN_FIELDS = ("model", "dataset", "framework")
-_RESERVED = ("experiment", "seed", "status", "seconds", "run_dir")
+FIXED_COLUMNS = ("experiment", "seed", "status", "seconds")
+_RESERVED = (*FIXED_COLUMNS, "run_dir")
 _PARAMETER_NAME = re.compile(r"[A-Za-z_][\w.-]*")
 
 

@@ -14,13 +14,12 @@ from seedsweep_jobs.datasets.sources import Sources
 from seedsweep_jobs.datasets.staging import Stager
 from seedsweep_jobs.prepare.code_files import module_files, named_files, written_by_hand
 from seedsweep_jobs.prepare.commands import resolve_command
-from seedsweep_jobs.prepare.matrix import Cell, expand
+from seedsweep_jobs.prepare.matrix import FIXED_COLUMNS, Cell, expand
 from seedsweep_jobs.prepare.models import resolve_model
 from seedsweep_jobs.prepare.resolved import Resolved
 from seedsweep_jobs.prepare.workspace import Workspace
 
 _NEVER_COMPARED = ("dataset", "horizon")
-_FIXED_COLUMNS = ("experiment", "seed", "status", "seconds")
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def _check_columns(
     for cell, each in zip(cells, resolved, strict=True):
         for metric in each.metrics:
             place = f"{cell.place}.metrics: '{metric.name}'"
-            if metric.name in columns or metric.name in _FIXED_COLUMNS:
+            if metric.name in columns or metric.name in FIXED_COLUMNS:
                 raise InputError(f"{place} is already a column of the results; rename it")
             if goals.setdefault(metric.name, metric.goal) != metric.goal:
                 raise InputError(f"{place} has the other goal in an earlier experiment")
