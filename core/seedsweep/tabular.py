@@ -1,0 +1,214 @@
+"""The one reader of tables in text: CSV with any usual separator, JSON and JSON Lines.
+
+The separator and the header are found from the shape of the rows, so a title above the header,
+comments, empty rows and a repeated header do no harm. What cannot be read raises `InputError`.
+"""
+
+import csv
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, zip_longest
+from typing import Any
+
+from seedsweep.errors import InputError
+from seedsweep.numerals import is_missing, readings
+
+_SEPARATORS = "\t;|,"  # In order of preference, since a comma may also be a decimal mark.
+_HEADER_WITHIN = 1000
+_SAMPLE_ROWS = 12
+_LONGEST_CELL = 2**31 - 1
+_DIGIT = re.compile(r"\d")
+_WHITESPACE = re.compile(r"\s*")
+
+Row = tuple[int, list[str]]
+"""The number of a row's first line, and its cells without the spaces around them."""
+
+Wanted = Callable[[str], bool]
+"""Whether a cell is the name of a column that the caller is looking for."""
+
+
+@dataclass
+class Grid:
+    header: list[str]
+    """`column 1`, `column 2` and so on, where the file has none."""
+    has_header: bool
+    place: str
+    """Such as `runs.csv, line`, to which a message adds a row's number."""
+    _body: Iterator[Row]
+    separator: str = ""
+
+    def rows(self, needed: int | None = None) -> Iterator[Row]:
+        """Streams the rows of data, once, each as wide as the header.
+
+        A row with fewer than `needed` cells is an error. By default it needs every named column.
+        """
+        header, width = self.header, len(self.header)
+        needed = _extent(header) if needed is None else needed
+        for number, cells in self._body:
+            if _is_comment(cells) or cells == header:
+                continue
+            if len(cells) != width:
+                if len(cells) < needed or any(cells[width:]):
+                    raise InputError(
+                        f"{self.place} {number} has {len(cells)} cells, but the table has {width} "
+                        "columns. Look for a line that was cut off, a note below the table, or a "
+                        "separator inside a value."
+                    )
+                cells = cells[:width] + [""] * (width - len(cells))
+            yield number, cells
+
+
+def read_delimited(lines: Iterable[str], name: str, wanted: Wanted | None = None) -> Grid:
+    """`lines` keep their ends, as from a file or a `StringIO` that was opened with `newline=""`."""
+    csv.field_size_limit(_LONGEST_CELL)
+    lines = iter(lines)
+    start = list(islice(lines, _HEADER_WITHIN))
+    text = "".join(start)
+
+    def merit(separator: str) -> tuple[bool, int, bool, int]:
+        """The right separator leaves the least text that is no number."""
+        head = [cells for _, cells in _split(start, name, separator, strict=False)]
+        shape = _Shape(head)
+        position, has_header = shape.find_header(wanted)
+        named = has_header and _names(head[position], wanted)
+        return named, -shape.leftover_text, has_header, shape.width
+
+    # A tab that the file lacks stands for a single column, whose commas are decimal marks.
+    present = [mark for mark in _SEPARATORS if mark in text or (mark == "\t" and "," in text)]
+    separator = max(present, key=merit) if present[1:] else [*present, ","][0]
+    grid = read_rows(_split(chain(start, lines), name, separator), f"{name}, line", wanted)
+    grid.separator = separator
+    return grid
+
+
+def read_rows(rows: Iterable[Row], place: str, wanted: Wanted | None = None) -> Grid:
+    """The table among rows that are already split into cells, as those of a workbook are."""
+    rows = (row for row in rows if any(row[1]))
+    head = list(islice(rows, _HEADER_WITHIN))
+    position, has_header = _Shape([cells for _, cells in head]).find_header(wanted)
+    header = head[position][1] if head else []
+    if not has_header:
+        header = [f"column {number}" for number in range(1, len(header) + 1)]
+    return Grid(header, has_header, place, chain(head[position + has_header :], rows))
+
+
+def _split(lines: Iterable[str], name: str, separator: str, strict: bool = True) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    number = 1
+    try:
+        for row in reader:
+            if any(cells := list(map(str.strip, row))):
+                yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{name}, line {number}: check its quotes ({error}).") from None
+
+
+class _Shape:
+    """What a row of data looks like, judged by the last of a file's first rows."""
+
+    def __init__(self, rows: Sequence[list[str]]) -> None:
+        self._rows = rows
+        data = [row for row in rows if not _is_comment(row)] or rows
+        sample = data[len(data) // 2 :][-_SAMPLE_ROWS:] or [[]]
+        self.width = sorted(map(len, sample))[len(sample) // 2]
+        self._filled = sorted(sum(map(bool, row)) for row in sample)[len(sample) // 2]
+        self._numeric, self._with_digits, self.leftover_text = [], [], 0
+        for column in zip_longest(*sample, fillvalue=""):
+            words = [cell for cell in column if not readings(cell)]
+            numbers = len(column) - len(words)
+            self._numeric.append(numbers >= max(1, sum(not is_missing(each) for each in words)))
+            self._with_digits.append(2 * sum(map(_has_digit, column)) >= len(column))
+            self.leftover_text += sum(map(len, words))
+
+    def find_header(self, wanted: Wanted | None) -> tuple[int, bool]:
+        """The header's position and True, or else that of the first row of data and False."""
+        rows = self._rows
+        # A title fills few cells.
+        full = [i for i, row in enumerate(rows) if 2 * sum(map(bool, row)) > self._filled]
+        headings: dict[int, int] = {}
+        first = full[0] if full else 0
+        for position in full:
+            if count := self._headings(rows[position]):
+                headings[position] = count
+            elif _extent(rows[position]) <= self.width and not _is_comment(rows[position]):
+                first = position
+                break
+        best = max(headings, key=lambda i: (_names(rows[i], wanted), headings[i], i), default=None)
+        if wanted and (best is None or not _names(rows[best], wanted)):
+            # Above the header there may be notes that look like data, such as `epochs,10`.
+            for position in full:
+                row = rows[position]
+                if _names(row, wanted) and (self._headings(row) or not any(map(readings, row))):
+                    return position, True
+        if best is not None:
+            return best, True
+        return first, bool(rows) and not any(map(readings, rows[first]))
+
+    def _headings(self, row: list[str]) -> int:
+        """How many cells name their column, where a row of data would have a number or a date."""
+        if _numbers_its_columns(row):
+            return len(row)
+        count = sum(
+            not is_missing(cell)
+            and ((numeric and not readings(cell)) or (digits and not _has_digit(cell)))
+            for cell, numeric, digits in zip(row, self._numeric, self._with_digits, strict=False)
+        )
+        # The first column, with row numbers or times, often has no name.
+        return count and count + is_missing(row[0])
+
+
+def _numbers_its_columns(row: list[str]) -> bool:
+    """As pandas does, where they have no names."""
+    counting = [str(number) for number in range(len(row))]
+    if row[0]:
+        return len(row) > 2 and row == counting
+    return row[1:] in (counting[:-1], counting[1:])
+
+
+def _has_digit(cell: str) -> bool:
+    return bool(_DIGIT.search(cell))
+
+
+def _names(row: list[str], wanted: Wanted | None) -> bool:
+    return wanted is not None and any(map(wanted, row))
+
+
+def _extent(cells: list[str]) -> int:
+    return max((position for position, cell in enumerate(cells, 1) if cell), default=0)
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """`#N/A` is a value, and `#3` may be the name of a run."""
+    first = cells[0]
+    return first[:1] == "#" and (first[:2] == "# " or not (any(cells[1:]) or is_missing(first)))
+
+
+def is_json(text: str) -> bool:
+    return text.lstrip()[:1] in ("[", "{")
+
+
+def json_documents(text: str, name: str) -> Iterator[tuple[int, Any]]:
+    """Each document with its first line: one, or one a line, or several that are indented."""
+    decoder, end, counted, line = json.JSONDecoder(), 0, 0, 1
+    while (start := _WHITESPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            document, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{name}, line {line}: not JSON ({error}).") from None
+        yield line, document
+
+
+def leaves(value: Any, into_lists: bool, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The values in a document, with paths such as `config.lr`. A list adds nothing to a path."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from leaves(item, into_lists, f"{path}.{name}" if path else str(name))
+    elif into_lists and isinstance(value, list):
+        for item in value:
+            yield from leaves(item, into_lists, path)
+    else:
+        yield path, value
