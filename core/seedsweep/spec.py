@@ -103,6 +103,12 @@ def _one_group(pattern: str) -> str:
     return pattern
 
 
+def _has_a_word(label: str) -> str:
+    if not re.search(r"\w", label):
+        raise ValueError(f"'{label}' has no letter or digit; give the words before the number")
+    return label
+
+
 def _env_as_list(env: Any) -> Any:
     return [{"name": k, "value": v} for k, v in env.items()] if isinstance(env, dict) else env
 
@@ -154,10 +160,12 @@ class Metric(Section):
     """The metric's column in the results."""
     goal: Goal
     """Whether lower (min) or higher (max) is better."""
+    label: Annotated[Name, AfterValidator(_has_a_word)] | None = None
+    """The words that the command prints before the number, such as `test acc`, in any case."""
     pattern: Annotated[str, AfterValidator(_one_group)] | None = None
     """A regular expression for a line of the command's output, with one group: the number."""
     file: str | None = None
-    """A JSON, JSON Lines or CSV file that the command writes; with `tag`, a TensorBoard folder."""
+    """A JSON or CSV file that the command writes, or with `tag` a folder. It may be a glob."""
     key: str | None = None
     """The key or column in the file; `a.b` reaches into nested JSON. The default is the name."""
     tag: str | None = None
@@ -169,9 +177,14 @@ class Metric(Section):
 
     @model_validator(mode="after")
     def _one_source(self) -> "Metric":
-        if (self.pattern and (self.file or self.key or self.tag)) or (self.tag and self.key):
-            raise ValueError("give one source: `pattern`, or `file` with `key`, or `tag`")
+        sources = [self.label, self.pattern, self.file or self.key or self.tag]
+        if sum(map(bool, sources)) > 1 or (self.tag and self.key):
+            raise ValueError("give one source: `label`, `pattern`, `file` with `key`, or `tag`")
         return self
+
+    @property
+    def is_printed(self) -> bool:
+        return bool(self.label or self.pattern)
 
 
 class EnvVar(Section):
@@ -180,7 +193,7 @@ class EnvVar(Section):
     value: Annotated[Any, AfterValidator(as_text)] = ""
     """Its value, in which $(seed), $(run_dir) and parameters are replaced."""
     value_from: dict[str, Any] | None = None
-    """As in a pod, such as a secretKeyRef. `seedsweep run` passes on your own variable."""
+    """As in a pod, such as a secretKeyRef; `run` takes it from your shell. It is masked in logs."""
 
 
 class Experiment(Section):

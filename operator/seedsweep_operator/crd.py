@@ -101,9 +101,11 @@ def _spec_schema() -> Manifest:
     fields = experiment["properties"]
     fields["matrix"]["additionalProperties"] |= {"minItems": 1, "maxItems": MAX_EXPERIMENTS}
     fields["metrics"]["items"] |= _rule(
-        "has(self.pattern) ? !has(self.file) && !has(self.key) && !has(self.tag)"
+        "has(self.label) || has(self.pattern)"
+        " ? has(self.label) != has(self.pattern)"
+        " && !has(self.file) && !has(self.key) && !has(self.tag)"
         " : !(has(self.tag) && has(self.key))",
-        "give one source: pattern, or file with key, or tag",
+        "give one source: label, pattern, file with key, or tag",
     )
     return spec
 

@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -205,3 +206,28 @@ def test_an_ignored_seed_and_a_script_that_does_not_repeat_are_called_out(projec
     (repeat,) = project.records("repeats")
     assert f"{repeat['metrics']['score']:.0f}" in output.replace(",", "")
     assert "not the seed's alone" in output
+
+
+def test_a_switch_that_is_off_is_no_argument_but_an_empty_value_is(project):
+    count = [sys.executable, "-c", "import sys; print('Arguments =', len(sys.argv) - 1)"]
+    experiment = {
+        "command": [*count, "$(switch)", "--suffix", "$(suffix)"],
+        "matrix": {"switch": ["--augment", ""], "suffix": ["v2", ""]},
+        "metrics": [{"name": "score", "goal": "max", "label": "arguments"}],
+    }
+    project.sweep(experiment, seeds=1)
+    project.run()
+    scores = dict(zip(project.column("experiment", str), project.column("score"), strict=True))
+    assert all(score == 2 + ("--augment" in name) for name, score in scores.items())
+    assert len(scores) == 4
+
+
+def test_a_secret_that_any_experiment_prints_is_kept_nowhere(project):
+    env = [{"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}]
+    leak = 'echo "401 for $TOKEN" >&2; echo "score: $TOKEN"'
+    project.sweep(shell(leak, name="a", env=env), shell(f"{leak}; exit 1", name="b"), seeds=1)
+    output = project.run(expect=1, TOKEN="hunter2-hunter2")
+    assert output.count("| 401 for ***") == 2 and "hunter2" not in output
+    assert "401 for ***" in (project.out / "report.html").read_text()
+    files = filter(Path.is_file, project.folder.rglob("*"))
+    assert not [file for file in files if b"hunter2" in file.read_bytes()]

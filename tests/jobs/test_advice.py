@@ -21,7 +21,7 @@ def failure_of(tmp_path_factory):
     def run(command, metric=SCORE):
         task = CommandTask(
             command=command,
-            params={"lr": 0.1},
+            params={"lr": 0.1, "switch": ""},
             env=[],
             timeout=None,
             retries=0,
@@ -46,6 +46,7 @@ def failure_of(tmp_path_factory):
         (["false", "--lr=${lr}"], "write $(lr) for the value"),
         (["false", "{seed}"], "write $(seed) for the value"),
         (["false", "--seed $(seed)"], "put a comma between the two"),
+        (["false", "$(switch)"], "under `matrix`, as in ['--augment', '']"),
         (["false", "|", "tee"], "so it got '|' as text; use [sh, -c, '...']"),
         (["sh", "-c", "echo $SEED | false", "$(seed)", "$HOME"], "exited with code 1"),
         (["echo", "Score: 1"], "It would match but for upper and lower case"),
@@ -61,3 +62,9 @@ def test_a_file_that_is_elsewhere_is_named(failure_of):
     metric = {"name": "score", "goal": "max", "file": "r.json"}
     message = failure_of(["touch", "$(run_dir)/r.json"], metric)
     assert message == "score: the command did not write r.json; it wrote $(run_dir)/r.json"
+
+
+def test_a_label_that_lacks_words_gets_them(failure_of):
+    metric = {"name": "score", "goal": "max", "label": "test acc"}
+    message = failure_of(["echo", "epoch 3, Test_Accuracy (top-1): 0.9"], metric)
+    assert message.endswith("as in `label: Test_Accuracy (top-1)`")

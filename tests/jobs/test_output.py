@@ -10,9 +10,9 @@ def test_of_streams_that_arrive_at_once_the_score_is_the_outputs_and_the_error_i
     child = subprocess.Popen(["sh", "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     (exit_code := Future()).set_result(child.wait())
     scanned, shown = [], []
-    output = Output(scanned.append, shown.append)
-    process = Process(None, child.stdout, child.stderr, exit_code, child.kill)
-    output.follow(process, [child.stderr, child.stdout])
+    output = Output(lambda text, _: scanned.append(text), shown.append)
+    process = Process(None, child.stdout, child.stderr, exit_code, child.kill, mask=str)
+    output.follow(process, [child.stdout, child.stderr])
     assert scanned == ["no such file\n", "epoch 2\n"]
     assert shown == scanned[::-1]
     assert output.tail == "epoch 2\nno such file"

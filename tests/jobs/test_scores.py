@@ -1,3 +1,5 @@
+"""Scores in printed text, and in the bytes of a file."""
+
 import math
 
 import pytest
@@ -5,35 +7,127 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seedsweep.spec import Metric
-from seedsweep_jobs.runner.scores import NoScore, Series, new_values, values_in_file
+from seedsweep_jobs.runner.printed_scores import PrintedScores
+from seedsweep_jobs.runner.score_formats import points_in_file
+from seedsweep_jobs.runner.scores import NoScore
+
+SOURCES = [
+    {"label": "acc"},
+    {"pattern": r"acc: (\S+)"},
+    {"pattern": r"acc: ([0-9.]+)"},
+    {"pattern": r"(?i)ACC:\s*(?P<acc>\d+\.\d+)"},
+]
 
 
 def scanned(text, **fields):
-    series = Series(Metric(**{"name": "a", "goal": "max", "pattern": r"acc: (\S+)"} | fields))
-    series.scan(text)
-    return series
+    source = {} if "label" in fields else {"pattern": r"acc: (\S+)"}
+    scores = PrintedScores(Metric(**{"name": "a", "goal": "max"} | source | fields))
+    scores.scan(text)
+    return scores.series()
 
 
+@pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize(
     ("printed", "value"),
     [
         ("0.91", 0.91),
         ("9.1e-01,", 0.91),
+        ("1e-05", 1e-5),
+        ("1", 1),
+        ("-0.35", -0.35),
+        ("1,234.5", 1234.5),
         ("91.3%", 0.913),
+        ("91.3 %", 0.913),
         ("0.91.", 0.91),
-        ("tensor(0.91,", 0.91),
+        ("tensor(0.91, device='cuda:0')", 0.91),
         ("np.float64(0.91)", 0.91),
         ("-inf", -math.inf),
+        ("NaN", math.nan),
     ],
 )
-def test_numbers_as_programs_print_them(printed, value):
-    assert scanned(f"acc: 0.5\nacc: {printed}\n").score() == value
+def test_numbers_as_programs_print_them(source, printed, value):
+    assert repr(scanned(f"acc: 0.5\nacc: {printed}\n", **source).score()) == repr(float(value))
 
 
-@pytest.mark.parametrize("printed", ["0,91", "1,234.5", "3/4", "done", "0.9.1"])
-def test_anything_else_is_no_score_and_no_earlier_value_stands_in(printed):
+@given(
+    st.floats(-1e9, 1e9),
+    st.sampled_from(["{!r}", "{:.3e}", "{:,.2f}", "{:g}", "{:+.4f}"]),
+    st.sampled_from(["", ", lr: 0.1", " loss: 2", ")"]),
+    st.sampled_from(SOURCES),
+)
+def test_any_source_gives_the_whole_of_any_number(value, style, rest, source):
+    text = style.format(value)
+    score = scanned(f"acc: 0.5\nepoch 3 acc: {text}{rest}\n", **source).score()
+    assert score == float(text.replace(",", ""))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "line", "value"),
+    [
+        (r"acc: ([0-9.]+)%", "acc: 91.3%", 91.3),
+        (r"acc: ([0-9.]+) ?%", "acc: -1.5 %", -1.5),
+        (r"acc \(%\): ([0-9.]+)", "acc (%): 91.3 %", 91.3),
+        (r"loss=([0-9.]+),", "loss=7.5e-05, lr=1", 7.5e-5),
+        (r"loss=([0-9.]+),", "loss=1,234.5, lr=1", 1234.5),
+        (r"loss.*([0-9.]+)", "loss: -0.125", -0.125),
+        (r"loss.*?(\d+\.\d+)", "loss nan lr 0.1", math.nan),
+        (r"loss.*?(\d+\.\d+)", "loss at epoch 3, top-5: 0.25", 0.25),
+        (r"best-([0-9.]+)\.ckpt", "best-0.93.ckpt", 0.93),
+        (r"^\d+,([0-9.]+)", "3,100.5", 100.5),
+        (r"^(\d+),", "5,10", 5),
+        (r"correct: (\d+)/", "correct: 93/100", 93),
+        (r"took ([0-9.]+)", "took 1.5s", 1.5),
+        (r"(?:val|test) [(]?acc[)]? ((?:\d|\.)+)", "test (acc) -2e3", -2000),
+        (r"acc(?<=(\d)acc)", "7acc", 7),
+    ],
+)
+def test_what_a_pattern_spells_outside_its_group_is_kept(pattern, line, value):
+    assert repr(scanned(f"{line}\n", pattern=pattern).score()) == repr(float(value))
+
+
+@pytest.mark.parametrize("source", SOURCES[:2])
+@pytest.mark.parametrize("printed", ["0,91", "3/4", "done", "0.9.1", "1.2k", "0:59"])
+def test_anything_else_is_no_score_and_no_earlier_value_stands_in(source, printed):
     with pytest.raises(NoScore, match="not a number"):
-        scanned(f"acc: 0.5\nacc: {printed}\n").score()
+        scanned(f"acc: 0.5\nacc: {printed}\n", **source).score()
+
+
+def test_a_digit_pattern_takes_no_piece_of_a_decimal_comma():
+    with pytest.raises(NoScore, match="'0,91', which is not a number"):
+        scanned("acc: 0,91\n", pattern="acc: ([0-9.]+)").score()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Test Acc = 0.9",
+        "test  acc 0.9",
+        "INFO:root:test acc=0.9|",
+        "The test acc is 90 %.",
+        "{'test acc': 0.9, 'loss': 3}",
+        "│   test acc   │   0.9   │",
+        "test acc: [0.9]",
+        "test acc: 0.9 ± 0.1",
+        "test acc: 0.9, best test acc: 0.95",
+        "test acc: 0.9\ntest acc did not improve from 0.95",
+        "test acc: 0.9\nlatest acc: 1, test accuracy: 2, test acc@5: 3, my_test acc: 4",
+    ],
+)
+def test_a_label_takes_the_number_that_follows_it(text):
+    assert scanned(f"{text}\n", label="test acc").score() == 0.9
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("train acc: 0.99 val acc: 0.9", "write 'train acc' or 'val acc'"),
+        ("acc: [0.8, 0.9]", "not a number"),
+        ("acc after 10 epochs: 0.9", "label 'acc' matched nothing"),
+    ],
+)
+def test_a_label_that_is_unclear_gives_no_score(text, message):
+    with pytest.raises(NoScore, match=message):
+        scanned(f"{text}\n", label="acc").score()
 
 
 @given(st.lists(st.floats(-1e6, 1e6), min_size=1), st.integers(1, 9))
@@ -51,13 +145,35 @@ def test_a_good_early_value_does_not_hide_divergence():
 
 
 @pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("\r[acc: 1]\r[acc: 2]\n", [1, 2]),
+        ("acc: 1\n\r[acc: 2]\r[acc: 3]\n", [1, 2, 3]),
+        ("\r[acc: 9]\r[acc: 8]\nacc: 1\n\r[acc: 7]\r[acc: 6]\nacc: 2\n", [1, 2]),
+        ("batch 1\racc: 1\nbatch 1\racc: 1\nacc: 2\n", [1, 1, 2]),
+        ("acc: 1\n\r[acc: 9]\r[acc: 8] acc: 2\n\r[acc: 8]\n", [1, 2]),
+        ("acc: 1\n\r[acc: 8]\nacc: 2\n\r[acc: 3]\n", [1, 8, 2, 3]),
+    ],
+)
+def test_progress_bars_in_one_stream(text, values):
+    assert scanned(text, label="acc").values == values
+
+
+def values_in(content, key):
+    return [point.value for point in points_in_file("f", content.encode(), key)]
+
+
+@pytest.mark.parametrize(
     ("content", "key"),
     [
         ('{"loss": [3, 1.5]}', "loss"),
         ('[{"loss": 3}, {"other": 1}, {"loss": 1.5}]', "loss"),
         ('{"loss": 3}\r\n\r\n{"loss": 1.5}\r\n', "loss"),
         ('{"log": [{"eval/loss": 3}, {"eval/loss": 1.5}]}', "log.eval/loss"),
+        ('{"loss": [null, 3, null, 1.5, null]}', "loss"),
         ("\ufeffepoch, loss\r\n0,3\r\n1,\r\n2, 1.5\r\n", "loss"),
+        ("epoch,loss\n0,NA\n1,3\n2,NA\n3,1.5\n4,NA\n", "loss"),
+        ("EPOCH,LOSS\n0,3\n1,1.5\n", "loss"),
         ("a;loss\n0,5;3,0\n1;1,5\n", "loss"),
         ("sep=;\nMy run\n\nepoch;loss\n0;3\nepoch;loss\n1;1,5\n", "loss"),
         ("epoch|loss\n0|3\n1|1.5\n", "loss"),
@@ -68,10 +184,7 @@ def test_a_good_early_value_does_not_hide_divergence():
     ],
 )
 def test_files_give_their_series(content, key):
-    series = scanned("")
-    for value in values_in_file("f", content.encode(), key):
-        series.add(value)
-    assert series.values == [3, 1.5]
+    assert values_in(content, key) == [3, 1.5]
 
 
 @pytest.mark.parametrize(
@@ -79,44 +192,34 @@ def test_files_give_their_series(content, key):
     [
         ('{"eval_loss": 1}', "no 'eval_los'. Did you mean 'eval_loss'"),
         ("eval_loss,b\n1,2", "no 'eval_los'. Did you mean 'eval_loss'"),
-        ('{"eval_los": 1', "neither JSON nor CSV"),
-        ("eval_los,b\n1,5,2", "3 cells"),
+        ('{"eval_los": 1', "not JSON"),
+        ("eval_los,b\n1,2\n1,5,2\n1,2\n1,2", "3 cells"),
+        ("eval_los,eval_los\n1,2", "several columns"),
         ("", "is empty"),
     ],
 )
 def test_a_file_without_the_score_says_so(content, message):
     with pytest.raises(NoScore, match=message):
-        values_in_file("f", content.encode(), "eval_los")
-
-
-@pytest.mark.parametrize(
-    ("earlier", "content", "values"),
-    [
-        (b"acc\n0.9", b"acc\n0.925", ["0.925"]),
-        (b"acc\n0.9", b"acc\n0.9\n0.5", ["0.5"]),
-        (b"acc\n0.9\n", b"acc\n0.9\n", ["0.9"]),
-        (b'{"acc": 1}', b'{"acc": 1}{"acc": 2}', [2]),
-        (b'[{"acc": 9}]', b'[{"acc": 9}, {"acc": 5}]', [5]),
-        (b'[{"acc": 9}]', b'[{"acc": 8}, {"acc": 5}]', [8, 5]),
-    ],
-)
-def test_a_run_gets_only_what_it_added_to_a_file(earlier, content, values):
-    assert new_values("file", content, earlier, "acc") == values
+        values_in(content, "eval_los")
 
 
 @pytest.mark.parametrize(
     ("table", "last"),
     [
         ("epoch,loss\n1,0.5\n2,\n3,\n", "nan"),
+        ("model,epoch,loss\na,1,0.5\na,2,\n", "nan"),
+        ("time,epoch,loss\n10:00,1,0.5\n10:05,2,\n", "nan"),
+        ('{"loss": [0.5, null]}', "nan"),
         ("epoch,loss\n1,0.5\n2,\n3,0.4\n4,\n", "0.4"),
         ("epoch,loss,test\n1,0.5,\n1,,0.9\n", "0.5"),
         ("epoch,loss,acc\n1,0.5,0.8\ntest,,0.9\n", "0.5"),
+        ("split,loss,acc\ntrain,0.5,0.8\ntest,,0.9\n", "0.5"),
     ],
 )
 def test_an_empty_cell_is_nan_unless_the_log_is_sparse(table, last):
-    assert values_in_file("log.csv", table.encode(), "loss")[-1] == last
+    assert repr(values_in(table, "loss")[-1]) == last
 
 
 def test_a_column_that_was_never_filled_is_no_divergence():
     with pytest.raises(NoScore, match="'loss' is empty"):
-        values_in_file("log.csv", b"seed,loss\n1,\n", "loss")
+        values_in("seed,loss\n1,\n", "loss")

@@ -179,14 +179,20 @@ spec:
                             enum:
                             - min
                             - max
+                          label:
+                            type: string
+                            description: The words that the command prints before the number, such as
+                              `test acc`, in any case.
+                            minLength: 1
+                            maxLength: 200
                           pattern:
                             type: string
                             description: 'A regular expression for a line of the command''s output, with
                               one group: the number.'
                           file:
                             type: string
-                            description: A JSON, JSON Lines or CSV file that the command writes; with
-                              `tag`, a TensorBoard folder.
+                            description: A JSON or CSV file that the command writes, or with `tag` a folder.
+                              It may be a glob.
                           key:
                             type: string
                             description: The key or column in the file; `a.b` reaches into nested JSON.
@@ -208,9 +214,10 @@ spec:
                             description: 'How many values `take: mean` averages.'
                             minimum: 1
                         x-kubernetes-validations:
-                        - rule: 'has(self.pattern) ? !has(self.file) && !has(self.key) && !has(self.tag)
-                            : !(has(self.tag) && has(self.key))'
-                          message: 'give one source: pattern, or file with key, or tag'
+                        - rule: 'has(self.label) || has(self.pattern) ? has(self.label) != has(self.pattern)
+                            && !has(self.file) && !has(self.key) && !has(self.tag) : !(has(self.tag) &&
+                            has(self.key))'
+                          message: 'give one source: label, pattern, file with key, or tag'
                     env:
                       description: 'A command''s environment variables: a mapping, or a list as in a pod.'
                       x-kubernetes-preserve-unknown-fields: true

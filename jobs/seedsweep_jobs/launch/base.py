@@ -1,11 +1,13 @@
 """What a runner needs of the place where training happens."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
+
+from seedsweep_jobs.launch.secrets import Secrets
 
 # Every process inherits this variable, so a launch's descendants can be found however they detach.
 MARK = "SEEDSWEEP_LAUNCH"
@@ -25,6 +27,8 @@ class Process:
     """128 + n after signal n, as in a shell; raises Interrupted if the launcher was stopped."""
     kill: Callable[[], None]
     """Ends the process and all that it started."""
+    mask: Callable[[str], str]
+    """Removes the launcher's secrets from what it printed."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,11 @@ class Launcher(ABC):
     cpus: int
     run_dirs: Path
     """Holds each $(run_dir) unless the experiment names a place."""
+    secrets: Secrets
+
+    @abstractmethod
+    def conceal(self, variables: Collection[str]) -> None:
+        """Adds to `secrets` the values that processes have for these variables."""
 
     @abstractmethod
     def start(self, argv: Sequence[str], env: Mapping[str, str], talk: bool = False) -> Process:
@@ -74,8 +83,11 @@ class Launcher(ABC):
         """A run has ended, and its $(run_dir) may go if nobody could see it later."""
 
     @abstractmethod
-    def stamps(self, path: str) -> dict[str, str]:
-        """Each file at or below a path, with text that changes when it is written, or with ''."""
+    def stamps(self, path: str, is_glob: bool = False) -> dict[str, str]:
+        """Each file at or below a path, with text that changes when it is written, or with ''.
+
+        The files' paths begin as the given one does.
+        """
 
     @abstractmethod
     def read(self, path: str) -> bytes:

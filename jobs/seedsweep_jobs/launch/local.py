@@ -1,5 +1,6 @@
 """Runs processes on this machine, each in a session of its own."""
 
+import glob
 import itertools
 import os
 import signal
@@ -9,7 +10,7 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from typing import TypeVar
 from seedsweep_jobs.launch import reaper
 from seedsweep_jobs.launch.base import MARK, MAX_FILE_BYTES, Interrupted, Launcher, Process, Seat
 from seedsweep_jobs.launch.machine import cpu_allowance, visible_gpus
+from seedsweep_jobs.launch.secrets import Secrets
 
 GRACE_SECONDS = 3  # For a script to write its checkpoint.
 _SEARCH_EVERY_SECONDS = 1  # For processes that detached themselves; a search is slow.
@@ -31,7 +33,7 @@ class LocalLauncher(Launcher):
     def __init__(self, folder: Path, run_dirs: Path, workers: int | None = None) -> None:
         self.scratch = self.private = Path(tempfile.mkdtemp(prefix="seedsweep-"))
         self.cpus = cpu_allowance()
-        self.run_dirs = run_dirs.absolute()
+        self.run_dirs, self.secrets = run_dirs.absolute(), Secrets()
         self._folder, self._workers = folder, workers
         self._token, self._numbers = uuid.uuid4().hex, itertools.count()
         self._lock = threading.Lock()
@@ -48,6 +50,9 @@ class LocalLauncher(Launcher):
             stdin=subprocess.PIPE,
             start_new_session=True,
         )
+
+    def conceal(self, variables: Collection[str]) -> None:
+        self.secrets.add(self._environment.get(name, "") for name in variables)
 
     def start(self, argv: Sequence[str], env: Mapping[str, str], talk: bool = False) -> Process:
         mark = f"{self._token}.{next(self._numbers)}."
@@ -73,7 +78,7 @@ class LocalLauncher(Launcher):
 
         threading.Thread(target=self._await, args=(child, mark, exit_code), daemon=True).start()
         assert child.stdout and child.stderr
-        return Process(child.stdin, child.stdout, child.stderr, exit_code, kill)
+        return Process(child.stdin, child.stdout, child.stderr, exit_code, kill, self.secrets.mask)
 
     def _await(self, child: "subprocess.Popen[bytes]", mark: str, exit_code: Future[int]) -> None:
         code = child.wait()
@@ -129,10 +134,14 @@ class LocalLauncher(Launcher):
         with suppress(OSError):
             (self._folder / path).rmdir()  # Only if the run left nothing there.
 
-    def stamps(self, path: str) -> dict[str, str]:
-        top = self._folder / path
-        files = top.rglob("*") if top.is_dir() else [top]
-        return {str(file): str(file.stat().st_mtime_ns) for file in files if file.is_file()}
+    def stamps(self, path: str, is_glob: bool = False) -> dict[str, str]:
+        found = {}
+        for name in glob.glob(path, root_dir=self._folder) if is_glob else [path]:  # noqa: PTH207
+            top = self._folder / name
+            for file in filter(Path.is_file, top.rglob("*") if top.is_dir() else [top]):
+                status = file.stat()
+                found[str(name / file.relative_to(top))] = f"{status.st_mtime_ns} {status.st_size}"
+        return found
 
     def read(self, path: str) -> bytes:
         with (self._folder / path).open("rb") as file:

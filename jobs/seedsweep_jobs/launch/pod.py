@@ -4,27 +4,28 @@ The runner holds the store's credentials, so it never opens a path that user cod
 result files are read by the other container, and arrive through a pipe.
 """
 
-import itertools
 import os
 import shlex
 import shutil
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+import uuid
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from seedsweep_jobs.launch.base import MARK, MAX_FILE_BYTES, Interrupted, Launcher, Process, Seat
+from seedsweep_jobs.launch.secrets import Secrets
 
 # An image may have no program but the shell, so `stat` and `cat` are used only if present.
 _STAMPS = """
 visit() {
   if [ -d "$1" ]; then for entry in "$1"/*; do visit "$entry"; done
-  elif [ -f "$1" ]; then printf '%s\\0%s\\0' "$1" "$(stat -c %y -- "$1" 2>/dev/null)"; fi
+  elif [ -f "$1" ]; then printf '%s\\0%s\\0' "$1" "$(stat -c '%y %s' -- "$1" 2>/dev/null)"; fi
 }
-visit "$1"
+if [ "$2" ]; then IFS=; for match in $1; do visit "$match"; done; else visit "$1"; fi
 """
 _READ = """
 command -v cat >/dev/null && exec cat <"$1"
@@ -45,8 +46,7 @@ class PodLauncher(Launcher):
         """Waits for the driver."""
         self.scratch, self.cpus, self.run_dirs = exchange, cpus, exchange / "runs"
         self.private = Path(tempfile.gettempdir())
-        self._gpus = gpus
-        self._numbers = itertools.count()
+        self._gpus, self.secrets = gpus, Secrets()
         self._lock = threading.RLock()
         self._running: dict[str, tuple[Future[int], list[int]]] = {}
         self._stopped = False
@@ -57,8 +57,14 @@ class PodLauncher(Launcher):
         self._orders = os.open(exchange / "orders", os.O_WRONLY)
         threading.Thread(target=self._listen, args=(events,), daemon=True).start()
 
+    def conceal(self, variables: Collection[str]) -> None:
+        """Only the other container has them, so it is asked."""
+        if values := [f'"${name}"' for name in variables if name.isidentifier() and name.isascii()]:
+            printed = self._output(["/bin/sh", "-c", f"printf '%s\\0' {' '.join(values)}"])
+            self.secrets.add(os.fsdecode(printed).split("\0"))
+
     def start(self, argv: Sequence[str], env: Mapping[str, str], talk: bool = False) -> Process:
-        name = f"launch-{next(self._numbers)}"
+        name = f"launch-{uuid.uuid4().hex}"  # The driver may see the processes of other pods.
         folder = self.scratch / name
         folder.mkdir()
         pipes = {stream: folder / stream for stream in ("stdin", "stdout", "stderr")}
@@ -80,6 +86,7 @@ class PodLauncher(Launcher):
             stderr=os.fdopen(_open(pipes["stderr"], os.O_RDONLY), "rb"),
             exit_code=exit_code,
             kill=lambda: self._order("kill", name),
+            mask=self.secrets.mask,
         )
         with self._lock:
             if self._stopped:
@@ -154,8 +161,9 @@ class PodLauncher(Launcher):
             with suppress(OSError):
                 self._output(["rm", "-rf", "--", path])
 
-    def stamps(self, path: str) -> dict[str, str]:
-        words = os.fsdecode(self._output(["/bin/sh", "-c", _STAMPS, "sh", path])).split("\0")
+    def stamps(self, path: str, is_glob: bool = False) -> dict[str, str]:
+        listing = self._output(["/bin/sh", "-c", _STAMPS, "sh", path, "glob" * is_glob])
+        words = os.fsdecode(listing).split("\0")
         return dict(zip(words[::2], words[1::2], strict=False))
 
     def read(self, path: str) -> bytes:

@@ -1,14 +1,19 @@
 """Resolves a cell that names a command, and catches what would waste a whole sweep."""
 
+import re
 from collections import Counter
 
 from seedsweep.errors import InputError, suggest
 from seedsweep.plan import CommandTask
 from seedsweep.values import as_text, digest, fill, placeholders
+from seedsweep_jobs.launch.shells import is_shell
 from seedsweep_jobs.prepare.matrix import Cell
 from seedsweep_jobs.prepare.resolved import Resolved
 
-_SHELLS = ("sh", "bash", "dash", "zsh", "ash")
+# Raise it when the same output or files could give another score. 0.2.0 had no such ingredient.
+SCORE_READER_REVISION = 2
+SCORE_READER_INGREDIENT = "score readers"
+_SWITCH = re.compile(r"(--?|\+\+?|~)[A-Za-z]")  # Hydra's begin with + or ~.
 
 
 def resolve_command(cell: Cell) -> Resolved:
@@ -18,8 +23,10 @@ def resolve_command(cell: Cell) -> Resolved:
         raise InputError(f"{cell.place}: an argument or a variable holds a NUL character")
     _check_metrics(cell)
     _check_placeholders(cell, command)
+    command = _without_switches_that_are_off(cell, command)
     ingredients = {
         "command": as_text(command),
+        SCORE_READER_INGREDIENT: str(SCORE_READER_REVISION),
         **{f"parameter {name}": as_text(value) for name, value in cell.settings.items()},
         **{
             f"variable {each.name}": digest(each.model_dump(exclude_defaults=True))
@@ -49,11 +56,24 @@ def resolve_command(cell: Cell) -> Resolved:
     )
 
 
+def _without_switches_that_are_off(cell: Cell, command: list[str]) -> list[str]:
+    """In `augment: ['--augment', '']`, the empty value stands for no argument."""
+    if is_shell(command[0]):  # It knows its arguments by their places, and drops empty ones itself.
+        return command
+    off = {
+        f"$({name})"
+        for name, values in (cell.spec.matrix or {}).items()
+        if cell.settings[name] == ""
+        and all(_SWITCH.match(as_text(value)) for value in values if value != "")
+    }
+    return [command[0], *(word for word in command[1:] if word not in off)]
+
+
 def _check_metrics(cell: Cell) -> None:
     if not cell.spec.metrics:
         raise InputError(
             f"{cell.place}.metrics: a command needs one, as in "
-            r"[{name: accuracy, goal: max, pattern: 'test acc: (\S+)'}]"
+            "[{name: accuracy, goal: max, label: test acc}]"
         )
     name, times = Counter(metric.name for metric in cell.spec.metrics).most_common(1)[0]
     if times > 1:
@@ -68,7 +88,7 @@ def _check_placeholders(cell: Cell, command: list[str]) -> None:
         "metrics": [metric.file or "" for metric in spec.metrics],
     }
     used = {field: set().union(*map(placeholders, each)) for field, each in texts.items()}
-    if command[0].rpartition("/")[2] in _SHELLS:
+    if is_shell(command[0]):
         used["command"] &= {*known}  # The rest is the shell's own $(command).
     for field, names in used.items():
         for name in sorted(names.difference(known)):

@@ -1,7 +1,12 @@
 """Sentences that name the usual slip behind a failed command. Each is empty if none is likely."""
 
 import re
-from collections.abc import Sequence
+import signal
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from seedsweep.spec import Metric
+from seedsweep.values import fill
 
 _VARIABLE = re.compile(r"(?:--?[\w-]+=|[\w.]+=)?(?:\$\{?(\w+)\}?|\{\{?(\w+)\}\}?)")
 _OPERATORS = ("|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1")
@@ -18,10 +23,20 @@ def on_program(program: str) -> str:
     return ""
 
 
-def on_arguments(command: Sequence[str], names: Sequence[str]) -> str:
+def on_exit(code: int, command: Sequence[str], values: Mapping[str, Any]) -> str:
     """For habits of the shell. They are not refused beforehand, since a program may want them."""
-    placeholders = {name.lower(): name for name in names}
+    if code == 128 + signal.SIGPIPE:
+        return (
+            ". A program wrote to a pipe that the next one, such as `head`, had closed. "
+            "If that is intended, write it as `{ program || true; } | ...`"
+        )
+    placeholders = {name.lower(): name for name in values}
     for word in command[1:]:
+        if word and not fill(word, values):
+            return (
+                f". It got an empty argument for {word}. To leave out a switch that is off, "
+                "list both values under `matrix`, as in ['--augment', '']"
+            )
         variable = _VARIABLE.fullmatch(word)
         if name := variable and placeholders.get((variable[1] or variable[2]).lower()):
             return f". It got '{word}' as text; write $({name}) for the value"
@@ -32,9 +47,14 @@ def on_arguments(command: Sequence[str], names: Sequence[str]) -> str:
     return ""
 
 
-def on_pattern(pattern: str, output: str) -> str:
-    """For one that matched nothing."""
-    found = re.search(pattern, output, re.IGNORECASE | re.MULTILINE)
-    if found and not re.search(pattern, output, re.MULTILINE):
-        return ". It would match but for upper and lower case"
+def on_no_match(metric: Metric, output: str) -> str:
+    """For a label or a pattern that gave no value."""
+    if metric.label and not re.search(rf"{re.escape(metric.label)}\s*[:=]", output, re.IGNORECASE):
+        words = r"[\W_]*".join(map(re.escape, re.findall(r"[^\W_]+", metric.label)))
+        if found := re.search(rf"[\w/-]*{words}[^:=\n]*(?=[:=])", output, re.IGNORECASE):
+            return f". Give all the words before the number, as in `label: {found[0].strip()}`"
+    if metric.pattern:
+        found = re.search(metric.pattern, output, re.IGNORECASE | re.MULTILINE)
+        if found and not re.search(metric.pattern, output, re.MULTILINE):
+            return ". It would match but for upper and lower case"
     return ""

@@ -4,65 +4,73 @@ import os
 import selectors
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import IO
 
 from seedsweep.escapes import printable
 from seedsweep_jobs.launch.base import Process
 
-TAIL_BYTES = 4000
+TAIL_CHARACTERS = 4000
 TAIL_LINES = 30
 MAX_LINE_BYTES = 2**20
 _LINGER_SECONDS = 0.5
 
 
-def as_lines(content: bytes) -> str:
-    """Text without colours, in which a progress bar's redraws are lines of their own."""
-    text = content.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
-    return printable(text, mark="")
+def _as_text(content: bytes) -> str:
+    """Without colours. A carriage return is left only where a progress bar draws itself again."""
+    text = content.decode(errors="replace").replace("\r\n", "\n")
+    return "\r".join(printable(drawing, mark="") for drawing in text.split("\r"))
 
 
-def _as_shown(content: bytes) -> str:
-    """Likewise, but only the last of a progress bar's redraws is kept."""
-    lines = content.replace(b"\r\n", b"\n").split(b"\n")
-    return as_lines(b"\n".join(line.rpartition(b"\r")[2] for line in lines))
+def _as_shown(text: str) -> str:
+    """The whole lines, each as it was drawn last."""
+    if "\r" not in text and text.endswith("\n"):
+        return text
+    return "".join(line.rpartition("\r")[2] + "\n" for line in text.split("\n")[:-1])
 
 
 class Output:
     def __init__(
         self,
-        on_lines: Callable[[str], None] | None = None,
+        on_text: Callable[[str, bool], None] | None = None,
         on_shown: Callable[[str], None] | None = None,
     ) -> None:
+        """`on_text` is as `PrintedScores.scan`, and alone sees the values of secrets."""
         self.timed_out = False
-        self._on_lines, self._on_shown = on_lines, on_shown
-        self._tail = b""
+        self._on_text, self._on_shown = on_text, on_shown
+        self._tail = ""
 
     @property
     def tail(self) -> str:
-        return "\n".join(as_lines(self._tail).strip("\n").split("\n")[-TAIL_LINES:])
+        return "\n".join(self._tail.replace("\r", "\n").strip("\n").split("\n")[-TAIL_LINES:])
 
     def follow(
         self, process: Process, streams: Sequence[IO[bytes]], timeout: float | None = None
     ) -> None:
-        """Until the streams end. Each is cut into lines alone, so neither splits the other's."""
+        """Until the streams end. Each is cut into lines alone, so neither splits the other's.
+
+        Standard output comes before standard error in `streams`.
+        """
         deadline = time.monotonic() + (timeout or float("inf"))
         unfinished = {stream.fileno(): b"" for stream in streams}
         killed = False
         with selectors.PollSelector() as selector:
             for descriptor in unfinished:
                 selector.register(descriptor, selectors.EVENT_READ)
+                os.set_blocking(descriptor, False)
             while unfinished or not process.exit_code.done():
                 remaining = deadline - time.monotonic()
                 ready = selector.select(min(remaining, _LINGER_SECONDS) if unfinished else 0.001)
-                pieces = []
-                for key, _ in ready:
-                    if chunk := os.read(key.fd, 2**20):
-                        lines, unfinished[key.fd] = _whole_lines(unfinished[key.fd] + chunk)
-                        pieces.append(lines)
-                    else:
-                        selector.unregister(key.fd)
-                        pieces.append(_ended(unfinished.pop(key.fd)))
-                self._emit(pieces)
+                pieces = {}
+                # All are read, so that no error is seen later than output that came after it.
+                for each, rest in list(unfinished.items()):
+                    with suppress(BlockingIOError):
+                        if chunk := os.read(each, 2**20):
+                            pieces[each], unfinished[each] = _whole_lines(rest + chunk)
+                        else:
+                            selector.unregister(each)
+                            pieces[each] = _ended(unfinished.pop(each))
+                self._emit(process, pieces, unfinished)
                 if process.exit_code.done():
                     # Only a process that detached itself can still hold the streams.
                     if killed and not ready:
@@ -74,26 +82,32 @@ class Output:
                 elif remaining <= 0:
                     self.timed_out, deadline = True, float("inf")
                     process.kill()
-        self._emit([_ended(rest) for rest in unfinished.values()])
+        self._emit(process, {each: _ended(rest) for each, rest in unfinished.items()}, {})
         for stream in streams:
             stream.close()
 
-    def _emit(self, pieces: list[bytes]) -> None:
+    def _emit(
+        self, process: Process, pieces: dict[int, bytes], unfinished: dict[int, bytes]
+    ) -> None:
         """Of what arrives at once, standard output has the last score, and errors the last word."""
-        for lines in filter(None, pieces):
-            if self._on_lines:
-                self._on_lines(as_lines(lines))
-        for lines in filter(None, reversed(pieces)):
-            self._tail = (self._tail + lines[-TAIL_BYTES:])[-TAIL_BYTES:]
-            if self._on_shown:
-                self._on_shown(_as_shown(lines))
+        texts = {descriptor: _as_text(piece) for descriptor, piece in pieces.items() if piece}
+        if self._on_text:
+            bars = {descriptor for descriptor, rest in unfinished.items() if b"\r" in rest}
+            for descriptor, text in reversed(texts.items()):
+                self._on_text(text, bool(bars - {descriptor}))
+        for text in map(process.mask, texts.values()):
+            self._tail = (self._tail + text[-TAIL_CHARACTERS:])[-TAIL_CHARACTERS:]
+            if self._on_shown and (shown := _as_shown(text)):
+                self._on_shown(shown)
 
 
 def _whole_lines(content: bytes) -> tuple[bytes, bytes]:
-    """And the rest. A carriage return at the very end may be half of a line's end."""
-    end = max(content.rfind(b"\n"), content.rfind(b"\r", 0, -1)) + 1
+    """And the rest, which is an unfinished line, or a bar's last drawing with its `\\r`."""
+    # A carriage return at the very end may be half of a line's end.
+    end = max(content.rfind(b"\n") + 1, content.rfind(b"\r", 0, -1))
     return content[:end], content[end:][-MAX_LINE_BYTES:]
 
 
 def _ended(rest: bytes) -> bytes:
-    return rest and rest + b"\n"
+    """A drawing that ended in `\\r` is still one."""
+    return rest and (b"\r" + rest if rest.endswith(b"\r") else rest) + b"\n"

@@ -25,6 +25,8 @@ class Runner:
         self, store: Store, plan: Plan, attempt: str, launcher: Launcher, observer: Observer
     ) -> None:
         self._store, self._plan, self._attempt, self._launcher = store, plan, attempt, launcher
+        variables = (v for e in plan.experiments if e.task.kind == "command" for v in e.task.env)
+        launcher.conceal({variable.name for variable in variables if variable.value_from})
         self._experiments = {each.fingerprint: each for each in plan.experiments}
         self._checkpoints = Checkpoints(store, launcher.private, observer.code_is_unchanged)
         weights = Weights(store, plan, launcher.private)

@@ -1,0 +1,145 @@
+"""Reads a metric's values from the bytes of a JSON, CSV or TensorBoard file."""
+
+import io
+import math
+import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from seedsweep.errors import InputError, suggest
+from seedsweep.numerals import (
+    NUMBER,
+    AmbiguousNumber,
+    UnreadableNumber,
+    is_missing,
+    parse_number,
+    read_column,
+)
+from seedsweep.tabular import is_json, json_documents, leaves, read_delimited
+from seedsweep_jobs.runner.scores import Found, NoScore
+
+_COUNTERS = ("step", "epoch")
+
+
+class Point(NamedTuple):
+    value: Found
+    step: float | None
+    """Where the log says how far training was."""
+
+
+class Scalar(NamedTuple):
+    time: float
+    tag: str
+    point: Point
+
+
+class NotInFile(NoScore):
+    """The file is sound, but has no value under the key."""
+
+
+def points_in_file(name: str, content: bytes, key: str) -> list[Point]:
+    """Every value of a key in JSON or JSON Lines, or of a column in CSV. There is at least one."""
+    text = content.decode("utf-8-sig", errors="replace")
+    if not text.strip():
+        raise NotInFile(f"{name} is empty")
+    try:
+        return (_json_points if is_json(text) else _table_points)(name, text, key)
+    except InputError as error:
+        raise NoScore(str(error)) from None
+    except RecursionError:
+        raise NoScore(f"{name} is nested too deeply") from None
+
+
+def _json_points(name: str, text: str, key: str) -> list[Point]:
+    found: list[tuple[Any, Found | None]] = []
+    known: set[str] = set()
+    for _, document in json_documents(text, name):
+        pairs = list(leaves(document, into_lists=True))
+        known.update(path for path, _ in pairs)
+        step = next((value for each in _COUNTERS for path, value in pairs if path == each), None)
+        found += [(step, _json_value(value)) for path, value in pairs if path == key]
+    if not found:
+        raise NotInFile(f"{name} has no '{key}'. {suggest(key, known)}")
+    # Strict writers spell NaN as null. In a sparse log, null means that nothing was measured.
+    if not _has_gaps([value for _, value in found]):
+        found = [(step, math.nan if value is None else value) for step, value in found]
+    return [Point(value, parse_number(str(step))) for step, value in found if value is not None]
+
+
+def _json_value(value: Any) -> Found | None:
+    if value is None or isinstance(value, float):
+        return value
+    number = parse_number(str(value))
+    return str(value) if number is None else number
+
+
+def _table_points(name: str, text: str, key: str) -> list[Point]:
+    grid = read_delimited(io.StringIO(text, newline=""), name, lambda c: c.lower() == key.lower())
+    header = grid.header if key in grid.header else [each.lower() for each in grid.header]
+    wanted = key if key in header else key.lower()
+    if wanted not in header:
+        raise NotInFile(f"{name} has no '{key}'. {suggest(key, grid.header)}")
+    if header.count(wanted) > 1:
+        raise NoScore(f"{name} has several columns called '{key}'")
+    rows, column = [cells for _, cells in grid.rows(needed=0)], header.index(wanted)
+    cells = [row[column] for row in rows]
+    try:
+        try:
+            values = read_column(cells)
+        except AmbiguousNumber:
+            values = read_column(cells, {";": ",", ",": "."}.get(grid.separator))
+    except UnreadableNumber as error:
+        raise NoScore(f"{name} has '{error.cell}' in the column '{key}', {error}") from None
+    if all(value is None for value in values):
+        raise NotInFile(f"the column '{key}' is empty. If that stands for NaN, write it as nan")
+    # pandas writes NaN as an empty cell. A sparse log's gaps close again, or bring new columns.
+    if values[-1] is None and not _has_gaps(values) and _is_like(rows[-1], rows[0]):
+        values[-1] = math.nan
+    counter = next((header.index(each) for each in _COUNTERS if each in header), None)
+    return [
+        Point(value, None if counter is None else parse_number(row[counter]))
+        for row, value in zip(rows, values, strict=True)
+        if value is not None
+    ]
+
+
+def _has_gaps(values: list[Any]) -> bool:
+    """Whether a value follows a missing one."""
+    missing = [value is None for value in values]
+    return missing != sorted(missing)
+
+
+def _is_like(row: list[str], first: list[str]) -> bool:
+    """Whether the row has only what the first has: numbers or times, and the same words."""
+    return all(
+        is_missing(cell) or cell == above or (NUMBER.match(cell) and NUMBER.match(above))
+        for cell, above in zip(row, first, strict=True)
+    )
+
+
+def scalars_in_events(name: str, content: bytes) -> Iterator[Scalar]:
+    """In the order in which they were written."""
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+    from tensorboardX.proto.event_pb2 import Event
+
+    position = 0
+    while position + 12 <= len(content):  # A record: length, checksum, event, checksum.
+        start = position + 12
+        end = start + struct.unpack_from("<Q", content, position)[0]
+        if end > len(content):
+            return
+        try:
+            event, position = Event.FromString(content[start:end]), end + 4
+        except DecodeError:
+            raise NoScore(f"a TensorBoard file under {name} is damaged") from None
+        for entry in event.summary.value:
+            tensor = entry.tensor
+            code = {1: "<f", 2: "<d"}.get(tensor.dtype)
+            if entry.HasField("simple_value"):
+                value = entry.simple_value
+            elif code and not tensor.tensor_shape.dim:
+                listed = [*tensor.float_val, *tensor.double_val]
+                value = (listed or struct.unpack(code, tensor.tensor_content))[0]
+            else:
+                continue
+            yield Scalar(event.wall_time, entry.tag, Point(value, event.step))
