@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from seedsweep.errors import InputError
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.experiments import Metric
-from seedsweep_analysis.tables.files import from_records, read_file
+from seedsweep_analysis.tables.files import INDEX, from_records, names_rows, read_file
 from seedsweep_analysis.tables.options import Options, checked, parse_metric
 from seedsweep_analysis.tables.reader import analyse_tables
 
@@ -31,6 +31,13 @@ def analyze(
     """
     if any(level is not None and level not in runs.columns for level in runs.index.names):
         runs = runs.reset_index()
+    elif (
+        INDEX not in runs.columns
+        and runs.index.nlevels == 1
+        and runs.index.name is None
+        and names_rows(map(str, runs.index))
+    ):
+        runs = runs.assign(**{INDEX: runs.index})
     if runs.columns.has_duplicates:
         raise InputError(f"Two columns are named '{runs.columns[runs.columns.duplicated()][0]}'.")
     records = runs.astype(object).where(runs.notna(), None).to_dict("records")
@@ -43,14 +50,18 @@ def analyze_files(
     metrics: Metrics,
     **options: Unpack[Options],
 ) -> Analysis:
-    """Analyse CSV, TSV, Excel, Parquet or JSON Lines files, as `seedsweep analyze` does."""
+    """Analyse CSV, TSV, Excel, Parquet or JSON files, as `seedsweep analyze` does."""
     paths = [Path(each) for each in ([files] if isinstance(files, str | PathLike) else files)]
     if not paths or len({path.resolve() for path in paths}) < len(paths):
         raise InputError("Give at least one file, and each file once.")
     parsed, options = _parsed(metrics), checked(options)
     names = options.get("wide") or [metric.name for metric in parsed]
-    short = len({path.name for path in paths}) == len(paths)
-    tables = {path.name if short else str(path): read_file(path, names, options) for path in paths}
+    tables = {str(path): read_file(path, names, options) for path in paths}
+    # The folders of files with one run each may say which run it is.
+    one_run_each = all(len(table.places) == 1 for table in tables.values())
+    telling = one_run_each and len({path.parent for path in paths}) > 1
+    if len({path.name for path in paths}) == len(paths) and not telling:
+        tables = {path.name: tables[str(path)] for path in paths}
     name = paths[0].stem + (f" and {len(paths) - 1} more" if paths[1:] else "")
     return analyse_tables(name, tables, parsed, options, [path.resolve() for path in paths])
 

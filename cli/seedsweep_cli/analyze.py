@@ -8,7 +8,7 @@ from seedsweep_cli.terminal import say
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", nargs="+", type=Path, metavar="FILE", help="CSV, TSV, Excel, Parquet, JSON Lines")
+    add("files", nargs="+", type=Path, metavar="FILE", help="CSV, TSV, Excel, Parquet or JSON")
     add(
         "--metric",
         action="append",
@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--where", action="append", metavar="TEST", help="keep rows: COL=A,B or COL!=A or COL<10")
     add("--missing", choices=["failed", "diverged"], help="what an empty score means")
     add("--repeats", choices=["first", "last"], help="which row of a repeated seed counts")
+    add("--short", choices=["failed", "finished"], help="what a run that stopped early is")
     add("--decimal", choices=[".", ","], metavar="MARK", help="settles a number such as 1,234")
     add("--sheet", help="the sheet of an Excel workbook")
     add("--encoding", help="of text files; default: utf-8")

@@ -126,8 +126,8 @@ class _Shape:
     def find_header(self, wanted: Wanted | None) -> tuple[int, bool]:
         """The header's position and True, or else that of the first row of data and False."""
         rows = self._rows
-        # A title fills few cells.
-        full = [i for i, row in enumerate(rows) if 2 * sum(map(bool, row)) > self._filled]
+        # A title fills few cells. The first column, with row numbers or times, may have no name.
+        full = [i for i, row in enumerate(rows) if 2 * sum(map(bool, row[1:]), 1) > self._filled]
         headings: dict[int, int] = {}
         first = full[0] if full else 0
         for position in full:
@@ -156,7 +156,6 @@ class _Shape:
             and ((numeric and not readings(cell)) or (digits and not _has_digit(cell)))
             for cell, numeric, digits in zip(row, self._numeric, self._with_digits, strict=False)
         )
-        # The first column, with row numbers or times, often has no name.
         return count and count + is_missing(row[0])
 
 

@@ -52,6 +52,9 @@ SAVED = {
     "empty rows and a comment": CLEAN.replace("\n", "\n,,\n\n") + "# the end\n",
     "percentages": "model,seed,acc\n" + lines("{m},{s},{x:.1%}"),
     "spaces": "model , Random Seed , ACC\n" + lines("{m} , {s} , {x}"),
+    "tensors": "model,seed,acc\n" + lines("{m},{s},\"tensor({x}, device='cuda:0')\""),
+    "row names of R": '"","model","seed","acc"\n' + lines('"1","{m}",{s},{x}'),
+    "settings above the header": "epochs,10,fixed\n" + CLEAN,
     "row counter": FRAME.to_csv(),
     "seeds as floats": "model,seed,acc\n" + lines("{m},{s}.0,{x}"),
     "seeds with separators": "model;seed;acc\n" + lines("{m};{s:,};{x}"),
@@ -123,7 +126,7 @@ UNCLEAR = {
     ),
     "rerun with a remark": (
         "model,seed,acc,remark\n" + lines("{m},{s},{x},") + "base,2,0.1,again\n",
-        "grouping is unclear: remark",
+        "differ in remark.*--by model,remark.*--repeats first",
         {"by": "model", "repeats": "first"},
     ),
 }
@@ -150,7 +153,7 @@ def test_what_is_unclear_names_the_option_that_settles_it(read, case):
         (CLEAN, {"where": "model=big"}, "leaves no row: model is 'base' and 'café net'"),
         (CLEAN, {"precision": 0}, "above 0"),
         (CLEAN, {"missing": "skip"}, "failed diverged"),
-        (CLEAN + "base,9,tensor(0.9)\n", {}, "line 8: acc is 'tensor.*not a number"),
+        (CLEAN + "base,9,0.9 ± 0.1\n", {}, "line 8: acc is '0.9 ± 0.1', which is not a number"),
         (CLEAN + "base,9,0,9\n", {}, "line 8 has 4 cells"),
         (CLEAN + "base,9", {}, "line 8 has 2 cells"),
         (CLEAN + '"base,9,0.9\nbase,8,0.9\n', {}, "line 8: check its quotes"),

@@ -62,6 +62,9 @@ SAVED_OTHERWISE = {
     "numbered columns": "\n".join(["date,0,1", *ROWS]),
     "row counter": "\n".join([f",{HEADER}", *(f"{n},{row}" for n, row in enumerate(ROWS))]),
     "empty last column": CLEAN.replace("\n", ",\n"),
+    "upper-case header": "\n".join([HEADER.upper(), *ROWS]),
+    "comments": "\n".join(["# site: Oslo, roof, north", HEADER, *ROWS[:9], "# moved", *ROWS[9:]]),
+    "units row": "\n".join([HEADER, "-,kW,°C", *ROWS]),
     "newest first": "\n".join([HEADER, *ROWS[::-1]]),
     "time zone": CLEAN.replace(":00,", ":00+05:00,"),
     "day first": re.sub(r"(\d{4})-(\d\d)-(\d\d)", r"\3/\2/\1", CLEAN),
@@ -74,6 +77,25 @@ def test_a_series_saved_otherwise_is_the_same_data(stage, form):
     staged, clean = stage("b.csv", SAVED_OTHERWISE[form])[0], stage("a.csv", CLEAN)[0]
     assert (staged.values_digest, staged.notes) == (clean.values_digest, [])
     assert (staged.digest == clean.digest) == (form != "no times")
+
+
+@pytest.mark.parametrize("remark", ["", "nan", "reset; see log; 2 tries", '"a|b, c"', "Oslo"])
+def test_a_column_of_remarks_is_set_aside(stage, remark):
+    rows = [f"{row},{remark if number % 7 else ''}" for number, row in enumerate(ROWS)]
+    staged = stage("b.csv", "\n".join([f"{HEADER},remarks", *rows]))[0]
+    assert staged.digest == stage("a.csv", CLEAN)[0].digest
+    assert staged.notes == ["b.csv: the column 'remarks' has no numbers, and is set aside"]
+
+
+@pytest.mark.parametrize("form", ['"{:,.1f}"', "{:.1f}"])
+@pytest.mark.parametrize("marks", [",.", ".,"])
+def test_one_channel_is_read_with_either_decimal_mark_and_thousands(stage, form, marks):
+    values = np.random.default_rng(0).uniform(0, 5000, 100).round(1)
+    text = "\n".join(["LOAD", *map(form.format, values)]).translate(str.maketrans(",.", marks))
+    expected = (values - values[:70].mean()) / values[:70].std()
+    for number, options in enumerate([{}, {"columns": ["load"]}]):
+        series = stage(f"{number}.csv", text, **options)[1]["series"]
+        np.testing.assert_allclose(series, expected[:, None], atol=1e-6)
 
 
 @pytest.mark.parametrize("titles", ["ts", "Time (s)", "unix_time", "id,Timestamp", "frame"])
@@ -104,16 +126,23 @@ def edited(line, text):
         (edited(70, "2020-01-03 20:00:00,,1"), "line 70, column 'load': a value is missing"),
         (edited(2, "2020-01-01 00:00:00,,"), "line 2, column 'load': a value is missing"),
         (edited(70, "2020-01-03 20:00:00,1,NaN"), "line 70, column 'heat': a value is missing"),
-        (edited(70, "2020-01-03 20:00:00,1"), "line 70: 2 cells, not 3"),
+        (edited(70, "2020-01-03 20:00:00,1"), "line 70, column 'heat': a value is missing"),
         (edited(70, "2019-01-03 20:00:00,1,1"), "line 70: 2019.* is out of order"),
-        (CLEAN.replace("\n", ",Oslo\n"), "line 2, column 'Oslo': .* name the columns"),
+        (CLEAN.replace("\n", " kW\n"), "line 2, column 'heat kW': .* name the columns"),
+        (edited(70, "2020-01-03 20:00:00,1,1,1"), "line 70 has 4 cells"),
+        ("a,kind\n" + "0.5,setosa\n" * 60, "line 2, column 'kind': .* name the columns"),
+        (
+            f"{HEADER},late\n" + "\n".join(ROWS) + ",0.5",
+            "line 2, column 'late': a value is missing",
+        ),
+        ("a\tb\n" + "1,234\t2\n" * 60, "'1,234' can be read in two ways"),
         ("\n".join([HEADER, *(r for row in ROWS for r in (row, row))]), "several series"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN + "Total,150,151", "line 302: 'Total' is no time"),
         ("", "no rows of numbers"),
         ("\n".join([HEADER, *ROWS[:4]]), "has 4 rows"),
     ],
-    ids=range(11),
+    ids=range(15),
 )
 def test_a_broken_series_is_refused_with_the_place(stage, content, message):
     with pytest.raises(InputError, match=message):

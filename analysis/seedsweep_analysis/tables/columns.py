@@ -4,21 +4,20 @@ from collections.abc import Mapping, Sequence
 
 from seedsweep.errors import InputError, suggest
 from seedsweep_analysis.experiments import Metric
-from seedsweep_analysis.factors import first_named, plain
+from seedsweep_analysis.factors import first_named
 from seedsweep_analysis.tables import trackers
-from seedsweep_analysis.tables.cells import as_number
 from seedsweep_analysis.tables.options import NONE, Options
-from seedsweep_analysis.tables.table import Table, stack
+from seedsweep_analysis.tables.seeds import SEED, name_seeds
+from seedsweep_analysis.tables.table import MEASURED, Table, stack
 from seedsweep_analysis.wording import listed
 
-SEED, STATUS, FILE, MODEL = "seed", "status", "file", "model"
+STATUS, FILE, MODEL = "status", "file", "model"
 
 
 def combine(tables: Mapping[str, Table], metrics: Sequence[Metric], options: Options) -> Table:
     """One table with a column for `seed`, each metric, and where they apply `status` and `file`."""
     if len({metric.name for metric in metrics} - {SEED, STATUS, "experiment"}) < len(metrics):
         raise InputError("--metric: name each score once, and none seed, status or experiment.")
-    rows_before = 0
     for source, table in tables.items():
         if not table.places:
             raise InputError(f"{source} has no runs: it needs a header, and a row for each run.")
@@ -26,11 +25,10 @@ def combine(tables: Mapping[str, Table], metrics: Sequence[Metric], options: Opt
         if wide := options.get("wide"):
             _lengthen(table, wide, metrics)
         _name_scores(source, table, metrics)
-        _name_seed(source, table, options.get("seed"), rows_before)
         _name_status(table, options.get("status"))
         if len(tables) > 1:
             table.columns.setdefault(FILE, [source] * len(table.places))
-        rows_before += len(table.places)
+    name_seeds(tables, options.get("seed"))
     whole = stack(tables.values())
     for metric in metrics:
         whole.column(metric.name, "--metric")
@@ -64,38 +62,15 @@ def _name_scores(source: str, table: Table, metrics: Sequence[Metric]) -> None:
             "Name the score and its goal, such as --metric accuracy:max or --metric mae:min. "
             f"The columns of {source} are {listed(table.columns, 40)}."
         )
-    found = {column: metric.name for metric in metrics if (column := table.find(metric.name))}
+    found = {column: m.name for m in metrics if (column := table.find(m.name, MEASURED))}
     if not found:
         names = " or ".join(f"'{metric.name}'" for metric in metrics)
-        raise InputError(f"--metric: {source} has no column {names}. {_instead(table, metrics[0])}")
+        raise InputError(
+            f"--metric: {source} has no column {names}. {suggest(metrics[0].name, table.columns)} "
+            "If each model has a column of its own, name those with --wide."
+        )
     for column, name in found.items():
         table.rename(column, name)
-
-
-def _instead(table: Table, metric: Metric) -> str:
-    if table.columns and all(as_number(column) is not None for column in table.columns):
-        return "Its first row holds numbers: add a row above it that names the columns."
-    hint = suggest(metric.name, table.columns)
-    return f"{hint} If each model has a column of its own, name those with --wide."
-
-
-def _name_seed(source: str, table: Table, name: str | None, rows_before: int) -> None:
-    if name == NONE:
-        # No two rows share a number, so no runs are taken for a pair.
-        table.set_aside(SEED)
-        table.columns[SEED] = [str(rows_before + row) for row in range(len(table.places))]
-        return
-    if name is not None:
-        table.rename(table.column(name, f"--seed, in {source}"), SEED)
-        return
-    likely = [column for column in table.columns if plain(column).endswith("seed")]
-    column = first_named(table.columns, trackers.SEED) or (likely[0] if len(likely) == 1 else None)
-    if column is None:
-        raise InputError(
-            f"{source}: cannot tell which of {listed(likely or table.columns, 12)} is the seed. "
-            "Give --seed COLUMN, or --seed none if each row had a seed of its own."
-        )
-    table.rename(column, SEED)
 
 
 def _name_status(table: Table, name: str | None) -> None:

@@ -1,10 +1,12 @@
 """`--where`: keeps the rows that meet every condition."""
 
+import math
 import operator
 import re
 from collections.abc import Callable, Sequence
 
 from seedsweep.errors import InputError
+from seedsweep.numerals import parse_number
 from seedsweep_analysis.tables.cells import as_number
 from seedsweep_analysis.tables.table import Table
 from seedsweep_analysis.wording import listed
@@ -42,5 +44,5 @@ def _comparable(text: str) -> str | float:
     """`96` equals `96.0`, and `True` equals `true`. Large seeds stay exact."""
     if text.isdecimal() and len(text) < 100:
         return int(text)
-    number = None if "," in text else as_number(text)
-    return text.lower() if number is None else number
+    number = parse_number(text) if "," not in text else None
+    return text.lower() if number is None or math.isnan(number) else number

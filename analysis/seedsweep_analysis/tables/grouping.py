@@ -1,76 +1,208 @@
-"""Works out which columns define an experiment, where the table leaves only one answer.
+"""Works out which columns define an experiment, and asks where the table leaves that open.
 
-A column that varies is a setting if it has a setting's usual name, or if seeds would repeat
-without it. It describes single runs if it has a measurement's name, or a new value in most rows.
-Any other column could be either, and the user is asked.
+A column is a setting if it has a setting's usual name, or if the same seeds recur under its values.
+It describes single runs if it has a new value in most of them. A name such as `val_loss` or `Notes`
+spares a question only as long as the column's values do not look planned. Each answer that a
+question offers is first tried against the table.
 """
 
 import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal
 
 from seedsweep.errors import InputError
 from seedsweep_analysis.experiments import Seed
-from seedsweep_analysis.factors import MODEL, PROBLEM, fewest, first_named, plain
-from seedsweep_analysis.tables.options import NONE
-from seedsweep_analysis.tables.trackers import describes_a_run
+from seedsweep_analysis.factors import MODEL, PROBLEM, fewest, plain
+from seedsweep_analysis.tables import trackers
+from seedsweep_analysis.tables.cells import has_digit, mostly
+from seedsweep_analysis.tables.options import NONE, Options
+from seedsweep_analysis.tables.table import CONFIGURED
 from seedsweep_analysis.wording import listed
 
-_SETTINGS = (*MODEL, *PROBLEM, "framework", "optimizer", "lr", "learningrate", "batchsize")
+_RATES = ("lr", "learningrate")
+_SETTINGS = (*MODEL, *PROBLEM, *_RATES, "framework", "optimizer", "batchsize")
 # These name a configuration in some tables, and a single run in others.
-_LABELS = ("experiment", "experimentname", "config", "group", "name", "runname")
+_LABELS = (
+    *("experiment", "experimentname", "expname", "config", "group", "name", "runname"),
+    "tagsmlflowrunname",
+)
 
 Values = Mapping[str, Sequence[Any]]
+Kind = Literal["setting", "open", "measurement", "annotation", "run"]
+"""What a column seems to be when seen alone. `open` is left to the seeds to tell."""
 
 
-def infer_factors(
-    values: Values, seeds: Sequence[Seed], finished: Sequence[int] | None
-) -> list[str]:
-    """`finished` lists the rows of runs that ended, if the table tells."""
-    settings, doubtful = _candidates(values, most_repeats=max(Counter(seeds).values()))
-    candidates = [column for column in values if column in settings + doubtful]
-    progress = first_named(doubtful, ["epoch"])
-    if progress and finished is not None:
-        # A tracker's `epoch` is how far the run came, unless finished runs need it to differ.
-        ended = _Partition(values, candidates, seeds, finished)
-        if ended.runs(candidates) == ended.runs([c for c in candidates if c != progress]):
-            candidates.remove(progress)
-            doubtful.remove(progress)
-    table = _Partition(values, candidates, seeds, range(len(seeds)))
-    needed = fewest(sorted(doubtful, key=lambda each: len(set(values[each]))), table.runs, settings)
-    # A few reruns that differ in some remark also keep seeds from repeating.
-    sure = settings if table.is_lopsided(settings) else needed
-    if unclear := [c for c in doubtful if table.count([*sure, c]) > table.count(sure)]:
-        raise InputError(
-            f"The grouping is unclear: {listed(unclear)} could be a setting, or just vary from run "
-            f"to run. Give --by {_option(sure + unclear[:5])} to keep its values apart, or "
-            f"--by {_option(sure)} to pool them."
+def row_keys(values: Values, columns: Sequence[str], rows: int) -> list[tuple[Any, ...]]:
+    return list(zip(*(values[column] for column in columns), strict=True)) or [()] * rows
+
+
+def by_option(columns: Sequence[str]) -> str:
+    return f"--by {shlex.quote(','.join(columns) or NONE)}"
+
+
+class Rows:
+    """A table's rows, and how a choice of columns would divide them into experiments."""
+
+    def __init__(self, values: Values, seeds: Sequence[Seed], finished: Sequence[int]) -> None:
+        self._values, self._seeds, self._finished = values, seeds, finished
+        self._distinct = {column: set(cells) - {None} for column, cells in values.items()}
+        self._most_repeats = max(Counter(seeds).values())
+
+    def infer_factors(
+        self,
+        given: Collection[str],
+        stems: Collection[str],
+        prefixes: Collection[str],
+        options: Options,
+    ) -> list[str]:
+        """`stems` held names with the seed in them, and `prefixes` were cut from names of runs."""
+        kinds = {c: "setting" if c in given else self._kind(c, c in stems) for c in self._values}
+        named = [column for column, kind in kinds.items() if kind == "setting"]
+        doubtful = self._plainest_first([c for c, kind in kinds.items() if kind == "open"])
+        for column in (c for c, kind in kinds.items() if kind == "measurement"):
+            # A tracker's `epoch` is how far the run came, unless finished runs need it to differ.
+            if plain(column) == "epoch" and self._separates(column, named + doubtful):
+                doubtful.append(column)
+        table = _Partition(self._values, named + doubtful, self._seeds, range(len(self._seeds)))
+        for column in [
+            c for c in named if c not in given and self._may_be_decayed(c, named, table)
+        ]:
+            named.remove(column)
+            doubtful.append(column)
+
+        sure = fewest(doubtful, table.runs, named)
+        settled = "repeats" in options or sure == named or not self._repeats(sure)
+        if not (settled and table.shares_seeds(named, sure)):
+            sure = named
+        splitting = [c for c in doubtful if table.count([*sure, c]) > table.count(sure)]
+        unclear = [c for c in splitting if not self._follows_the_run(c, sure, table)]
+        unclear += [
+            c
+            for c, kind in kinds.items()
+            if c not in doubtful and self._looks_planned(c, kind, sure, table)
+        ]
+        if unclear:
+            raise self._question(sure, unclear, options)
+        # A column that follows from the settings is one too, unless we made it.
+        following = set(doubtful) - {*splitting, *stems, *prefixes}
+        return [column for column in self._values if column in sure or column in following]
+
+    def separating(self, by: Sequence[str]) -> list[str] | None:
+        """`by` and a few more columns, under which no finished run repeats a seed."""
+        others = self._plainest_first(
+            [c for c in self._values if c not in by and not self._mostly_new(c)]
         )
-    return candidates
+        table = _Partition(self._values, [*by, *others], self._seeds, self._finished)
+        columns = fewest(others, table.runs, by)
+        plausible = len(columns) == len(by) + 1 or table.shares_seeds(by, columns)
+        return columns if plausible and not self._repeats(columns) else None
 
-
-def _candidates(values: Values, most_repeats: int) -> tuple[list[str], list[str]]:
-    """The columns that are settings by their names, and those that may be."""
-    settings: list[str] = []
-    doubtful: list[str] = []
-    for column, cells in values.items():
-        distinct, filled = set(cells), len(cells) - cells.count(None)
-        numeric = all(isinstance(value, int | float) for value in distinct - {None})
-        mostly_new = len(distinct - {None}) > max(filled / 2, most_repeats)
-        if not filled or describes_a_run(column, numeric):
-            continue
-        name, varies_like_a_setting = plain(column), len(distinct) > 1 and not mostly_new
+    def _kind(self, column: str, is_stem: bool) -> Kind:
+        distinct, name, numeric = self._distinct[column], plain(column), self._numeric(column)
+        if not distinct or trackers.is_bookkeeping(column, numeric):
+            return "run"
+        mostly_new = self._mostly_new(column)
         if name in _SETTINGS:
             # A `task` with a new value in most rows may be a scheduler's counter.
-            (doubtful if mostly_new and name not in MODEL else settings).append(column)
-        elif varies_like_a_setting:
-            (settings if name in _LABELS else doubtful).append(column)
-    return settings, doubtful
+            return "open" if mostly_new and name not in MODEL else "setting"
+        if len(set(self._values[column])) == 1:
+            return "run"
+        if name in _LABELS and not mostly_new:
+            return "setting"
+        if trackers.is_annotation(column, self._values) and not is_stem:
+            return "run" if mostly_new else "annotation"
+        if numeric and trackers.is_named_like_a_measurement(column):
+            return "run" if mostly_new else "measurement"
+        if not mostly_new:
+            return "open"
+        if numeric:  # A random search sets a new fraction for each run.
+            drawn = column.startswith(CONFIGURED) and float in map(type, distinct)
+            return "open" if drawn else "run"
+        return "run" if mostly(has_digit(str(value)) for value in distinct) else "open"
 
+    def _numeric(self, column: str) -> bool:
+        return all(isinstance(value, int | float) for value in self._distinct[column])
 
-def _option(columns: Sequence[str]) -> str:
-    return shlex.quote(",".join(columns) or NONE)
+    def _mostly_new(self, column: str) -> bool:
+        cells = self._values[column]
+        filled = len(cells) - cells.count(None)
+        return len(self._distinct[column]) > max(filled / 2, self._most_repeats)
+
+    def _plainest_first(self, columns: Sequence[str]) -> list[str]:
+        return sorted(columns, key=lambda c: (self._numeric(c), len(self._distinct[c])))
+
+    def _repeats(self, columns: Sequence[str]) -> int:
+        """Finished runs that repeat a seed of their experiment."""
+        keys = row_keys(self._values, columns, len(self._seeds))
+        return len(self._finished) - len({(keys[row], self._seeds[row]) for row in self._finished})
+
+    def _separates(self, column: str, others: Sequence[str]) -> bool:
+        return self._repeats([*others, column]) < self._repeats(others)
+
+    def _may_be_decayed(self, column: str, named: Sequence[str], table: "_Partition") -> bool:
+        """Whether a learning rate could be the last one of a schedule, which trackers log."""
+        if plain(column) not in _RATES or column.startswith(CONFIGURED):
+            return False
+        others = [each for each in table.columns if each != column]
+        sizes = table.part_sizes([each for each in named if each != column], named)
+        uneven = any(min(each) < max(each) for each in sizes)
+        return uneven and table.runs(others) == table.runs(table.columns)
+
+    def _follows_the_run(self, column: str, sure: Sequence[str], table: "_Partition") -> bool:
+        """Whether the column numbers the seeds again, or is a number that most runs have anew.
+
+        Either shows only where whole experiments share their seeds.
+        """
+        runs, seeds = table.runs(sure), len(set(self._seeds))
+        if seeds < 3 or runs < 2 * seeds or table.runs([*sure, column]) > runs:
+            return False
+        if plain(column) in _SETTINGS:
+            return False
+        pairs = len(set(zip(self._values[column], self._seeds, strict=True)))
+        if pairs == seeds:
+            return len(self._distinct[column]) == seeds
+        measurable = self._numeric(column) and not column.startswith(CONFIGURED)
+        parts = table.count([*sure, column])
+        return measurable and parts > max(runs / 2, 2 * table.count(sure))
+
+    def _looks_planned(
+        self, column: str, kind: Kind, sure: Sequence[str], table: "_Partition"
+    ) -> bool:
+        """Whether the column cuts experiments into even blocks of runs, as no chance would."""
+        if kind != "measurement" and (kind != "annotation" or table.count(sure) > 1):
+            return False
+        columns = [*sure, column]
+        ended = _Partition(self._values, columns, self._seeds, self._finished)
+        sizes = [each for each in ended.part_sizes(sure, columns) if len(each) > 1]
+        if kind == "measurement":
+            return bool(sizes) and all(3 <= min(each) == max(each) for each in sizes)
+        return any(min(each) >= max(2, max(each) / 2) for each in sizes)
+
+    def _question(
+        self, sure: Sequence[str], unclear: Sequence[str], options: Options
+    ) -> InputError:
+        varying = [column for column in sure if len(set(self._values[column])) > 1]
+        problems = [column for column in unclear if plain(column) in PROBLEM]
+        table = _Partition(self._values, [*varying, *unclear], self._seeds, range(len(self._seeds)))
+
+        def answer(columns: Sequence[str], effect: str) -> str:
+            words = by_option(columns)
+            if any(table.count([*columns, each]) > table.count(columns) for each in problems):
+                words += " --within none"
+            if "repeats" not in options and self._repeats(columns):
+                return f"{words} --repeats last {effect} and keep the last row of each seed"
+            return f"{words} {effect}"
+
+        apart = fewest(unclear, table.runs, varying)
+        if apart == varying:
+            apart = [*varying, unclear[0]]
+        apart = (self._repeats(apart) and self.separating(apart)) or apart
+        return InputError(
+            f"The grouping is unclear: {listed(unclear)} could be a setting, or just vary from run "
+            f"to run. Give {answer(apart, 'to keep those values apart')}, or "
+            f"{answer(varying, 'to pool them')}."
+        )
 
 
 class _Partition:
@@ -79,6 +211,7 @@ class _Partition:
     def __init__(
         self, values: Values, columns: Sequence[str], seeds: Sequence[Seed], rows: Sequence[int]
     ) -> None:
+        self.columns = list(columns)
         self._position = {column: position for position, column in enumerate(columns)}
         keys = row_keys(values, columns, len(seeds))
         self._seeds: dict[tuple[Any, ...], set[Seed]] = {}
@@ -89,22 +222,34 @@ class _Partition:
         """Experiments, if these columns define them."""
         return len(self._merged(columns))
 
-    def is_lopsided(self, columns: Sequence[str]) -> bool:
-        """Whether the other columns split one of these experiments into very unequal parts."""
-        sizes = ([len(seeds) for seeds in parts] for parts in self._merged(columns))
-        return any(2 * min(each) < max(each) for each in sizes)
-
     def runs(self, columns: Sequence[str]) -> int:
         """Rows that repeat no seed of their experiment, if these columns define them."""
-        return sum(len(set().union(*parts)) for parts in self._merged(columns))
+        return sum(map(len, self._merged(columns).values()))
 
-    def _merged(self, columns: Sequence[str]) -> list[list[set[Seed]]]:
+    def part_sizes(self, coarse: Sequence[str], fine: Sequence[str]) -> list[list[int]]:
+        """For each experiment under `coarse`, the seeds in each of its parts under `fine`."""
+        return [[*map(len, parts)] for parts in self._parts(coarse, fine)]
+
+    def shares_seeds(self, coarse: Sequence[str], fine: Sequence[str]) -> bool:
+        """Whether `fine` cuts each experiment into parts that ran much the same seeds.
+
+        Measurements that happen to differ, and a few reruns with a remark, give ragged parts.
+        """
+        for parts in self._parts(coarse, fine):
+            seeds, sizes = len(set().union(*parts)), [*map(len, parts)]
+            if 2 * min(sizes) < seeds or 4 * sum(sizes) < 3 * seeds * len(parts):
+                return False
+        return True
+
+    def _parts(self, coarse: Sequence[str], fine: Sequence[str]) -> list[list[set[Seed]]]:
+        parts: dict[tuple[Any, ...], list[set[Seed]]] = {}
+        for key, seeds in self._merged([*coarse, *fine]).items():
+            parts.setdefault(key[: len(coarse)], []).append(seeds)
+        return list(parts.values())
+
+    def _merged(self, columns: Sequence[str]) -> dict[tuple[Any, ...], set[Seed]]:
         positions = [self._position[column] for column in columns]
-        merged: dict[tuple[Any, ...], list[set[Seed]]] = {}
+        merged: dict[tuple[Any, ...], set[Seed]] = {}
         for key, seeds in self._seeds.items():
-            merged.setdefault(tuple(key[position] for position in positions), []).append(seeds)
-        return list(merged.values())
-
-
-def row_keys(values: Values, columns: Sequence[str], rows: int) -> list[tuple[Any, ...]]:
-    return list(zip(*(values[column] for column in columns), strict=True)) or [()] * rows
+            merged.setdefault(tuple(key[position] for position in positions), set()).update(seeds)
+        return merged

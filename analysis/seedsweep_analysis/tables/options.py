@@ -23,13 +23,19 @@ class Options(TypedDict, total=False):
     where: Sequence[str]
     missing: Literal["failed", "diverged"]
     repeats: Literal["first", "last"]
+    short: Literal["failed", "finished"]
     precision: float
     decimal: Literal[".", ","]
     sheet: str
     encoding: str
 
 
-_CHOICES = {"missing": ("failed", "diverged"), "repeats": ("first", "last"), "decimal": (".", ",")}
+_CHOICES = {
+    "missing": ("failed", "diverged"),
+    "repeats": ("first", "last"),
+    "short": ("failed", "finished"),
+    "decimal": (".", ","),
+}
 
 
 def checked(options: Options) -> Options:

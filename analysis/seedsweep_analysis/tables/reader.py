@@ -1,6 +1,7 @@
 """From tables and options to an analysis: finds each column's role, and groups the rows."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,13 @@ from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.experiments import Experiment, Metric, Roles, Status
 from seedsweep_analysis.factors import first_named, grouped, plain
 from seedsweep_analysis.outputs.results_csv import AT_EPOCH, SHARPNESS
-from seedsweep_analysis.tables import cells, filters, grouping, strays, trackers
-from seedsweep_analysis.tables.columns import FILE, SEED, STATUS, combine
+from seedsweep_analysis.tables import cells, filters, grouping, run_names, suspect_rows, trackers
+from seedsweep_analysis.tables.columns import FILE, STATUS, combine
 from seedsweep_analysis.tables.naming import experiment_names
 from seedsweep_analysis.tables.options import NONE, Options
 from seedsweep_analysis.tables.runs import RunReader
-from seedsweep_analysis.tables.table import Table
+from seedsweep_analysis.tables.seeds import SEED, read_seeds
+from seedsweep_analysis.tables.table import CONFIGURED, Table
 from seedsweep_analysis.wording import counted, listed
 
 
@@ -28,17 +30,22 @@ def analyse_tables(
 ) -> Analysis:
     whole = combine(tables, metrics, options)
     table = filters.where(whole, options.get("where", ()))
+    suspect_rows.refuse_summaries(table, options.get("seed") == NONE)
     reader = _run_reader(table, metrics, options)
+    columns = list(reader.values)
     by = _factors(table, reader, options)
     roles = _roles(table, reader.values, by, options)
-    defining = (
-        *_settings(table, reader.values, options.get("within", ()), "--within"),
-        roles.epoch,
-    )
-    by += [column for column in dict.fromkeys(defining) if column and column not in by]
-    experiments = _experiments(name, reader, by, roles)
+    by += [column for column in _defining(table, reader, options) if column not in by]
+    keys = grouping.row_keys(reader.values, by, len(reader.places))
+    members = grouped(range(len(keys)), keys.__getitem__)
+    if options.get("seed") == NONE:
+        suspect_rows.refuse_means(table, reader.scores, members.values())
+    roles = _without_mixed(roles, reader, by, members.values(), options)
+    experiments = _experiments(name, reader, by, members, roles)
 
-    pooled = [c for c, values in reader.values.items() if c not in by and len(set(values)) > 1]
+    pooled = [
+        c for c in columns if c not in (*by, trackers.RUN_DIR) and len(set(reader.values[c])) > 1
+    ]
     notes = [f"An experiment is one combination of: {listed(by, 12)}."] if by else []
     if pooled and "by" not in options:
         notes.append(f"Not taken to define an experiment: {listed(pooled, 8)}. --by changes that.")
@@ -47,7 +54,7 @@ def analyse_tables(
     if reader.set_aside:
         rows, places = counted(len(reader.set_aside), "row"), listed(reader.set_aside, 3)
         notes.append(f"{rows} gave way to another run of the same seed (see --repeats): {places}.")
-    notes += strays.notes(experiments)
+    notes += suspect_rows.notes(experiments)
     return Analysis(name, experiments, roles, notes, options.get("precision"), sources)
 
 
@@ -63,9 +70,12 @@ def _run_reader(table: Table, metrics: Sequence[Metric], options: Options) -> Ru
     details = {"seconds": trackers.SECONDS, "device": trackers.DEVICE, "best_epoch": ["bestepoch"]}
     details["sharpness"] = [plain(SHARPNESS)]
     finished: list[Status] = ["ok"]
+    progress = first_named((c for c in values if not c.startswith(CONFIGURED)), trackers.PROGRESS)
+    steps = values[progress] if progress else []
+    stated = table.columns.get(STATUS)
     return RunReader(
         places=table.places,
-        seeds=cells.read_seeds(table, SEED),
+        seeds=read_seeds(table),
         statuses=trackers.statuses(table, STATUS)
         if STATUS in table.columns
         else finished * len(table.places),
@@ -78,14 +88,21 @@ def _run_reader(table: Table, metrics: Sequence[Metric], options: Options) -> Ru
         },
         values=values,
         details={key: c for key, usual in details.items() if (c := first_named(values, usual))},
+        progress={
+            row: step
+            for row, step in enumerate(steps)
+            if isinstance(step, int | float) and not (stated and stated[row])
+        },
+        progress_column=progress,
         options=options,
     )
 
 
 def _factors(table: Table, reader: RunReader, options: Options) -> list[str]:
+    own = trackers.own_settings(table, [metric.name for metric in reader.scores])
+    stems, prefixes = _take_names_apart(reader) if own is None else ([], [])
     if "by" in options:
         return _settings(table, reader.values, options["by"], "--by")
-    own = trackers.own_settings(table, [metric.name for metric in reader.scores])
     if own is not None:
         # One that varies within an experiment is a score that no --metric names.
         same = ["experiment", *[FILE] * (FILE in reader.values)]
@@ -93,14 +110,37 @@ def _factors(table: Table, reader: RunReader, options: Options) -> list[str]:
             c: len(set(grouping.row_keys(reader.values, [*same, c], 0))) for c in (*same, *own)
         }
         return ["experiment", *(c for c in own if counts[c] == counts["experiment"])]
-    finished = [row for row, status in enumerate(reader.statuses) if status in ("ok", "diverged")]
     values = dict(reader.values)
-    if first_named(values, names.MODEL):
-        # Where rows name their model, a file is a batch of runs and not a configuration.
+    if first_named(values, names.MODEL) and FILE not in stems and options.get("seed") != NONE:
+        # Where rows name their model, a file with further seeds is a batch of runs.
         values.pop(FILE, None)
-    return grouping.infer_factors(
-        values, reader.seeds, finished if STATUS in table.columns else None
-    )
+    rows = grouping.Rows(values, reader.seeds, reader.finished())
+    by = rows.infer_factors(_defining(table, reader, options), stems, prefixes, options)
+    suspect_rows.refuse_dittos(table, by)
+    return by
+
+
+def _take_names_apart(reader: RunReader) -> tuple[list[str], list[str]]:
+    """Takes the seed out of names such as `ours_seed3`, and adds a column of the prefixes of names
+    such as `ours_0714`. Returns the columns of either kind."""
+    stems, prefixes = [], []
+    for column, values in list(reader.values.items()):
+        if trackers.is_bookkeeping(column, numeric=False):
+            continue
+        if without := run_names.without_seeds(values, reader.seeds):
+            reader.values[column] = values = without
+            stems.append(column)
+        if 2 * len(set(values)) > len(values) and (shared := run_names.shared_prefixes(values)):
+            prefixes.append(f"{column}_prefix")
+            reader.values.setdefault(prefixes[-1], shared)
+    return stems, prefixes
+
+
+def _defining(table: Table, reader: RunReader, options: Options) -> list[str]:
+    """The columns that other options than --by make settings."""
+    within = _settings(table, reader.values, options.get("within", ()), "--within")
+    epoch = _settings(table, reader.values, [options.get("epoch", NONE)], "--epoch")
+    return list(dict.fromkeys(within + epoch))
 
 
 def _roles(table: Table, values: Collection[str], by: Sequence[str], options: Options) -> Roles:
@@ -123,11 +163,33 @@ def _roles(table: Table, values: Collection[str], by: Sequence[str], options: Op
     )
 
 
+def _without_mixed(
+    roles: Roles,
+    reader: RunReader,
+    by: Sequence[str],
+    experiments: Collection[Sequence[int]],
+    options: Options,
+) -> Roles:
+    """A size that differs from run to run, as after pruning, is no trait of an experiment."""
+    found = {"size": roles.size, "family": roles.family, "pretrained": roles.pretrained}
+    mixed: dict[str, Any] = {
+        role: None
+        for role, column in found.items()
+        if column
+        and column not in by
+        and role not in options
+        and reader.varies(column, experiments)
+    }
+    return replace(roles, **mixed)
+
+
 def _experiments(
-    title: str, reader: RunReader, by: Sequence[str], roles: Roles
+    title: str,
+    reader: RunReader,
+    by: Sequence[str],
+    members: Mapping[tuple[Any, ...], Sequence[int]],
+    roles: Roles,
 ) -> list[Experiment]:
-    keys = grouping.row_keys(reader.values, by, len(reader.places))
-    members = grouped(range(len(keys)), keys.__getitem__)
     factors = [dict(zip(by, key, strict=True)) for key in members]
     shared = (*roles.within, roles.between, roles.size, roles.family, roles.pretrained)
     places = {}
@@ -141,7 +203,7 @@ def _experiments(
             del own["experiment"]
         experiment = Experiment(name, _filled(own), metrics, runs, _filled(traits))
         places[experiment] = reader.places[rows[0]]
-    strays.refuse(places)
+    suspect_rows.refuse_strays(places)
     return list(places)
 
 
@@ -158,7 +220,10 @@ def _settings(
 
 
 def _setting(table: Table, values: Collection[str], name: str, option: str) -> str:
-    column = table.column(name, option)
+    spellings = (section + name for section in ("", *CONFIGURED))
+    column = next((each for each in spellings if each in values), None) or table.column(
+        name, option
+    )
     if column not in values:
         raise InputError(
             f"{option}: '{column}' holds the seed, the state or a score, not a setting."

@@ -1,7 +1,7 @@
-"""One experiment's rows as runs. A missing score or a repeated seed is the user's to settle."""
+"""One experiment's rows as runs. The user settles missing scores, repeats and short runs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ from seedsweep.errors import InputError
 from seedsweep_analysis.experiments import Metric, Run, Seed, Status
 from seedsweep_analysis.factors import PROBLEM, grouped, plain
 from seedsweep_analysis.stats import LARGEST
+from seedsweep_analysis.tables.grouping import Rows, by_option
 from seedsweep_analysis.tables.options import Options
 from seedsweep_analysis.wording import listed
 
@@ -19,14 +20,17 @@ class RunReader:
 
     places: Sequence[str]
     seeds: Sequence[Seed]
-    statuses: Sequence[Status]
+    statuses: list[Status]
     scores: Mapping[Metric, Sequence[float | None]]
     epoch_scores: Mapping[tuple[int, str], Sequence[float | None]]
     """By epoch and metric."""
-    values: Mapping[str, Sequence[Any]]
+    values: dict[str, list[Any]]
     """All other columns."""
     details: Mapping[str, str]
     """The column for `seconds`, `device`, `best_epoch` and `sharpness`, where there is one."""
+    progress: Mapping[int, float]
+    """How far the runs came, by row, where the table tells that and not whether they finished."""
+    progress_column: str | None
     options: Options
     set_aside: list[str] = field(default_factory=list)
     """The places of rows that another row with the same seed replaced."""
@@ -44,8 +48,23 @@ class RunReader:
     def runs(
         self, name: str, rows: Sequence[int], metrics: Sequence[Metric], by: Sequence[str]
     ) -> list[Run]:
+        measured = self.progress_column not in by
+        if measured and self.options.get("short") == "failed":
+            for row in self._short(rows):
+                self.statuses[row] = "failed"
         attempts = grouped(rows, self.seeds.__getitem__).values()
-        return [self._run(self._choose(name, same, by), metrics) for same in attempts]
+        chosen = [self._choose(name, same, by) for same in attempts]
+        if measured and "short" not in self.options and (short := self._short(chosen)):
+            raise self._stopped_early(short, chosen)
+        return [self._run(row, metrics) for row in chosen]
+
+    def finished(self) -> list[int]:
+        return [row for row, status in enumerate(self.statuses) if status in ("ok", "diverged")]
+
+    def varies(self, column: str, experiments: Iterable[Sequence[int]]) -> bool:
+        """Whether the column has more than one value within any of these groups of rows."""
+        cells = self.values[column]
+        return any(len({cells[row] for row in rows} - {None}) > 1 for rows in experiments)
 
     def shared(self, column: str, name: str, rows: Sequence[int], by: Sequence[str]) -> Any:
         """The one value of a column, such as the data set, that an experiment must not mix."""
@@ -53,7 +72,7 @@ class RunReader:
         if len(found) > 1:
             raise InputError(
                 f"'{name}' mixes runs whose {column} is {listed(found, 3)}. "
-                f"Give --by {','.join([*by, column])} to keep them apart."
+                f"Give {by_option([*by, column])} to keep them apart."
                 + " If it only counts the runs, give --within none."
                 * (plain(column) in PROBLEM)
             )
@@ -69,6 +88,28 @@ class RunReader:
         chosen = (finished or rows)[0 if self.options.get("repeats") == "first" else -1]
         self.set_aside += [self.places[row] for row in rows if row != chosen]
         return chosen
+
+    def _short(self, rows: Sequence[int]) -> list[int]:
+        """Those short of an end that most runs reached, or else of half of the longest run."""
+        reached = {row: self.progress[row] for row in rows if row in self.progress}
+        longest = max(reached.values(), default=0)
+        at_the_end = sum(step == longest for step in reached.values())
+        enough = longest if at_the_end >= max(2, len(reached) / 2) else longest / 2
+        headline = self.scores[self.metrics(rows)[0]] if reached else []
+        # A run that stopped on a score that is not finite has diverged.
+        return [
+            r for r, step in reached.items() if step < enough and math.isfinite(headline[r] or 0)
+        ]
+
+    def _stopped_early(self, short: Sequence[int], rows: Sequence[int]) -> InputError:
+        first, longest = short[0], max(self.progress.get(row, 0) for row in rows)
+        others = f" So did {listed((self.places[row] for row in short[1:]), 3)}." * (len(short) > 1)
+        return InputError(
+            f"{self.places[first]}: this run stopped at {self.progress_column} "
+            f"{self.progress[first]}, where another came to {longest}, and the table does not say "
+            f"whether it finished.{others} Give --short failed if such runs crashed or are still "
+            "going, or --short finished if they were meant to stop early."
+        )
 
     def _run(self, row: int, metrics: Sequence[Metric]) -> Run:
         details = {name: self.values[column][row] for name, column in self.details.items()}
@@ -108,16 +149,12 @@ class RunReader:
         return found
 
     def _repeated(self, name: str, first: int, second: int, by: Sequence[str]) -> InputError:
-        differing = [
-            column for column, cells in self.values.items() if cells[first] != cells[second]
-        ]
-        differing.sort(key=lambda column: len(set(self.values[column])))
-        apart = (
-            f"The rows differ in {listed(differing)}; if they are different experiments, give "
-            f"--by {','.join([*by, differing[0]])} or the like. "
-            if differing
-            else ""
-        )
+        apart = ""
+        if columns := Rows(self.values, self.seeds, self.finished()).separating(by):
+            apart = (
+                f"The rows differ in {listed(columns[len(by) :])}; if they are different "
+                f"experiments, give {by_option(columns)}. "
+            )
         return InputError(
             f"Seed {self.seeds[first]} is repeated in '{name}': {self.places[first]} and "
             f"{self.places[second]}. {apart}If one is a rerun, give --repeats first "

@@ -7,6 +7,10 @@ from seedsweep.errors import InputError, suggest
 from seedsweep_analysis.factors import plain
 from seedsweep_analysis.wording import listed, without_prefix
 
+CONFIGURED = ("params.", "config.")
+MEASURED = ("metrics.", "summary.")
+"""The sections in which MLflow and Weights & Biases keep what was set, and what was logged."""
+
 
 @dataclass
 class Table:
@@ -17,13 +21,18 @@ class Table:
     renamed: dict[str, str] = field(default_factory=dict)
     """Options may still call a column what the file called it."""
 
-    def find(self, name: str) -> str | None:
-        """The column of that name; else the one that differs in case, punctuation or prefix."""
+    def find(self, name: str, section: tuple[str, ...] = CONFIGURED) -> str | None:
+        """The column of that name; else the one that differs in case, punctuation or prefix.
+
+        Of a setting and a measurement with one name, it is the one in `section`.
+        """
         if name in self.columns:
             return name
         known = self.renamed | {column: column for column in self.columns}
         alike = [column for column in known if plain(column) == plain(name) != ""]
         alike = [column for column in alike if without_prefix(column) == name] or alike
+        if len({without_prefix(column) for column in alike}) == 1:
+            alike = [column for column in alike if column.startswith(section)] or alike
         alike = list(dict.fromkeys(known[column] for column in alike))
         if len(alike) > 1:
             raise InputError(f"'{name}' could mean the columns {listed(alike)}. Spell it in full.")

@@ -11,14 +11,18 @@ from seedsweep_analysis.experiments import Status
 from seedsweep_analysis.factors import plain
 from seedsweep_analysis.outputs.results_csv import SHARPNESS
 from seedsweep_analysis.tables.files import from_records
-from seedsweep_analysis.tables.table import Table
+from seedsweep_analysis.tables.table import CONFIGURED, MEASURED, Table
 from seedsweep_analysis.wording import without_prefix
 
 # Names as `plain` spells them.
-SEED = ("seed", "randomseed", "randomstate", "rngseed", "manualseed", "seedeverything", "seeds")
 STATUS = ("status", "state", "runstatus", "runstate", "jobstate")
 SECONDS = ("seconds", "runtime", "fittime", "traintime", "trainingtime")
 DEVICE = ("device", "gpu", "gpumodel", "gputype", "gpuname")
+PROGRESS = (
+    *("step", "globalstep", "trainerglobalstep", "trainglobalstep", "iteration", "timestepstotal"),
+    *("trainingiteration", "epoch", "trainepoch"),
+)
+RUN_DIR = "run_dir"
 
 _STATES: dict[Status, str] = {
     "ok": "ok finished completed complete success succeeded successful done passed",
@@ -29,18 +33,18 @@ _STATES: dict[Status, str] = {
 }
 _STATUS_OF = {word: status for status, words in _STATES.items() for word in words.split()}
 
-# As the trackers spell them: in another table, `agent` may well be the method.
-_TRACKER_COLUMNS = ("Notes", "User", "Agent", "Sweep", "Created", "Updated", "Commit", "GitHub")
-_TRACKER_SECTIONS = ("metrics.", "summary.", "tags.mlflow.", "Unnamed: ", "Source ")
 _BOOKKEEPING = (
-    *("id", "runid", "jobid", "experimentid", "artifacturi", "host", "hostname", "node", *DEVICE),
-    *("bestepoch", "stoppedepoch", "step", "globalstep", "trainerglobalstep", "gpucount"),
-    plain(SHARPNESS),
+    *("jobid", "artifacturi", "host", "hostname", "node", *DEVICE, "gpucount", "seedother"),
+    *("bestepoch", "stoppedepoch", "created", "updated", plain(SHARPNESS), plain(RUN_DIR)),
+)
+_ANNOTATIONS = (
+    *("id", "runid", "experimentid", "user", "sweep", "commit", "github", "sourcename"),
+    *("sourcetype", "note", "notes", "remark", "remarks", "comment", "comments"),
 )
 _ABOUT_TIME = re.compile(
     r"\b((run|wall|date)?time|timestamp|date|duration|elapsed|seconds|at)( (s|ms|sec|utc))?$"
 )
-_LIKE_A_SCORE = re.compile(r"\b(loss|acc|accuracy|f1|auc|mae|r?mse|error|score|ppl|reward)$")
+_LIKE_A_SCORE = re.compile(r"\b(loss|acc|accuracy|f1|auc|mae|r?mse|error|score|ppl|reward|stderr)$")
 
 
 def statuses(table: Table, column: str) -> list[Status]:
@@ -59,17 +63,32 @@ def statuses(table: Table, column: str) -> list[Status]:
     return [known[cell] for cell in table.columns[column]]
 
 
-def describes_a_run(column: str, numeric: bool) -> bool:
-    """Whether the name is that of a measurement or of bookkeeping, and not of a setting."""
-    words = " ".join(re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*", column)).lower()
+def is_bookkeeping(column: str, numeric: bool) -> bool:
+    """Whether a tracker has logged the column, or it says when and where a run took place."""
     return (
-        column in _TRACKER_COLUMNS
-        or column.startswith(_TRACKER_SECTIONS)
+        column.startswith(MEASURED)
         or without_prefix(column).startswith("_")
         or plain(column) in _BOOKKEEPING
-        or bool(_ABOUT_TIME.search(words))
-        or (numeric and bool(_LIKE_A_SCORE.search(words)))
+        or (not numeric and bool(_ABOUT_TIME.search(_words(column))))
     )
+
+
+def is_annotation(column: str, columns: Collection[str]) -> bool:
+    """Whether it is what people or trackers note about a run, which may yet name its method."""
+    # Outside an export of Weights & Biases, an agent is the method.
+    agent = column == "Agent" and "Sweep" in columns
+    return agent or plain(column) in _ANNOTATIONS or column.startswith("tags.mlflow.")
+
+
+def is_named_like_a_measurement(column: str) -> bool:
+    words = _words(column)
+    return not column.startswith(CONFIGURED) and bool(
+        plain(column) in PROGRESS or _ABOUT_TIME.search(words) or _LIKE_A_SCORE.search(words)
+    )
+
+
+def _words(column: str) -> str:
+    return " ".join(re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*", column.removesuffix(",none"))).lower()
 
 
 def own_settings(table: Table, metrics: Collection[str]) -> list[str] | None:

@@ -1,6 +1,5 @@
 """Reads a CSV time series: a row per step, a column per channel, and perhaps one of times."""
 
-import csv
 import gzip
 import re
 import zlib
@@ -10,8 +9,9 @@ from typing import IO
 
 import numpy as np
 
-from seedsweep.delimited import Row, filled_rows
 from seedsweep.errors import InputError, suggest
+from seedsweep.numerals import decimal_marks, is_missing, parse_number, readings
+from seedsweep.tabular import read_delimited
 from seedsweep_jobs.datasets.splits import Array, Parsed, mean_and_scale
 from seedsweep_jobs.datasets.times import read_times
 
@@ -19,27 +19,29 @@ _TIME_NAME = re.compile(
     r"|unnamed: 0|index|id|row|t|ts|ds|step|day|week|month|year|date|date[ _]?time|time[ _]?stamp"
     r"|(unix[ _]?)?time( ?[(\[]\w+[)\]]|_m?s)?"
 )
-_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _DATE = re.compile(
     r"^\s*(\d{1,4}([-/.])(\d\d?|[A-Za-z]{3,})\2\d{1,4}"  # 2020-01-31, 31.Jan.2020
     r"|\d+:\d\d|\d{4}-\d\d$|\w+\.? \w+\.?,? \d{4}( |$))"  # 12:30, 2020-01, Jan 31, 2020
 )
+# A number, also one that cannot be read for its currency or unit.
+_VALUE = re.compile(r"(?:\W{0,3}|[A-Z]{3} |\w+\.?\w*\()\d[\d.,'\s]*(?:[eE][-+]?\d+)?\S{0,5}")
 _HEAD_ROWS = 50
+_SWAP_MARKS = str.maketrans(",.", ".,")
 
 
 def read_series(
     file: Path, name: str, columns: list[str] | None, borders: tuple[int, int, int] | None
 ) -> Parsed:
-    opener = gzip.open if file.suffix == ".gz" else open
+    opener = gzip.open if file.suffix.lower() == ".gz" else open
     try:
         with opener(file, "rt", encoding="utf-8-sig", newline="") as text:
-            values, times, lines = _read_table(text, name, columns)
+            values, times, lines, notes = _read_table(text, name, columns)
     except UnicodeDecodeError:
         raise InputError(f"{name} is not UTF-8 text; save it as CSV UTF-8") from None
-    except (csv.Error, OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{name} is not a readable CSV file: {error}") from None
     clock = read_times(times, lines, name)
+    clock.notes += notes
     values = values[::-1] if clock.newest_first else values
     if not (columns or borders) and 0 < (counts := _counters(values)).sum() < len(counts):
         values = values[:, ~counts]
@@ -63,61 +65,69 @@ def _counters(values: Array) -> Array:
 
 def _read_table(
     text: IO[str], name: str, columns: list[str] | None
-) -> tuple[Array, list[str], list[int]]:
-    start = list(islice(text, _HEAD_ROWS))
-    delimiter = next((mark for mark in "\t;|" if mark in "".join(start[-3:])), ",")
-    rows = filled_rows(chain(start, text), delimiter)
+) -> tuple[Array, list[str], list[int], list[str]]:
+    """The values, each row's time and line, and notes on what was set aside."""
+    grid = read_delimited(text, name, set(columns).__contains__ if columns else None)
+    header, rows = grid.header, grid.rows(needed=0)
     head = list(islice(rows, _HEAD_ROWS))
-    header, first = _header(head, name)
-    sample = head[first][1] + [""] * len(header)
+    if not any(readings(cell) for _, cells in head for cell in cells):
+        raise InputError(f"{name} has no rows of numbers below a row that names each column")
+    sample = head[0][1]
     timed = [i for i, title in enumerate(header) if _is_time(title, sample[i], i)]
-    for column in columns or ():
-        if column not in header:
-            raise InputError(f"{name} has no column '{column}'. {suggest(column, header):.300}")
-    chosen = [header.index(column) for column in columns or ()] or [
-        i for i, title in enumerate(header) if i not in timed and (title or sample[i].strip())
+    chosen = [_position(column, header, name) for column in columns or ()] or [
+        i for i, title in enumerate(header) if i not in timed and (title or sample[i])
     ]
+    # Without times, a word in every row is rather a class, or the name of a stacked series.
+    remarks = [
+        i
+        for i in ([] if columns else chosen)
+        if not any(_VALUE.fullmatch(row[i]) for _, row in head)
+        and (timed or any(is_missing(row[i]) for _, row in head))
+    ]
+    chosen = [i for i in chosen if i not in remarks]
     if not chosen:
         raise InputError(f"{name} has no column of values beside its times")
     clock = [i for i in timed if _DATE.search(sample[i])] or timed[-1:]
     clock = clock[: 2 if len(clock) > 1 and ":" not in sample[clock[0]] else 1]  # Date, then time.
-    commas = any(
-        "," in cell and (delimiter == ";" or not _THOUSANDS.fullmatch(cell))
-        for _, row in head[first:]
-        for cell in filter(_NUMBER.fullmatch, row)
-    )
-    values, times, lines, last = [], [], [], max(chosen + clock)
-    for line, row in chain(head[first:], rows):
-        if len(row) <= last or any(map(str.strip, row[len(header) :])):
-            raise InputError(f"{name}, line {line}: {len(row)} cells, not {len(header)}")
-        cells = [row[i] for i in chosen]
-        numbers = _numbers(cells, commas)
+    decimal = _decimal_mark({row[i] for _, row in head for i in chosen}, grid.separator, name)
+    values, times, lines = [], [], []
+    for line, row in chain(head, rows):
+        numbers = _numbers([row[i] for i in chosen], decimal)
         if numbers is None:
-            i = next(i for i in chosen if _numbers([row[i]], commas) is None)
-            raise _bad_cell(f"{name}, line {line}, column '{header[i]}'", row[i].strip())
+            i = next(i for i in chosen if _numbers([row[i]], decimal) is None)
+            raise _bad_cell(f"{name}, line {line}, column '{header[i]}'", row[i])
+        for i in remarks:
+            if _VALUE.fullmatch(row[i]):  # It is a channel after all, which starts late.
+                first_line, first = head[0]
+                raise _bad_cell(f"{name}, line {first_line}, column '{header[i]}'", first[i])
         values.append(numbers)
         lines.append(line)
         if clock:
-            times.append(" ".join(row[i].strip() for i in clock))
-    return np.stack(values), times, lines
+            times.append(" ".join([row[i] for i in clock]))
+    notes = [f"{name}: the column '{header[i]}' has no numbers, and is set aside" for i in remarks]
+    return np.stack(values), times, lines, notes
 
 
-def _header(head: list[Row], name: str) -> tuple[list[str], int]:
-    """Column names, and the position of the first row of data. Titles above are passed over."""
-    rows = [[cell.strip() for cell in row] for _, row in head]
-    filled = [sum(map(bool, row)) for row in rows]
-    values = [sum(bool(_NUMBER.fullmatch(c) or _DATE.search(c)) for c in row) for row in rows]
-    width = max(filled[-3:], default=0)
-    for position, row in enumerate(rows[:-1]):
-        by_number = width > 1 and row[1:3] in (["0", "1"], ["1", "2"]) and row[0] in ("", "0")
-        names = (
-            not values[position] or by_number or (row[0] and _TIME_NAME.fullmatch(row[0].lower()))
+def _position(column: str, header: list[str], name: str) -> int:
+    alike = [title for title in header if title.lower() == column.lower()]
+    if column not in header and len(alike) != 1:
+        raise InputError(f"{name} has no column '{column}'. {suggest(column, header):.300}")
+    return header.index(column if column in header else alike[0])
+
+
+def _decimal_mark(cells: set[str], separator: str, name: str) -> str:
+    with_comma = sorted(cell for cell in cells if "," in cell and readings(cell))
+    if not with_comma:
+        return "."
+    if marks := decimal_marks(map(readings, cells)):
+        return "," if "," in marks else "."
+    # Only cells such as `1,234` have a comma. Spreadsheets choose their separator by the mark.
+    if separator not in ",;":
+        raise InputError(
+            f"{name}: '{with_comma[0]}' can be read in two ways. Save the file with decimal "
+            "points, and without thousands separators"
         )
-        if names and filled[position] >= width - (not row[0]) and values[position + 1]:
-            return row, position + 1
-        if values[position] >= min(filled[position], max(width - 1, 2)):
-            return [f"column {i + 1}" for i in range(len(row))], position
-    raise InputError(f"{name} has no rows of numbers below a row that names each column")
+    return "," if separator == ";" else "."
 
 
 def _is_time(title: str, cell: str, position: int) -> bool:
@@ -126,21 +136,19 @@ def _is_time(title: str, cell: str, position: int) -> bool:
     return bool(named or title.lower() == "timestamp" or _DATE.search(cell))
 
 
-def _numbers(cells: list[str], decimal_commas: bool) -> Array | None:
-    if decimal_commas:
-        if any("." in cell for cell in cells):
-            return None
-        cells = [cell.replace(",", ".") for cell in cells]
+def _numbers(cells: list[str], decimal: str) -> Array | None:
+    """None unless all are finite. NumPy reads plain numbers many times faster than the grammar."""
+    # Beside decimal commas, a point groups thousands; swapped, NumPy refuses it.
+    plain = cells if decimal == "." else [cell.translate(_SWAP_MARKS) for cell in cells]
     try:
-        numbers = np.array(cells, np.float64)
+        numbers = np.array(plain, np.float64)
     except ValueError:
-        typed = [cell.replace("−", "-") for cell in cells]
-        return _numbers(typed, False) if typed != cells else None
+        numbers = np.array([parse_number(cell, decimal) for cell in cells], np.float64)
     return numbers if np.isfinite(numbers).all() else None
 
 
 def _bad_cell(place: str, cell: str) -> InputError:
-    if cell.lower() in ("", "nan", "na", "n/a", "#n/a", "null", "-"):
+    if is_missing(cell) or cell.lower() == "nan":
         return InputError(f"{place}: a value is missing. Fill the gap; seedsweep invents no data")
     return InputError(
         f"{place}: '{cell[:60]}' is not a plain number. Mend it, or name the columns to use, "

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from seedsweep_jobs.datasets.splits import Parsed
 
 READER_REVISION = 2  # Raised when a reader would make other arrays of the same file.
+SERIES_REVISION = 3  # The same for users' own series, so that no image is decoded again for them.
 
 
 class DataOptions(Part):
@@ -80,7 +81,8 @@ class Stager:
 
     def _stage_own(self, location: str, options: DataOptions) -> Staged:
         path = self._sources.find_own(location)
-        key = _source_key(_content_digest(path), None, options)
+        revision = SERIES_REVISION if _is_series(path) else READER_REVISION
+        key = _source_key(_content_digest(path), None, options, revision)
         return self._earlier(key) or self._keep(_read_own(path, location, options), key)
 
     def _stage_published(self, name: str, dataset: Dataset, options: DataOptions) -> Staged:
@@ -89,7 +91,7 @@ class Stager:
             each: file_digest(copy) if copy else each.sha256 or each.url
             for each, copy in copies.items()
         }
-        key = _source_key(" ".join(contents.values()), dataset, options)
+        key = _source_key(" ".join(contents.values()), dataset, options, READER_REVISION)
         if staged := self._earlier(key):
             return staged
         if not self._shelf.write and (dataset.images or not all(copies.values())):
@@ -123,9 +125,11 @@ def _reading() -> Iterator[None]:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
-def _source_key(content: str, published: Dataset | None, options: DataOptions) -> str:
+def _source_key(
+    content: str, published: Dataset | None, options: DataOptions, revision: int
+) -> str:
     how = published and (published.images.model_dump() if published.images else published.borders)
-    return layout.source_key(digest([content, how, options.model_dump(), READER_REVISION]))
+    return layout.source_key(digest([content, how, options.model_dump(), revision]))
 
 
 def _content_digest(path: Path) -> str:
@@ -134,6 +138,10 @@ def _content_digest(path: Path) -> str:
     from seedsweep_jobs.datasets.images import files_below
 
     return digest({str(file.relative_to(path)): file_digest(file) for file in files_below(path)})
+
+
+def _is_series(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
 
 
 def _read_own(path: Path, name: str, options: DataOptions) -> "Parsed":
@@ -146,7 +154,7 @@ def _read_own(path: Path, name: str, options: DataOptions) -> "Parsed":
         from seedsweep_jobs.datasets.arrays import read_arrays
 
         return read_arrays(path, name)
-    if path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt")):
+    if _is_series(path):
         from seedsweep_jobs.datasets.series import read_series
 
         return read_series(path, name, options.columns, None)

@@ -1,21 +1,21 @@
 """Reads the earlier scores that a sweep is held to, before any run is spent on it."""
 
-import csv
+import io
 import math
 import os
-from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 from seedsweep import layout
 from seedsweep.cells import LEADING_COLUMNS, unquoted
-from seedsweep.delimited import table_with
 from seedsweep.errors import InputError
 from seedsweep.handoff import Revision, load_plan
 from seedsweep.ledger import read_runs
+from seedsweep.numerals import parse_number
 from seedsweep.plan import Plan
 from seedsweep.spec import Sweep, SweepSpec
 from seedsweep.store import Store
+from seedsweep.tabular import read_delimited
 from seedsweep.values import file_name
 from seedsweep_jobs.datasets.sources import Sources
 
@@ -62,12 +62,13 @@ def scores_of(runs: list[Finished], metric: str) -> dict[str, float | None]:
     for seed, diverged, cells in runs:
         if seed in scores:
             raise InputError(f"it has seed {seed} twice")
-        cell = cells.get(metric, "")
-        try:
-            score = math.nan if diverged or cell is None else float(cell)
-        except ValueError:
-            raise InputError(f"it has no number for {metric} at seed {seed}") from None
-        scores[seed] = score if math.isfinite(score) else None
+        score = None if diverged else cells.get(metric, "")
+        if isinstance(score, str):
+            # seedsweep writes no thousands separators, so either mark is the decimal one.
+            score = parse_number(score, "." if "." in score else ",")
+            if score is None:
+                raise InputError(f"it has no number for {metric} at seed {seed}")
+        scores[seed] = score if score is not None and math.isfinite(score) else None
     return scores
 
 
@@ -82,15 +83,16 @@ def _is_file(location: str) -> bool:
 def _in_file(file: Path) -> Earlier:
     advice = "give a results.csv as seedsweep wrote it"
     try:
-        header, rows = table_with(LEADING_COLUMNS[0], file.read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeError, csv.Error) as error:
+        text = io.StringIO(file.read_text(encoding="utf-8-sig"), newline="")
+    except (OSError, UnicodeError) as error:
         raise InputError(f"cannot read {file.name} ({error}); {advice}") from None
-    columns = [unquoted(spaced(name)) for name in header]
+    grid = read_delimited(text, file.name, lambda cell: cell.lower() == LEADING_COLUMNS[0])
+    columns = [unquoted(spaced(name)) for name in grid.header]
     if not set(LEADING_COLUMNS) <= {name.lower() for name in columns}:
         raise InputError(f"{file.name} does not start with experiment,seed,status; {advice}")
     earlier: Earlier = {}
-    for line, cells in rows:
-        row = dict(zip_longest(columns, map(spaced, cells[: len(columns)]), fillvalue=""))
+    for line, cells in grid.rows(needed=len(LEADING_COLUMNS)):
+        row = dict(zip(columns, map(spaced, cells), strict=True))
         row = {name.lower(): cell for name, cell in row.items()} | row
         name, seed, status = (row[column] for column in LEADING_COLUMNS)
         if status not in _STATUSES:

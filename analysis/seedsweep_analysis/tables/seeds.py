@@ -1,0 +1,112 @@
+"""Finds the column that holds the seed, and reads it."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from seedsweep.errors import InputError
+from seedsweep.numerals import is_missing, readings
+from seedsweep_analysis.experiments import Seed
+from seedsweep_analysis.factors import first_named, plain
+from seedsweep_analysis.tables import run_names, suspect_rows
+from seedsweep_analysis.tables.cells import mostly
+from seedsweep_analysis.tables.options import NONE
+from seedsweep_analysis.tables.table import Table
+from seedsweep_analysis.wording import listed
+
+SEED = "seed"
+_USUAL = ("seed", "randomseed", "randomstate", "rngseed", "manualseed", "seedeverything", "seeds")
+
+
+def name_seeds(tables: Mapping[str, Table], given: str | None) -> None:
+    """Gives each table a column `seed`."""
+    if given == NONE:
+        rows_before = 0
+        for table in tables.values():
+            # No two rows share a number, so no runs are taken for a pair.
+            table.set_aside(SEED)
+            table.columns[SEED] = [str(rows_before + row) for row in range(len(table.places))]
+            rows_before += len(table.places)
+        return
+    distinct = _distinct_seeds(tables.values())
+    chosen = {
+        source: table.column(given, f"--seed, in {source}")
+        if given
+        else _seed_column(source, table, distinct)
+        for source, table in tables.items()
+    }
+    names = {cell for source, table in tables.items() for cell in table.columns[chosen[source]]}
+    parts = run_names.numbered({name for name in names if not readings(name)})
+    for source, table in tables.items():
+        column, cells = chosen[source], table.columns[chosen[source]]
+        table.rename(column, SEED)
+        if len({stem for stem, _ in parts.values()}) > 1:
+            # The rest of a name such as `ours_seed3` may be all that tells the methods apart.
+            table.columns["name" if column == SEED else column] = cells
+
+
+def _seed_like(columns: Iterable[str]) -> list[str]:
+    return [
+        column for column in columns if plain(column).endswith("seed") or plain(column) in _USUAL
+    ]
+
+
+def _distinct_seeds(tables: Collection[Table]) -> dict[str, int]:
+    """How many values each column that is named like a seed has in all the tables."""
+    values: dict[str, set[str]] = {}
+    for table in tables:
+        for column in _seed_like(table.columns):
+            values.setdefault(column, set()).update(table.columns[column])
+    return {column: len(cells - {""}) for column, cells in values.items()}
+
+
+def _seed_column(source: str, table: Table, distinct: Mapping[str, int]) -> str:
+    # lm-eval writes four seeds, of which a user may vary any.
+    likely = _seed_like(table.columns)
+    likely = [column for column in likely if distinct[column] > 1] or likely
+    if usual := first_named(likely, _USUAL):
+        return usual
+    spelt = [table.columns[column] for column in likely]
+    if not likely:
+        for column, cells in table.columns.items():
+            stated = run_names.stated_seeds(set(cells))
+            if stated and (len(stated) > 1 or mostly(cell in stated for cell in cells)):
+                likely.append(column)
+                spelt.append([str(stated[cell][1]) if cell in stated else "" for cell in cells])
+    if likely and all(cells == spelt[0] for cells in spelt):
+        return likely[0]
+    raise InputError(
+        f"{source}: cannot tell which of {listed(likely or table.columns, 12)} is the seed. "
+        "Give --seed COLUMN, or --seed none if each row had a seed of its own."
+    )
+
+
+def read_seeds(table: Table) -> list[Seed]:
+    """Whole numbers, or else names throughout. A row that breaks the pattern is refused."""
+    cells = table.columns[SEED]
+    names = dict.fromkeys(cells)
+    seeds: dict[str, Seed] = {n: x for n in names if (x := _whole_number(n)) is not None}
+    parts = run_names.numbered([name for name in names if name not in seeds])
+    stated = run_names.stated_seeds(parts)
+    if stated or (len({stem for stem, _ in parts.values()}) > 1 and not seeds):
+        seeds |= {name: number for name, (_, number) in parts.items()}
+    elif not seeds:
+        seeds = {name: name for name in parts or names if not is_missing(name)}
+    summaries = suspect_rows.summary_labels([name for name in names if name not in stated])
+    if odd := [name for name in names if name not in seeds or name in summaries]:
+        problem = "is not a seed" if len(odd) == 1 else "are not seeds"
+        raise suspect_rows.not_runs(table, SEED, odd, problem)
+    return [seeds[cell] for cell in cells]
+
+
+def _whole_number(cell: str) -> int | None:
+    """From the digits and not from a float, which would merge large seeds."""
+    if cell.isdecimal() and len(cell) <= 40:
+        return int(cell)
+    whole = [value for value in readings(cell).values() if value.is_integer()]
+    if not whole or re.search(r"[e%(\[]", cell, re.IGNORECASE):
+        # A spreadsheet has rounded a seed such as 3.66E+09, but R writes 1e+05 for 100000.
+        return int(whole[0]) if whole and re.fullmatch(r"\de\+\d+", cell) else None
+    value = min(whole, key=abs)  # `5.000` is 5, and `5.123` is 5123.
+    if abs(value) < 2**53:
+        return int(value)
+    return int(re.sub(r"[.,]0{0,2}$|[^\d-]", "", cell)[:41])

@@ -1,0 +1,125 @@
+"""Refuses rows that would pass for runs: summaries of other rows, and misspelt or omitted names."""
+
+import math
+import re
+import shlex
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from decimal import Decimal
+from itertools import pairwise
+from typing import Any
+
+from seedsweep.errors import InputError
+from seedsweep_analysis.experiments import Experiment, Metric
+from seedsweep_analysis.factors import MODEL, PROBLEM, grouped, plain
+from seedsweep_analysis.tables.cells import has_digit
+from seedsweep_analysis.tables.table import Table
+from seedsweep_analysis.wording import listed, text_of
+
+_STATISTIC = (
+    r"(?:grand ?)?total|sum|count|mean|average|avg|median|overall|min(?:imum)?|max(?:imum)?"
+    r"|variance|sd|sem|ci|stderr|st(?:d|andard)?[ ._]*(?:dev(?:iation)?|err(?:or)?)|std"
+)
+_SUMMARY = re.compile(rf"(?:\W*(?:{_STATISTIC}))+\W*", re.IGNORECASE)
+_ENDS_IN_SUMMARY = re.compile(rf".*(?<![a-z])(?:{_STATISTIC})\W*", re.IGNORECASE)
+_LONGEST_LABEL = 60
+
+
+def summary_labels(names: Collection[str]) -> list[str]:
+    """Among the names of single runs, those such as `Mean`, `ours_std` and pandas' `25%`."""
+    found = [name for name in names if _ENDS_IN_SUMMARY.fullmatch(name[-_LONGEST_LABEL:])]
+    if 2 * len(found) > len(names) and all(map(has_digit, found)):
+        return []  # As in `run3_max`, the word is part of every name.
+    return found and found + [name for name in names if name in ("25%", "50%", "75%")]
+
+
+def not_runs(table: Table, column: str, cells: Sequence[str], problem: str) -> InputError:
+    places = listed((table.place_of(column, cell) for cell in cells), 4)
+    values = listed((f"'{cell[:60]}'" for cell in cells), 4)
+    groups = [[cell] for cell in cells] if "," in "".join(cells) else [cells]
+    tests = (shlex.quote(f"{column}!={','.join(group)}") for group in groups)
+    return InputError(
+        f"{places}: {values} under {column} {problem}. Mend such rows, or leave them out with "
+        f"--where {' --where '.join(tests)}."
+    )
+
+
+def refuse_summaries(table: Table, unseeded: bool) -> None:
+    """Looks in the index and, without seeds, in any column that numbers the runs."""
+    for column, cells in table.columns.items():
+        if not (column == "index" or (unseeded and plain(column) not in MODEL)):
+            continue
+        names = dict.fromkeys(cells)
+        if sum(map(has_digit, names)) > 1 and (found := summary_labels(names)):
+            raise not_runs(table, column, found, "would be a summary of runs, and not a run")
+
+
+def refuse_means(
+    table: Table,
+    scores: Mapping[Metric, Sequence[float | None]],
+    experiments: Iterable[Sequence[int]],
+) -> None:
+    """Finds a row with no label that is the mean of those above it, to more digits than theirs."""
+    values = next(iter(scores.values()))
+    for rows in experiments:
+        total, count, places = 0.0, 0, 0
+        for row in rows:
+            if (value := values[row]) is None or not math.isfinite(value):
+                continue
+            own = -int(Decimal(repr(value)).as_tuple().exponent)
+            if count >= 3 and own > min(places, 8):
+                error = abs(value - total / count)
+                if error <= 0.51 * 10.0 ** -min(own, 12) and value != values[rows[0]]:
+                    raise InputError(
+                        f"{table.places[row]} holds the mean of the rows above it, and is no run. "
+                        "Remove it, and any other summary below the runs."
+                    )
+            total, count, places = total + value, count + 1, max(places, own)
+
+
+def refuse_dittos(table: Table, factors: Sequence[str]) -> None:
+    """A name that stands only in the first row of its block, as merged cells are exported."""
+    for column in (each for each in factors if plain(each) in MODEL + PROBLEM):
+        cells = table.columns[column]
+        named = [row for row, cell in enumerate([*cells, "end"]) if cell]
+        if named[0] == 0 and len(named) > 2 and all(b - a > 1 for a, b in pairwise(named)):
+            raise InputError(
+                f"{table.places[1]} has no {column}, which only the first row of each block has. "
+                "Write it in every row."
+            )
+
+
+def refuse_strays(places: Mapping[Experiment, str]) -> None:
+    """`places` has each experiment's first row."""
+    for alike in grouped(
+        places, lambda e: (_fold(e.name), *map(_fold, e.factors.values()))
+    ).values():
+        for first, second in pairwise(alike):
+            if {run.seed for run in first.runs}.isdisjoint(run.seed for run in second.runs):
+                raise InputError(
+                    f"{places[first]} has {first.name!r}, and {places[second]} has "
+                    f"{second.name!r}. Spell them alike if they are one experiment, or clearly "
+                    "apart if they are two."
+                )
+    for experiment in _lone(list(places)):
+        for column, value in {**experiment.factors, "experiment": experiment.name}.items():
+            if _SUMMARY.fullmatch(text_of(value)[:_LONGEST_LABEL]):
+                raise InputError(
+                    f"{places[experiment]} looks like a summary of the other rows. Rename it if it "
+                    f"is a run, or else give --where {shlex.quote(f'{column}!={value}')}."
+                )
+
+
+def notes(experiments: Sequence[Experiment]) -> list[str]:
+    names = listed(experiment.name for experiment in _lone(experiments))
+    return [f"Only one row, where others have more: {names}. Check its settings."] if names else []
+
+
+def _lone(experiments: Sequence[Experiment]) -> list[Experiment]:
+    lone = [experiment for experiment in experiments if len(experiment.runs) == 1]
+    return lone if len(lone) < len(experiments) else []
+
+
+def _fold(value: Any) -> str:
+    text = unicodedata.normalize("NFKC", text_of(value)).casefold()
+    return "".join(filter(str.isprintable, "".join(text.split()))).rstrip(".:")
