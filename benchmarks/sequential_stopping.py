@@ -16,6 +16,7 @@ from seedsweep_analysis import Analysis, analyze_files
 from seedsweep_analysis.experiments import Experiment
 from seedsweep_analysis.ranking import Group
 from seedsweep_analysis.stats import Floats, sequential
+from seedsweep_analysis.stats.intervals import ERROR
 
 MOST = 100
 CLOSE = 0.9
@@ -30,7 +31,7 @@ class Simulation:
     def identical(self) -> dict[str, float]:
         """Two experiments with one distribution, so that any winner is false."""
         rates = [
-            np.mean(_duel(self._draw(each), self._draw(each), sequential.ERROR)[0] != 0)
+            np.mean(_duel(self._draw(each), self._draw(each), ERROR)[0] != 0)
             for each in self._analysis.experiments
         ]
         return {"false winners": float(np.mean(rates))}
@@ -41,7 +42,7 @@ class Simulation:
         for pair in (pair for group in self._analysis.groups for pair in _all_pairs(group)):
             a, b = pair
             truth = np.sign(_losses(b)[:, None] - _losses(a)).mean()
-            winner, seeds = _duel(self._draw(a), self._draw(b), sequential.ERROR)
+            winner, seeds = _duel(self._draw(a), self._draw(b), ERROR)
             close = (1 + abs(truth)) / 2 < CLOSE
             rows.append((close, seeds.mean(), np.mean(winner == 0), np.mean(winner * truth < 0)))
         table = np.array(rows)
@@ -60,7 +61,7 @@ class Simulation:
             needed = {each: np.zeros(self._draws) for each in drawn}
             pairs = _all_pairs(group)
             for a, b in pairs:
-                seeds = _duel(drawn[a], drawn[b], sequential.ERROR / len(pairs))[1]
+                seeds = _duel(drawn[a], drawn[b], ERROR / len(pairs))[1]
                 by_pair.append(seeds.mean())
                 needed |= {each: np.maximum(needed[each], seeds) for each in (a, b)}
             spent += [each.mean() for each in needed.values() if pairs]
@@ -68,13 +69,16 @@ class Simulation:
 
     def means(self, precision: float) -> dict[str, float]:
         """`precision` is in standard deviations of the scores."""
-        sizes = sequential.round_sizes(sequential.FEWEST_FOR_A_MEAN, MOST)
+        sizes = sequential.round_sizes(sequential.fewest_for_a_mean(ERROR), MOST)
         covered, spent = [], []
         for each in self._analysis.experiments:
             losses, drawn = _losses(each), self._draw(each)
             misses = np.array([abs(drawn[:, :n].mean(axis=1) - losses.mean()) for n in sizes])
             margins = np.array(
-                [drawn[:, :n].std(axis=1) * sequential.margin_in_deviations(n) for n in sizes]
+                [
+                    drawn[:, :n].std(axis=1) * sequential.margin_in_deviations(n, ERROR)
+                    for n in sizes
+                ]
             )
             promised = np.maximum(margins, precision * losses.std())
             stops = margins <= precision * losses.std()

@@ -17,7 +17,7 @@ from seedsweep_analysis.kept_weights import Kept
 from seedsweep_analysis.outputs import expectations_md, paper, report, results_csv, summary_json
 from seedsweep_analysis.questions import landscape, length, shape, size
 from seedsweep_analysis.questions.sources import Sources, sources
-from seedsweep_analysis.ranking import Comparison, Group, compare, rank
+from seedsweep_analysis.ranking import Comparison, Group, rank
 from seedsweep_analysis.rounds import Rounds
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ class Analysis:
         for experiment in pair:
             if not experiment.losses:
                 raise InputError(f"'{experiment.name}' has no finished run to compare.")
-        return compare(*pair)
+        return Comparison(*pair)
 
     def summary(self) -> dict[str, Any]:
         """The content of summary.json."""

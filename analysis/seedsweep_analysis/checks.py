@@ -67,7 +67,7 @@ def determinism_verdict(check: "DeterminismCheck") -> str:
         scope = " on this hardware" if check.first.device == check.second.device else ""
         return (
             f"{opening}, and gave exactly the same {listed(check.compared) or 'result'}: "
-            f"the spread{scope} is the seed's alone."
+            f"training is deterministic, so the spread{scope} comes from the seed."
         )
     differences = (
         f"{name} {exactly(a)} against {exactly(b)}"

@@ -5,15 +5,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from seedsweep_analysis import trust
 from seedsweep_analysis.experiments import Experiment
 from seedsweep_analysis.factors import grouped
 from seedsweep_analysis.gates import Judged, overall
 from seedsweep_analysis.kept_weights import Kept
 from seedsweep_analysis.questions.sources import Sources, tail_length
 from seedsweep_analysis.rounds import Mean, Rounds
-from seedsweep_analysis.stats.intervals import TAIL_SHARE, share_no_worse
-from seedsweep_analysis.stats.sequential import ERROR
-from seedsweep_analysis.wording import counted, listed, number, percent
+from seedsweep_analysis.stats.intervals import ERROR
+from seedsweep_analysis.stats.sequential import COLLAPSE_RATE, fewest_for_a_mean
+from seedsweep_analysis.wording import counted, listed, number, percent, percent_at_most
 
 if TYPE_CHECKING:
     from seedsweep_analysis.analysis import Analysis
@@ -28,8 +29,9 @@ def find(analysis: "Analysis") -> Iterator[Sentence]:
     if judged := analysis.expectations:
         yield "Expectations", on_expectations(judged), overall(judged) != "met"
     if rounds := analysis.rounds:
-        yield "Answer", _on_question(rounds), not rounds.answered
-        yield from _on_short_sweep(analysis.experiments)
+        sentences = (_on_answers(rounds), *_on_open_ends(rounds, analysis.experiments))
+        text = " ".join(filter(None, [*sentences, trust.most_bad_seeds(analysis.experiments)]))
+        yield "Answer", text, not rounds.answered
     for each in analysis.variance_sources[:_SOURCES_SPELLED_OUT]:
         yield "Sources", _on_sources(each), False
     if analysis.weights:
@@ -42,58 +44,68 @@ def tally(judged: Sequence[Judged]) -> str:
     return f"Of {counted(len(judged), 'expectation')}: {listed(parts)}."
 
 
+def bad_seeds(judged: Sequence[Judged]) -> str:
+    rate = percent_at_most(max(each.bad_seed_rate for each in judged))
+    return f"Up to {rate} of new seeds could still do worse than any finite score seen so far."
+
+
 def on_expectations(judged: Sequence[Judged]) -> str:
     verdict = overall(judged)
     first = next(each for each in judged if each.verdict == verdict)
     if verdict == "met":
-        return f"{tally(judged)}{f' {first.sentence}' * (len(judged) == 1)}"
+        return f"{tally(judged)}{f' {first.sentence}' * (len(judged) == 1)} {bad_seeds(judged)}"
     lead = "Violated in" if verdict == "violated" else "These runs cannot tell for"
-    return f"{tally(judged)} {lead} {first.sentence}"
+    return f"{tally(judged)} {lead} {first.sentence} {bad_seeds([first])}"
 
 
-def _on_question(rounds: Rounds) -> str:
+def _on_answers(rounds: Rounds) -> str:
     spent = f"{sum(rounds.seeds.values()):,} of at most {rounds.most * len(rounds.seeds):,} runs"
-    if rounds.precision is None:
-        won = [
-            f"{pair.winner} beats {pair.b if pair.winner == pair.a else pair.a}"
-            for pair in rounds.pairs
-            if pair.winner
-        ]
-        pairs = counted(len(rounds.pairs), "pair")
-        risk = f"Over {pairs}, the chance of any false winner is at most {percent(ERROR)}."
-        known = f"After {spent}: {listed(won, 3)} on most seeds. {risk}" if won else ""
-        pending = {f"{p.a} against {p.b}": [p.a, p.b] for p in rounds.pairs if not p.winner}
-    else:
-        precise = [each.experiment for each in rounds.means if each.precise]
-        known = f"After {spent}, the mean is known to within ±{rounds.precision:g} for "
-        known = f"{known}{listed(precise, 3)}, with 95% confidence." if precise else ""
-        pending = {_with_margin(m): [m.experiment] for m in rounds.means if not m.precise}
-    if not pending:
-        return known
-    if not rounds.final:
-        return f"{known} There is no answer yet for {listed(pending, 3)}.".lstrip()
+    if precise := [each.experiment for each in rounds.means if each.precise]:
+        return (
+            f"After {spent}, the mean is known to within ±{rounds.precision:g} for "
+            f"{listed(precise, 3)}, with 95% confidence."
+        )
+    won = [f"{p.winner} beats {p.b if p.winner == p.a else p.a}" for p in rounds.pairs if p.winner]
+    if not won:
+        return ""
+    return (
+        f"After {spent}: {listed(won, 3)}. A winner wins on more seeds than it loses, though "
+        f"its mean need not be better. Over {counted(len(rounds.pairs), 'pair')}, the chance of "
+        f"any false winner is at most {percent(ERROR)}."
+    )
+
+
+def _on_open_ends(rounds: Rounds, experiments: Sequence[Experiment]) -> Iterator[str]:
+    pending = {f"{p.a} against {p.b}": [p.a, p.b] for p in rounds.pairs if not p.winner}
+    pending |= {_with_margin(m): [m.experiment] for m in rounds.means if not m.precise}
+    if pending and not rounds.final:
+        yield f"There is no answer yet for {listed(pending, 3)}."
+        return
+    named = {each.name: each for each in experiments}
+    fewest = fewest_for_a_mean(ERROR / len(experiments))
 
     def cause(question: str) -> str:
-        reached = all(rounds.seeds[name] == rounds.most for name in pending[question])
-        return f"The maximum of {rounds.most} seeds came first" if reached else "Runs failed"
+        sides = [named[name] for name in pending[question]]
+        failed = any(each.unscored["failed"] for each in sides)
+        given_up = any(not each.losses or rounds.seeds[each.name] < rounds.most for each in sides)
+        if given_up or (failed and rounds.means):
+            return "Runs failed"
+        if rounds.means and sides[0].unscored["diverged"]:
+            return "Runs diverged, and the mean of the others is not that of all seeds"
+        if rounds.means and rounds.most < fewest:
+            return (
+                f"It takes {fewest} seeds to rule out that {percent(COLLAPSE_RATE)} of seeds fail "
+                f"to learn, and the maximum is {rounds.most}"
+            )
+        counting = ", with failed runs counted as defeats" * failed
+        return f"The maximum of {rounds.most} seeds came first{counting}"
 
-    causes = grouped(pending, cause).items()
-    open_ends = (f"{why}, so there is no answer for {listed(each, 3)}." for why, each in causes)
-    return " ".join([known, *open_ends]).lstrip()
+    for why, questions in grouped(pending, cause).items():
+        yield f"{why}, so there is no answer for {listed(questions, 3)}."
 
 
 def _with_margin(mean: Mean) -> str:
     return mean.experiment + f" (±{number(mean.margin, digits=2)})" * math.isfinite(mean.margin)
-
-
-def _on_short_sweep(experiments: Sequence[Experiment]) -> Iterator[Sentence]:
-    counts = [len(each.losses) for each in experiments if each.losses]
-    if counts and (unseen := 1 - share_no_worse(min(counts), 0)) > TAIL_SHARE:
-        text = (
-            f"A short sweep cannot vouch for the tail: after {counted(min(counts), 'seed')}, up "
-            f"to {percent(unseen)} of all seeds may be worse than any that was seen."
-        )
-        yield "Short", text, True
 
 
 def _on_sources(found: Sources) -> str:

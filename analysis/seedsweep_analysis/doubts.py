@@ -1,17 +1,22 @@
 """Sentences on what puts the figures in doubt: runs with no score, and other causes of spread."""
 
+import math
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from seedsweep_analysis.checks import Failures, by_device, determinism_verdict, last_line
 from seedsweep_analysis.experiments import UNSCORED, Experiment, Status
+from seedsweep_analysis.factors import grouped, key_of
+from seedsweep_analysis.stats.normality import SIGNIFICANCE
 from seedsweep_analysis.wording import counted, listed, number
 
 _FATES = {
-    "diverged": "diverged: {}. Means and spreads describe the finite scores; ranks, comparisons "
-    "and tail figures count a diverged run as the worst.",
-    "failed": "failed: {}. A failed run is in no figure.",
-    "missing": "never ran to the end: {}. The figures rest on the other seeds.",
+    "diverged": "diverged: {}. Means and spreads describe the finite scores. The median, the tail "
+    "and the count of wins treat a diverged run as the worst.",
+    "failed": "failed: {}. The statistics describe the other runs, and flatter an experiment "
+    "whose bad seeds are the ones that fail.",
+    "missing": "never ran to the end: {}. The statistics describe the other runs.",
 }
 
 
@@ -35,6 +40,10 @@ def find(
         )
         text = f"Every seed gave the same score in {names}. The training probably ignores its seed"
         yield "Seed ignored", f"{text}, so this is no evidence of robustness."
+    if twins := identical(experiments):
+        yield "Setting ignored", _on_identical(twins)
+    if picked := [m.name for each in experiments for m in each.metrics if m.take == "best"]:
+        yield "Best value", _on_best_value(picked)
     unrepeatable = [(e.name, e.check) for e in experiments if e.check and not e.check.agrees]
     if unrepeatable:
         name, check = unrepeatable[0]
@@ -65,7 +74,53 @@ def repeatable(experiments: Sequence[Experiment]) -> str:
     same_device = any(check.first.device == check.second.device for _, check in passed)
     return (
         f"A seed trained twice{where} gave exactly the same {compared or 'result'} in {names}: "
-        f"there, the spread{' on one device model' * same_device} is the seed's alone."
+        f"training is deterministic there, so the spread{' on one device model' * same_device} "
+        "comes from the seed."
+    )
+
+
+def identical(experiments: Sequence[Experiment]) -> list[list[Experiment]]:
+    """Sets of experiments that agree seed for seed, on more seeds than chance can explain."""
+    varying = [each for each in experiments if each.distribution.std and not each.source]
+    alike = grouped(varying, lambda each: (each.metric, *each.losses.items())).values()
+    if len(alike) == len(varying):
+        return []
+    # Coarse scores often coincide, and so the tie rate between all other runs sets the bar.
+    counts = Counter(loss for same in alike for loss in same[0].losses.values())
+    ties = sum(math.comb(count, 2) for count in counts.values())
+    tie_rate = (ties + 1) / (math.comb(counts.total(), 2) + 1)
+    pairs = math.comb(len(varying), 2)
+    return [
+        same
+        for same in alike
+        if same[1:] and pairs * tie_rate ** len(same[0].losses) < SIGNIFICANCE
+    ]
+
+
+def _on_identical(twins: Sequence[Sequence[Experiment]]) -> str:
+    same = twins[0]
+    columns = dict.fromkeys(column for each in same for column in each.factors)
+    differing = [c for c in columns if len({key_of(each.factors, [c]) for each in same}) > 1]
+    text = (
+        f"{listed((each.name for each in same), 3)} gave the same score under each of "
+        f"{len(same[0].losses):,} seeds, so the training probably ignores "
+        f"{listed(differing) or 'what sets them apart'}. Check that the setting reaches the code."
+    )
+    if any(isinstance(each.value(column), bool) for each in same for column in differing):
+        text += (
+            " With argparse, `type=bool` reads even 'false' as true: use "
+            "`type=lambda text: text == 'true'`."
+        )
+    if twins[1:]:
+        text += f" The same holds for {counted(len(twins) - 1, 'more set')} of experiments."
+    return text
+
+
+def _on_best_value(metrics: Sequence[str]) -> str:
+    return (
+        f"For {listed(dict.fromkeys(metrics))}, a run's score is the best value that it reported "
+        "(`take: best`). That flatters a test score, because the test set then chooses the epoch. "
+        "For a result to publish, use `take: last`, or choose the epoch by a validation score."
     )
 
 

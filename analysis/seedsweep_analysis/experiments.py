@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 
 from seedsweep_analysis.stats import LARGEST, Floats
-from seedsweep_analysis.stats.distribution import Distribution, describe, outlier_sides
+from seedsweep_analysis.stats.distribution import (
+    Distribution,
+    describe,
+    outlier_sides,
+    worse_cluster,
+)
+from seedsweep_analysis.stats.intervals import share_no_worse
 from seedsweep_analysis.wording import text_of, without_prefix
 
 if TYPE_CHECKING:
@@ -24,6 +30,8 @@ UNSCORED: tuple[Status, ...] = ("diverged", "failed", "missing")
 class Metric:
     name: str
     goal: Literal["min", "max"]
+    take: str = field(default="last", compare=False)
+    """Which of the values that a run reported is its score: `last`, `best` or `mean`."""
 
     @property
     def sign(self) -> int:
@@ -118,6 +126,22 @@ class Experiment:
     def scored(self) -> list[Run]:
         return [run for run in self.runs if run.status == "ok"]
 
+    @property
+    def without_score(self) -> int:
+        """How many runs diverged, failed or are missing."""
+        return len(self.runs) - len(self.scored)
+
+    @property
+    def divergences(self) -> tuple[int, int]:
+        """How many runs diverged, and out of how many that finished."""
+        return len(self.unscored["diverged"]), len(self.losses)
+
+    @property
+    def bad_seed_rate(self) -> float:
+        """With 95% confidence, at most this share of seeds does worse than every finite score."""
+        ended = len(self.runs) - len(self.unscored["missing"])
+        return 1 - share_no_worse(len(self.scored), ended - len(self.scored))
+
     @cached_property
     def scores(self) -> Floats:
         return np.array([run.scores[self.metric.name] for run in self.scored], dtype=float)
@@ -130,15 +154,22 @@ class Experiment:
         return {seed: losses[seed] for seed in sorted(losses, key=str)}
 
     @cached_property
+    def finite_losses(self) -> dict[Seed, float]:
+        if not self.unscored["diverged"]:
+            return self.losses
+        return {seed: loss for seed, loss in self.losses.items() if loss < np.inf}
+
+    @cached_property
     def distribution(self) -> Distribution:
-        return describe(self.scores, self.metric.sign, len(self.unscored["diverged"]))
+        diverged, failed = len(self.unscored["diverged"]), len(self.unscored["failed"])
+        return describe(self.scores, self.metric.sign, diverged, failed)
 
     def describe_metric(self, metric: Metric) -> Distribution:
         """The figures of a metric other than the headline, over the runs that have it."""
         values = np.array([r.scores[metric.name] for r in self.scored if metric.name in r.scores])
         finite = values[np.abs(values) <= LARGEST]
         diverged = len(self.unscored["diverged"]) + len(values) - len(finite)
-        return describe(finite, metric.sign, diverged)
+        return describe(finite, metric.sign, diverged, len(self.unscored["failed"]))
 
     def rescored(
         self, name: str, metric: Metric, score: Callable[[Run], float | None]
@@ -155,6 +186,16 @@ class Experiment:
 
         runs = [*map(anew, self.runs)]
         return replace(self, name=name, metrics=[metric], runs=runs, check=None)
+
+    @cached_property
+    def clusters(self) -> tuple[Floats, Floats] | None:
+        """The better and the worse scores, best first, if the fences hide a cluster of bad ones."""
+        if not self.distribution.substantively_non_gaussian:
+            return None
+        losses = np.sort(self.metric.sign * self.scores)
+        if (count := worse_cluster(losses)) <= self.distribution.underperforming:
+            return None
+        return self.metric.sign * losses[:-count], self.metric.sign * losses[-count:]
 
     def outliers(self, worse: bool) -> list[tuple[Seed, float]]:
         """The seeds beyond one fence with their scores, the most extreme first."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from seedsweep_analysis import decisions, doubts
+from seedsweep_analysis import decisions, doubts, trust
 from seedsweep_analysis.experiments import Experiment
 from seedsweep_analysis.questions.length import stopping
-from seedsweep_analysis.ranking import Comparison, Group
+from seedsweep_analysis.ranking import Group
 from seedsweep_analysis.stats import comparison, intervals
 from seedsweep_analysis.stats.normality import SIGNIFICANCE
-from seedsweep_analysis.wording import counted, listed, number, percent, percent_at_least, span
+from seedsweep_analysis.wording import counted, listed, number, percent, percent_at_most, span
 
 if TYPE_CHECKING:
     from seedsweep_analysis.analysis import Analysis
@@ -55,50 +55,33 @@ def find(analysis: "Analysis") -> list[Finding]:
     return findings
 
 
-def trust(group: Group) -> str:
-    """Whether the leader of a group is more than lucky, in a few sentences."""
-    closest = group.closest
-    leader, rival = group.methods[closest.a], group.methods[closest.b]
-    if stuck := [group.methods[e] for e in (closest.a, closest.b) if e.distribution.constant]:
-        return f"The ranking cannot be checked, as {stuck[0]} never varies."
-    odds = f"A run of {leader} has {chance(closest)} of beating a run of {rival}"
-    if diverged := len(closest.b.unscored["diverged"]):
-        odds += f", which diverged in {diverged} of {len(closest.b.losses)} runs"
-    if closest.interval is None:
-        return f"A ranking needs {comparison.MIN_SEEDS} seeds a side to be trusted. So far: {odds}."
-    if closest.confirms:
-        verdict = "The first place can be trusted"
-    elif closest.contradicts:
-        verdict = f"The first place rests on a few runs: {rival} usually wins"
-    else:
-        verdict = "The first place is too close to call"
-    one, five = closest.wrong_winner[1], closest.wrong_winner[5]
-    if not one:
-        return f"{verdict}. {odds}."
-    return (
-        f"{verdict}. {odds}. One seed each would name the wrong winner {percent(one)} of the "
-        f"time, and five seeds {percent(five)}."
-    )
-
-
-def chance(pair: Comparison) -> str:
-    text = f"a chance of {percent(pair.win_probability)}"
-    return f"{text} ({' to '.join(map(percent, pair.interval))})" if pair.interval else text
-
-
 def next_seed(experiment: Experiment) -> str:
     figures = experiment.distribution
     if figures.next_seed_share is None:
         return ""
+    worst, rate = number(figures.next_seed_bound, figures.std), experiment.bad_seed_rate
+    seeds = counted(figures.n, "finite score" if experiment.without_score else "seed")
     return (
-        f"With 95% confidence, {percent_at_least(figures.next_seed_share)} of seeds score no "
-        f"worse than {number(figures.next_seed_bound, figures.std)}."
+        f"The worst of these {seeds} is {worst}; expect at most {percent_at_most(rate)} of new "
+        f"seeds to do worse{' or to give no score' * bool(experiment.without_score)}."
+    )
+
+
+def clusters(experiment: Experiment) -> str:
+    assert experiment.clusters
+    better, worse = (
+        " to ".join(dict.fromkeys(number(x, experiment.distribution.std) for x in (min(s), max(s))))
+        for s in experiment.clusters
+    )
+    return (
+        f"The scores of {experiment.name} fall into two groups: {len(experiment.clusters[1]):,} of "
+        f"{experiment.distribution.n:,} seeds score {worse}, far worse than the others at {better}."
     )
 
 
 def _mean(experiment: Experiment) -> str:
     figures = experiment.distribution
-    seeds = counted(figures.n, "finite score" if experiment.unscored["diverged"] else "seed")
+    seeds = counted(figures.n, "finite score" if experiment.without_score else "seed")
     text = f"{number(figures.mean, figures.std)} over {seeds}"
     if figures.mean_interval:
         text += f" (95% interval {span(figures.mean_interval, figures.std)})"
@@ -107,8 +90,8 @@ def _mean(experiment: Experiment) -> str:
 
 def _tail(experiment: Experiment) -> str:
     figures = experiment.distribution
-    if diverged := len(experiment.unscored["diverged"]):
-        return f"{diverged} of its {len(experiment.losses)} runs diverged"
+    if experiment.unscored["diverged"] or experiment.unscored["failed"]:
+        return trust.unscored(experiment)
     worst = intervals.tail_size(figures.n)
     subject = "worst seed scores" if worst == 1 else f"worst {worst} seeds average"
     cvar, median = number(figures.cvar, figures.std), number(figures.median, figures.std)
@@ -141,18 +124,36 @@ def _alone(experiment: Experiment) -> Iterator[Finding]:
 
 
 def _in_group(group: Group) -> Iterator[Finding]:
-    leader, runner_up = group.experiments[:2]
     where = f"On {group.name}, " if group.within else ""
-    text = f"{where}{group.methods[leader]} has the best mean {group.metric.name}: {_mean(leader)}."
+    yield Finding("Best", where + _first_place(group))
+    pair, text = group.closest, trust.of_leader(group)
+    if pair.outcome in ("better", "too close") and pair.wrong_winner.get(1):
+        one, five = (percent(pair.wrong_winner[seeds]) for seeds in (1, 5))
+        text += f" One seed each would reverse the order {one} of the time, and five seeds {five}."
+    yield Finding("Trust", text, warning=not pair.confirms)
+    if worst := group.worst_tail:
+        only_failed = worst.unscored["failed"] and not worst.unscored["diverged"]
+        text = f"{group.methods[worst]} {'may have' if only_failed else 'has'} the worst tail"
+        if len(worst.losses) > group.tail_seeds and not worst.without_score:
+            text += f" when all are compared at {group.tail_seeds} seeds"
+        yield Finding("Tail", f"{where}{text}: {_tail(worst)}.")
+
+
+def _first_place(group: Group) -> str:
+    leader, runner_up = group.experiments[:2]
+    name, metric, flattered = group.methods[leader], group.metric.name, group.best_mean
+    if flattered is not leader:
+        return (
+            f"{name} ranks first, with a mean {metric} of {_mean(leader)}. The finite scores of "
+            f"{group.methods[flattered]} average {number(flattered.distribution.mean)}, but "
+            f"{trust.unscored(flattered)}."
+        )
+    text = f"{name} has the best mean {metric}: {_mean(leader)}."
+    if leader.without_score:
+        text += f" However, {trust.unscored(leader)}."
     if leader.distribution.mean == runner_up.distribution.mean:
-        text += f" {group.methods[runner_up]} has the same."
-    if any(each.unscored["diverged"] for each in group.experiments):
-        text += " Experiments that diverge more often rank lower, whatever their finite scores."
-    yield Finding("Best", text)
-    yield Finding("Trust", trust(group), warning=not group.closest.confirms)
-    worst = group.worst_tail
-    if len(worst.losses) > 1:
-        yield Finding("Tail", f"{where}{group.methods[worst]} has the worst tail: {_tail(worst)}.")
+        text += f" {group.methods[runner_up]} has the same mean."
+    return text
 
 
 def _across_groups(groups: Sequence[Group]) -> Iterator[Finding]:
@@ -160,16 +161,18 @@ def _across_groups(groups: Sequence[Group]) -> Iterator[Finding]:
         return listed(f"{name} in {count}" for name, count in Counter(names).most_common())
 
     leaders = tally(group.methods[group.experiments[0]] for group in groups)
-    yield Finding("Best", f"Of {len(groups)} groups, the best mean belongs to: {leaders}.")
+    prize = "best mean" if all(each.best_mean is each.leader for each in groups) else "first place"
+    yield Finding("Best", f"Of {len(groups)} groups, the {prize} belongs to: {leaders}.")
     doubtful = [group.name for group in groups if not group.closest.confirms]
     text = (
         f"The first place can be trusted in {len(groups) - len(doubtful)} of {len(groups)} groups."
     )
     if doubtful:
         text += f" It is in doubt on {listed(doubtful, 4)}."
+    text += f" {trust.most_bad_seeds(group.experiments[0] for group in groups)}"
     yield Finding("Trust", text, warning=bool(doubtful))
-    tails = tally(group.methods[group.worst_tail] for group in groups)
-    yield Finding("Tail", f"The worst tail (CVaR) belongs to: {tails}.")
+    if tails := tally(group.methods[group.worst_tail] for group in groups if group.worst_tail):
+        yield Finding("Tail", f"The worst tail belongs to: {tails}.")
 
 
 def _outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
@@ -177,9 +180,14 @@ def _outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
         figures = experiment.distribution
         return abs(experiment.outliers(worse=True)[0][1] - (figures.mean or 0)) / (figures.std or 1)
 
-    affected = [each for each in experiments if each.distribution.underperforming]
-    lucky = sum(each.distribution.overperforming for each in experiments)
-    also = f" Unusually good: {counted(lucky, 'run')}." if lucky else ""
+    if split := [each for each in experiments if each.clusters]:
+        others = listed((each.name for each in split[1:]), 3)
+        text = clusters(split[0]) + f" Those of {others} do so too." * bool(others)
+        yield Finding("Bad seeds", text, warning=True)
+    figures = [each.distribution for each in experiments if not each.clusters]
+    affected = [e for e in experiments if e.distribution.underperforming and not e.clusters]
+    lucky = sum(each.overperforming for each in figures)
+    also = f" {counted(lucky, 'run')} scored unusually well." if lucky else ""
     if affected:
         extreme = max(affected, key=reach)
         spread = extreme.distribution.std
@@ -187,11 +195,11 @@ def _outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
         runs = counted(sum(each.distribution.underperforming for each in affected), "run")
         where = f" in {len(affected)} experiments, at worst" if len(affected) > 1 else ""
         noun = "seeds" if extreme.distribution.underperforming > 1 else "seed"
-        text = f"Unusually bad: {runs}{where} in {extreme.name}, with {noun} {seeds}."
+        text = f"{runs} scored unusually badly{where} in {extreme.name}, with {noun} {seeds}."
         yield Finding("Outliers", text + also)
-    elif any(
-        each.distribution.n >= comparison.MIN_SEEDS and each.distribution.std
-        for each in experiments
+    # The fences can clear an experiment only if its scores have the shape that they assume.
+    elif not any(e.distribution.substantively_non_gaussian for e in experiments) and any(
+        each.n >= comparison.MIN_SEEDS and each.std for each in figures
     ):
         yield Finding("Outliers", f"No finite score is unusually bad.{also}")
 
@@ -219,4 +227,4 @@ def _across_experiments(analysis: "Analysis") -> Iterator[Finding]:
             yield Finding("Size", f"For {effect.kind}, {text}.")
     if lengths := analysis.training_lengths:
         best = (f"{each.name} at epoch {each.epochs[each.best]:g}" for each in lengths)
-        yield Finding("Length", f"The mean is at its best for {listed(best, 6)}.")
+        yield Finding("Length", f"The scores are at their best for {listed(best, 6)}.")

@@ -7,8 +7,9 @@ from typing import get_args
 
 from seedsweep.handoff import Verdict
 from seedsweep.spec import COMPARED_FIGURES, Expectation
-from seedsweep_analysis.experiments import Experiment, Run
+from seedsweep_analysis.experiments import Experiment, Run, Status
 from seedsweep_analysis.stats import LARGEST, verdicts
+from seedsweep_analysis.stats.comparison import mean_difference
 from seedsweep_analysis.stats.distribution import percentiles
 from seedsweep_analysis.stats.intervals import MIN_SEEDS, Interval
 from seedsweep_analysis.wording import counted, number, span
@@ -30,6 +31,8 @@ class Judged:
     value: float | None
     verdict: Verdict
     evidence: str
+    bad_seed_rate: float
+    """The share of seeds worse than every finite score that the runs cannot rule out."""
 
     @property
     def sentence(self) -> str:
@@ -56,10 +59,14 @@ def judge(
     experiment = experiment.rescored(
         experiment.name, metric, lambda r: r.scores.get(metric.name) if r.status == "ok" else None
     )
+    earlier = None if baseline is None else _as_experiment(baseline, experiment)
+    # With the very same runs as the baseline, those that diverged are no news.
+    reproduced = earlier is not None and _same_runs(experiment, earlier)
+    scores = metric.name + " (take: best)" * (metric.take == "best")
     for figure in [expectation.figure] if expectation.figure else COMPARED_FIGURES:
         found = _estimate(experiment, figure)
-        subject = f"{figure} runs" if figure in _COUNTS[1:] else f"{figure} of {metric.name}"
-        if baseline is None:
+        subject = f"{figure} runs" if figure in _COUNTS[1:] else f"{figure} of {scores}"
+        if earlier is None:
             limits = {"≥": expectation.min, "≤": expectation.max}
             wanted = " and ".join(f"{k} {v:.12g}" for k, v in limits.items() if v is not None)
             verdict = verdicts.within(found.interval, expectation.min, expectation.max)
@@ -67,14 +74,26 @@ def judge(
         else:
             slack = "" if expectation.margin is None else f", give or take {expectation.margin:g}"
             wanted = f"no worse than {expectation.baseline}{slack}"
-            earlier = _as_experiment(baseline, experiment)
             verdict, evidence = _against(experiment, earlier, figure, expectation.margin)
-        unknown = len(experiment.unscored["missing"])
-        unknown += len(experiment.unscored["failed"]) if figure != "failed" else 0
-        if unknown and verdict == "met":  # They may well be the bad seeds.
-            verdict, evidence = "undecided", f"{evidence}, but {counted(unknown, 'run')} gave none"
-        expected = f"{subject} {wanted}"
-        yield Judged(experiment.name, metric.name, figure, expected, found.value, verdict, evidence)
+        unseen = _unseen_by(figure, metric.sign, reproduced)
+        left_out = sum(len(experiment.unscored[status]) for status in unseen)
+        if left_out and verdict == "met":  # They may well be the bad seeds.
+            verdict = "undecided"
+            evidence += f", but that leaves out {counted(left_out, 'run')} with no score"
+        expected, rate = f"{subject} {wanted}", experiment.bad_seed_rate
+        yield Judged(
+            experiment.name, metric.name, figure, expected, found.value, verdict, evidence, rate
+        )
+
+
+def _unseen_by(figure: str, sign: int, reproduced: bool) -> list[Status]:
+    """The kinds of run that could change a figure, and that it leaves out."""
+    if figure == "failed":
+        return ["missing"]
+    best = "min" if sign > 0 else "max"
+    if reproduced or figure in (*_COUNTS, *_RANKS, best, "next_seed_share"):
+        return ["missing", "failed"]
+    return ["missing", "failed", "diverged"]
 
 
 def _estimate(experiment: Experiment, figure: str) -> _Estimate:
@@ -97,7 +116,7 @@ def _estimate(experiment: Experiment, figure: str) -> _Estimate:
         return _Estimate(None, _UNKNOWN, f"no such figure on {counted(seeds, 'seed')}")
     text = f"{value}" if isinstance(value, int) else number(value, figures.std)
     if diverged and figure not in _RANKS:
-        text += f" (without {counted(diverged, 'diverged run')})"
+        text += " for the finite scores"
     if seeds < needed:
         text += f" on {counted(seeds, 'seed')}{_TOO_FEW} {needed} to vouch for it"
         return _Estimate(value, _with_few_seeds(experiment, figure, value), text)
@@ -121,13 +140,18 @@ def _with_few_seeds(experiment: Experiment, figure: str, value: float) -> Interv
 
 
 def _as_experiment(scores: Mapping[str, float | None], like: Experiment) -> Experiment:
+    seeds = {str(run.seed): run.seed for run in like.runs}
     runs = [
-        Run(seed, "ok", {like.metric.name: score})
+        Run(seeds.get(seed, seed), "ok", {like.metric.name: score})
         if score is not None and abs(score) <= LARGEST
-        else Run(seed, "diverged")
+        else Run(seeds.get(seed, seed), "diverged")
         for seed, score in scores.items()
     ]
     return Experiment("baseline", {}, like.metrics, runs)
+
+
+def _same_runs(new: Experiment, old: Experiment) -> bool:
+    return new.losses.items() <= old.losses.items()
 
 
 def _against(
@@ -136,10 +160,9 @@ def _against(
     now, then, sign = _estimate(new, figure), _estimate(old, figure), new.metric.sign
     ours, _, caveat = now.text.partition(_TOO_FEW)
     evidence = f"{ours if caveat and _TOO_FEW in then.text else now.text} against {then.text}"
-    same_runs = all(old.losses.get(str(seed)) == loss for seed, loss in new.losses.items())
-    if same_runs and len(new.losses) >= MIN_SEEDS[figure]:
+    if _same_runs(new, old) and len(new.losses) >= MIN_SEEDS[figure]:
         return "met", f"the same scores on all {len(new.losses)} seeds"
-    shares = [(len(each.unscored["diverged"]), len(each.losses)) for each in (new, old)]
+    shares = new.divergences, old.divergences
     if verdicts.surely_more_often(*shares):
         return "violated", "{} of {} runs diverged, against {} of {}".format(*shares[0], *shares[1])
     if now.value is None or then.value is None:
@@ -152,7 +175,12 @@ def _against(
         verdict, evidence = _against(new, replace(old, runs=old.scored), figure, margin)
         left_out = f", leaving out the baseline's {then.text}"
         return "met" if verdict == "met" else "undecided", evidence + left_out
-    rise = verdicts.difference(now.value, now.interval, then.value, then.interval).times(sign)
     before = old.distribution
-    noticeable = before.std or 0 if figure == "mean" else abs(then.value - (before.median or 0))
-    return verdicts.no_worse(rise, margin, noticeable), evidence
+    if figure != "mean":
+        rise = verdicts.difference(now.value, now.interval, then.value, then.interval).times(sign)
+        return verdicts.no_worse(rise, margin, abs(then.value - (before.median or 0))), evidence
+    change = mean_difference(new.finite_losses, old.finite_losses)
+    if change.interval:
+        ends = span(change.interval.times(sign), digits=2)
+        evidence += f", a change of {ends}{' when paired by seed' * change.paired}"
+    return verdicts.no_worse(change.interval or _UNKNOWN, margin, before.std or 0), evidence

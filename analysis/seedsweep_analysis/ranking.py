@@ -1,49 +1,166 @@
-"""Ranks experiments only against those on the same metric and data, and says how sure that is."""
+"""Ranks experiments only against those on the same metric and data, and says how sure that is.
+
+The ranking goes by means, so a place is confirmed by a test of the means. Means describe the finite
+scores alone, so an experiment with other runs must also win with those counted as defeats.
+"""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations, pairwise
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from seedsweep_analysis.experiments import Experiment, Metric
 from seedsweep_analysis.factors import DATA, distinguishing, grouped, key_of, plain
 from seedsweep_analysis.rounds import Pair
-from seedsweep_analysis.stats.comparison import win_probability, wrong_winner_rates
+from seedsweep_analysis.stats import LARGEST, comparison, intervals
 from seedsweep_analysis.stats.intervals import Interval
+from seedsweep_analysis.stats.verdicts import surely_more_often
 from seedsweep_analysis.wording import label
 
 # In a larger group each experiment meets the leader and its neighbours, so the cost stays linear.
 ALL_PAIRS_UP_TO = 12
 
+Outcome: TypeAlias = Literal[
+    "better", "worse", "too close", "survivors only", "identical", "constant", "too few seeds"
+]
+
 
 @dataclass(frozen=True)
 class Comparison:
+    """Whether `a` is better than `b`. Both need a finished run."""
+
     a: Experiment
     b: Experiment
-    win_probability: float
-    """That a run of `a` beats a run of `b`."""
-    interval: Interval | None
-    wrong_winner: Mapping[int, float]
-    """By seeds a side: how often their means would order the two otherwise than all seeds do."""
     sequential: int | None = None
-    """With `until: ranked`, that test's verdict, which then counts: 1 for `a`, -1 for `b`, or 0."""
+    """With `until: ranked`, the winner of that test: 1 for `a`, -1 for `b`, or 0."""
+
+    @property
+    def paired(self) -> bool:
+        """Whether the two are compared seed by seed, on the seeds that both have a score for."""
+        return self._means.paired
+
+    @property
+    def mean_difference(self) -> float | None:
+        """Of the finite scores, `a` minus `b`."""
+        difference = self._means.value
+        return None if difference is None else self.a.metric.sign * difference + 0.0
+
+    @property
+    def mean_difference_interval(self) -> Interval | None:
+        interval = self._means.interval if self._varies else None
+        return interval and interval.times(self.a.metric.sign)
+
+    @property
+    def p(self) -> float | None:
+        """Two-sided, against equal means."""
+        return self._means.p if self._varies else None
+
+    @property
+    def capped(self) -> bool:
+        """Whether the test shows the lead only once the loser's worst runs count as less bad."""
+        return self._means.capped
+
+    @property
+    def firm(self) -> bool:
+        """Whether the mean of `a` is surely better, even after one more seed like its worst."""
+        return self._means.firm
+
+    @property
+    def win_probability(self) -> float:
+        """That a run of `a` beats a run of `b`."""
+        return self._runs_won[0]
+
+    @property
+    def interval(self) -> Interval | None:
+        """That of the win probability."""
+        return self._runs_won[1] if self._varies else None
+
+    @cached_property
+    def seeds_won(self) -> comparison.Record | None:
+        """If paired. A run of `a` with no finite score is a defeat."""
+        if not self.paired:
+            return None
+        return comparison.record(self.a.finite_losses, self.b.losses, self.a.without_score)
+
+    @cached_property
+    def usual_result(self) -> tuple[float, Interval | None]:
+        """The share of seeds or runs that `a` wins, if its runs with no score are defeats."""
+        if self.seeds_won:
+            return self.seeds_won.share_won()
+        if not self.a.without_score:
+            return self._runs_won
+        worst_case = {run.seed: math.inf for run in self.a.runs} | self.a.finite_losses
+        never_tied = {seed: min(loss, 2 * LARGEST) for seed, loss in self.b.losses.items()}
+        return comparison.win_probability(worst_case, never_tied)
+
+    @property
+    def usual_winner(self) -> Experiment | None:
+        """The one that surely wins more often than it loses."""
+        return self._winner(self.usual_result[1], above=0.5)
+
+    @property
+    def mean_winner(self) -> Experiment | None:
+        """The one whose finite scores surely have the better mean."""
+        interval = self._means.interval
+        return self._winner(interval and interval.times(-1), above=0)
+
+    @cached_property
+    def wrong_winner(self) -> Mapping[int, float]:
+        """By seeds a side: how often their means would reverse the ranking of the two."""
+        if not self._varies:
+            return {}
+        better, worse = sorted((self.a, self.b), key=_rank_key)
+        return comparison.wrong_winner_rates(better.losses, worse.losses, np.random.default_rng(0))
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        a, b = self.a, self.b
+        if not self._varies:
+            return "constant"
+        if self.interval is None:
+            return "too few seeds"
+        if self.seeds_won and not (self.seeds_won.wins or self.seeds_won.defeats):
+            return "identical"
+        usually_wins = self.usual_winner is a
+        if self.mean_winner is a and a.without_score and not usually_wins:
+            return "survivors only"
+        if self.firm or (usually_wins and self._b_diverges_more):
+            # Only the sequential test allows for having looked after every round.
+            return "better" if self.sequential in (None, 1) else "too close"
+        if self.mean_winner is b:
+            return "survivors only" if b.without_score else "worse"
+        return "too close" if self.p is not None else "too few seeds"
 
     @property
     def confirms(self) -> bool:
-        if self.sequential is not None:
-            return self.sequential > 0
-        return self.interval is not None and self.interval.low > 0.5
+        return self.outcome == "better"
 
     @property
-    def contradicts(self) -> bool:
-        """Whether the experiment that ranks lower wins most single runs."""
-        if self.sequential is not None:
-            return self.sequential < 0
-        return self.interval is not None and self.interval.high < 0.5
+    def _varies(self) -> bool:
+        """Copies of one run are no evidence of how a second run would fare."""
+        return not (self.a.distribution.constant or self.b.distribution.constant)
+
+    @cached_property
+    def _means(self) -> comparison.MeanDifference:
+        return comparison.mean_difference(self.a.finite_losses, self.b.finite_losses)
+
+    @cached_property
+    def _runs_won(self) -> tuple[float, Interval | None]:
+        return comparison.win_probability(self.a.losses, self.b.losses)
+
+    @property
+    def _b_diverges_more(self) -> bool:
+        return surely_more_often(self.b.divergences, self.a.divergences)
+
+    def _winner(self, lead: Interval | None, above: float) -> Experiment | None:
+        if lead is None or lead.low <= above <= lead.high:
+            return None
+        return self.a if lead.low > above else self.b
 
 
 @dataclass(frozen=True)
@@ -63,16 +180,50 @@ class Group:
         first = self.experiments[0]
         return first if self.comparisons and first.distribution.n else None
 
-    @property
+    @cached_property
     def closest(self) -> Comparison:
         """The leader's least certain win."""
-        rivals = (each for each in self.comparisons if each.a is self.experiments[0])
-        return min(rivals, key=lambda each: (each.confirms, each.win_probability))
+        return min(self._of_leader, key=lambda each: (each.confirms, -(each.p or 0)))
+
+    @cached_property
+    def best_mean(self) -> Experiment:
+        """By the finite scores alone. The group needs a leader."""
+        return min((each for each in self.experiments if each.scored), key=_mean_loss)
+
+    @cached_property
+    def highlighted(self) -> list[Experiment]:
+        """The leader and those that tie with it, unless its lead rests on the surviving runs."""
+        if (leader := self.leader) is None:
+            return []
+        if leader.without_score and any(
+            each.usual_result[0] <= 0.5 or each.outcome == "survivors only"
+            for each in self._of_leader
+        ):
+            return []
+        return [each for each in self.experiments if _rank_key(each) == _rank_key(leader)]
+
+    @cached_property
+    def tail_seeds(self) -> int:
+        """Tails are compared at this many seeds, since more seeds always show a longer one."""
+        return min((len(each.losses) for each in self._with_tails), default=0)
+
+    @cached_property
+    def worst_tail(self) -> Experiment | None:
+        def tail(experiment: Experiment) -> tuple[float, float]:
+            if share := _share_lost(experiment):
+                return share, 0
+            losses = experiment.metric.sign * experiment.scores
+            return 0, intervals.expected_cvar(losses, self.tail_seeds)
+
+        return max(self._with_tails, key=tail) if len(self._with_tails) > 1 else None
 
     @property
-    def worst_tail(self) -> Experiment:
-        finished = (experiment for experiment in self.experiments if experiment.losses)
-        return max(finished, key=lambda each: _badness(each, each.distribution.cvar))
+    def _of_leader(self) -> list[Comparison]:
+        return [each for each in self.comparisons if each.a is self.experiments[0]]
+
+    @property
+    def _with_tails(self) -> list[Experiment]:
+        return [each for each in self.experiments if len(each.losses) > 1]
 
 
 def rank(
@@ -82,15 +233,15 @@ def rank(
 
     def compared(a: Experiment, b: Experiment) -> Comparison:
         if (names := frozenset([a.name, b.name])) not in winners:
-            return compare(a, b)
-        return replace(compare(a, b), sequential={a.name: 1, b.name: -1, None: 0}[winners[names]])
+            return Comparison(a, b)
+        return Comparison(a, b, sequential={a.name: 1, b.name: -1, None: 0}[winners[names]])
 
     shared = {e: {c: e.value(c) for c in within if c in e.settings} for e in experiments}
     telling = distinguishing([*shared.values()])
     naming = [c for c in within if c in telling or plain(c) in DATA] or within
     groups = []
     for members in grouped(experiments, lambda e: (e.metric, key_of(e.settings, within))).values():
-        members.sort(key=lambda e: (not e.losses, *_badness(e, e.distribution.mean), e.name))
+        members.sort(key=lambda each: (_rank_key(each), each.name))
         finished = [experiment for experiment in members if experiment.losses]
         first = members[0]
         names = {experiment: experiment.name_without(within) for experiment in members}
@@ -110,25 +261,32 @@ def rank(
     return sorted(groups, key=lambda group: (metrics.index(group.metric), _natural(group.name)))
 
 
-def compare(a: Experiment, b: Experiment) -> Comparison:
-    """Both need a finished run."""
-    probability, interval = win_probability(a.losses, b.losses)
-    if a.distribution.constant or b.distribution.constant:
-        # Copies of one run are no evidence of how a second run would fare.
-        return Comparison(a, b, probability, None, {})
-    better, worse = sorted((a, b), key=lambda each: _badness(each, each.distribution.mean))
-    rates = wrong_winner_rates(better.losses, worse.losses, np.random.default_rng(0))
-    return Comparison(a, b, probability, interval, rates)
-
-
 def best_of(experiments: Sequence[Experiment]) -> Experiment:
-    return min(experiments, key=lambda each: _badness(each, each.distribution.mean))
+    return min(experiments, key=_rank_key)
 
 
-def _badness(experiment: Experiment, figure: float | None) -> tuple[float, float]:
-    """A diverged run is worse than any score, so the share of those decides first."""
-    diverged = len(experiment.unscored["diverged"]) / max(1, len(experiment.losses))
-    return diverged, math.inf if figure is None else experiment.metric.sign * figure
+def _rank_key(experiment: Experiment) -> tuple[float, ...]:
+    """The mean loss, with the experiment's worst score in place of each diverged or failed run.
+
+    Where half of the runs or more are such, the scores are not typical of it, and it ranks last.
+    """
+    if not experiment.scored:
+        return 2, not experiment.losses
+    share, mean = _share_lost(experiment), _mean_loss(experiment)
+    if share >= 0.5:
+        return 1, share, mean
+    worst = max(experiment.finite_losses.values()) if share else mean
+    return 0, mean + share * (worst - mean), share
+
+
+def _mean_loss(experiment: Experiment) -> float:
+    return experiment.metric.sign * (experiment.distribution.mean or 0)
+
+
+def _share_lost(experiment: Experiment) -> float:
+    """Of the runs that have ended, the share that diverged or failed."""
+    lost = len(experiment.unscored["diverged"]) + len(experiment.unscored["failed"])
+    return lost / (lost + len(experiment.scored))
 
 
 def _natural(name: str) -> str:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from seedsweep.ledger import gives_up
 from seedsweep_analysis.stats import Floats, is_constant, sequential, standardise
+from seedsweep_analysis.stats.intervals import ERROR
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,9 @@ class Rounds:
 def until_ranked(
     results: Mapping[str, Results], groups: Sequence[Sequence[str]], most: int
 ) -> Rounds:
-    """An experiment stops once it has been told from every rival in its group."""
+    """An experiment stops once each of its pairs has a winner."""
     pairs = [Pair(a, b) for group in groups for a, b in combinations(group, 2)]
-    rounds, error = Rounds(most, None, pairs), sequential.ERROR / max(len(pairs), 1)
+    rounds, error = Rounds(most, None, pairs), ERROR / max(len(pairs), 1)
     going = set(results)
     for size in sequential.round_sizes(sequential.fewest_to_win(error), most):
         if not _is_stored(rounds, results, going, size):
@@ -83,14 +84,15 @@ def until_ranked(
 
 
 def until_precise(results: Mapping[str, Results], precision: float, most: int) -> Rounds:
-    """An experiment stops once the mean of its finite scores is known to within ±precision."""
+    """An experiment stops once its mean is known to within ±precision."""
+    error = ERROR / len(results)
     means = {name: Mean(name) for name in results}
     rounds, going = Rounds(most, precision, means=[*means.values()]), set(results)
-    for size in sequential.round_sizes(sequential.FEWEST_FOR_A_MEAN, most):
+    for size in sequential.round_sizes(sequential.fewest_for_a_mean(error), most):
         if not _is_stored(rounds, results, going, size):
             return rounds
         for name in going:
-            means[name].margin = _margin(results[name].losses[:size])
+            means[name].margin = _margin(results[name].losses[:size], error)
             means[name].precise = means[name].margin <= precision
         going = {name for name in going if not means[name].precise}
     rounds.final = True
@@ -104,9 +106,10 @@ def _is_stored(rounds: Rounds, results: Mapping[str, Results], going: set[str], 
     return all(results[name].stored[:size].all() for name in going)
 
 
-def _margin(losses: Floats) -> float:
-    finite = losses[np.isfinite(losses)]
-    # Scores that have all tied say nothing of how far off the next may be.
-    if (n := len(finite)) < sequential.FEWEST_FOR_A_MEAN or is_constant(finite):
+def _margin(losses: Floats, error: float) -> float:
+    # The runs that survived say nothing of the others, nor do ties of how far off the next may be.
+    if not np.isfinite(losses).all() or is_constant(losses):
         return math.inf
-    return standardise(finite)[1] * math.sqrt((n - 1) / n) * sequential.margin_in_deviations(n)
+    n = len(losses)
+    deviation = standardise(losses)[1] * math.sqrt((n - 1) / n)
+    return deviation * sequential.margin_in_deviations(n, error)

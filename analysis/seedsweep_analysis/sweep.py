@@ -93,7 +93,7 @@ def _judge(store: Store, gate: Gate, experiments: list[Experiment]) -> Iterator[
 
 def experiment_of(stored: ExperimentRuns, plan: Plan) -> Experiment:
     planned = stored.experiment
-    metrics = [Metric(metric.name, metric.goal) for metric in planned.metrics]
+    metrics = [Metric(metric.name, metric.goal, metric.take) for metric in planned.metrics]
     recipe = planned.task.recipe if isinstance(planned.task, EngineTask) else None
     # The end of training is one more point of the curve.
     epochs = sorted({*recipe.test_epochs, recipe.epochs}) if recipe and recipe.test_epochs else []

@@ -51,9 +51,22 @@ def percent(share: float | None) -> str:
     return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
-def percent_at_least(share: float) -> str:
-    """Rounded down, as befits a guarantee."""
-    return f"{math.floor(share * 1000) / 10:g}%" if share > 0.99 else f"{math.floor(share * 100)}%"
+def percent_at_most(share: float) -> str:
+    """Rounded up, as befits a limit."""
+    return (
+        f"{math.ceil(share * 1000) / 10:g}%"
+        if share < 0.01
+        else f"{math.ceil(round(share * 100, 9))}%"
+    )
+
+
+def p_value(p: float | None) -> str:
+    """Never rounds a significant one up to 0.05."""
+    if p is None:
+        return UNDEFINED
+    return (
+        "p < 0.001" if p < 0.001 else f"p = {math.floor(p * 1000) / 1000:.{3 if p < 0.1 else 2}f}"
+    )
 
 
 def counted(count: int, noun: str) -> str:

@@ -50,6 +50,8 @@ def _name(experiment: "Experiment", with_metric: bool) -> Text:
     name = plain_text(experiment.name)
     if with_metric:
         name += plain_text(f" ({experiment.metric.name})", "dim")
+    if experiment.metric.take == "best":
+        name.append(" (take: best)", "yellow")
     for status, seeds in experiment.unscored.items():
         if seeds:
             name.append(f" {len(seeds)} {status}", "yellow")

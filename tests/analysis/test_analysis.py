@@ -37,7 +37,7 @@ def said(analysis, topic):
     [
         (NOISE[0], NOISE[1] + 0.05, "can be trusted"),
         (NOISE[0], NOISE[0][::-1] + 0.0001, "too close to call"),
-        ([-9, *NOISE[0][1:] + 0.05], NOISE[1], "rests on a few runs: rival usually wins"),
+        ([-9, *NOISE[0][1:] + 0.05], NOISE[1], "rival is better in a typical run"),
         (NOISE[0][:3], NOISE[1][:3] + 1, "needs 5 seeds"),
     ],
 )
@@ -61,9 +61,8 @@ def test_a_run_that_blew_up_is_drawn_at_the_edge_of_a_readable_axis():
     assert any("1 seed far off the scale" in text for text in texts)
 
 
-def test_diverging_never_wins_a_ranking():
+def test_a_diverged_run_loses_its_pairings_and_is_counted_in_the_papers_table():
     analysis = analysed({"unstable": [*NOISE[0][:39], math.nan], "stable": NOISE[1] + 1})
-    assert analysis.summary()["groups"][0]["ranking"] == ["stable", "unstable"]
     assert analysis.compare("unstable", "stable").win_probability == pytest.approx(39 / 40)
     assert "(n=39, 1 diverged)" in paper.markdown(analysis.groups)
 

@@ -68,6 +68,11 @@ def verdicts(*arguments, **fields):
         ([0.1, 0.0] * 30, {"figure": "cvar", "max": 0.1}, "met"),
         ([0.1] * 22, {"figure": "iqm", "min": 0.1, "max": 0.1}, "met"),
         ([DIVERGED] * 9, {"figure": "mean", "max": 1}, "undecided"),
+        ([*bell(6), *[DIVERGED] * 18], {"figure": "mean", "max": 9}, "undecided"),
+        ([*bell(6), *[DIVERGED] * 18], {"figure": "mean", "max": -9}, "violated"),
+        ([*bell(30), DIVERGED], {"figure": "std", "max": 9}, "undecided"),
+        ([*bell(30), DIVERGED], {"figure": "underperforming", "max": 0}, "undecided"),
+        ([*bell(30), DIVERGED], {"figure": "min", "max": 0}, "met"),
         ([*bell(99), FAILED], {"figure": "cvar", "max": 99}, "undecided"),
         ([FAILED] * 5, {"figure": "diverged", "max": 0}, "undecided"),
         ([*bell(9), FAILED], {"figure": "failed", "max": 1}, "met"),
@@ -86,7 +91,11 @@ def test_bounds(scores, fields, verdict):
         (bell(6)[::-1], bell(6), {}, "undecided undecided"),
         (bell(100, 0.5), bell(100), {}, "violated met"),
         (bell(100, 0.5), bell(100), {"margin": 2}, "met met"),
-        (bell(100, 0.5), bell(100), {"margin": 0.5, "figure": "mean"}, "undecided"),
+        (bell(100, 0.5)[::-1], bell(100), {"margin": 0.5, "figure": "mean"}, "undecided"),
+        (bell(15, 0.1), bell(15), {"figure": "mean"}, "violated"),
+        (bell(15, 0.1), bell(15), {"margin": 0.2, "figure": "mean"}, "met"),
+        ([*bell(97, -5), *[DIVERGED] * 3], bell(100), {"figure": "mean"}, "undecided"),
+        ([*bell(99), DIVERGED], [*bell(99), DIVERGED], {"figure": "mean"}, "met"),
         (bell(100, -5), bell(100), {"margin": 0}, "met met"),
         ([*bell(90, -0.9), *range(5, 15)], bell(100), {"figure": "cvar"}, "violated"),
         ([*bell(99), DIVERGED], bell(100), {"figure": "cvar"}, "violated"),
@@ -118,6 +127,12 @@ def test_any_two_sets_of_scores_can_be_compared_and_a_better_mean_is_no_violatio
     mean, _ = judged(new or [FAILED], earlier=old)
     if mean.verdict == "violated" and not np.isnan(new).any():
         assert mean.value > np.nanmean(old)
+
+
+def test_a_verdict_states_the_rate_of_bad_seeds_that_it_cannot_rule_out():
+    [found] = judged(bell(10), figure="mean", max=9)
+    assert (1 - found.bad_seed_rate) ** 10 == pytest.approx(0.05)
+    assert "Up to 26% of new seeds could still do worse" in expectations_md.render("s", [found])
 
 
 def test_the_summary_of_a_huge_sweep_fits_a_comment_and_shows_the_worst_first():

@@ -33,7 +33,7 @@ def test_on_the_study_false_winners_are_rare_and_pairs_take_few_seeds(shared):
     assert 0.01 < simulation.identical()["false winners"] <= 0.05
     pairs = simulation.pairs()
     assert (pairs["all"]["pairs"], pairs["close"]["pairs"]) == (230, 22)
-    assert pairs["all"]["seeds"] <= 15
+    assert pairs["all"]["seeds"] <= 15 and pairs["clear"]["seeds"] <= 12
     assert simulation.means(0.5)["average coverage"] >= 0.95
 
 
@@ -46,9 +46,9 @@ def test_the_exact_chance_of_a_false_winner_stays_under_5_percent_for_1000_seeds
     assert 0.03 < false < 0.05
 
 
-@pytest.mark.parametrize("n", [10, 25])
+@pytest.mark.parametrize("n", [34, 48])
 def test_the_margin_is_where_the_mixture_of_likelihood_ratios_reaches_20(n):
-    shift = sequential.margin_in_deviations(n)
+    shift = sequential.margin_in_deviations(n, 0.05)
     total, squares = n * shift, n * (1 + shift**2)
 
     def likelihood(effect):
@@ -70,9 +70,30 @@ def test_the_error_is_split_over_all_pairs():
     assert set(until_ranked(results, ["ab", "cd"], 30).seeds.values()) == {8}
 
 
-def test_a_diverged_run_loses_and_a_failed_run_or_a_tie_counts_for_neither():
-    [pair] = ranked(a=[np.nan, np.inf, 1, *[np.inf] * 27], b=[0, np.inf, 1, *[5] * 27]).pairs
-    assert (pair.winner, pair.seeds) == ("b", 10)
+def test_a_diverged_run_loses_and_a_tie_counts_for_neither():
+    [pair] = ranked(a=[np.inf, 1, *[np.inf] * 28], b=[np.inf, 1, *[5] * 28]).pairs
+    assert (pair.winner, pair.seeds) == ("b", 9)
+
+
+def test_a_failed_run_is_a_defeat_for_its_own_side_and_no_win_for_the_other():
+    assert not ranked(a=[0, np.nan] * 50, b=[1] * 100).answered
+    [pair] = ranked(a=[2, np.nan] * 50, b=[1] * 100).pairs
+    assert (pair.winner, pair.seeds) == ("b", 13)
+    [pair] = ranked(a=[np.nan, *[0] * 29], b=[1] * 30).pairs
+    assert (pair.winner, pair.seeds) == ("a", 12)
+
+
+@pytest.mark.parametrize(("experiments", "seeds"), [(1, 34), (2, 40), (10, 56)])
+def test_no_mean_is_precise_before_one_bad_seed_in_ten_would_have_shown(experiments, seeds):
+    calm = {f"e{n}": stored([0, 1e-6] * 50) for n in range(experiments)}
+    rounds = until_precise(calm, 1, 100)
+    assert rounds.answered and set(rounds.seeds.values()) == {seeds}
+
+
+@pytest.mark.parametrize("lost", [np.nan, np.inf])
+def test_the_mean_of_the_surviving_runs_is_no_answer(lost):
+    rounds = until_precise({"a": stored([lost, *[0, 1e-6, 0] * 33])}, 1, 100)
+    assert (rounds.final, rounds.answered) == (True, False)
 
 
 def test_a_maximum_too_small_for_any_answer_ends_without_one():
@@ -82,19 +103,23 @@ def test_a_maximum_too_small_for_any_answer_ends_without_one():
     assert (rounds.final, rounds.answered) == (True, False)
 
 
+def test_scores_that_have_all_tied_give_no_precision():
+    assert not until_precise({"a": stored([1] * 100)}, 5, 100).answered
+
+
 def test_the_operator_allows_more_rounds_than_any_sweep_has():
     assert len(sequential.round_sizes(7, MAX_SEEDS)) + 1 < MAX_ROUNDS
 
 
 @given(st.integers(0, 2**32), st.booleans())
 def test_the_order_in_which_runs_end_and_runs_stored_earlier_change_nothing(seed, by_rank):
-    draw, most = np.random.default_rng(seed), 40
+    draw, most = np.random.default_rng(seed), 80
     losses = {name: draw.normal(2 * draw.random(), draw.random(), most) for name in "abc"}
 
     def decide(known):
         results = {k: Results(np.where(known[k], losses[k], np.nan), known[k]) for k in losses}
         return (
-            until_ranked(results, ["abc"], most) if by_rank else until_precise(results, 0.4, most)
+            until_ranked(results, ["abc"], most) if by_rank else until_precise(results, 0.3, most)
         )
 
     known = {name: draw.random(most) < 0.3 for name in losses}

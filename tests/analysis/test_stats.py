@@ -1,5 +1,6 @@
 import math
 from dataclasses import asdict
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -11,8 +12,9 @@ from scipy import stats
 from seedsweep_analysis.questions import holm
 from seedsweep_analysis.questions.shape import spearman
 from seedsweep_analysis.stats import intervals
-from seedsweep_analysis.stats.comparison import win_probability, wrong_winner_rates
+from seedsweep_analysis.stats.comparison import mean_difference, win_probability, wrong_winner_rates
 from seedsweep_analysis.stats.distribution import describe
+from seedsweep_analysis.stats.verdicts import surely_more_often
 
 grid_scores = st.lists(st.integers(0, 400).map(lambda k: k / 400), min_size=1, max_size=60)
 
@@ -123,6 +125,43 @@ def test_the_win_probability_counts_all_pairs_and_ties_as_half(a, b):
     assert probability == approx(np.mean([(x < y) + (x == y) / 2 for x in a for y in b]))
     assert (interval is None) == (min(len(a), len(b)) < 5)
     assert interval is None or 0 <= interval.low <= probability <= interval.high <= 1
+
+
+@pytest.mark.parametrize("n", [5, 12, 200])
+def test_the_difference_of_means_is_scipys(n):
+    a, b, longer = sample(n), sample(n, 1) + 0.4, sample(2 * n, 2)
+    for rival, paired, expected in [
+        (enumerate(b), True, stats.ttest_rel(a, b)),
+        (enumerate(longer), True, stats.ttest_rel(a, longer[:n])),
+        (enumerate(longer, n - 1), False, stats.ttest_ind(a, longer, equal_var=False)),
+    ]:
+        found = mean_difference(dict(enumerate(a)), dict(rival))
+        assert (found.paired, found.p) == (paired, approx(expected.pvalue))
+        assert found.interval == approx(expected.confidence_interval())
+
+
+@given(grid_scores, grid_scores, st.sampled_from([0, 100]))
+def test_the_difference_its_interval_and_its_p_value_agree(a, b, first_seed):
+    found = mean_difference(dict(enumerate(a)), dict(enumerate(b, first_seed)))
+    assert (found.interval is None) == (min(len(a), len(b)) < 5)
+    if found.interval:
+        low, high = found.interval
+        assert low <= found.value <= high
+        assert (found.p < 0.05) == (low > 0 or high < 0)
+        assert high < 0 or not found.firm
+
+
+@pytest.mark.parametrize(("n", "seeds"), [(9, 2), (9, 5), (9, 9), (42, 40)])
+def test_the_expected_cvar_is_the_average_over_all_smaller_samples(n, seeds):
+    losses = sample(n)
+    every = [intervals.cvar(np.array(each)) for each in combinations(losses, seeds)]
+    assert intervals.expected_cvar(losses, seeds) == approx(np.mean(every))
+
+
+@pytest.mark.parametrize(("new", "old"), [((5, 5), (0, 5)), ((3, 5), (0, 5)), ((9, 40), (4, 70))])
+def test_a_higher_rate_is_judged_by_fishers_test(new, old):
+    table = [[events, runs - events] for events, runs in (new, old)]
+    assert surely_more_often(new, old) == (stats.fisher_exact(table, "greater").pvalue < 0.025)
 
 
 def test_shared_seeds_are_resampled_by_seed():

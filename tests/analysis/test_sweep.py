@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from rich.console import Console
+from scipy import stats
 
 from seedsweep.handoff import Figures, Prepared
 from seedsweep.records import Failure
@@ -44,6 +45,7 @@ def test_diverged_failed_and_missing_seeds_are_counted_apart_and_named(troubled)
     assert "mine (seeds 13, 14 and 15)" in findings(analysis)["Failed"].text
     assert "commonest cause: the command failed" in findings(analysis)["Failed"].text
     assert "out of memory: 13 MiB." in findings(analysis)["Failed"].text
+    assert found["next_seed_share"] == pytest.approx(stats.beta.ppf(0.05, 12, 1 + 3 + 1))
     assert "12 finite scores" in findings(analysis)["Score"].text
 
 
@@ -91,7 +93,7 @@ def test_one_score_for_all_seeds_is_called_out_and_not_praised(sweep):
 @pytest.mark.parametrize(
     ("repeat", "agrees", "words"),
     [
-        ({"score": SCORES[0]}, True, "the spread is the seed's alone"),
+        ({"score": SCORES[0]}, True, "the spread comes from the seed"),
         ({"score": 0.5}, False, "against 0.5"),
         ({"score": 0.5, "status": "failed"}, None, "the repeat failed"),
     ],

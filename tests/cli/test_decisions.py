@@ -30,7 +30,7 @@ def net(features, outputs):
 @pytest.fixture
 def seedsweep(project, capsys, monkeypatch):
     """Runs a command in this process, which spares each the imports."""
-    monkeypatch.setenv("COLUMNS", "400")
+    monkeypatch.setenv("COLUMNS", "800")
     monkeypatch.setattr("signal.signal", lambda *_: None)
 
     def run(verb, *options, status=0):
@@ -66,7 +66,7 @@ def test_each_experiment_stops_when_it_is_ranked_whatever_else_is_stored(project
     assert (
         "The maximum of 20 seeds came first, so there is no answer for odd against even" in output
     )
-    assert "cannot vouch for the tail: after 9 seeds, up to 28%" in output
+    assert "After 9 runs of far, up to 29% of new seeds could still score worse" in output
     first = (project.out / "report.html").read_bytes()
     write(project, *rivals, seeds={"count": 20})
     assert "49 stored, 11 to train" in seedsweep("run")
@@ -77,17 +77,21 @@ def test_each_experiment_stops_when_it_is_ranked_whatever_else_is_stored(project
 
 
 def test_a_mean_is_made_as_precise_as_asked(project, seedsweep):
-    seeds = {"count": 30, "until": "precise", "precision": 0.5}
+    seeds = {"count": 45, "until": "precise", "precision": 0.5}
     write(project, scoring("calm", "$1 % 2"), scoring("wild", "$1 % 2 * 9"), seeds=seeds)
     assert "known to within ±0.5 for calm" in seedsweep("run")
-    assert summary(project.out)["until"]["seeds"] == {"calm": 19, "wild": 30}
+    assert summary(project.out)["until"]["seeds"] == {"calm": 40, "wild": 45}
 
 
-def test_scores_that_have_all_tied_give_no_precision(project, seedsweep):
+def test_a_mean_that_gets_no_answer_gets_a_reason(project, seedsweep):
     seeds = {"count": 20, "until": "precise", "precision": 0.001}
-    write(project, scoring("rare", "$1 == 12"), shell("exit 1", name="broken"), seeds=seeds)
+    unstable = shell('[ "$1" = 3 ] && echo score: nan || echo score: 1.0000$1', "$(seed)")
+    rivals = scoring("short", "$1"), shell("exit 1", name="broken"), unstable | {"name": "nan"}
+    write(project, *rivals, seeds=seeds)
     output = seedsweep("run", status=1)
-    assert "The maximum of 20 seeds came first, so there is no answer for rare" in output
+    assert "It takes 44 seeds to rule out that 10% of seeds fail to learn" in output
+    assert "the maximum is 20, so there is no answer for short." in output
+    assert "is not that of all seeds, so there is no answer for nan." in output
     assert "Runs failed, so there is no answer for broken." in output
 
 
@@ -284,7 +288,19 @@ def test_the_job_that_decides_a_round_leaves_an_interim_report(project, seedswee
     assert analysis_job([*job, "--interim", "--round", "round.json"]) == 0
     upcoming = Round.load(store, "round.json")
     assert ([*upcoming.reach.values()], upcoming.final) == ([10, 10], False)
-    assert Figures.load(store, "so-far/figures.json").findings[:2] == [
-        "These are interim figures, with 6 of 20 runs still to come.",
-        "There is no answer yet for low against high.",
-    ]
+    interim, answer = Figures.load(store, "so-far/figures.json").findings[:2]
+    assert interim == "These are interim figures, with 6 of 20 runs still to come."
+    assert answer.startswith("There is no answer yet for low against high.")
+
+
+def test_a_score_that_is_the_best_of_its_run_says_so_in_every_output(project, seedsweep):
+    metric = {"name": "acc", "goal": "max", "pattern": r"acc: (\S+)", "take": "best"}
+    write(
+        project,
+        shell("echo acc: 9$1; echo acc: 1", "$(seed)", metrics=[metric]),
+        seeds={"count": 2},
+    )
+    output = seedsweep("run")
+    assert "(take: best)" in output and "That flatters a test score" in output
+    assert summary(project.out)["experiments"][0]["take"] == "best"
+    assert "the best value that it reached" in (project.out / "report.html").read_text()

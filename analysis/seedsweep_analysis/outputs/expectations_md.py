@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from seedsweep.handoff import Verdict
-from seedsweep_analysis.decisions import tally
+from seedsweep_analysis.decisions import bad_seeds, tally
 from seedsweep_analysis.gates import Judged, overall
 from seedsweep_analysis.outputs.paper import in_markdown
 
@@ -17,7 +17,8 @@ def render(name: str, judged: Sequence[Judged]) -> str:
     verdict = overall(judged)
     head = [f"### {_MARKS[verdict]} {in_markdown(name)}: expectations {verdict}", "", tally(judged)]
     if any(each.verdict == "undecided" for each in judged):
-        head[-1] += " Undecided is no pass: these runs are too few to tell."
+        head[-1] += " Undecided is no pass: the runs with a score are too few to tell."
+    head[-1] += f" {bad_seeds(judged)}"
     head += ["", "| Verdict | Experiment | Expected | Found |", "| --- " * 4 + "|"]
     worst_first = sorted(judged, key=lambda each: [*_MARKS].index(each.verdict))
     rows = [*map(_row, worst_first[:_MOST_ROWS])]

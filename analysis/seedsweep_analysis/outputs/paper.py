@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from seedsweep.escapes import printable
-from seedsweep_analysis.experiments import Experiment
+from seedsweep_analysis.experiments import Experiment, Metric
 from seedsweep_analysis.factors import grouped
 from seedsweep_analysis.ranking import Group
-from seedsweep_analysis.wording import UNDEFINED, plus_minus
+from seedsweep_analysis.wording import UNDEFINED, listed, plus_minus
 
 COLUMNS_PER_TABLE = 4
 
@@ -73,19 +73,37 @@ def _tables(groups: Sequence[Group]) -> Iterator[_Table]:
         for start in range(0, len(alike), COLUMNS_PER_TABLE):
             columns = alike[start : start + COLUMNS_PER_TABLE]
             cells = [
-                {name: (_cell(each), each is group.leader) for each, name in group.methods.items()}
+                {
+                    name: (_cell(each), each in group.highlighted)
+                    for each, name in group.methods.items()
+                }
                 for group in columns
             ]
             methods = dict.fromkeys(method for column in cells for method in column)
             yield _Table(
-                caption=f"Mean ± standard deviation of {metric.name} ({metric.direction}) over "
-                "n seeds with a finite score. The best of each column is bold.",
+                caption=_caption(metric, columns),
                 header=["Method", *(group.name for group in columns)],
                 rows=[
                     [(method, False), *(column.get(method, (UNDEFINED, False)) for column in cells)]
                     for method in methods
                 ],
             )
+
+
+def _caption(metric: Metric, groups: Sequence[Group]) -> str:
+    experiments = [each for group in groups for each in group.experiments]
+    text = f"Mean ± standard deviation of {metric.name} ({metric.direction}) over n seeds with a "
+    if any(each.without_score for each in experiments):
+        text += (
+            "finite score. The first place in each column is bold, unless it rests on leaving out "
+            "the runs with no score."
+        )
+    else:
+        text += "finite score. The best mean in each column is bold."
+    if picked := [each for each in experiments if each.metric.take == "best"]:
+        which = "" if picked == experiments else f" of {listed(each.name for each in picked)}"
+        text += f" The score of a run{which} is the best value that it reached during training."
+    return text
 
 
 def _cell(experiment: Experiment) -> str:

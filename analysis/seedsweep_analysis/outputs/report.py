@@ -12,7 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 from seedsweep.escapes import printable
-from seedsweep_analysis import checks, findings, wording
+from seedsweep_analysis import checks, findings, trust, wording
 from seedsweep_analysis.outputs import paper, plots
 from seedsweep_analysis.questions import landscape, length, sources
 from seedsweep_analysis.stats import comparison
@@ -72,7 +72,7 @@ def _environment() -> jinja2.Environment:
     )
     filters: list[Callable[..., str]] = [
         *(wording.number, wording.span, wording.percent, wording.plus_minus),
-        *(wording.counted, wording.listed, wording.label),
+        *(wording.counted, wording.listed, wording.label, wording.p_value, wording.percent_at_most),
     ]
     environment.filters.update({each.__name__: each for each in filters})
     environment.globals.update(
@@ -83,6 +83,7 @@ def _environment() -> jinja2.Environment:
         paper=paper,
         plots=plots,
         sources=sources,
+        trust=trust,
         BUDGETS=comparison.BUDGETS,
         UNFOLDED=UNFOLDED,
         RANKS_PER_PLOT=RANKS_PER_PLOT,

@@ -34,7 +34,11 @@ def summary(analysis: "Analysis") -> dict[str, Any]:
         "comparisons": [_comparison(c) for group in analysis.groups for c in group.comparisons],
         "expectations": analysis.expectations,
         "until": analysis.rounds
-        and {"answered": analysis.rounds.answered, **vars(analysis.rounds)},
+        and {
+            "answered": analysis.rounds.answered,
+            **vars(analysis.rounds),
+            "bad_seed_rate": max(each.bad_seed_rate for each in analysis.experiments),
+        },
         "sources": [_sources(each) for each in analysis.variance_sources],
         "weights": analysis.weights,
         "questions": {
@@ -60,10 +64,12 @@ def _experiment(experiment: Experiment, precision: float | None) -> dict[str, An
         "factors": dict(experiment.factors),
         "metric": experiment.metric.name,
         "goal": experiment.metric.goal,
+        "take": experiment.metric.take,
         **_figures(experiment),
         **{f"{status}_seeds": seeds for status, seeds in experiment.unscored.items()},
         "underperforming_seeds": [seed for seed, _ in experiment.outliers(worse=True)],
         "overperforming_seeds": [seed for seed, _ in experiment.outliers(worse=False)],
+        "worse_cluster": len(experiment.clusters[1]) if experiment.clusters else 0,
         "seeds_needed": [
             {"margin": margin, "seeds": seeds}
             for margin, seeds in checks.seeds_needed(experiment, precision).items()
@@ -96,7 +102,8 @@ def _group(group: Group) -> dict[str, Any]:
         "metric": group.metric.name,
         "ranking": [experiment.name for experiment in group.experiments if experiment.losses],
         "leader_trusted": group.closest.confirms if group.leader else None,
-        "worst_tail": group.worst_tail.name if group.leader else None,
+        "bad_seed_rate": group.leader and group.leader.bad_seed_rate,
+        "worst_tail": group.leader and group.worst_tail and group.worst_tail.name,
     }
 
 
@@ -104,6 +111,13 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
     return {
         "a": comparison.a.name,
         "b": comparison.b.name,
+        "outcome": comparison.outcome,
+        "paired": comparison.paired,
+        "mean_difference": comparison.mean_difference,
+        "mean_difference_interval": comparison.mean_difference_interval,
+        "p": comparison.p,
+        "capped": comparison.capped,
+        "seeds_won": comparison.seeds_won and comparison.seeds_won._asdict(),
         "win_probability": comparison.win_probability,
         "interval": comparison.interval,
         "wrong_winner": comparison.wrong_winner,

@@ -9,7 +9,7 @@ from seedsweep_analysis.experiments import Experiment, Roles
 from seedsweep_analysis.factors import grouped, key_of
 from seedsweep_analysis.questions import MIN_CASES
 from seedsweep_analysis.questions.shape import spearman
-from seedsweep_analysis.ranking import Comparison, best_of, compare
+from seedsweep_analysis.ranking import Comparison, best_of
 from seedsweep_analysis.stats import LARGEST, Floats, is_constant
 
 MOST_EPOCHS_DRAWN = 120
@@ -47,7 +47,7 @@ class TrainingLength:
     @classmethod
     def of(cls, name: str, epochs: dict[Experiment, float], within_runs: bool) -> "TrainingLength":
         best, longest = best_of([*epochs]), [*epochs][-1]
-        versus = None if best is longest else compare(best, longest)
+        versus = None if best is longest else Comparison(best, longest)
         return cls(name, epochs, best, versus, within_runs)
 
     @property

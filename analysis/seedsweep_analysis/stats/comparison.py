@@ -1,4 +1,4 @@
-"""Two experiments head to head: how often a run of one beats a run of the other.
+"""Two experiments head to head: the difference of their means, and how often one wins.
 
 Each side is a mapping from seed to loss. Runs that share a seed can be correlated, so the seed,
 not the run, is the unit of both the interval and the resampling.
@@ -6,20 +6,79 @@ not the run, is the unit of both the interval and the resampling.
 
 import math
 from collections.abc import Hashable, Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from scipy.special import stdtr, stdtrit
 
-from seedsweep_analysis.stats import ROUNDING, Floats
-from seedsweep_analysis.stats.intervals import Interval
+from seedsweep_analysis.stats import ROUNDING, Floats, is_constant, standardise
+from seedsweep_analysis.stats.intervals import ERROR, Interval
 
 MIN_SEEDS = 5
 BUDGETS = (1, 3, 5, 10)
 
 _Z = 1.959964
 _DRAWS = 5000
+# In median absolute deviations from the median, which is 4 standard deviations for a Gaussian.
+_CAP = 6
+# The test on capped losses is a second chance, so it is held to a stricter level.
+_CAPPED_STRICTNESS = 10
 
 Seed = TypeVar("Seed", bound=Hashable)
+
+
+class MeanDifference(NamedTuple):
+    paired: bool
+    value: float | None = None
+    interval: Interval | None = None
+    p: float | None = None
+    capped: bool = False
+    """Whether `p` and the end of the interval that is nearer to zero come from capped losses."""
+    firm: bool = False
+    """Whether `a` surely leads, and still would after one more seed like its worst."""
+
+
+class Record(NamedTuple):
+    """One side's, seed by seed."""
+
+    wins: int
+    ties: int
+    defeats: int
+
+    def share_won(self) -> tuple[float, Interval | None]:
+        """Of the seeds that are no tie, with its 95% interval."""
+        if not (decided := self.wins + self.defeats):
+            return 0.5, None
+        share = self.wins / decided
+        return share, _wilson(share, decided) if decided >= MIN_SEEDS else None
+
+
+def mean_difference(a: Mapping[Seed, float], b: Mapping[Seed, float]) -> MeanDifference:
+    """For finite losses, `a` minus `b`: by the paired t-test on shared seeds, or else by Welch's.
+
+    Pairing leaves out the other seeds, so it needs half of those of `a`, whose lead is in question.
+    """
+    if not (a and b):
+        return MeanDifference(paired=False)
+    shared = [seed for seed in a if seed in b]
+    paired = len(shared) >= max(len(a) / 2, min(MIN_SEEDS, len(a), len(b)))
+    if paired:
+        samples = [_differences(a, b, shared)]
+    else:
+        samples = [np.array([*a.values()]), -np.array([*b.values()])]
+    if min(map(len, samples)) < MIN_SEEDS:
+        return MeanDifference(paired, _sum_of_means(samples))
+    interval, p, capped = _test(samples)
+    with_setback = [np.append(samples[0], samples[0].max()), *samples[1:]]
+    firm = interval.high < 0 and _test(with_setback)[0].high < 0
+    return MeanDifference(paired, _sum_of_means(samples), interval, p, capped, firm)
+
+
+def record(a: Mapping[Seed, float], b: Mapping[Seed, float], forfeits: int) -> Record:
+    """How the finite losses of `a` fare on shared seeds. `forfeits` are further defeats."""
+    leads = _differences(a, b, [seed for seed in a if seed in b])
+    wins, defeats = int((leads < 0).sum()), int((leads > 0).sum())
+    return Record(wins, len(leads) - wins - defeats, defeats + forfeits)
 
 
 def win_probability(
@@ -76,6 +135,50 @@ def wrong_winner_rates(
         by_diverged = lead(np.isinf(first).astype(float), np.isinf(second).astype(float))
         outcomes = np.where(by_diverged == 0, outcomes, np.sign(by_diverged))
     return dict(zip(budgets, ((1 - outcomes.mean(axis=1)) / 2).tolist(), strict=True))
+
+
+def _test(samples: list[Floats]) -> tuple[Interval, float, bool]:
+    """The t-test, on capped losses if only those show a lead; and whether that was so.
+
+    One very bad run of the loser widens the interval by more than it adds to the lead. Capping
+    such runs can only shrink the lead, so a lead that is certain with them capped is certain.
+    """
+    interval, p = _t_test(samples, ERROR)
+    if p >= ERROR:
+        sign = 1 if _sum_of_means(samples) > 0 else -1
+        capped = [_capped(sign * each) for each in samples]
+        least, capped_p = _t_test(capped, ERROR / _CAPPED_STRICTNESS)
+        if least.low > 0:
+            interval = Interval(least.low, interval.times(sign).high).times(sign)
+            return interval, _CAPPED_STRICTNESS * capped_p, True
+    return interval, p, False
+
+
+def _t_test(samples: list[Floats], error: float) -> tuple[Interval, float]:
+    """The interval for the sum of the samples' means, and the p-value against a sum of zero."""
+    value, sizes = _sum_of_means(samples), np.array([len(each) for each in samples])
+    parts = np.array([0 if is_constant(x) else standardise(x)[1] for x in samples]) / sizes**0.5
+    if not (standard_error := math.hypot(*parts)):
+        return Interval(value, value), float(value == 0)
+    freedom = 1 / float(np.sum((parts / standard_error) ** 4 / (sizes - 1)))
+    margin = float(stdtrit(freedom, 1 - error / 2)) * standard_error
+    p = 2 * float(stdtr(freedom, -abs(value) / standard_error))
+    return Interval(value - margin, value + margin), p
+
+
+def _sum_of_means(samples: list[Floats]) -> float:
+    return sum(float(each.mean()) for each in samples)
+
+
+def _capped(values: Floats) -> Floats:
+    median = float(np.median(values))
+    return np.minimum(values, median + _CAP * float(np.median(np.abs(values - median))))
+
+
+def _differences(a: Mapping[Seed, float], b: Mapping[Seed, float], seeds: list[Seed]) -> Floats:
+    """Zero where two losses differ by rounding alone."""
+    first, second = (np.array([side[seed] for seed in seeds]) for side in (a, b))
+    return np.where(np.abs(first - second) > ROUNDING * np.abs(first), first - second, 0.0)
 
 
 def _share_beaten(losses: Floats, rivals: Floats) -> Floats:

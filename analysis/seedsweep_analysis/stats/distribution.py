@@ -2,7 +2,7 @@
 
 Moments, extremes and fences describe the finite scores. The median, the interquartile mean, CVaR
 and the bound on the next seed count a diverged run as the worst, and are None if that makes them
-infinite.
+infinite. The share of seeds within that bound counts a failed run as worse, too.
 """
 
 import math
@@ -58,7 +58,7 @@ class Distribution:
     constant: bool = False
 
 
-def describe(scores: Floats, sign: int, diverged: int = 0) -> Distribution:
+def describe(scores: Floats, sign: int, diverged: int = 0, failed: int = 0) -> Distribution:
     """Describe finite scores. `sign` is 1 where lower is better, and -1 where higher is."""
     n = len(scores)
     if n == 0:
@@ -94,7 +94,7 @@ def describe(scores: Floats, sign: int, diverged: int = 0) -> Distribution:
         return location
     if is_constant(scores):
         return replace(location, std=0.0, std_population=0.0, constant=True)
-    return _with_spread(location, scores, sign, diverged)
+    return _with_spread(location, scores, sign, diverged + failed)
 
 
 def percentiles(scores: Floats, sign: int, diverged: int) -> dict[str, float | None]:
@@ -122,7 +122,22 @@ def outlier_sides(scores: Floats, fences: Interval) -> NDArray[np.int64]:
     return (scores > fences.high + slack).astype(np.int64) - (scores < fences.low - slack)
 
 
-def _with_spread(known: Distribution, scores: Floats, sign: int, diverged: int) -> Distribution:
+def worse_cluster(losses: Floats) -> int:
+    """How many finite losses lie beyond a gap that is wider than the range of all better ones.
+
+    Once a quarter of the seeds fail to learn, the fences take them in, and only the gap shows them.
+    """
+    ordered = np.sort(losses)
+    gaps, ranges = np.diff(ordered), ordered[:-1] - ordered[0]
+    steps = gaps[gaps > 0]
+    # Between scores on a coarse grid, a gap of one step means nothing.
+    grid = 1.5 * steps.min() if len(steps) > 1 else 0
+    enough_better = np.arange(1, len(ordered)) >= max(MIN_SCORES, len(ordered) // 10)
+    wide = enough_better & (gaps > np.maximum(ranges, grid))
+    return len(gaps) - int(wide.argmax()) if wide.any() else 0
+
+
+def _with_spread(known: Distribution, scores: Floats, sign: int, unscored: int) -> Distribution:
     n = len(scores)
     z_scores, std = standardise(scores)
     known = replace(
@@ -131,7 +146,7 @@ def _with_spread(known: Distribution, scores: Floats, sign: int, diverged: int) 
         std_population=std * math.sqrt((n - 1) / n),
         skewness=float(np.mean(z_scores**3) / np.mean(z_scores**2) ** 1.5),
         next_seed_bound=known.max if sign > 0 else known.min,
-        next_seed_share=intervals.share_no_worse(n, diverged),
+        next_seed_share=intervals.share_no_worse(n, unscored),
     )
     if n < MIN_SCORES:
         return known

@@ -10,15 +10,17 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import bdtr, betaincinv, gammaincinv, stdtrit
+from numpy.typing import ArrayLike
+from scipy.special import bdtr, betaincinv, gammaincinv, gammaln, stdtrit
 
 from seedsweep_analysis.stats import Floats, is_constant, standardise
 
 CONFIDENCE = 0.95
+ERROR = 1 - CONFIDENCE
 TAIL_SHARE = 0.05
 MIN_SEEDS = {"mean": 5, "median": 6, "std": 10, "cvar": 20}
 
-_ONE_SIDE = (1 - CONFIDENCE) / 2
+_ONE_SIDE = ERROR / 2
 # Bonett's 1.96 covers too rarely on the skewed scores of real training runs.
 _BONETT_Z = 2.33
 _MOST_SEEDS = 10**9
@@ -86,6 +88,21 @@ def cvar(losses: Floats) -> float:
     return bounded_mean(np.sort(losses)[-tail_size(len(losses)) :])
 
 
+def expected_cvar(losses: Floats, seeds: int) -> float:
+    """The average CVaR over all ways to choose so many of these finite losses, and at least two."""
+    if (n := len(losses)) == seeds:
+        return cvar(losses)
+    size, places = tail_size(seeds), np.arange(n - 1)
+    # A chosen run is in the tail unless `size` of the other chosen runs are worse than it.
+    last_of_tail = np.exp(
+        log_choose(places, size - 1)
+        + log_choose(n - 2 - places, seeds - 1 - size)
+        - log_choose(n - 1, seeds - 1)
+    )
+    weights = last_of_tail[::-1].cumsum()
+    return float(np.sort(losses)[1:] @ (weights / weights.sum()))
+
+
 def cvar_interval(losses: Floats) -> Interval | None:
     """Exact if the losses beyond a high threshold fall off exponentially.
 
@@ -104,9 +121,12 @@ def cvar_interval(losses: Floats) -> Interval | None:
     return Interval(min(low, estimate), max(high, estimate))
 
 
-def share_no_worse(finite: int, diverged: int) -> float:
-    """The share of all seeds that, with 95% confidence, do no worse than the worst finite score."""
-    return float(betaincinv(finite, diverged + 1, 1 - CONFIDENCE))
+def share_no_worse(finite: int, others: int) -> float:
+    """The share of all seeds that, with 95% confidence, do no worse than the worst finite score.
+
+    The other runs, which diverged or failed, count as worse.
+    """
+    return float(betaincinv(finite, others + 1, ERROR)) if finite else 0.0
 
 
 def seeds_for_margin(std: float, margin: float) -> int | None:
@@ -114,6 +134,13 @@ def seeds_for_margin(std: float, margin: float) -> int | None:
     counts = range(MIN_SEEDS["mean"], _MOST_SEEDS)
     place = bisect_left(counts, True, key=lambda n: _margin_of_mean(std, n) <= margin)
     return counts[place] if place < len(counts) else None
+
+
+def log_choose(n: ArrayLike, k: ArrayLike) -> Floats:
+    """The logarithm of the binomial coefficient, which is −∞ where k exceeds n."""
+    return np.asarray(
+        gammaln(np.add(n, 1)) - gammaln(np.add(k, 1)) - gammaln(np.subtract(n, k) + 1)
+    )
 
 
 def _margin_of_mean(std: float, n: int) -> float:

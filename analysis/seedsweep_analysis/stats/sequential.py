@@ -2,7 +2,8 @@
 
 Each rests on a martingale that starts at 1, and so by Ville's inequality ever reaches 1 / error
 with a chance of at most that error. Seeds run along the last axis, and NaN is a run with no result.
-`benchmarks/sequential_stopping.py` measures both on real scores.
+`benchmarks/sequential_stopping.py` measures both on real scores, and
+`benchmarks/false_verdicts.py` on scores that are made to mislead them.
 """
 
 import math
@@ -13,11 +14,12 @@ from numpy.typing import NDArray
 from scipy.special import betaln
 
 from seedsweep_analysis.stats import Floats
-from seedsweep_analysis.stats.intervals import CONFIDENCE
 
-ERROR = 1 - CONFIDENCE
-FEWEST_FOR_A_MEAN = 10
+COLLAPSE_RATE = 0.1
+"""No mean is called precise before a bad seed this frequent has had its chance to show."""
 
+# The part of the error that allows for such a seed not showing. The interval needs little of it.
+_UNSEEN_SHARE = 0.6
 # Smaller steps would save few seeds, and on a cluster each round costs two Jobs.
 _GROWTH = 4 / 3
 # Of the Gaussian mixture over effect sizes. It makes the interval tightest near 20 seeds.
@@ -39,24 +41,35 @@ def fewest_to_win(error: float) -> int:
     return next(n for n in count(1) if _log_evidence(n, 0) >= -math.log(error))
 
 
+def fewest_for_a_mean(error: float) -> int:
+    return math.ceil(math.log(_UNSEEN_SHARE * error, 1 - COLLAPSE_RATE))
+
+
 def first_winner(a: Floats, b: Floats, error: float) -> tuple[Integers, Integers]:
-    """1 if `a` wins most seeds, -1 if `b` does, or else 0; and the seeds that it took to tell."""
-    wins, defeats = (won.astype(np.int64).cumsum(axis=-1) for won in (a < b, a > b))
-    decided = _log_evidence(wins, defeats) >= -math.log(error)
-    first, ever = decided.argmax(axis=-1), decided.any(axis=-1)
-    lead: Integers = np.take_along_axis(wins - defeats, first[..., None], axis=-1)[..., 0]
-    return np.sign(lead) * ever, np.where(ever, first + 1, a.shape[-1])
+    """1 if `a` wins more seeds than it loses, -1 if `b` does, or else 0; and the seeds it took.
+
+    A failed run never helps a claim: it is a defeat for its own side, and no win for the other.
+    """
+
+    def proven(own: Floats, other: Floats) -> NDArray[np.bool_]:
+        wins, defeats = (x.cumsum(axis=-1) for x in (own < other, (own > other) | np.isnan(own)))
+        return (wins > defeats) & (_log_evidence(wins, defeats) >= -math.log(error))
+
+    winners = proven(a, b).astype(np.int64) - proven(b, a)
+    first = (winners != 0).argmax(axis=-1)
+    winner: Integers = np.take_along_axis(winners, first[..., None], axis=-1)[..., 0]
+    return winner, np.where(winner, first + 1, a.shape[-1])
 
 
-def margin_in_deviations(n: int) -> float:
+def margin_in_deviations(n: int, error: float) -> float:
     """Half the width of the mean's interval, in population standard deviations of the n scores.
 
     This is the confidence sequence of the t statistic under a Gaussian mixture.
     """
-    if n < FEWEST_FOR_A_MEAN:
+    if n < fewest_for_a_mean(error):
         return math.inf
     weight = n + _PRIOR_PRECISION
-    level = (ERROR**2 * _PRIOR_PRECISION / weight) ** (1 / n)
+    level = (error**2 * _PRIOR_PRECISION / weight) ** (1 / n)
     return math.sqrt(weight * (1 - level) / (weight * level - _PRIOR_PRECISION))
 
 

@@ -2,10 +2,10 @@
 
 import math
 
-from scipy.special import bdtrc
+import numpy as np
 
 from seedsweep.handoff import Verdict
-from seedsweep_analysis.stats.intervals import CONFIDENCE, Interval
+from seedsweep_analysis.stats.intervals import ERROR, Interval, log_choose
 
 
 def within(interval: Interval, lowest: float | None, highest: float | None) -> Verdict:
@@ -37,6 +37,10 @@ def no_worse(rise: Interval, margin: float | None, noticeable: float) -> Verdict
 
 
 def surely_more_often(new: tuple[int, int], old: tuple[int, int]) -> bool:
-    """Of two (events, runs): whether the new side has more than its share of all the events."""
-    events, runs = new[0] + old[0], new[1] + old[1]
-    return bool(new[0] and bdtrc(new[0] - 1, events, new[1] / runs) < (1 - CONFIDENCE) / 2)
+    """Of two (events, runs): whether the new side has the higher rate, by Fisher's exact test."""
+    if not new[0]:
+        return False
+    events = new[0] + old[0]
+    as_many = np.arange(new[0], min(events, new[1]) + 1)
+    ways = log_choose(new[1], as_many) + log_choose(old[1], events - as_many)
+    return bool(np.exp(ways - log_choose(new[1] + old[1], events)).sum() < ERROR / 2)
