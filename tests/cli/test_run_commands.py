@@ -1,6 +1,7 @@
 """`seedsweep run` with users' own programs."""
 
 import json
+import os
 import shutil
 import signal
 import sys
@@ -231,3 +232,17 @@ def test_a_secret_that_any_experiment_prints_is_kept_nowhere(project):
     assert "401 for ***" in (project.out / "report.html").read_text()
     files = filter(Path.is_file, project.folder.rglob("*"))
     assert not [file for file in files if b"hunter2" in file.read_bytes()]
+
+
+def test_ctrl_c_stops_a_sweep_whichever_thread_receives_it(project):
+    """The kernel may pick a worker, and a command that is just starting gets it too."""
+    script = ": >started; until [ -e stop ]; do sleep 0.01; done; kill -INT $$"
+    project.sweep(shell(script), seeds=2)
+    process = project.start("--workers", "1")
+    wait_for("the script to start", (project.folder / "started").exists, every=0.02)
+    (project.folder / "stop").touch()
+    time.sleep(0.1)
+    worker = next(each.id for each in psutil.Process(process.pid).threads()[1:])
+    os.kill(worker, signal.SIGINT)  # Linux prefers the thread that is named.
+    assert "Stopped." in process.communicate(timeout=20)[0]
+    assert process.returncode == 130 and not project.records("failures")

@@ -72,8 +72,12 @@ def test_a_failing_command_explains_itself_and_stops_while_another_completes(rel
     bare = images.load(release.cluster, images.bare_shell())
     in_file = [{"name": "score", "goal": "max", "file": "$(run_dir)/out.json"}]
     write = 'echo "{\\"score\\": $1}" >"$2/out.json"'
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "leaky"}}
+    release.cluster.apply(secret | {"stringData": {"token": "hunter2-hunter2"}})
+    env = [{"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "leaky", "key": "token"}}}]
+    leak = 'echo "score: 1"; echo "no such checkpoint for $TOKEN" >&2; exit 7'
     experiments = [
-        shell("broken", 'echo "score: 1"; echo "no such checkpoint" >&2; exit 7', image=bare),
+        shell("broken", leak, image=bare, env=env),
         shell("sound", write, "$(run_dir)", metrics=in_file, image=bare),
     ]
     sweep = sweep_file("mixed", seeds={"count": 30}, experiments=experiments, parallelism=1)
@@ -87,9 +91,9 @@ def test_a_failing_command_explains_itself_and_stops_while_another_completes(rel
     assert {(each["experiment"], each["exitCode"]) for each in status["failures"]} == {
         ("broken", 7)
     }
-    assert all("no such checkpoint" in each["logTail"] for each in status["failures"])
+    assert all("no such checkpoint for ***" in each["logTail"] for each in status["failures"])
     assert scores(release, status, "sound") == list(range(30))
-    assert "no such checkpoint" in release.output(status, "report.html")
+    assert "no such checkpoint for ***" in release.output(status, "report.html")
 
 
 def test_two_gpus_hold_two_pods_and_an_evicted_pod_costs_no_run(release, shell):

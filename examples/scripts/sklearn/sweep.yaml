@@ -14,4 +14,4 @@ spec:
       matrix:
         hidden: [8, 64]
       metrics:
-        - {name: accuracy, goal: max, pattern: 'test acc: (\S+)'}
+        - {name: accuracy, goal: max, label: test acc}

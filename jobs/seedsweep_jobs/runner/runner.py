@@ -1,16 +1,18 @@
 """Trains packs until each of their runs is stored, or its experiment has been given up."""
 
 import queue
+import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from seedsweep.ledger import Pack, Tally, read_tally
 from seedsweep.plan import CommandTask, Plan
 from seedsweep.spec import Framework
 from seedsweep.store import Store
-from seedsweep_jobs.launch.base import Launcher, Seat
+from seedsweep_jobs.launch.base import Interrupted, Launcher, Seat
 from seedsweep_jobs.runner.backlog import Backlog, Batch
 from seedsweep_jobs.runner.checkpoints import Checkpoints
 from seedsweep_jobs.runner.commands import run_command
@@ -33,6 +35,7 @@ class Runner:
         self._recorder = Recorder(store, attempt, observer, self._checkpoints, weights)
         supplies = Supplies(store, launcher.scratch, self._checkpoints)
         self._engine = EnginePool(launcher, self._recorder, supplies)
+        self._stopping = threading.Event()
 
     def run(self, packs: Sequence[Pack]) -> None:
         """Runs that the store already has are skipped."""
@@ -81,6 +84,10 @@ class Runner:
                 observer.starting(experiment, seed)
                 printed = None if batch.repeat else partial(observer.printed, experiment, seed)
                 outcome = run_command(self._launcher, experiment, seed, seat, batch.repeat, printed)
+                # Ctrl-C also reaches a command that is just starting, and has no session yet.
+                code = outcome.failure and outcome.failure.exit_code
+                if code == 128 + signal.SIGINT and self._stopping.wait(1):
+                    raise Interrupted
                 self._recorder.record(batch, outcome)
                 backlog.finish(batch, seed, outcome.status == "failed")
 
@@ -99,10 +106,15 @@ class Runner:
         try:
             for thread in threads:
                 thread.start()
-            for _ in threads:
-                if error := endings.get():
-                    raise error
+            running = len(threads)
+            while running:
+                # A signal that another thread received is handled only once this one wakes.
+                with suppress(queue.Empty):
+                    if error := endings.get(timeout=0.1):
+                        raise error
+                    running -= 1
         except BaseException:
+            self._stopping.set()
             self._launcher.stop()
             for thread in filter(threading.Thread.is_alive, threads):
                 thread.join(2 / len(threads))  # For records that are on their way to the store.
