@@ -19,6 +19,10 @@ _LINGER_SECONDS = 0.5
 def _as_text(content: bytes) -> str:
     """Without colours. A carriage return is left only where a progress bar draws itself again."""
     text = content.decode(errors="replace").replace("\r\n", "\n")
+    if (
+        printable(bare := text.replace("\r", ""), mark="") == bare
+    ):  # Much quicker for many drawings.
+        return text
     return "\r".join(printable(drawing, mark="") for drawing in text.split("\r"))
 
 

@@ -13,19 +13,22 @@ from seedsweep_jobs.runner.scores import Found, NoScore, Series
 _OPENING = re.compile(r"""\s*(?:[A-Za-z][\w.]*\(|[(\['"])*""")  # tensor(0.91), [0.91]
 _CLOSING = re.compile(r"""[\s)\]}'";|.,]*""")
 _LONGEST_NUMBER = 64
+# Most numbers in a long log need no look at their surroundings, which takes five times as long.
+_PLAIN = re.compile(r" ?(?<=[ :=])([0-9]+\.[0-9]+)(?=$|,? [^%]|\])")
 
 
 class PrintedScores:
     def __init__(self, metric: Metric) -> None:
         self._finder = _Label(metric.label) if metric.label else _Pattern(metric.pattern or "")
         self._all, self._plain = Series(metric), Series(metric)
+        self._last_line = ""
+        """The line of the last value, unless that was a progress bar."""
         self._last_is_plain = False
         self._bar: list[Found] = []
         """What a progress bar showed last."""
         self._bar_has_value = False
         """Whether it did so on the line that is still open."""
         self._bar_is_overtaken = False
-        self._doubt = ""
 
     def scan(self, text: str, bar_is_open: bool = False) -> None:
         """`text` has whole lines, and whole drawings of a progress bar, each after a `\\r`.
@@ -44,18 +47,20 @@ class PrintedScores:
                 self._bar_is_overtaken = self._bar_has_value = False
             elif found := self._finder.find(line):
                 self._add(found, plain=True)
-                self._doubt = self._finder.doubt(line)
+                self._last_line = line
                 self._bar_is_overtaken = bar_is_open
         self._scan_drawings(unfinished)
 
     def series(self) -> Series:
         """Where plain lines have the last word, the running values of bars are left out."""
-        if self._doubt:
-            raise NoScore(f"{self._all.metric.name}: {self._doubt}")
+        if doubt := self._finder.doubt(self._last_line):
+            raise NoScore(f"{self._all.metric.name}: {doubt}")
         return self._plain if self._last_is_plain else self._all
 
     def _scan_drawings(self, text: str, stays: bool = False) -> None:
-        for found in () if self._bar_is_overtaken else map(self._finder.find, text.split("\r")):
+        if self._bar_is_overtaken or not self._finder.may_match(text.replace("\r", "\n")):
+            return
+        for found in map(self._finder.find, text.split("\r")):
             if not found or (self._last_is_plain and repr(found) == repr(self._bar)):
                 continue
             # What a bar did not show before was printed over it, or after it by way of `2>&1`.
@@ -67,7 +72,7 @@ class PrintedScores:
                 self._add(found[shown:], plain=True)
 
     def _add(self, found: list[Found], plain: bool) -> None:
-        self._last_is_plain, self._doubt = plain, ""
+        self._last_is_plain, self._last_line = plain, ""
         for each in found:
             self._all.add(each)
             if plain:
@@ -80,7 +85,7 @@ class _Label:
         self._first_word = words[0].lower()
         # `acc` is no part of `val_acc`, `train/acc` or `accuracy`.
         self._regex = re.compile(
-            r"(?<![\w/@-])(?<!\w\.)"
+            rf"(?={re.escape(words[0][0])})(?<![\w/@-])(?<!\w\.)"
             + r"\s+".join(map(re.escape, words))
             + r"""(?:\s*[(\[]%[)\]])?['"]?"""
             + r"(?:\s*(?P<sign>[:=])[=>]*|\s*[|│]|\s+(?:is|was|of|-+>?):?(?=\s)|(?=\s))",
@@ -92,29 +97,36 @@ class _Label:
 
     def find(self, line: str) -> list[Found]:
         """In `acc: 0.8, best acc: 0.9`, the label `acc` means the one with no word before it."""
-        found = self._with_words_before(line)
-        return [value for word, value in found if not word] or [value for _, value in found]
+        found = self._by_position(line)
+        if len(found) > 1:
+            found = {at: each for at, each in found.items() if not _word_before(line, at)} or found
+        return list(found.values())
 
     def doubt(self, line: str) -> str:
-        words = dict.fromkeys(word for word, _ in self._with_words_before(line))
+        words = dict.fromkeys(_word_before(line, at) for at in self._by_position(line))
         if len(words) < 2 or "" in words:
             return ""
         choices = " or ".join(f"'{word} {self._label}'" for word in words)
         return f"the label '{self._label}' fits several numbers on one line; write {choices}"
 
-    def _with_words_before(self, line: str) -> list[tuple[str, Found]]:
-        found = []
+    def _by_position(self, line: str) -> dict[int, Found]:
+        found = {}
         for match in self._regex.finditer(line):
             value = _number_after(line, match.end())
             if match["sign"] or not isinstance(value, str):  # Or else it is only mentioned.
-                before = line[max(match.start() - _LONGEST_NUMBER, 0) : match.start()]
-                word = re.search(r"(?<!\S)[^\W\d]+(?= $)", before)
-                found.append((word[0] if word and parse_number(word[0]) is None else "", value))
+                found[match.start()] = value
         return found
+
+
+def _word_before(line: str, position: int) -> str:
+    word = re.search(r"(?<!\S)[^\W\d]+(?= $)", line[max(position - _LONGEST_NUMBER, 0) : position])
+    return word[0] if word and parse_number(word[0]) is None else ""
 
 
 def _number_after(line: str, position: int) -> Found:
     """Not one of a list, a fraction or a time, and not one with a unit."""
+    if plain := _PLAIN.match(line, position):
+        return float(plain[1])
     start = _opening_end(line, position, len(line))
     if number := NUMBER.match(line, start):
         rest = line[number.end() : number.end() + 2]
@@ -163,6 +175,8 @@ class _Pattern:
         if start < 0:
             return ""
         text = line[start:end]
+        if (plain := _PLAIN.match(line, start)) and plain.end() == end:
+            return float(text)
         # What the pattern spells before its group is no part of the number.
         reach = 0 if self._before.endswith(("-", ",", r"\.")) else min(start, _LONGEST_NUMBER)
         near = line[start - reach : end + _LONGEST_NUMBER]

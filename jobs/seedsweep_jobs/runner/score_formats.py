@@ -4,6 +4,7 @@ import io
 import math
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from seedsweep.errors import InputError, suggest
@@ -17,8 +18,6 @@ from seedsweep.numerals import (
 )
 from seedsweep.tabular import is_json, json_documents, leaves, read_delimited
 from seedsweep_jobs.runner.scores import Found, NoScore
-
-_COUNTERS = ("step", "epoch")
 
 
 class Point(NamedTuple):
@@ -51,19 +50,25 @@ def points_in_file(name: str, content: bytes, key: str) -> list[Point]:
 
 
 def _json_points(name: str, text: str, key: str) -> list[Point]:
-    found: list[tuple[Any, Found | None]] = []
-    known: set[str] = set()
+    found: list[tuple[float | None, Found | None]] = []
     for _, document in json_documents(text, name):
-        pairs = list(leaves(document, into_lists=True))
-        known.update(path for path, _ in pairs)
-        step = next((value for each in _COUNTERS for path, value in pairs if path == each), None)
-        found += [(step, _json_value(value)) for path, value in pairs if path == key]
+        fields = document if isinstance(document, dict) else {}
+        step = _step(fields.get("step", fields.get("epoch")))
+        found += [(step, _json_value(each)) for path, each in leaves(document, True) if path == key]
     if not found:
+        known = {path for _, each in json_documents(text, name) for path, _ in leaves(each, True)}
         raise NotInFile(f"{name} has no '{key}'. {suggest(key, known)}")
     # Strict writers spell NaN as null. In a sparse log, null means that nothing was measured.
     if not _has_gaps([value for _, value in found]):
         found = [(step, math.nan if value is None else value) for step, value in found]
-    return [Point(value, parse_number(str(step))) for step, value in found if value is not None]
+    return [Point(value, step) for step, value in found if value is not None]
+
+
+def _step(value: Any) -> float | None:
+    """None for a list of steps, which belongs to no single value."""
+    with suppress(TypeError, ValueError, OverflowError):
+        return float(value)
+    return None
 
 
 def _json_value(value: Any) -> Found | None:
@@ -95,9 +100,9 @@ def _table_points(name: str, text: str, key: str) -> list[Point]:
     # pandas writes NaN as an empty cell. A sparse log's gaps close again, or bring new columns.
     if values[-1] is None and not _has_gaps(values) and _is_like(rows[-1], rows[0]):
         values[-1] = math.nan
-    counter = next((header.index(each) for each in _COUNTERS if each in header), None)
+    counter = next((header.index(each) for each in ("step", "epoch") if each in header), None)
     return [
-        Point(value, None if counter is None else parse_number(row[counter]))
+        Point(value, None if counter is None else _step(row[counter]))
         for row, value in zip(rows, values, strict=True)
         if value is not None
     ]
