@@ -76,6 +76,8 @@ def test_values_are_read_as_kubectl_reads_them(load, written, meant):
             "  seeds: {count: 1}\n  experiments: [{metrics: [{name: a, goal: max, pattern: x}]}]",
             "pattern: 'x' has 0 groups",
         ),
+        ("  experiments: [{metrics: [{name: a, goal: max, label: a, file: f}]}]", "one source"),
+        ("  experiments: [{metrics: [{name: a, goal: max, label: ':'}]}]", "no letter or digit"),
     ],
 )
 def test_a_mistake_is_named_with_its_place(load, spec, message):
