@@ -82,7 +82,7 @@ def repeatable(experiments: Sequence[Experiment]) -> str:
 def identical(experiments: Sequence[Experiment]) -> list[list[Experiment]]:
     """Sets of experiments that agree seed for seed, on more seeds than chance can explain."""
     varying = [each for each in experiments if each.distribution.std and not each.source]
-    alike = grouped(varying, lambda each: (each.metric, *each.losses.items())).values()
+    alike = grouped(varying, lambda e: (e.metric, *e.losses, *e.losses.values())).values()
     if len(alike) == len(varying):
         return []
     # Coarse scores often coincide, and so the tie rate between all other runs sets the bar.

@@ -114,18 +114,14 @@ def wrong_winner_rates(
     shape = (max(BUDGETS), _DRAWS)
     picks = generator.integers(len(better), size=shape)
     first = np.array([*better.values()])
-    if better.keys() == worse.keys():
-        second, other_picks = np.array([worse[seed] for seed in better]), picks
-    else:
-        second, other_picks = (
-            np.array([*worse.values()]),
-            generator.integers(len(worse), size=shape),
-        )
+    shared = better.keys() == worse.keys()
+    second = np.array([worse[seed] for seed in (better if shared else worse)])
+    other_picks = picks if shared else generator.integers(len(worse), size=shape)
     budgets = [budget for budget in BUDGETS if budget <= seeds]
 
     def lead(of_first: Floats, of_second: Floats) -> Floats:
-        totals: Floats = (of_second[other_picks] - of_first[picks]).cumsum(axis=0)
-        return totals[[budget - 1 for budget in budgets]]
+        gaps = (of_second - of_first)[picks] if shared else of_second[other_picks] - of_first[picks]
+        return np.array([gaps[:budget].sum(axis=0) for budget in budgets])
 
     finite = np.nan_to_num(first, posinf=0), np.nan_to_num(second, posinf=0)
     by_score = lead(*finite)
