@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Literal
 from seedsweep.errors import InputError
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.experiments import Metric
-from seedsweep_analysis.tables.files import INDEX, from_records, names_rows, read_file
+from seedsweep_analysis.tables.files import from_records, names_rows, read_file
 from seedsweep_analysis.tables.options import Options, checked, parse_metric
 from seedsweep_analysis.tables.reader import analyse_tables
+from seedsweep_analysis.tables.table import INDEX
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,13 +32,10 @@ def analyze(
     """
     if any(level is not None and level not in runs.columns for level in runs.index.names):
         runs = runs.reset_index()
-    elif (
-        INDEX not in runs.columns
-        and runs.index.nlevels == 1
-        and runs.index.name is None
-        and names_rows(map(str, runs.index))
+    elif not any(runs.index.names) and names_rows(
+        labels := [*map(str, runs.index.get_level_values(-1))]
     ):
-        runs = runs.assign(**{INDEX: runs.index})
+        runs = runs if INDEX in runs.columns else runs.assign(**{INDEX: labels})
     if runs.columns.has_duplicates:
         raise InputError(f"Two columns are named '{runs.columns[runs.columns.duplicated()][0]}'.")
     records = runs.astype(object).where(runs.notna(), None).to_dict("records")

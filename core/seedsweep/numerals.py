@@ -23,6 +23,8 @@ _BY_MARK = {
     mark: (thousands, re.compile(rf"[-+]?(?:{_digits(mark, thousands)}|{_NOT_FINITE})", re.I))
     for mark, thousands in (".,", ",.")
 }
+# Most cells are like this, and skip the rest of the grammar. `1.234` may be a thousand and more.
+_PLAIN = re.compile(r"-?(?:0\.[0-9]+|[0-9]+\.(?![0-9]{3}$)[0-9]+)")
 
 NUMBER = re.compile(
     r"(?:(?<![\w)\]%-])[-+−])?"  # After a word, as in `epoch-3`, it is a hyphen.
@@ -65,6 +67,8 @@ def is_missing(cell: str) -> bool:
 
 def readings(text: str) -> dict[str, float]:
     """The text's value under each decimal mark that makes all of it a number."""
+    if _PLAIN.fullmatch(text):
+        return {".": float(text)}
     text = text.strip()
     if wrapped := _WRAPPED.fullmatch(text):
         text = wrapped[1].strip()

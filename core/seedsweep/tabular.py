@@ -10,17 +10,20 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
-from typing import Any
+from typing import Any, TypeVar
 
 from seedsweep.errors import InputError
 from seedsweep.numerals import is_missing, readings
 
 _SEPARATORS = "\t;|,"  # In order of preference, since a comma may also be a decimal mark.
-_HEADER_WITHIN = 1000
-_SAMPLE_ROWS = 12
+_HEADER_WITHIN = 1000  # Rows; a tenth of it where they are long.
+_LONG_ROW = 300
+_SAMPLE_ROWS, _SAMPLE_COLUMNS = 12, 100
 _LONGEST_CELL = 2**31 - 1
 _DIGIT = re.compile(r"\d")
 _WHITESPACE = re.compile(r"\s*")
+
+T = TypeVar("T")
 
 Row = tuple[int, list[str]]
 """The number of a row's first line, and its cells without the spaces around them."""
@@ -64,7 +67,7 @@ def read_delimited(lines: Iterable[str], name: str, wanted: Wanted | None = None
     """`lines` keep their ends, as from a file or a `StringIO` that was opened with `newline=""`."""
     csv.field_size_limit(_LONGEST_CELL)
     lines = iter(lines)
-    start = list(islice(lines, _HEADER_WITHIN))
+    start = _head(lines, len)
     text = "".join(start)
 
     def merit(separator: str) -> tuple[bool, int, bool, int]:
@@ -86,12 +89,19 @@ def read_delimited(lines: Iterable[str], name: str, wanted: Wanted | None = None
 def read_rows(rows: Iterable[Row], place: str, wanted: Wanted | None = None) -> Grid:
     """The table among rows that are already split into cells, as those of a workbook are."""
     rows = (row for row in rows if any(row[1]))
-    head = list(islice(rows, _HEADER_WITHIN))
+    head = _head(rows, lambda row: sum(map(len, row[1])))
     position, has_header = _Shape([cells for _, cells in head]).find_header(wanted)
     header = head[position][1] if head else []
     if not has_header:
         header = [f"column {number}" for number in range(1, len(header) + 1)]
     return Grid(header, has_header, place, chain(head[position + has_header :], rows))
+
+
+def _head(rows: Iterator[T], length: Callable[[T], int]) -> list[T]:
+    head = list(islice(rows, _HEADER_WITHIN // 10))
+    if head and length(head[-1]) < _LONG_ROW:
+        head += islice(rows, _HEADER_WITHIN - len(head))
+    return head
 
 
 def _split(lines: Iterable[str], name: str, separator: str, strict: bool = True) -> Iterator[Row]:
@@ -116,7 +126,7 @@ class _Shape:
         self.width = sorted(map(len, sample))[len(sample) // 2]
         self._filled = sorted(sum(map(bool, row)) for row in sample)[len(sample) // 2]
         self._numeric, self._with_digits, self.leftover_text = [], [], 0
-        for column in zip_longest(*sample, fillvalue=""):
+        for column in islice(zip_longest(*sample, fillvalue=""), _SAMPLE_COLUMNS):
             words = [cell for cell in column if not readings(cell)]
             numbers = len(column) - len(words)
             self._numeric.append(numbers >= max(1, sum(not is_missing(each) for each in words)))
@@ -131,9 +141,10 @@ class _Shape:
         headings: dict[int, int] = {}
         first = full[0] if full else 0
         for position in full:
-            if count := self._headings(rows[position]):
-                headings[position] = count
-            elif _extent(rows[position]) <= self.width and not _is_comment(rows[position]):
+            if count := self._headings(row := rows[position]):
+                if len(row) >= self.width or not any(map(readings, row)):  # Not `Load, 2020`.
+                    headings[position] = count
+            elif _extent(row) <= self.width and not _is_comment(row):
                 first = position
                 break
         best = max(headings, key=lambda i: (_names(rows[i], wanted), headings[i], i), default=None)
@@ -145,6 +156,8 @@ class _Shape:
                     return position, True
         if best is not None:
             return best, True
+        # A short row of numbers is no title, and must not be passed over.
+        first = next((i for i in range(first) if all(map(readings, filter(None, rows[i])))), first)
         return first, bool(rows) and not any(map(readings, rows[first]))
 
     def _headings(self, row: list[str]) -> int:

@@ -173,6 +173,28 @@ def test_summary_rows_are_found_without_seeds(tmp_path):
         analyze(pd.DataFrame({"acc": [0.51, 0.62, 0.75, 0.627]}), "acc:max", seed="none")
 
 
+def test_a_total_is_found_under_any_first_column():
+    frame = runs(day="2026-03-1{s}", model="{m}", seed="{s}")
+    frame.loc[12] = ["Total", "", "30", 10.2]
+    assert list(answers(frame)[1].values()) == [[6, 6]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "seeds"),
+    [
+        (["1,000", "1,037"], [1000, 1037]),
+        (["1.000", "1.037"], [1000, 1037]),
+        (["1.000", "2.000"], [1, 2]),
+        (["1e+05", "9007199254740993.0"], [100000, 2**53 + 1]),
+    ],
+)
+def test_seeds_as_programs_spell_them(cells, seeds):
+    (found,) = analyze(pd.DataFrame({"seed": cells, "acc": 0.5}), "acc:max").experiments
+    assert found.seeds("ok") == seeds
+    with pytest.raises(InputError, match="is not a seed"):
+        analyze(pd.DataFrame({"seed": [*cells, "3.66E+09"], "acc": 0.5}), "acc:max")
+
+
 def test_a_setting_may_be_called_mean():
     frame = runs(pooling=lambda m, s: "mean" if m == "base" else "max", seed="{s}")
     assert sizes(analyze(frame, "acc:max")) == {"mean": 6, "max": 6}

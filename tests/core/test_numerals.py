@@ -55,6 +55,7 @@ def test_a_column_settles_its_decimal_mark():
     assert read_column(["1,234", "NA", "0,5"]) == [1.234, None, 0.5]
     assert read_column(["1,234", "0.5"]) == [1234, 0.5]
     assert read_column(["1.234", "2"]) == [1.234, 2]
+    assert read_column(["1.234", "0,5"]) == [1234, 0.5]
     assert read_column(["1,234"], ",") == [1.234]
     with pytest.raises(AmbiguousNumber):
         read_column(["1,234", "nan"])

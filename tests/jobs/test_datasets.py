@@ -64,7 +64,7 @@ SAVED_OTHERWISE = {
     "empty last column": CLEAN.replace("\n", ",\n"),
     "upper-case header": "\n".join([HEADER.upper(), *ROWS]),
     "comments": "\n".join(["# site: Oslo, roof, north", HEADER, *ROWS[:9], "# moved", *ROWS[9:]]),
-    "units row": "\n".join([HEADER, "-,kW,°C", *ROWS]),
+    "units row": "\n".join([HEADER, ",kW,-", *ROWS]),
     "newest first": "\n".join([HEADER, *ROWS[::-1]]),
     "time zone": CLEAN.replace(":00,", ":00+05:00,"),
     "day first": re.sub(r"(\d{4})-(\d\d)-(\d\d)", r"\3/\2/\1", CLEAN),

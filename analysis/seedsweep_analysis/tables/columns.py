@@ -7,8 +7,8 @@ from seedsweep_analysis.experiments import Metric
 from seedsweep_analysis.factors import first_named
 from seedsweep_analysis.tables import trackers
 from seedsweep_analysis.tables.options import NONE, Options
-from seedsweep_analysis.tables.seeds import SEED, name_seeds
-from seedsweep_analysis.tables.table import MEASURED, Table, stack
+from seedsweep_analysis.tables.seeds import name_seeds
+from seedsweep_analysis.tables.table import MEASURED, SEED, Table, stack
 from seedsweep_analysis.wording import listed
 
 STATUS, FILE, MODEL = "status", "file", "model"

@@ -13,11 +13,8 @@ from seedsweep.tabular import Grid, Row, Wanted, json_documents, leaves, read_de
 from seedsweep_analysis.factors import plain
 from seedsweep_analysis.tables.cells import as_number
 from seedsweep_analysis.tables.options import Options
-from seedsweep_analysis.tables.table import Table
+from seedsweep_analysis.tables.table import INDEX, Table
 from seedsweep_analysis.wording import listed
-
-INDEX = "index"
-"""What pandas and R leave unnamed in the header."""
 
 
 def read_file(path: Path, metrics: Sequence[str], options: Options) -> Table:

@@ -16,8 +16,8 @@ from seedsweep_analysis.tables.columns import FILE, STATUS, combine
 from seedsweep_analysis.tables.naming import experiment_names
 from seedsweep_analysis.tables.options import NONE, Options
 from seedsweep_analysis.tables.runs import RunReader
-from seedsweep_analysis.tables.seeds import SEED, read_seeds
-from seedsweep_analysis.tables.table import CONFIGURED, Table
+from seedsweep_analysis.tables.seeds import read_seeds
+from seedsweep_analysis.tables.table import CONFIGURED, SEED, Table
 from seedsweep_analysis.wording import counted, listed
 
 
@@ -30,7 +30,7 @@ def analyse_tables(
 ) -> Analysis:
     whole = combine(tables, metrics, options)
     table = filters.where(whole, options.get("where", ()))
-    suspect_rows.refuse_summaries(table, options.get("seed") == NONE)
+    suspect_rows.refuse_summaries(table, options)
     reader = _run_reader(table, metrics, options)
     columns = list(reader.values)
     by = _factors(table, reader, options)
@@ -121,16 +121,15 @@ def _factors(table: Table, reader: RunReader, options: Options) -> list[str]:
 
 
 def _take_names_apart(reader: RunReader) -> tuple[list[str], list[str]]:
-    """Takes the seed out of names such as `ours_seed3`, and adds a column of the prefixes of names
-    such as `ours_0714`. Returns the columns of either kind."""
+    """The columns from whose names it took the seed, and the columns of prefixes that it added."""
     stems, prefixes = [], []
     for column, values in list(reader.values.items()):
-        if trackers.is_bookkeeping(column, numeric=False):
+        if trackers.is_bookkeeping(column, numeric=False) or not run_names.are_names(values):
             continue
         if without := run_names.without_seeds(values, reader.seeds):
             reader.values[column] = values = without
             stems.append(column)
-        if 2 * len(set(values)) > len(values) and (shared := run_names.shared_prefixes(values)):
+        if shared := run_names.shared_prefixes(values):
             prefixes.append(f"{column}_prefix")
             reader.values.setdefault(prefixes[-1], shared)
     return stems, prefixes
@@ -220,10 +219,9 @@ def _settings(
 
 
 def _setting(table: Table, values: Collection[str], name: str, option: str) -> str:
-    spellings = (section + name for section in ("", *CONFIGURED))
-    column = next((each for each in spellings if each in values), None) or table.column(
-        name, option
-    )
+    # A prefix is in no file, and a metric of the same name may have taken the plain spelling.
+    spellings = [section + name for section in ("", *CONFIGURED) if section + name in values]
+    column = spellings[0] if spellings else table.column(name, option)
     if column not in values:
         raise InputError(
             f"{option}: '{column}' holds the seed, the state or a score, not a setting."

@@ -10,6 +10,7 @@ from seedsweep_analysis.tables.cells import mostly
 
 _SEED = re.compile(r"(?:(?<![a-z])seed|(?<=[a-z])S(?i:eed)|Seed|SEED)[ _=:#-]{0,2}(\d{1,40})(?!\d)")
 _COUNTER = re.compile(r"(?:(?<![A-Za-z])(?i:s|r|run|rep|trial)[ _=#-]?)?(?<!\d)(\d{1,40})(?!\d)")
+_LONGEST_NAME = 300
 _JOINTS = " _-,;/.#=(["
 _LAST_NUMBERED_WORD = re.compile(r"[ _/:.#-][^ _/:.#\d-]*\d[^ _/:.#-]*$")
 _TIME_OR_SUFFIX = re.compile(
@@ -19,6 +20,12 @@ _TIME_OR_SUFFIX = re.compile(
 
 Parts = tuple[str, int]
 """What is left of a name without its number, and that number."""
+
+
+def are_names(values: Sequence[Any]) -> bool:
+    """Not numbers, nor long text such as a list of each epoch's loss."""
+    texts = [value for value in set(values) if isinstance(value, str)]
+    return bool(texts) and max(map(len, texts)) <= _LONGEST_NAME
 
 
 def stated_seeds(names: Collection[str]) -> dict[str, Parts]:
@@ -62,7 +69,7 @@ def without_seeds(names: Sequence[Any], seeds: Sequence[Seed]) -> list[Any] | No
 
 def shared_prefixes(names: Sequence[Any]) -> list[Any] | None:
     """`ours` for `ours_0714_a8f3`: the names less their dates, and enough last words to repeat."""
-    if not all(isinstance(name, str) for name in names):
+    if 2 * len(set(names)) <= len(names) or not all(isinstance(name, str) for name in names):
         return None
     prefixes = [_TIME_OR_SUFFIX.sub("", name) for name in names]
     while 2 * len(set(prefixes)) > len(prefixes):

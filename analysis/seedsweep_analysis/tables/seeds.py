@@ -3,18 +3,20 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 
+from seedsweep.cells import LEADING_COLUMNS
 from seedsweep.errors import InputError
-from seedsweep.numerals import is_missing, readings
+from seedsweep.numerals import is_missing, parse_number, readings
 from seedsweep_analysis.experiments import Seed
 from seedsweep_analysis.factors import first_named, plain
 from seedsweep_analysis.tables import run_names, suspect_rows
-from seedsweep_analysis.tables.cells import mostly
+from seedsweep_analysis.tables.cells import has_digit, mostly
 from seedsweep_analysis.tables.options import NONE
-from seedsweep_analysis.tables.table import Table
+from seedsweep_analysis.tables.table import SEED, Table
 from seedsweep_analysis.wording import listed
 
-SEED = "seed"
 _USUAL = ("seed", "randomseed", "randomstate", "rngseed", "manualseed", "seedeverything", "seeds")
+# A spreadsheet has rounded a seed such as 3.66E+09, whereas R writes 100000 as 1e+05.
+_NO_SEED = re.compile(r"%|[.,]\d+e|e\+?(1[5-9]|[2-9]\d|\d{3})", re.IGNORECASE)
 
 
 def name_seeds(tables: Mapping[str, Table], given: str | None) -> None:
@@ -56,10 +58,12 @@ def _distinct_seeds(tables: Collection[Table]) -> dict[str, int]:
     for table in tables:
         for column in _seed_like(table.columns):
             values.setdefault(column, set()).update(table.columns[column])
-    return {column: len(cells - {""}) for column, cells in values.items()}
+    return {column: sum(map(has_digit, cells)) for column, cells in values.items()}
 
 
 def _seed_column(source: str, table: Table, distinct: Mapping[str, int]) -> str:
+    if tuple(table.columns)[: len(LEADING_COLUMNS)] == LEADING_COLUMNS:
+        return SEED
     # lm-eval writes four seeds, of which a user may vary any.
     likely = _seed_like(table.columns)
     likely = [column for column in likely if distinct[column] > 1] or likely
@@ -84,7 +88,8 @@ def read_seeds(table: Table) -> list[Seed]:
     """Whole numbers, or else names throughout. A row that breaks the pattern is refused."""
     cells = table.columns[SEED]
     names = dict.fromkeys(cells)
-    seeds: dict[str, Seed] = {n: x for n in names if (x := _whole_number(n)) is not None}
+    whole = max((_whole_numbers(names, mark) for mark in ".,"), key=len)
+    seeds: dict[str, Seed] = dict(whole)
     parts = run_names.numbered([name for name in names if name not in seeds])
     stated = run_names.stated_seeds(parts)
     if stated or (len({stem for stem, _ in parts.values()}) > 1 and not seeds):
@@ -98,15 +103,15 @@ def read_seeds(table: Table) -> list[Seed]:
     return [seeds[cell] for cell in cells]
 
 
-def _whole_number(cell: str) -> int | None:
+def _whole_numbers(cells: Iterable[str], decimal: str) -> dict[str, int]:
     """From the digits and not from a float, which would merge large seeds."""
-    if cell.isdecimal() and len(cell) <= 40:
-        return int(cell)
-    whole = [value for value in readings(cell).values() if value.is_integer()]
-    if not whole or re.search(r"[e%(\[]", cell, re.IGNORECASE):
-        # A spreadsheet has rounded a seed such as 3.66E+09, but R writes 1e+05 for 100000.
-        return int(whole[0]) if whole and re.fullmatch(r"\de\+\d+", cell) else None
-    value = min(whole, key=abs)  # `5.000` is 5, and `5.123` is 5123.
-    if abs(value) < 2**53:
-        return int(value)
-    return int(re.sub(r"[.,]0{0,2}$|[^\d-]", "", cell)[:41])
+    found = {}
+    for cell in cells:
+        if cell.isdecimal() and len(cell) <= 40:
+            found[cell] = int(cell)
+        elif (value := parse_number(cell, decimal)) is None or not value.is_integer():
+            continue
+        elif not _NO_SEED.search(cell):
+            digits = re.sub(r"[^\d-]", "", cell.partition(decimal)[0])
+            found[cell] = int(value) if abs(value) < 2**53 else int(digits)
+    return found

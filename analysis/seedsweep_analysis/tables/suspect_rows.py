@@ -4,16 +4,18 @@ import math
 import re
 import shlex
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 from seedsweep.errors import InputError
 from seedsweep_analysis.experiments import Experiment, Metric
 from seedsweep_analysis.factors import MODEL, PROBLEM, grouped, plain
 from seedsweep_analysis.tables.cells import has_digit
-from seedsweep_analysis.tables.table import Table
+from seedsweep_analysis.tables.options import NONE, Options
+from seedsweep_analysis.tables.table import INDEX, SEED, Table
 from seedsweep_analysis.wording import listed, text_of
 
 _STATISTIC = (
@@ -44,14 +46,20 @@ def not_runs(table: Table, column: str, cells: Sequence[str], problem: str) -> I
     )
 
 
-def refuse_summaries(table: Table, unseeded: bool) -> None:
-    """Looks in the index and, without seeds, in any column that numbers the runs."""
-    for column, cells in table.columns.items():
-        if not (column == "index" or (unseeded and plain(column) not in MODEL)):
+def refuse_summaries(table: Table, options: Options) -> None:
+    """Looks for a label such as `Mean` in a column whose other cells number or date the runs."""
+    settings = {*MODEL, *PROBLEM, *map(plain, options.get("by", ()))}
+    unseeded = options.get("seed") == NONE
+    columns = table.columns if unseeded else [*islice(table.columns, 1), INDEX]
+    for column in columns:
+        if column == SEED or plain(column) in settings:
             continue
-        names = dict.fromkeys(cells)
-        if sum(map(has_digit, names)) > 1 and (found := summary_labels(names)):
-            raise not_runs(table, column, found, "would be a summary of runs, and not a run")
+        counts = Counter(table.columns.get(column, ()))
+        found = summary_labels(counts) if sum(map(has_digit, counts)) > 1 else []
+        # Beside seeds, a word that several rows have is a setting, such as a way of pooling.
+        if found and (unseeded or column == INDEX or all(counts[each] == 1 for each in found)):
+            problem = "would be a summary of runs, unless it is a setting that you name after --by"
+            raise not_runs(table, column, found, problem)
 
 
 def refuse_means(

@@ -7,6 +7,10 @@ from seedsweep.errors import InputError, suggest
 from seedsweep_analysis.factors import plain
 from seedsweep_analysis.wording import listed, without_prefix
 
+SEED = "seed"
+INDEX = "index"
+"""The column that pandas and R leave unnamed in the header."""
+
 CONFIGURED = ("params.", "config.")
 MEASURED = ("metrics.", "summary.")
 """The sections in which MLflow and Weights & Biases keep what was set, and what was logged."""

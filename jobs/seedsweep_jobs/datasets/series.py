@@ -1,8 +1,10 @@
 """Reads a CSV time series: a row per step, a column per channel, and perhaps one of times."""
 
 import gzip
+import math
 import re
 import zlib
+from array import array
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO
@@ -26,7 +28,6 @@ _DATE = re.compile(
 # A number, also one that cannot be read for its currency or unit.
 _VALUE = re.compile(r"(?:\W{0,3}|[A-Z]{3} |\w+\.?\w*\()\d[\d.,'\s]*(?:[eE][-+]?\d+)?\S{0,5}")
 _HEAD_ROWS = 50
-_SWAP_MARKS = str.maketrans(",.", ".,")
 
 
 def read_series(
@@ -72,6 +73,8 @@ def _read_table(
     head = list(islice(rows, _HEAD_ROWS))
     if not any(readings(cell) for _, cells in head for cell in cells):
         raise InputError(f"{name} has no rows of numbers below a row that names each column")
+    if head[1:] and _is_units(head[0][1], head[1][1]):
+        del head[0]
     sample = head[0][1]
     timed = [i for i, title in enumerate(header) if _is_time(title, sample[i], i)]
     chosen = [_position(column, header, name) for column in columns or ()] or [
@@ -90,7 +93,7 @@ def _read_table(
     clock = [i for i in timed if _DATE.search(sample[i])] or timed[-1:]
     clock = clock[: 2 if len(clock) > 1 and ":" not in sample[clock[0]] else 1]  # Date, then time.
     decimal = _decimal_mark({row[i] for _, row in head for i in chosen}, grid.separator, name)
-    values, times, lines = [], [], []
+    values, times, lines = array("d"), [], []
     for line, row in chain(head, rows):
         numbers = _numbers([row[i] for i in chosen], decimal)
         if numbers is None:
@@ -100,12 +103,18 @@ def _read_table(
             if _VALUE.fullmatch(row[i]):  # It is a channel after all, which starts late.
                 first_line, first = head[0]
                 raise _bad_cell(f"{name}, line {first_line}, column '{header[i]}'", first[i])
-        values.append(numbers)
+        values.fromlist(numbers)
         lines.append(line)
         if clock:
             times.append(" ".join([row[i] for i in clock]))
     notes = [f"{name}: the column '{header[i]}' has no numbers, and is set aside" for i in remarks]
-    return np.stack(values), times, lines, notes
+    return np.frombuffer(values).reshape(len(lines), -1), times, lines, notes
+
+
+def _is_units(first: list[str], second: list[str]) -> bool:
+    """Whether a row that has neither a date nor a number stands above the first date."""
+    empty = not any(readings(cell) or _DATE.search(cell) for cell in first)
+    return empty and any(map(_DATE.search, second))
 
 
 def _position(column: str, header: list[str], name: str) -> int:
@@ -116,15 +125,16 @@ def _position(column: str, header: list[str], name: str) -> int:
 
 
 def _decimal_mark(cells: set[str], separator: str, name: str) -> str:
-    with_comma = sorted(cell for cell in cells if "," in cell and readings(cell))
-    if not with_comma:
+    with_comma = [cell for cell in cells if "," in cell]
+    if any(list(readings(cell)) == [","] for cell in with_comma):
+        return ","
+    ambiguous = min((cell for cell in with_comma if len(readings(cell)) == 2), default=None)
+    if ambiguous is None or "." in decimal_marks(map(readings, cells)):
         return "."
-    if marks := decimal_marks(map(readings, cells)):
-        return "," if "," in marks else "."
     # Only cells such as `1,234` have a comma. Spreadsheets choose their separator by the mark.
     if separator not in ",;":
         raise InputError(
-            f"{name}: '{with_comma[0]}' can be read in two ways. Save the file with decimal "
+            f"{name}: '{ambiguous}' can be read in two ways. Save the file with decimal "
             "points, and without thousands separators"
         )
     return "," if separator == ";" else "."
@@ -136,15 +146,16 @@ def _is_time(title: str, cell: str, position: int) -> bool:
     return bool(named or title.lower() == "timestamp" or _DATE.search(cell))
 
 
-def _numbers(cells: list[str], decimal: str) -> Array | None:
-    """None unless all are finite. NumPy reads plain numbers many times faster than the grammar."""
-    # Beside decimal commas, a point groups thousands; swapped, NumPy refuses it.
-    plain = cells if decimal == "." else [cell.translate(_SWAP_MARKS) for cell in cells]
+def _numbers(cells: list[str], decimal: str) -> list[float] | None:
+    """None unless all are finite. `float` reads plain numbers much faster than the grammar does."""
+    plain = cells
+    if decimal == ",":  # A point then groups thousands, and is left to the grammar.
+        plain = [cell.replace(".", "?").replace(",", ".") for cell in cells]
     try:
-        numbers = np.array(plain, np.float64)
+        numbers = list(map(float, plain))
     except ValueError:
-        numbers = np.array([parse_number(cell, decimal) for cell in cells], np.float64)
-    return numbers if np.isfinite(numbers).all() else None
+        numbers = [math.nan if x is None else x for x in (parse_number(c, decimal) for c in cells)]
+    return numbers if all(map(math.isfinite, numbers)) else None
 
 
 def _bad_cell(place: str, cell: str) -> InputError:
