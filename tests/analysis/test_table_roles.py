@@ -225,6 +225,14 @@ def test_a_log_of_epochs_is_not_taken_for_runs():
         analyze(pd.DataFrame({"epoch": range(9), "acc": 0.5}), "acc:max", seed="none")
 
 
+def test_logs_of_epochs_are_offered_their_last_scores():
+    frame = runs(log="{m}", seed=lambda m, s: s)
+    ragged = pd.concat(frame[frame["seed"] >= e // 2].assign(epoch=e) for e in range(12))
+    assert answers(ragged, short="finished")[1]["--by log --repeats last"] == [6, 6]
+    sparse = pd.concat([frame.assign(epoch=0, acc=None), frame.assign(epoch=1)])
+    assert answers(sparse)[1]["--where 'acc!=,NA'"] == [6, 6]
+
+
 def test_lm_eval_results_with_the_one_seed_that_varies(tmp_path):
     for number, (model, seed, acc) in enumerate(runs(m="{m}", s=lambda m, s: s).values):
         results = {"arc": {"alias": "arc", "acc,none": acc, "acc_stderr,none": round(acc / 70, 4)}}

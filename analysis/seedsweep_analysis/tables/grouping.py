@@ -194,6 +194,12 @@ class Rows:
                 return f"{words} --repeats last {effect} and keep the last row of each seed"
             return f"{words} {effect}"
 
+        # Where seeds repeat, to pool a name that recurs with them would drop whole methods.
+        for column in unclear[:-1]:
+            more = [*varying, column]
+            recurs = table.runs(more) > table.runs(varying) and table.shares_seeds(varying, more)
+            if recurs and not self._numeric(column):
+                varying, unclear = more, [each for each in unclear if each != column]
         apart = fewest(unclear, table.runs, varying)
         if apart == varying:
             apart = [*varying, unclear[0]]

@@ -1,6 +1,7 @@
 """One experiment's rows as runs. The user settles missing scores, repeats and short runs."""
 
 import math
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -124,10 +125,12 @@ class RunReader:
         headline = self.scores[metrics[0]][row]
         if run.status == "ok" and headline is None:
             if "missing" not in self.options:
+                scored = shlex.quote(f"{metrics[0].name}!=,NA")
+                log = f" If it is a step of a log, keep only the scores with --where {scored}."
                 raise InputError(
                     f"{self.places[row]}: seed {run.seed} has no {metrics[0].name}. Say what an "
                     "empty score means: --missing failed (the run crashed) or --missing diverged "
-                    "(its score was not finite)."
+                    "(its score was not finite)." + log * bool(self.progress_column)
                 )
             run.status = self.options["missing"]
         elif run.status == "ok" and headline is not None and not abs(headline) <= LARGEST:

@@ -69,6 +69,7 @@ def is_bookkeeping(column: str, numeric: bool) -> bool:
         column.startswith(MEASURED)
         or without_prefix(column).startswith("_")
         or plain(column) in _BOOKKEEPING
+        or (numeric and column.startswith("Unnamed: "))  # Row numbers that pandas saved twice.
         or (not numeric and bool(_ABOUT_TIME.search(_words(column))))
     )
 
