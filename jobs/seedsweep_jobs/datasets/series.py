@@ -155,7 +155,8 @@ def _numbers(cells: list[str], decimal: str) -> list[float] | None:
         numbers = list(map(float, plain))
     except ValueError:
         numbers = [math.nan if x is None else x for x in (parse_number(c, decimal) for c in cells)]
-    return numbers if all(map(math.isfinite, numbers)) else None
+    finite = math.isfinite(sum(numbers)) or all(map(math.isfinite, numbers))  # The sum is faster.
+    return numbers if finite else None
 
 
 def _bad_cell(place: str, cell: str) -> InputError:
