@@ -9,6 +9,9 @@ RUN python3 -c "import ensurepip" 2>/dev/null || { \
         && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends python3-venv \
         && rm -rf /var/lib/apt/lists/*; }
 
+# The base's compatibility libraries replace the node's driver, and fail on GeForce cards.
+RUN rm -rf /usr/local/cuda*/compat
+
 ARG PACKAGES=images/locks/torch-cuda.txt
 # Only torch's CPU packages need this: https://download.pytorch.org/whl/cpu
 ARG PIP_EXTRA_INDEX_URL

@@ -43,6 +43,8 @@ training:
   gpus: 1
   # Or a slice, such as nvidia.com/mig-1g.10gb.
   gpuResource: nvidia.com/gpu
+  # For pods with a GPU. k3s and RKE2 give a container its GPU only with `nvidia` here.
+  runtimeClassName: ""
   # How long a pod that is told to stop has to store its checkpoint.
   terminationGracePeriodSeconds: 120
   # A PodTemplateSpec that lies under every sweep's.

@@ -10,20 +10,21 @@ from pathlib import Path
 from seedsweep.errors import InputError
 from seedsweep.ledger import Pack
 from seedsweep.plan import CommandTask, Plan
+from seedsweep.spec import Framework
 from seedsweep.store import Store
 from seedsweep_cli.local_sweep import LocalSweep
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.prepare.edits import EditWatch
 from seedsweep_jobs.runner.runner import Runner
 
-_PACKAGES = {"pytorch": "torch", "tensorflow": "tensorflow"}
+PACKAGES: dict[Framework, str] = {"pytorch": "torch", "tensorflow": "tensorflow"}
 
 
 def check_runnable(plan: Plan, packs: list[Pack]) -> None:
     due = {pack.fingerprint for pack in packs}
     for experiment in (each for each in plan.experiments if each.fingerprint in due):
         if not isinstance(experiment.task, CommandTask):
-            if not find_spec(package := _PACKAGES[experiment.task.framework]):
+            if not find_spec(package := PACKAGES[experiment.task.framework]):
                 raise InputError(f"{experiment.name} needs {package}: pip install {package}")
             continue
         for variable in experiment.task.env:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from seedsweep.errors import InputError, StoreError
+from seedsweep.errors import GpuError, InputError, StoreError
 from seedsweep_cli.terminal import say, tolerate_any_text
 
 COMMANDS = {
@@ -17,6 +17,7 @@ COMMANDS = {
     "replay": "train one stored run again, compare it with its record, and save its weights",
     "analyze": "analyse a table of scores from any source",
     "list": "show the built-in models and data sets with their parameters",
+    "doctor": "say what this machine can run, and train for a few seconds on each GPU",
     "submit": "apply a sweep file to a cluster, with a snapshot of its code",
     "watch": "follow a sweep on a cluster until it ends",
     "logs": "show what one run on a cluster printed",
@@ -45,6 +46,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, StoreError) as error:
         say(f"error: {error}", aside=True)
         return EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED
+    except GpuError as error:
+        say(
+            f"error: this machine's GPU cannot be used: {error}\nNo run was counted as failed. "
+            "`seedsweep doctor` tries each GPU, and `gpus: 0` in the sweep trains on the CPU.",
+            aside=True,
+        )
+        return EXIT_FAILED
     except KeyboardInterrupt:
         return EXIT_INTERRUPTED
     except BrokenPipeError:  # As after `| head`. Python's own last flush would complain too.

@@ -117,7 +117,7 @@ def _train(sweep: LocalSweep, planned: PlannedExperiment, seed: int, out: Path) 
     task, fingerprint = planned.task, planned.fingerprint
     if isinstance(task, CommandTask):  # The stored run's own folder stays as it is.
         task = task.model_copy(update={"run_dir": None})
-    planned = planned.model_copy(update={"task": task})
+    planned = planned.model_copy(update={"task": task, "check_determinism": False})
     changes = {"experiments": [planned], "seeds": [seed], "keep_weights": "all"}
     plan, packs = (
         sweep.plan.model_copy(update=changes),

@@ -8,6 +8,7 @@ import yaml
 from pydantic import ConfigDict, Field
 
 from seedsweep.documents import Part
+from seedsweep.lane_settings import Schedule
 from seedsweep.spec import Goal, Seed
 
 Problem = Literal["forecast", "classify", "regress"]
@@ -32,7 +33,7 @@ class Recipe(Part):
     shuffle: Literal["full", "buffer"] = "full"
     """With `buffer`, shuffle once, then each epoch within 8 batches, as tf.data does."""
     lr: Annotated[float, Field(gt=0)] = 1e-3
-    schedule: Literal["constant", "halving", "step", "cosine"] = "constant"
+    schedule: Schedule = "constant"
     warmup: Annotated[int, Field(ge=0)] = 0
     """So many first epochs use a tenth of the rate."""
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"

@@ -12,6 +12,10 @@ class StoreError(Exception):
     """The store cannot be reached, refuses the request, or holds something unreadable."""
 
 
+class GpuError(Exception):
+    """The machine's GPU cannot be used. No run is at fault, so none is recorded as failed."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else lists them."""
     by_lower_case = {choice.lower(): choice for choice in known}

@@ -15,6 +15,8 @@ from seedsweep.store import Store
 
 # A Job's program ends with this when the store is down, which uses none of the Job's retries.
 STORE_EXIT_CODE = 75
+# Likewise when the node's GPU cannot be used.
+GPU_EXIT_CODE = 69
 HISTOGRAM_BINS = 12
 MAX_OTHER_METRICS = 100
 
@@ -73,6 +75,9 @@ class Heartbeat(Document):
     """Further tries of commands that had failed."""
     state: Literal["running", "finished", "stopped"]
     """`stopped` is from outside: an eviction, a node's shutdown, or its Job's deletion."""
+    node: str = ""
+    idle_gpu: str | None = None
+    """Why the pod's runs cannot use the GPU that it holds."""
 
 
 class RunLog(Document):

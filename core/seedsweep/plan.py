@@ -8,8 +8,9 @@ from pydantic import Field
 
 from seedsweep.catalogue import Recipe
 from seedsweep.documents import Document, Part
+from seedsweep.lane_settings import LANE_FIELDS
 from seedsweep.spec import EnvVar, Expectation, Framework, Keeping, Metric, Question
-from seedsweep.values import as_text
+from seedsweep.values import as_text, digest
 
 
 class EngineTask(Part):
@@ -28,6 +29,24 @@ class EngineTask(Part):
     """Likewise of pretrained weights, which the factory gets as `weights`, by name."""
     scaling: str | None = None
     """Likewise of the mean and scale of the inputs, for whoever uses a run's weights."""
+
+    @property
+    def own_module(self) -> str | None:
+        """The Python module with the user's factory. None for a model of the catalogue."""
+        module = self.factory.partition(":")[0]
+        return None if module.startswith("seedsweep_jobs.") else module
+
+    def shared(self) -> "EngineTask":
+        """With defaults in place of all that each lane of a pack has for itself."""
+        # Keras compiles the decay into its step.
+        own = LANE_FIELDS if self.framework == "pytorch" else LANE_FIELDS - {"weight_decay"}
+        defaults = Recipe().model_dump(include=set(own))
+        return self.model_copy(update={"recipe": self.recipe.model_copy(update=defaults)})
+
+    @property
+    def pack_key(self) -> str:
+        """Equal for tasks whose runs can share a pack."""
+        return digest(self.shared().model_dump())
 
 
 class CommandTask(Part):

@@ -8,14 +8,22 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from seedsweep.errors import InputError, StoreError
-from seedsweep.handoff import STORE_EXIT_CODE, Assignment, Prepared, PrepareRequest, load_plan
+from seedsweep.errors import GpuError, InputError, StoreError
+from seedsweep.handoff import (
+    GPU_EXIT_CODE,
+    STORE_EXIT_CODE,
+    Assignment,
+    Prepared,
+    PrepareRequest,
+    load_plan,
+)
 from seedsweep.plan import PlannedExperiment
 from seedsweep.records import RunRecord
 from seedsweep.store import Store, open_store
 from seedsweep.sweep_file import parse_sweep
 from seedsweep_jobs.launch.base import Interrupted
-from seedsweep_jobs.launch.pod import NoGpu, PodLauncher
+from seedsweep_jobs.launch.machine import node_name
+from seedsweep_jobs.launch.pod import PodLauncher
 from seedsweep_jobs.prepare.planner import OnCluster, make_plan
 from seedsweep_jobs.prepare.snapshot import Unpacked, unpack
 from seedsweep_jobs.runner.heartbeat import HeartbeatWriter
@@ -63,6 +71,7 @@ def prepare(args: argparse.Namespace) -> None:
 def run(args: argparse.Namespace) -> None:
     launcher = PodLauncher(args.exchange, args.gpus, args.cpus)
     try:
+        launcher.conceal(args.masked.split())
         store = open_store(args.store)
         assignment = Assignment.load(store, args.assignment)
         plan = load_plan(store, assignment.plan_key)
@@ -72,7 +81,7 @@ def run(args: argparse.Namespace) -> None:
             launcher.folder = root / unpack(store, plan.snapshot, root).folder
         name = f"{index}-{uuid.uuid4().hex[:8]}.json"
         key = assignment.heartbeats and assignment.heartbeats + name
-        heartbeat = HeartbeatWriter(store, key, args.gpus)
+        heartbeat = HeartbeatWriter(store, key, args.gpus, lambda: launcher.idle_gpu)
         observer = PodObserver(store, heartbeat)
         with heartbeat, observer.kept():
             runner = Runner(store, plan, assignment.attempt, launcher, observer)
@@ -87,7 +96,17 @@ def main() -> int:
     commands = parser.add_subparsers(required=True)
     for program, options in (
         (prepare, {"store": str, "request": str, "output": str}),
-        (run, {"store": str, "assignment": str, "exchange": Path, "gpus": int, "cpus": int}),
+        (
+            run,
+            {
+                "store": str,
+                "assignment": str,
+                "exchange": Path,
+                "gpus": int,
+                "cpus": int,
+                "masked": str,
+            },
+        ),
     ):
         command = commands.add_parser(program.__name__)
         command.set_defaults(program=program)
@@ -98,7 +117,10 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         args.program(args)
-    except (InputError, StoreError, NoGpu) as error:
+    except GpuError as error:
+        print(f"On node {node_name()}, {error}", file=sys.stderr)
+        return GPU_EXIT_CODE
+    except (InputError, StoreError) as error:
         print(f"error: {error}", file=sys.stderr)
         return STORE_EXIT_CODE if isinstance(error, StoreError) else 1
     except (KeyboardInterrupt, Interrupted):

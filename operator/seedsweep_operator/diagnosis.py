@@ -28,7 +28,14 @@ class Holdup:
 def holdup(jobs: Iterable[JobView], now: datetime) -> Holdup | None:
     """What the user can mend comes before what only takes time."""
     needed = [job for job in jobs if job.step is not Step.INTERIM]
-    mendable = (_cannot_start, _refused, _failed_by_store, _short_of_memory, _killed)
+    mendable = (
+        _cannot_start,
+        _refused,
+        _failed_by_store,
+        _failed_by_gpu,
+        _short_of_memory,
+        _killed,
+    )
     checks = (*mendable, _no_room, _expelled, _backs_off)
     found = chain(
         (_does_not_stop(job, now) for job in needed),
@@ -140,6 +147,16 @@ def _failed_by_store(job: JobView, now: datetime) -> Holdup | None:
         Reason.STORE_UNAVAILABLE,
         "The sweep's pods cannot use the store. Check the server, and this namespace's "
         f"credentials. They will try again.\n{job.store_error}",
+    )
+
+
+def _failed_by_gpu(job: JobView, now: datetime) -> Holdup | None:
+    if job.gpu_error is None or job.counts:
+        return None
+    return Holdup(
+        Reason.GPU_UNUSABLE,
+        "A node's GPU cannot be used, which counts against no seed. Repair or cordon the node, or "
+        f"keep off it in the podTemplate. The runs will be tried again.\n{job.gpu_error}",
     )
 
 

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from enum import Enum
 from typing import Final
 
-from seedsweep.handoff import STORE_EXIT_CODE
+from seedsweep.handoff import GPU_EXIT_CODE, STORE_EXIT_CODE
 from seedsweep.spec import GROUP
 from seedsweep_operator.settings import Manifest
 from seedsweep_operator.sweep import STEP_LABEL
@@ -185,9 +185,17 @@ class JobView:
     @property
     def store_error(self) -> str | None:
         """The last words of a pod that the store failed."""
+        return self._last_words(STORE_EXIT_CODE)
+
+    @property
+    def gpu_error(self) -> str | None:
+        """The last words of a pod whose node's GPU could not be used. They name the node."""
+        return self._last_words(GPU_EXIT_CODE)
+
+    def _last_words(self, exit_code: int) -> str | None:
         for pod in self.pods:
             for name, end in pod.states("terminated").items():
-                if name in OWN_CONTAINERS and end["exitCode"] == STORE_EXIT_CODE:
+                if name in OWN_CONTAINERS and end["exitCode"] == exit_code:
                     return str(end.get("message", "")).strip().rpartition("\n")[2] or "no message"
         return None
 
@@ -209,7 +217,8 @@ class JobView:
         """It has failed because of the store or a node or, holding no GPU, by being killed."""
         turned_away = any(pod.turned_away for pod in self._failed_pods)
         disrupted = bool(self.pods) and all(pod.disrupted for pod in self.pods)
-        causes = (self.store_error, turned_away, disrupted, self.killed and not self.trains)
+        outside = self.store_error or self.gpu_error
+        causes = (outside, turned_away, disrupted, self.killed and not self.trains)
         return self._failed and any(causes)
 
     @property

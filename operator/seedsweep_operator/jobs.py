@@ -1,6 +1,6 @@
 """Wraps a pod in a Job that belongs to its sweep, and whose name is the same on every pass."""
 
-from seedsweep.handoff import STORE_EXIT_CODE
+from seedsweep.handoff import GPU_EXIT_CODE, STORE_EXIT_CODE
 from seedsweep.spec import KIND
 from seedsweep_operator.job_view import ATTEMPT, LANE, OWN_CONTAINERS, QUEUE_LABEL, WORK, Step
 from seedsweep_operator.pod_template import containers, merge
@@ -50,13 +50,17 @@ def indexed_job(
 def _failure_policy(pod: Manifest, indexed: bool) -> Manifest:
     """Eviction, preemption and node loss use up no retries.
 
-    A pod that the store fails gets none from Kubernetes, whose waits grow to many minutes. The
-    operator makes its Job again.
+    A pod that the store or its GPU fails gets none from Kubernetes, whose waits grow to many
+    minutes. The operator makes its Job again.
     """
     disruption = [{"type": "DisruptionTarget", "status": "True"}]
     rules: list[Manifest] = [{"action": "Ignore", "onPodConditions": disruption}]
     for name in sorted(containers(pod).keys() & OWN_CONTAINERS):
-        exits = {"containerName": name, "operator": "In", "values": [STORE_EXIT_CODE]}
+        exits = {
+            "containerName": name,
+            "operator": "In",
+            "values": [GPU_EXIT_CODE, STORE_EXIT_CODE],
+        }
         rules.append({"action": "FailIndex" if indexed else "FailJob", "onExitCodes": exits})
     return {"rules": rules}
 

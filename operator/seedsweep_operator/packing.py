@@ -17,31 +17,50 @@ _LANES_PER_GPU = 128
 def into_indexes(
     packs: Sequence[Pack], experiments: Mapping[str, PlannedExperiment], pods: int, gpus: int
 ) -> list[list[Pack]]:
-    """Each seed lands in exactly one index, and no index is empty."""
+    """Each seed lands in exactly one index, and no index is empty.
+
+    Experiments that can share a pack are cut as one, so that a pod's lanes are full.
+    """
     total = sum(len(pack.seeds) for pack in packs)
     devices = max(gpus, 1)
-    pieces = []
+    alike: dict[str, list[Pack]] = {}
     for pack in packs:
         task = experiments[pack.fingerprint].task
+        key = task.pack_key if task.kind == "engine" else pack.fingerprint
+        alike.setdefault(key, []).append(pack)
+    pieces = []
+    for group in alike.values():
+        task = experiments[group[0].fingerprint].task
         if task.kind == "engine":
             wanted = max(math.ceil(total / pods), _SMALLEST_ENGINE_PACK * devices)
             size = min(wanted, _LANES_PER_GPU * devices)
         else:
             size = max(math.ceil(total / (pods * INDEXES_PER_POD)), task.runs_per_gpu * devices)
-        count = math.ceil(len(pack.seeds) / size)
-        borders = [len(pack.seeds) * part // count for part in range(count + 1)]
-        pieces += [
-            pack.model_copy(update={"seeds": pack.seeds[borders[part] : borders[part + 1]]})
-            for part in range(count)
-        ]
+        pieces += _cut(group, size)
 
     indexes: list[list[Pack]] = [[] for _ in range(min(len(pieces), pods * INDEXES_PER_POD))]
     loads = [(0, position) for position in range(len(indexes))]
     for piece in pieces:
         load, position = loads[0]
-        indexes[position].append(piece)
-        heapq.heapreplace(loads, (load + len(piece.seeds), position))
+        indexes[position].extend(piece)
+        heapq.heapreplace(loads, (load + sum(len(pack.seeds) for pack in piece), position))
     return indexes
+
+
+def _cut(packs: Sequence[Pack], size: int) -> list[list[Pack]]:
+    """Into equal pieces of at most so many runs, which may span experiments."""
+    total = sum(len(pack.seeds) for pack in packs)
+    count = math.ceil(total / size)
+    pieces: list[list[Pack]] = [[] for _ in range(count)]
+    part = start = 0
+    for pack in packs:
+        seeds = pack.seeds
+        while seeds:
+            room = total * (part + 1) // count - start
+            pieces[part].append(pack.model_copy(update={"seeds": seeds[:room]}))
+            start += min(room, len(seeds))
+            part, seeds = part + (room <= len(seeds)), seeds[room:]
+    return pieces
 
 
 def share_pods(free: int, held: Sequence[int], wanted: Sequence[int]) -> list[int]:

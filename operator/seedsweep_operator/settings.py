@@ -32,6 +32,8 @@ class Settings(BaseModel):
     pull_secrets: list[str]
     gpus: int
     gpu_resource: str
+    runtime_class_name: str | None = None
+    """For pods with a GPU, where the default runtime would give them no device."""
     resources: dict[str, Manifest]
     """By container: prepare, runner, train and analysis."""
     pod_template: Manifest

@@ -67,6 +67,7 @@ class Reason(str, Enum):
     POD_PENDING = "PodPending"
     JOB_REFUSED = "JobRefused"
     STORE_UNAVAILABLE = "StoreUnavailable"
+    GPU_UNUSABLE = "GpuUnusable"
     QUEUED = "Queued"
     OUT_OF_MEMORY = "OutOfMemory"
     STARTUP_TIMEOUT = "StartupTimeout"
@@ -187,7 +188,7 @@ class Status(Piece):
     pause: Pause | None = None
     """Present while pods that could not start have given their GPUs back."""
     notes: list[Sentence] = Field(default_factory=list)
-    """The first three things to know about the inputs. The report has all."""
+    """Up to three things to know: a GPU that runs could not use, then notes on the inputs."""
     verdict: Verdict | None = None
     """On `expect`, once the report is there: met, violated or undecided."""
     interim: Interim | None = None

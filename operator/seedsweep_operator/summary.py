@@ -64,8 +64,16 @@ def _progress(seen: Snapshot, plan: Plan) -> dict[str, Any]:
         "progress": f"{runs.done}/{runs.total}",
         "time_left": None if speed.seconds_left is None else duration(speed.seconds_left),
         "failures": _failures(seen, plan),
-        "notes": plan.notes[:MAX_NOTES],
+        "notes": [*_idle_gpu(seen), *plan.notes][:MAX_NOTES],
     }
+
+
+def _idle_gpu(seen: Snapshot) -> list[str]:
+    """Of the pods that say so, the one that said it last."""
+    beats = [beat for each in seen.heartbeats.values() for beat in each if beat.idle_gpu]
+    if not (beat := max(beats, key=lambda beat: beat.at.timestamp(), default=None)):
+        return []
+    return [f"A pod on node {beat.node} held a GPU that its runs could not use. {beat.idle_gpu}."]
 
 
 def _results(seen: Snapshot, store_url: str) -> dict[str, Any]:

@@ -193,3 +193,57 @@ def test_a_gpu_is_used_and_repeats_itself(project, tmp_path):
     project.run()
     assert min(project.column("score")) > 0
     assert set(project.column("device", str)) == {torch.cuda.get_device_name()}
+
+
+COUNTED = """
+import os, torch
+from seedsweep_jobs.models.nlinear import NLinear
+
+DEFAULTS = {"scale": 1.0}
+START = torch.rand(())
+
+def net(lookback, horizon, **options):
+    DEFAULTS.update(options)
+    module = NLinear(lookback, horizon)
+    module.linear.weight.data *= DEFAULTS["scale"] + START
+    print(torch.initial_seed(), file=open(os.environ["BUILDS"], "a"))
+    return module
+"""
+
+
+def test_experiments_share_one_start_and_keep_the_bits_that_they_have_alone(project, tmp_path):
+    def sweep(store, *experiments):
+        project.sweep(*({**SMALL, "model": "net:net", **each} for each in experiments), seeds=2)
+        builds = tmp_path / f"builds-{store}"
+        output = project.run("--workers", "1", "--store", tmp_path / store, BUILDS=str(builds))
+        assert "exactly the same" in output
+        return project.column("mae"), len(builds.read_text().split())
+
+    project.write("load.csv", series_text())
+    project.write("net.py", COUNTED)
+    last = {"params": SMALL["params"] | {"lr": 0.03, "epochs": 3, "weight_decay": 0.1}}
+    alone, builds_alone = sweep("a", last)
+    matrix = {"lr": [0.01, 0.03], "epochs": [1, 3], "weight_decay": [0, 0.1]}
+    mixed, builds_mixed = sweep("b", {"matrix": matrix})
+    assert mixed[-2:] == alone and len(set(mixed)) == 16
+    assert builds_mixed < 4 * builds_alone  # Eight experiments and their checks, probed once.
+    # The first experiment changes the factory's defaults, which the second must not inherit.
+    assert sweep("c", {"params": SMALL["params"] | {"scale": 3.0}}, last)[0][-2:] == alone
+
+
+def test_a_refused_module_is_refused_once(project, tmp_path):
+    project.write("load.csv", series_text())
+    project.write(
+        "net.py",
+        f"""
+        from seedsweep_jobs.models.nlinear import NLinear
+        print(file=open({str(tmp_path / "imports")!r}, "a"))
+
+        class Net(NLinear):
+            def training_step(self, batch, index): ...
+        """,
+    )
+    project.sweep(SMALL | {"model": "net:Net", "matrix": {"lr": [0.1, 0.2]}}, seeds=8)
+    assert "defines `training_step`" in project.run("--workers", "1", expect=1)
+    assert {*project.column("status", str)} == {"failed", "missing"}
+    assert (tmp_path / "imports").read_text() == "\n"

@@ -22,5 +22,5 @@ def order_in(folder, experiment):
         name: digest and folder / STORE / layout.data_key(digest)
         for name, digest in (("data", task.data), ("weights", task.weights))
     }
-    rest = {"device": "cpu", "stop_after": None, "most_lanes": None}
+    rest = {"device": "cpu", "most_lanes": None}
     return Order.of(task.model_dump() | files | rest)

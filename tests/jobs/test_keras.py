@@ -10,9 +10,15 @@ import tensorflow as tf
 
 from harness.runs import interrupted, results, train_all
 from seedsweep.catalogue import Recipe, catalogue
+from seedsweep.errors import GpuError
 from seedsweep_jobs.datasets.series import read_series
 from seedsweep_jobs.datasets.splits import supervised
-from seedsweep_jobs.keras_engine.backend import _use_device, count_gpus, open_loop
+from seedsweep_jobs.keras_engine.backend import (
+    _refuse_newer_gpu,
+    _use_device,
+    count_gpus,
+    open_loop,
+)
 from seedsweep_jobs.training.data import shapes_of
 from seedsweep_jobs.training.order import Order, bind_factory
 from seedsweep_jobs.training.timetable import Timetable, learning_rate
@@ -161,3 +167,11 @@ def test_held_sources_are_the_held_seeds_and_kept_weights_load_by_position(serie
     (copy := order.factory()).set_weights(arrays)
     inputs = series["series"][None, :96]
     np.testing.assert_array_equal(copy(inputs), loop.model(inputs))
+
+
+def test_a_gpu_newer_than_tensorflows_kernels_is_refused_by_name(monkeypatch):
+    built = {"cuda_compute_capabilities": ["sm_60", "sm_89", "compute_90"]}
+    monkeypatch.setattr(tf.sysconfig, "get_build_info", lambda: built)
+    _refuse_newer_gpu("NVIDIA H100", (9, 0))
+    with pytest.raises(GpuError, match=r"NVIDIA B200 has compute capability 10\.0.*up to 9\.0"):
+        _refuse_newer_gpu("NVIDIA B200", (10, 0))

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from harness.history import History
 from harness.sweeps import MODEL, plan_of, sweep_object
 from seedsweep import ledger
+from seedsweep.catalogue import Recipe
 from seedsweep.handoff import STORE_EXIT_CODE
+from seedsweep.plan import EngineTask
 from seedsweep_analysis.sweep import next_round
 from seedsweep_operator.job_view import Step
 from seedsweep_operator.packing import INDEXES_PER_POD, into_indexes, share_pods
@@ -159,6 +161,28 @@ def test_engine_packs_are_as_large_as_keeps_the_pods_busy(seeds, pods, sizes):
     pack = ledger.Pack(fingerprint=model.fingerprint, seeds=list(range(seeds)))
     indexes = into_indexes([pack], {model.fingerprint: model}, pods, gpus=1)
     assert [len(pack.seeds) for index in indexes for pack in index] == sizes
+
+
+@pytest.mark.parametrize(
+    ("varied", "pods", "sizes"),
+    [("lr", 1, [100]), ("lr", 3, [33, 33, 34]), ("batch_size", 1, [35, 35, 30])],
+)
+def test_experiments_that_can_share_a_pack_share_a_pod(varied, pods, sizes):
+    [model] = plan_of(sweep_object().spec).experiments
+    task = EngineTask(factory="nets:net", arguments={}, recipe=Recipe(), data="d")
+    experiments = {
+        str(value): model.model_copy(
+            update={"task": task.model_copy(update={"recipe": Recipe(**{varied: value})})}
+        )
+        for value in range(1, 21)
+    }
+    packs = [ledger.Pack(fingerprint=name, seeds=list(range(5))) for name in experiments]
+    indexes = into_indexes(packs, experiments, pods, gpus=1)
+    assert [sum(len(pack.seeds) for pack in index) for index in indexes] == sizes
+    placed = {
+        (pack.fingerprint, seed) for index in indexes for pack in index for seed in pack.seeds
+    }
+    assert len(placed) == 100
 
 
 @settings(derandomize=True, deadline=None)

@@ -7,7 +7,7 @@ import pytest
 from harness.history import History
 from harness.sweeps import MODEL, SETTINGS, plan_of, sweep_object
 from seedsweep import layout
-from seedsweep.handoff import STORE_EXIT_CODE, Prepared
+from seedsweep.handoff import GPU_EXIT_CODE, STORE_EXIT_CODE, Prepared
 from seedsweep_operator.job_view import QUEUE_LABEL, PodView, Step, timestamp
 from seedsweep_operator.status import Phase
 
@@ -99,6 +99,20 @@ def test_a_store_that_fails_the_pods_uses_up_no_try(step):
         assert (reason, message.splitlines()[-1]) == ("StoreUnavailable", "error: AccessDenied")
     assert history.finish().phase is Phase.COMPLETE
     assert [reason for reason, _ in history.events].count("StoreUnavailable") == 1
+
+
+def test_a_node_whose_gpu_does_not_work_is_named_and_fails_no_seed():
+    history = History(sweep_object())
+    words = "On node gpu-7, torch cannot start CUDA: Error 802: system not yet initialized"
+    for _ in range(5):
+        history.run_until(lambda: any(v.trains and v.active for v in history.views()), 5)
+        [job] = history.running()
+        history.end(job.name, "Failed", container="runner", exitCode=GPU_EXIT_CODE, message=words)
+        history.reconcile(after=1)
+        reason, message = history.waiting()
+        assert (reason, message.splitlines()[-1]) == ("GpuUnusable", words)
+    status = history.finish()
+    assert (status.phase, status.runs.failed) == (Phase.COMPLETE, 0)
 
 
 @pytest.mark.parametrize(

@@ -107,6 +107,18 @@ def test_a_mig_slice_takes_the_place_of_a_whole_gpu(asked_by):
     assert runner_option(pod, "--gpus") == "1"
 
 
+def test_only_pods_with_a_gpu_get_the_charts_runtime_class():
+    settings = SETTINGS.model_copy(update={"runtime_class_name": "nvidia"})
+    classes = [pod_for(settings=settings, gpus=n)["spec"].get("runtimeClassName") for n in (1, 0)]
+    assert classes == ["nvidia", None]
+
+
+def test_the_runner_is_told_which_variables_of_a_template_hold_secrets():
+    secret = {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "mine", "key": "token"}}}
+    pod = pod_for(podTemplate=train(env=[secret, {"name": "MODE", "value": "fast"}]))
+    assert runner_option(pod, "--masked") == "TOKEN"
+
+
 def test_a_pod_has_time_for_a_checkpoint_and_memory_for_a_loader():
     spec = pod_for()["spec"]
     assert spec["terminationGracePeriodSeconds"] == 120

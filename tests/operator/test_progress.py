@@ -48,6 +48,14 @@ def test_durations(seconds, text):
     assert duration(seconds) == text
 
 
+def test_a_gpu_that_a_pods_runs_cannot_use_is_named_with_its_node():
+    history = History(sweep_object())
+    [job] = history.start_training()
+    history.beat(job, 0, "b", node="gpu-7", idle_gpu="The container was given no GPU device")
+    [note] = history.finish().notes
+    assert "node gpu-7 held a GPU" in note and "no GPU device" in note
+
+
 def test_the_plans_notes_are_shown():
     history = History(sweep_object())
     plan = plan_of(history.sweep.spec).model_copy(update={"notes": ["a gap was filled"]})

@@ -122,7 +122,7 @@ def test_after_a_fruitless_round_each_pack_gets_a_pod_of_its_own():
     [first] = history.start_training()
     history.end(first.name, "Failed", exitCode=1)
     [second] = history.start_training()
-    assert (first.open_indexes, second.open_indexes) == (3, 5)
+    assert (first.open_indexes, second.open_indexes) == (1, 5)
 
 
 def test_an_image_keeps_its_first_digest_through_edits():

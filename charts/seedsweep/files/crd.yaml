@@ -513,7 +513,8 @@ spec:
                     description: Why they could not.
               notes:
                 type: array
-                description: The first three things to know about the inputs. The report has all.
+                description: 'Up to three things to know: a GPU that runs could not use, then notes on
+                  the inputs.'
                 items:
                   type: string
               verdict:

@@ -73,6 +73,7 @@ annotations:
   "pullSecrets" .Values.images.pullSecrets
   "gpus" .Values.training.gpus
   "gpuResource" .Values.training.gpuResource
+  "runtimeClassName" .Values.training.runtimeClassName
   "resources" (omit .Values.resources "operator" "courier")
   "podTemplate" .Values.training.podTemplate
   "graceSeconds" .Values.training.terminationGracePeriodSeconds

@@ -8,13 +8,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from seedsweep_jobs.training.streams import Array
+
 _TOP, _LEFT, _MIRROR = 32, 47, 62  # The lowest bit of each.
 _OFFSET_MASK = 2**15 - 1
 
 
-def with_crops(order: Tensor, crops: Tensor) -> Tensor:
-    top, left, mirror = crops.unbind(1)
-    return order | top << _TOP | left << _LEFT | mirror << _MIRROR
+def with_crops(order: Array, crops: Array) -> Array:
+    top, left, mirror = crops.T
+    tickets: Array = order | top << _TOP | left << _LEFT | mirror << _MIRROR
+    return tickets
 
 
 def samples(tickets: Tensor) -> Tensor:

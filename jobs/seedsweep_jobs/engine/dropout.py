@@ -5,7 +5,7 @@ on its lane. So each lane draws its noise before the step, and dropout calls rea
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from seedsweep_jobs.training.streams import as_integer
 
 LEVELS = 2**16  # A probability is rounded to a multiple of 1 / LEVELS.
 _PER_DRAW = 4  # Values of 16 bits in one draw of 64.
+_MIXER = -0x61C8864680B583EB  # Odd, and 2**64 divided by the golden ratio.
 _ATTENTION = functional.scaled_dot_product_attention
 Dimensions = Callable[[Tensor], int]
 # How many leading dimensions have decisions of their own.
@@ -92,9 +93,16 @@ class Noise:
     def __init__(self, width: int, demand: int, device: torch.device) -> None:
         draws = -(-demand // _PER_DRAW)
         self._draws = torch.zeros(width, draws, dtype=torch.int64, device=device)
+        self.values = self._draws.view(torch.int16)
+
+
+class LaneNoise(Noise):
+    """From a generator for each lane, which is the fastest way on a CPU."""
+
+    def __init__(self, width: int, demand: int, device: torch.device) -> None:
+        super().__init__(width, demand, device)
         self._rows = self._draws.unbind()
         self._generators: dict[int, torch.Generator | np.random.SFC64] = {}
-        self.values = self._draws.view(torch.int16)
 
     def seed(self, lane: int, source: np.random.SeedSequence) -> None:
         if self._draws.is_cuda:
@@ -103,10 +111,32 @@ class Noise:
         else:  # Several times faster than torch's generator for the CPU.
             self._generators[lane] = np.random.SFC64(source)
 
-    def draw(self, lanes: Sequence[int]) -> None:
+    def draw(self, lanes: Iterable[int]) -> None:
         for lane in lanes:
             row, generator = self._rows[lane], self._generators[lane]
             if isinstance(generator, torch.Generator):
                 row.random_(-(2**63), None, generator=generator)
             else:
                 row.numpy()[:] = generator.random_raw(len(row)).view(np.int64)
+
+
+class PackNoise(Noise):
+    """For all lanes at once, in four kernels that a CUDA graph can hold.
+
+    Each position has a fixed random number, which is hashed under two keys that the lane's seed
+    draws for the step. The hash is one to one, so within a step the values are as independent as
+    those numbers are, and fresh keys make each value independent of all earlier steps.
+    """
+
+    def __init__(self, width: int, demand: int, device: torch.device) -> None:
+        super().__init__(width, demand, device)
+        numbers = np.random.SFC64(0).random_raw(self._draws.shape[1]).view(np.int64)
+        self._numbers = torch.from_numpy(numbers).to(device)
+        self._low, self._high = self._draws.view(torch.int32).unflatten(1, (-1, 2)).unbind(2)
+
+    def draw(self, keys: Tensor) -> None:
+        """`keys` is [lanes, 2]. Products wrap around."""
+        torch.addcmul(keys[:, :1], keys[:, 1:] | 1, self._numbers, out=self._draws)
+        self._low.bitwise_xor_(self._high)  # A product's low bits depend on few of its factors'.
+        self._draws.mul_(_MIXER)
+        self._low.bitwise_xor_(self._high)

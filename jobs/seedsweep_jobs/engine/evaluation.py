@@ -1,24 +1,65 @@
-"""Scores one lane's own module, so that no score depends on how lanes are packed."""
+"""Scores one lane's own module, and on a GPU validates all lanes of a stacked pack at once."""
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from seedsweep_jobs.engine import graphs
 from seedsweep_jobs.engine.devices import seed_globals
 from seedsweep_jobs.engine.inspection import Traits
-from seedsweep_jobs.engine.lanes import trainable
-from seedsweep_jobs.engine.products import forward
+from seedsweep_jobs.engine.lanes import Lanes, trainable
+from seedsweep_jobs.engine.products import forward, forward_with
 from seedsweep_jobs.engine.work import Work
 from seedsweep_jobs.training.data import Split
+from seedsweep_jobs.training.run import Epoch
 from seedsweep_jobs.training.sharpness import Landscape
 from seedsweep_jobs.training.streams import Array, Purpose
 
 # (of a chunk's largest tensor, of all together). Without gradients, few are alive at once.
 CHUNK_BYTES = {"cpu": (5 * 2**19, 24 * 2**20), "cuda": (2**28, 2**28)}
+
+
+def _chunks(work: Work, split: Split, size: int) -> Sequence[Tensor]:
+    samples = work.problem.samples[split]
+    chunks: Sequence[Tensor] = torch.arange(samples.start, samples.stop, device=work.device).split(
+        size
+    )
+    return chunks
+
+
+class PackValidator:
+    """The validation losses of all lanes, from a replayed step under vmap."""
+
+    def __init__(self, work: Work, template: nn.Module, lanes: Lanes, chunk: int) -> None:
+        self.chunks = _chunks(work, "validation", chunk)
+        self._work, self._template, self._lanes = work, template, lanes
+        self._latest = torch.zeros(lanes.width, len(self.chunks[0]), device=work.device)
+        self._forward = torch.vmap(partial(forward_with, template, bf16=work.recipe.bf16))
+        self._graphed = graphs.GraphedStep(self._measure, work.device)
+
+    def losses(self, chunks: Sequence[Tensor]) -> Tensor:
+        """[lanes, samples]. It does not wait for the device."""
+        sizes = [len(chunk) for chunk in chunks]
+        losses = self._latest.new_empty(self._lanes.width, sum(sizes))
+        with graphs.side_streams([self._graphed]):
+            for chunk, place in zip(chunks, losses.split(sizes, 1), strict=True):
+                self._graphed(chunk)
+                place.copy_(self._latest[:, : len(chunk)])
+        return losses
+
+    @torch.no_grad()
+    def _measure(self, indices: Tensor) -> None:
+        lanes, problem = self._lanes, self._work.problem
+        inputs, targets = problem.batch(indices.expand(lanes.width, -1).contiguous())
+        self._template.eval()
+        outputs = self._forward(lanes.parameters | lanes.buffers, inputs)
+        self._template.train()
+        self._latest[:, : len(indices)].copy_(problem.loss(outputs, targets, kept=2))
 
 
 class Evaluator:
@@ -28,18 +69,16 @@ class Evaluator:
         self._work = work
         largest, together = CHUNK_BYTES[work.device.type]
         batches = min(largest // traits.largest_bytes, together // traits.activation_bytes)
-        self._chunks = {
-            split: torch.arange(samples.start, samples.stop, device=work.device).split(
-                work.batch_sizes[0] * max(batches, 1)
-            )
-            for split, samples in work.problem.samples.items()
-        }
+        size = work.batch_sizes[0] * max(batches, 1)
+        self._chunks = {split: _chunks(work, split, size) for split in work.problem.samples}
 
-    def validation_loss(self, module: nn.Module, seed: int, epoch: int) -> Tensor:
+    def validation_loss(self, module: nn.Module, epoch: Epoch, counted: Array | None) -> Tensor:
         work = self._work
-        seed_globals(work.timetable.stream(seed, Purpose.VALIDATION, epoch), work.device)
+        seed_globals(
+            work.timetable.stream(epoch.seed, Purpose.VALIDATION, epoch.number), work.device
+        )
         losses = self._per_sample(module, "validation", self._losses)["loss"]
-        if (counted := work.timetable.validated(seed, epoch, len(losses))) is not None:
+        if counted is not None:
             losses = losses[torch.from_numpy(counted).to(work.device)]
         return losses.mean()
 

@@ -2,7 +2,7 @@
 
 import gc
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,7 +11,8 @@ from torch import Tensor
 
 from seedsweep_jobs.training.streams import as_integer
 
-Step = Callable[[Tensor, Tensor], None]
+Step = Callable[..., object]
+"""Takes tensors, and leaves its results in others that stay where they are."""
 
 
 class GraphedStep:
@@ -22,33 +23,34 @@ class GraphedStep:
         self._step = step
         self._generator = torch.Generator(device)
         self._pool = torch.cuda.graph_pool_handle()
-        self._inputs: dict[torch.Size, tuple[Tensor, Tensor]] = {}
+        self._inputs: dict[torch.Size, list[Tensor]] = {}
         self._graphs: dict[torch.Size, torch.cuda.CUDAGraph] = {}
 
     def seed(self, source: np.random.SeedSequence) -> None:
         self._generator.manual_seed(as_integer(source))
 
-    def __call__(self, indices: Tensor, factors: Tensor) -> None:
-        """Call with `stream` current."""
-        shape = indices.shape
+    def __call__(self, *given: Tensor) -> None:
+        """Call within `side_streams`. It leaves its own stream current."""
+        torch.cuda.set_stream(self.stream)
+        shape = given[0].shape
         if shape not in self._inputs:
             # The first step is run plainly: libraries set themselves up outside a capture.
-            self._inputs[shape] = indices.clone(), factors.clone()
+            self._inputs[shape] = [each.clone() for each in given]
             with self._own_generator(), _waiting_forbidden():
                 self._step(*self._inputs[shape])
             return
-        self._inputs[shape][0].copy_(indices)
-        self._inputs[shape][1].copy_(factors)
+        for own, each in zip(self._inputs[shape], given, strict=True):
+            own.copy_(each)
         if shape not in self._graphs:
-            self._graphs[shape] = self._capture(*self._inputs[shape])
+            self._graphs[shape] = self._capture(self._inputs[shape])
         self._graphs[shape].replay()
 
-    def _capture(self, indices: Tensor, factors: Tensor) -> torch.cuda.CUDAGraph:
+    def _capture(self, inputs: list[Tensor]) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()
         with self._own_generator(), _collection_paused():
             graph.capture_begin(self._pool)
             try:
-                self._step(indices, factors)
+                self._step(*inputs)
             finally:
                 graph.capture_end()
         return graph
@@ -62,6 +64,21 @@ class GraphedStep:
             yield
         finally:
             default.graphsafe_set_state(shared)
+
+
+@contextmanager
+def side_streams(steps: Sequence[GraphedStep]) -> Iterator[None]:
+    """Order the steps' streams after the current one, and it after them."""
+    main = torch.cuda.current_stream()
+    for step in steps:
+        step.stream.wait_stream(main)
+    torch.cuda.set_stream(steps[0].stream)  # For what a single step's caller does between steps.
+    try:
+        yield
+    finally:
+        torch.cuda.set_stream(main)
+        for step in steps:
+            main.wait_stream(step.stream)
 
 
 @contextmanager

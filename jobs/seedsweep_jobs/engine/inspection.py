@@ -15,12 +15,13 @@ from torch.utils._pytree import tree_leaves
 
 from seedsweep_jobs.engine.devices import seed_globals
 from seedsweep_jobs.engine.dropout import SuppliedDropout
-from seedsweep_jobs.engine.lanes import form, trainable, untrained
+from seedsweep_jobs.engine.lanes import flat_recurrent_weights, form, trainable, untrained
 from seedsweep_jobs.engine.recurrence import written_out_gru
 from seedsweep_jobs.engine.substitution import Substitution
 from seedsweep_jobs.engine.work import Work
 from seedsweep_jobs.training.streams import Purpose, stream
 
+FEW_SAMPLES = 2  # A large module's whole batch takes a CPU seconds.
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
 _BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks", "_post_accumulate_grad_hooks")
 _PICKLED = np.ndarray | np.generic | np.random.Generator | np.random.RandomState | random.Random
@@ -40,6 +41,9 @@ class Traits:
     """Why parameters and buffers do not say all about a run, if they do not."""
     replaces_tensors: bool
     hooks_gradients: bool
+    switches_itself: bool
+    """Whether a part has its own `train` or `eval`, which may change its tensors."""
+    has_flat_weights: bool
 
     @property
     def lane_bytes(self) -> int:
@@ -52,7 +56,7 @@ def inspect(work: Work, samples: int) -> Traits:
     first, second = (
         work.problem.batch(work.order(seed, 1)[:samples].to(work.device)) for seed in (0, 1)
     )
-    tensors = _state(module)
+    tensors, has_flat_weights = _state(module), bool(flat_recurrent_weights(module))
     addresses = [tensor.data_ptr() for tensor in tensors.values()]
     held = [tensor.detach() for tensor in tensors.values()]  # So that no address is reused.
     saved = {tensor.data_ptr(): tensor.nbytes for tensor in [*first[0], first[1]]}
@@ -89,6 +93,11 @@ def inspect(work: Work, samples: int) -> Traits:
         hidden_state=_hidden_state(work, module, second[0]),
         replaces_tensors=replaces_tensors,
         hooks_gradients=any(hooks),
+        switches_itself=any(
+            (type(part).train, type(part).eval) != (nn.Module.train, nn.Module.eval)
+            for part in module.modules()
+        ),
+        has_flat_weights=has_flat_weights,
     )
 
 
@@ -130,7 +139,7 @@ def _host_generators(device: torch.device) -> bytes:
 
 def _attributes(module: nn.Module) -> dict[str, Any]:
     return {
-        f"{path}.{name}".lstrip("."): _summary(value)
+        f"{path}.{name}".lstrip("."): summary(value)
         for path, part in module.named_modules()
         for name, value in vars(part).items()
         if name not in _MODULE_INTERNALS
@@ -142,7 +151,7 @@ def _contents(module: nn.Module) -> list[int]:
     return [leaf for leaf in tree_leaves(_attributes(module)) if isinstance(leaf, int)]
 
 
-def _summary(value: Any, depth: int = 4) -> Any:
+def summary(value: Any, depth: int = 4) -> Any:
     """Equal for equal values, also inside a module's helper objects."""
     if isinstance(value, nn.Parameter | nn.Module | ModuleType | type) or not depth:
         return None
@@ -153,12 +162,14 @@ def _summary(value: Any, depth: int = 4) -> Any:
             return hash(_bytes_of(value) if isinstance(value, Tensor) else pickle.dumps(value))
         return None
     if isinstance(value, list | tuple | deque):
-        return [_summary(item, depth - 1) for item in value]
+        return [summary(item, depth - 1) for item in value]
     if isinstance(value, dict):
-        return [_summary(item, depth - 1) for item in (*value, *value.values())]
+        return [summary(item, depth - 1) for item in (*value, *value.values())]
     if isinstance(value, int | float | str):
         return repr(value)
-    return _summary(getattr(value, "__dict__", None) or [], depth)
+    with suppress(Exception):  # A proxy may raise anything.
+        return summary(dict(vars(value)), depth)
+    return []
 
 
 def _bytes_of(tensor: Tensor) -> bytes:

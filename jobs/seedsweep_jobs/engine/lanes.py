@@ -4,8 +4,11 @@ Each lane also has an ordinary module whose parameters and buffers are views of 
 lane can be evaluated, saved or trained without knowing about the others.
 """
 
+from collections.abc import Iterable
+from functools import cached_property
 from operator import attrgetter
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -29,20 +32,60 @@ def form(tensor: Tensor) -> tuple[torch.Size, torch.dtype]:
     return tensor.shape, tensor.dtype
 
 
+def on_host(state: State) -> State:
+    return {
+        name: torch.as_tensor(each).to("cpu", copy=True).numpy() for name, each in state.items()
+    }
+
+
+def flat_recurrent_weights(module: nn.Module) -> dict[nn.Parameter, nn.Module]:
+    """Parameters that cuDNN has laid out in one block for their layer, each with that layer."""
+    found: dict[nn.Parameter, nn.Module] = {}
+    for layer in module.modules():
+        own = list(layer.parameters(recurse=False)) if isinstance(layer, nn.RNNBase) else []
+        blocks = {each.untyped_storage().data_ptr() for each in own}
+        if len(blocks) == 1 and all(each.requires_grad and each.is_contiguous() for each in own):
+            found |= dict.fromkeys(own, layer)
+    return found
+
+
+def _aligned(floats: int) -> int:
+    return -(-floats // ALIGNMENT) * ALIGNMENT
+
+
+def _based_at(block: Tensor, row: Tensor) -> Tensor:
+    """The same memory as `row`, in a storage that starts with the block that holds it.
+
+    cuDNN takes weights as they lie only if they fill their storage from its start.
+    """
+    start = block.storage_offset() * block.element_size()
+    storage = block.untyped_storage()[start : start + block.nbytes]
+    offset = row.storage_offset() - block.storage_offset()
+    return row.new_empty(0).set_(storage, offset, row.shape, row.stride())
+
+
 class Lanes:
-    def __init__(self, example: nn.Module, width: int) -> None:
-        parameters = trainable(example)
+    def __init__(self, example: nn.Module, width: int, flat: bool = False) -> None:
+        """With `flat`, cuDNN need not compact recurrent weights at every call."""
+        parameters, layers = trainable(example), flat_recurrent_weights(example)
         if not parameters:
             raise ValueError("the module has no parameters to train")
         self.width = width
         self._places: dict[str, tuple[slice, torch.Size, torch.dtype]] = {}
+        blocks: dict[nn.Module, slice] = {}
         size = 0
         for name, parameter in parameters.items():
             if parameter.dtype not in (torch.float32, torch.complex64):
                 raise TypeError(f"parameter {name} is {parameter.dtype}; the engine trains float32")
-            floats = parameter.nbytes // 4
-            self._places[name] = slice(size, size + floats), parameter.shape, parameter.dtype
-            size += -(-floats // ALIGNMENT) * ALIGNMENT
+            start, floats = size, parameter.nbytes // 4
+            if (layer := layers.get(parameter)) is None:
+                size += _aligned(floats)
+            else:
+                if layer not in blocks:
+                    blocks[layer] = slice(size, size + parameter.untyped_storage().nbytes() // 4)
+                    size = _aligned(blocks[layer].stop)
+                start = blocks[layer].start + parameter.storage_offset()
+            self._places[name] = slice(start, start + floats), parameter.shape, parameter.dtype
         device = next(iter(parameters.values())).device
         self.weights = torch.zeros(width, size, device=device)
         self.gradients = torch.zeros_like(self.weights)
@@ -58,7 +101,11 @@ class Lanes:
         self.modules: dict[int, nn.Module] = {}
         stacked = self.parameters | self.buffers
         self._getters = [attrgetter(name) for name in stacked]
-        self._own_rows = list(zip(*(each.unbind() for each in stacked.values()), strict=True))
+        rows: dict[str, Iterable[Tensor]] = {name: each.unbind() for name, each in stacked.items()}
+        for name, parameter in parameters.items():
+            if flat and parameter in layers:
+                rows[name] = map(_based_at, self.weights[:, blocks[layers[parameter]]], rows[name])
+        self._own_rows = list(zip(*rows.values(), strict=True))
 
     def named(self, flat: Tensor) -> dict[str, Tensor]:
         """Views of [lanes, size] in the shapes of the parameters."""
@@ -101,22 +148,37 @@ class Lanes:
 
     def save(self, lane: int, optimizer: bool) -> State:
         """As bytes, since NumPy lacks some of torch's types."""
-        return {
-            name: row.view(torch.uint8).to("cpu", copy=True).numpy()
-            for name, row in self._rows(lane, optimizer).items()
-        }
+        return on_host({name: rows[lane] for name, rows in self.as_bytes(optimizer).items()})
+
+    def save_best(self, lanes: list[int]) -> dict[int, State]:
+        """Copies the weights of all these lanes at once, and leaves the copies on the device."""
+        chosen = np.isin(np.arange(self.width), lanes)
+        mask, (copies, states) = (
+            torch.from_numpy(chosen[:, None]).to(self.weights.device),
+            self._best,
+        )
+        for name, rows in self.as_bytes(optimizer=False).items():
+            torch.where(mask, rows, copies[name], out=copies[name])
+        return {lane: states[lane] for lane in lanes}
+
+    @cached_property
+    def _best(self) -> tuple[dict[str, Tensor], list[State]]:
+        copies = {name: each.clone() for name, each in self.as_bytes(optimizer=False).items()}
+        lanes = zip(*copies.values(), strict=True)
+        return copies, [dict(zip(copies, rows, strict=True)) for rows in lanes]
 
     def restore(self, lane: int, state: State) -> None:
-        rows = self._rows(lane, optimizer=True)
+        rows = self.as_bytes(optimizer=True)
         for name, saved in state.items():
-            rows[name].view(torch.uint8).copy_(torch.from_numpy(saved))
+            rows[name][lane].copy_(torch.as_tensor(saved))
 
-    def _rows(self, lane: int, optimizer: bool) -> dict[str, Tensor]:
+    def as_bytes(self, optimizer: bool) -> dict[str, Tensor]:
+        """Views of all that a run's state consists of, each as [lanes, bytes]."""
         stacked = {f"buffer {name}": each for name, each in self.buffers.items() if each.numel()}
         stacked["weights"] = self.weights
         if optimizer:
             stacked |= {"first moment": self.moments[0], "second moment": self.moments[1]}
-        return {name: each[lane].view(-1) for name, each in stacked.items()}
+        return {name: each.view(self.width, -1).view(torch.uint8) for name, each in stacked.items()}
 
     def _fits(self, module: nn.Module) -> bool:
         theirs = {**trainable(module), **untrained(module)}

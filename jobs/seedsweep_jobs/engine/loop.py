@@ -1,27 +1,28 @@
 """The common training loop, over the lanes of a PyTorch pack."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import torch
 
-from seedsweep_jobs.engine import devices
+from seedsweep_jobs.engine import devices, own_modules
 from seedsweep_jobs.engine.evaluation import Evaluator
+from seedsweep_jobs.engine.lanes import on_host
 from seedsweep_jobs.engine.selection import Selection
-from seedsweep_jobs.engine.steppers import Stepper
 from seedsweep_jobs.engine.work import Work
 from seedsweep_jobs.training.loop import Loop, norm_figures
-from seedsweep_jobs.training.run import Run, Scores, State
+from seedsweep_jobs.training.run import Epoch, Run, Scores, State
 from seedsweep_jobs.training.sharpness import Landscape
 from seedsweep_jobs.training.weights_file import RawTensor
 
 
 class Pack(Loop):
-    _stepper: Stepper
-
-    def __init__(
-        self, work: Work, stop_after: int | None = None, most_lanes: int | None = None
-    ) -> None:
-        super().__init__(work.recipe, stop_after)
+    def __init__(self, work: Work, most_lanes: int | None = None) -> None:
+        super().__init__(work.recipe)
+        if not work.built_in:
+            with devices.memory_for(1):
+                work = own_modules.checked(work)
         self.selection = selection = Selection(work, most_lanes)
         self.width, self.resumable = selection.width, not selection.traits.hidden_state
         self._work, self._evaluator = work, Evaluator(work, selection.traits)
@@ -37,6 +38,12 @@ class Pack(Loop):
                 "deterministic_kernels": selection.deterministic,
             },
         }
+        self._stepper = selection.stepper_for(self.width)
+        self._idle_seconds = 0.0
+        """What the lanes without a run have cost since the stepper last changed."""
+        if work.on_gpu:
+            self.description["environment"]["slower_paths"] = "; ".join(selection.slower_paths)
+        self.notes += [f"{what}, since {why}" for what, why in selection.slower_paths.items()]
         if selection.reason:
             how = "one after another" if self.width == 1 else f"{self.width} at a time"
             self.notes.append(f"seeds train {how}, not stacked: {selection.reason}")
@@ -48,8 +55,9 @@ class Pack(Loop):
             yield from super().train(more)
 
     def _make_room(self, runs: int) -> None:
-        new = self.selection.stepper_for(runs)
-        if self.running and self._stepper is not new:
+        new = self.selection.stepper_for(runs, self._idle_seconds)
+        if self._stepper is not new:
+            self._idle_seconds = 0
             for lane, previous in enumerate(self.running):
                 new.lanes.adopt(lane, self._stepper.lanes.modules[previous])
                 new.lanes.restore(lane, self._save(previous, optimizer=True))
@@ -59,27 +67,55 @@ class Pack(Loop):
     def _begin(self, lane: int, seed: int) -> None:
         self._stepper.lanes.adopt(lane, self._work.build(seed))
 
-    def _train_epoch(self) -> dict[int, tuple[dict[str, float], bool]]:
-        lanes, steps = self._stepper.lanes, len(self._work.batch_sizes)
-        epochs = {lane: (run.seed, run.epochs + 1) for lane, run in self.running.items()}
-        train_losses = self._stepper.train_epoch(epochs)
-        val_losses = torch.stack(
-            [self._evaluator.validation_loss(lanes.modules[lane], *epochs[lane]) for lane in epochs]
-        ).tolist()
-        finite, norm_sums = lanes.weights.isfinite().all(1).tolist(), lanes.norm_sums.tolist()
+    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, tuple[dict[str, float], bool]]:
+        started, lanes, sizes = time.perf_counter(), self._stepper.lanes, self._work.batch_sizes
+        self._stepper.train_epoch(epochs)
+        val_losses = self._validate(epochs)
+        finite = lanes.weights.isfinite().all(1).tolist()
+        loss_sums, norm_sums = lanes.loss_sums.tolist(), lanes.norm_sums.tolist()
         results = {}
         for lane, val_loss in zip(epochs, val_losses, strict=True):
-            lanes.reclaim(lane)
-            lanes.check_frozen(lane)
-            figures = {"train_loss": train_losses[lane], "val_loss": val_loss}
+            figures = {"train_loss": loss_sums[lane] / sum(sizes), "val_loss": val_loss}
             if self._recipe.gradient_norms:
                 total, squares = norm_sums[lane]
-                figures |= norm_figures(total, squares, steps)
+                figures |= norm_figures(total, squares, len(sizes))
             results[lane] = figures, finite[lane]
+        self._idle_seconds += (time.perf_counter() - started) * (1 - len(epochs) / lanes.width)
         return results
+
+    def _validate(self, epochs: dict[int, Epoch]) -> list[float]:
+        lanes, validator = self._stepper.lanes, self._stepper.validator
+        counted = {lane: drawn.validated for lane, drawn in self._work.draw(epochs).items()}
+        if validator:
+            losses = validator.losses(validator.chunks)
+        else:
+            validate = self._evaluator.validation_loss
+            losses = torch.stack(
+                [validate(lanes.modules[n], epochs[n], counted[n]) for n in epochs]
+            )
+        if self._work.on_gpu:  # The next epoch's batches are shuffled while the device works.
+            self._work.draw(
+                {n: each._replace(number=each.number + 1) for n, each in epochs.items()}
+            )
+        if validator:
+            # On the host, since the order of a sum on a GPU follows the pack's width.
+            rows = losses.numpy(force=True).astype(np.float64)[list(epochs)]
+            samples = [each for each in counted.values() if each is not None]
+            rows = np.take_along_axis(rows, np.stack(samples), 1) if samples else rows
+            return list(map(float, rows.mean(1)))
+        for lane in epochs:
+            lanes.reclaim(lane)
+            lanes.check_frozen(lane)
+        return list(map(float, losses.tolist()))
 
     def _save(self, lane: int, optimizer: bool) -> State:
         return self._stepper.lanes.save(lane, optimizer)
+
+    def _save_best(self, lanes: list[int]) -> dict[int, State]:
+        return self._stepper.lanes.save_best(lanes)
+
+    def _on_host(self, best: State) -> State:
+        return on_host(best)
 
     def _restore(self, lane: int, state: State) -> None:
         self._stepper.lanes.reclaim(lane)

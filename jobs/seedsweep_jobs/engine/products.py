@@ -1,10 +1,12 @@
 """How matrix products are taken: in what precision, and in what shapes."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.func import functional_call
 from torch.nn import functional
 
 from seedsweep_jobs.engine.library import library
@@ -22,8 +24,18 @@ def forward(module: Callable[..., Tensor], inputs: Sequence[Tensor], bf16: bool)
         return module(*inputs).float()
 
 
-def stacked_layers() -> Substitution:
-    return Substitution({_LINEAR: _linear, _EMBEDDING: _embedding})
+def forward_with(
+    template: nn.Module,
+    state: dict[str, Tensor],
+    inputs: Sequence[Tensor],
+    bf16: bool,
+    *substitutions: Substitution,
+) -> Tensor:
+    """One lane's forward pass under vmap: the template's code on that lane's tensors."""
+    with ExitStack() as active:
+        for each in (Substitution({_LINEAR: _linear, _EMBEDDING: _embedding}), *substitutions):
+            active.enter_context(each)
+        return forward(lambda *given: functional_call(template, state, given), inputs, bf16)
 
 
 def _embedding(input: Tensor, weight: Tensor, padding_idx: int | None, **options: Any) -> Tensor:

@@ -38,19 +38,20 @@ class RecordedStep:
 
     def __init__(self, step: Step) -> None:
         self._step = step
-        self._recordings: dict[torch.Size, tuple[Tensor, Tensor, list[Callable[[], Any]]]] = {}
+        self._recordings: dict[torch.Size, tuple[list[Tensor], list[Callable[[], Any]]]] = {}
 
-    def __call__(self, indices: Tensor, factors: Tensor) -> None:
-        if indices.shape not in self._recordings:
-            inputs = indices.clone(), factors.clone()
+    def __call__(self, *given: Tensor) -> None:
+        shape = given[0].shape
+        if shape not in self._recordings:
+            inputs = [each.clone() for each in given]
             with _Recorder() as recorder:
                 self._step(*inputs)
             reuse_memory(recorder.kernels)
-            self._recordings[indices.shape] = (*inputs, [each.call for each in recorder.kernels])
+            self._recordings[shape] = inputs, [each.call for each in recorder.kernels]
             return
-        own_indices, own_factors, calls = self._recordings[indices.shape]
-        own_indices.copy_(indices)
-        own_factors.copy_(factors)
+        inputs, calls = self._recordings[shape]
+        for own, each in zip(inputs, given, strict=True):
+            own.copy_(each)
         for call in calls:
             call()
 

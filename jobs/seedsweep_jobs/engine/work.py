@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,11 +15,24 @@ from seedsweep_jobs.engine import augmentation
 from seedsweep_jobs.engine.devices import seed_globals
 from seedsweep_jobs.engine.lanes import trainable
 from seedsweep_jobs.engine.problems import Problem, Regress
-from seedsweep_jobs.training.streams import Purpose
+from seedsweep_jobs.training.run import Epoch
+from seedsweep_jobs.training.streams import Array, Purpose
 from seedsweep_jobs.training.timetable import Timetable
 
 if TYPE_CHECKING:
     from seedsweep.catalogue import Recipe
+
+
+class Drawn(NamedTuple):
+    """The random numbers of one seed for one epoch."""
+
+    tickets: Array
+    """An integer for each training sample, from which `Work.batch` makes that sample."""
+    dropout: np.random.SeedSequence
+    noise_keys: Array
+    """[steps, 2], for `PackNoise`."""
+    validated: Array | None
+    """The validation samples that count, if not all do."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +40,17 @@ class Work:
     factory: Callable[[], nn.Module]
     problem: Problem
     recipe: Recipe
+    built_in: bool = False
+    """Whether the factory is one of ours, which needs no checks."""
+    _drawn: dict[tuple[int, int], Drawn] = field(default_factory=dict, init=False)
 
     @property
     def device(self) -> torch.device:
         return self.problem.device
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type != "cpu"
 
     @cached_property
     def timetable(self) -> Timetable:
@@ -57,7 +78,9 @@ class Work:
 
     def build(self, seed: int) -> nn.Module:
         """A new module, ready to train."""
-        module = self.new_module(seed)
+        return self.ready(self.new_module(seed), seed)
+
+    def ready(self, module: nn.Module, seed: int) -> nn.Module:
         if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
             inputs, _ = self.problem.batch(self.order(seed, 1)[:2].to(self.device))
             with torch.no_grad():
@@ -68,12 +91,23 @@ class Work:
     def order(self, seed: int, epoch: int) -> Tensor:
         return torch.from_numpy(self.timetable.order(seed, epoch))
 
-    def tickets(self, seed: int, epoch: int) -> Tensor:
-        """An integer for each training sample of an epoch, from which `batch` makes that sample."""
-        order = self.order(seed, epoch)
-        if not self.timetable.augments:
-            return order
-        return augmentation.with_crops(order, torch.from_numpy(self.timetable.crops(seed, epoch)))
+    def draw(self, epochs: Mapping[int, Epoch]) -> dict[int, Drawn]:
+        """By lane. Lanes with one seed share the work, and a second call finds it done."""
+        keys = {lane: (epoch.seed, epoch.number) for lane, epoch in epochs.items()}
+        drawn = {key: self._drawn.get(key) or self._draw(*key) for key in {*keys.values()}}
+        self._drawn.clear()
+        self._drawn.update(drawn)
+        return {lane: drawn[key] for lane, key in keys.items()}
+
+    def _draw(self, seed: int, epoch: int) -> Drawn:
+        timetable = self.timetable
+        tickets = timetable.order(seed, epoch)
+        if timetable.augments:
+            tickets = augmentation.with_crops(tickets, timetable.crops(seed, epoch))
+        dropout = timetable.stream(seed, Purpose.DROPOUT, epoch)
+        keys = np.random.SFC64(dropout).random_raw((len(self.batch_sizes), 2)).view(np.int64)
+        validated = timetable.validated(seed, epoch, len(self.problem.samples["validation"]))
+        return Drawn(tickets, dropout, keys, validated)
 
     def batch(self, tickets: Tensor) -> tuple[list[Tensor], Tensor]:
         if not self.timetable.augments:

@@ -1,9 +1,11 @@
 """Keras as a trainer's process sees it; see `training.order.Backend`."""
 
+import re
 from functools import cache
 
 import tensorflow as tf
 
+from seedsweep.errors import GpuError
 from seedsweep_jobs.keras_engine.loop import KerasLoop
 from seedsweep_jobs.training.host import processor_model
 from seedsweep_jobs.training.order import Order
@@ -15,6 +17,10 @@ def count_gpus() -> int:
 
 def built_for_cuda() -> bool:
     return bool(tf.test.is_built_with_cuda())
+
+
+def seed_imports() -> None:
+    """All Keras models are ours, and none draws a random number when it is imported."""
 
 
 def open_loop(order: Order) -> KerasLoop:
@@ -31,6 +37,20 @@ def _use_device(name: str) -> str:
         tf.config.set_visible_devices([], "GPU")
         return processor_model()
     gpu = tf.config.list_physical_devices("GPU")[int(name.removeprefix("cuda:"))]
+    details = tf.config.experimental.get_device_details(gpu)
+    _refuse_newer_gpu(details["device_name"], details.get("compute_capability") or (0, 0))
     tf.config.set_visible_devices([gpu], "GPU")
     tf.config.experimental.set_memory_growth(gpu, True)
-    return str(tf.config.experimental.get_device_details(gpu)["device_name"])
+    return str(details["device_name"])
+
+
+def _refuse_newer_gpu(model: str, capability: tuple[int, int]) -> None:
+    """TensorFlow would accept it, and then fail in every run."""
+    built_for = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ())
+    newest = max((int(each) for each in re.findall(r"\d+", " ".join(built_for))), default=None)
+    if newest and capability[0] > newest // 10:
+        raise GpuError(
+            f"the {model} has compute capability {capability[0]}.{capability[1]}, and TensorFlow "
+            f"{tf.__version__} is built only for GPUs up to {newest / 10}. Use an older GPU, or "
+            "`framework: pytorch`"
+        )

@@ -15,7 +15,7 @@ from seedsweep_jobs.training.data import samples_of, shapes_of
 from seedsweep_jobs.training.host import host_versions
 from seedsweep_jobs.training.loop import Loop, OutOfMemory, norm_figures
 from seedsweep_jobs.training.order import Order
-from seedsweep_jobs.training.run import Run, Scores, State
+from seedsweep_jobs.training.run import Epoch, Run, Scores, State
 from seedsweep_jobs.training.sharpness import Landscape
 from seedsweep_jobs.training.streams import Array, Purpose, as_integer
 from seedsweep_jobs.training.timetable import Timetable
@@ -26,7 +26,7 @@ class KerasLoop(Loop):
     width = 1
 
     def __init__(self, order: Order, device_model: str) -> None:
-        super().__init__(order.recipe, order.stop_after)
+        super().__init__(order.recipe)
         recipe, arrays, self._factory = order.recipe, order.arrays, order.factory
         window = recipe.lookback, recipe.horizon
         self._samples = samples_of(arrays, *window)
@@ -77,9 +77,9 @@ class KerasLoop(Loop):
         self._restore(lane, self._fresh)
         self.model.set_weights(self._build(seed).get_weights())
 
-    def _train_epoch(self) -> dict[int, tuple[dict[str, float], bool]]:
-        seed, epoch = self.running[0].seed, self.running[0].epochs + 1
-        loss_sum, norm_sum, norm_squares = self._stepper.train_epoch(seed, epoch)
+    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, tuple[dict[str, float], bool]]:
+        seed, epoch, settings = epochs[0]
+        loss_sum, norm_sum, norm_squares = self._stepper.train_epoch(seed, epoch, settings)
         sizes, losses = self._timetable.batch_sizes, self._evaluator.losses(self._validation)
         counted = self._timetable.validated(seed, epoch, len(losses))
         figures = {

@@ -14,6 +14,7 @@ from seedsweep_jobs.training.timetable import Timetable, learning_rate
 
 if TYPE_CHECKING:
     from seedsweep.catalogue import Recipe
+    from seedsweep.lane_settings import LaneSettings
 
 
 class Stepper:
@@ -30,10 +31,10 @@ class Stepper:
         self._short_step = tf.function(self._step, autograph=False)
         self._traced_steps = tf.function(self._steps, autograph=False)
 
-    def train_epoch(self, seed: int, epoch: int) -> list[float]:
+    def train_epoch(self, seed: int, epoch: int, settings: LaneSettings) -> list[float]:
         """Over all steps, the sums of the samples' losses, the gradient's norm and its square."""
         timetable, sizes = self._timetable, self._timetable.batch_sizes
-        self.optimizer.learning_rate.assign(learning_rate(timetable.recipe, epoch))
+        self.optimizer.learning_rate.assign(learning_rate(settings, epoch))
         keys = timetable.stream(seed, Purpose.DROPOUT, epoch).generate_state(len(self._generators))
         for generator, key in zip(self._generators, keys, strict=True):
             generator.assign([int(key) >> 1, 0])

@@ -51,6 +51,8 @@ class Launcher(ABC):
     cpus: int
     run_dirs: Path
     """Holds each $(run_dir) unless the experiment names a place."""
+    repeats_runs = True
+    """Whether a model's determinism check is made here, along with its other runs."""
     secrets: Secrets
 
     @abstractmethod

@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from seedsweep.errors import GpuError
 from seedsweep_jobs.launch import reaper
 from seedsweep_jobs.launch.base import MARK, MAX_FILE_BYTES, Interrupted, Launcher, Process, Seat
 from seedsweep_jobs.launch.machine import cpu_allowance, visible_gpus
@@ -113,7 +114,12 @@ class LocalLauncher(Launcher):
         return any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg"))
 
     def seats(self, gpus: int | None, runs_per_gpu: int) -> list[Seat]:
-        found = visible_gpus() if gpus != 0 and self.may_have_gpus() else []
+        try:
+            found = visible_gpus() if gpus != 0 and self.may_have_gpus() else []
+        except GpuError:
+            if gpus:
+                raise
+            found = []  # The sweep does not say that its script needs one.
         if not found:
             # One thread whatever the number of workers, since threads can change a score.
             return [Seat(1, "" if gpus == 0 else None)] * (self._workers or self.cpus)

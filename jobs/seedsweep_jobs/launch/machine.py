@@ -2,15 +2,22 @@
 
 import math
 import os
+import socket
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from seedsweep.errors import GpuError
+
 
 class Gpu(NamedTuple):
     id: str
     model: str
+
+
+def node_name() -> str:
+    return os.environ.get("NODE_NAME") or socket.gethostname()
 
 
 def cpu_allowance() -> int:
@@ -29,8 +36,11 @@ def visible_gpus() -> list[Gpu]:
     query = ["nvidia-smi", "--query-gpu=index,uuid,name", "--format=csv,noheader"]
     try:
         listing = subprocess.run(query, capture_output=True, text=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError):
+    except OSError:
         return []
+    except subprocess.CalledProcessError as error:
+        words = " ".join(f"{error.stdout} {error.stderr}".split()).rstrip(".")
+        raise GpuError(f"nvidia-smi fails with: {words[:300]}") from None
     rows = [line.split(", ", 2) for line in listing.splitlines()]
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
     if chosen is None:

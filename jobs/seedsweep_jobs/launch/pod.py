@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from seedsweep.errors import GpuError
 from seedsweep_jobs.launch.base import MARK, MAX_FILE_BYTES, Interrupted, Launcher, Process, Seat
 from seedsweep_jobs.launch.secrets import Secrets
 
@@ -31,22 +32,35 @@ _READ = """
 command -v cat >/dev/null && exec cat <"$1"
 while IFS= read -r line || [ -n "$line" ]; do printf '%s\\n' "$line"; done <"$1"
 """
-
-
-class NoGpu(Exception):
-    """The pod was given a GPU that torch cannot use, which another node may mend."""
+# GKE mounts nvidia-smi where few images look. Without it, a device node is all there is to see.
+_FIND_GPU = """
+PATH=$PATH:/usr/local/nvidia/bin
+if command -v nvidia-smi >/dev/null; then
+  names=$(nvidia-smi --query-gpu=name --format=csv,noheader 2>&1) || { echo "$names" >&2; exit 1; }
+  echo "$names"
+else
+  [ -e /dev/nvidiactl ] || [ -e /dev/dxg ] || [ -e /dev/kfd ]
+fi
+"""
+_NO_DEVICE = (
+    "The container was given no GPU device. Check the node's NVIDIA driver; on k3s and RKE2, set "
+    "the chart's training.runtimeClassName to nvidia"
+)
 
 
 class PodLauncher(Launcher):
     python = "python3"
     folder: Path | None = None
     """Where processes start, in place of the image's working folder."""
+    repeats_runs = False  # The operator asks another node to, where the check means more.
 
     def __init__(self, exchange: Path, gpus: int, cpus: int) -> None:
         """Waits for the driver."""
         self.scratch, self.cpus, self.run_dirs = exchange, cpus, exchange / "runs"
         self.private = Path(tempfile.gettempdir())
         self._gpus, self.secrets = gpus, Secrets()
+        self.idle_gpu: str | None = None
+        """Why the pod's runs cannot use the GPU that it holds, once that has been seen."""
         self._lock = threading.RLock()
         self._running: dict[str, tuple[Future[int], list[int]]] = {}
         self._stopped = False
@@ -136,18 +150,24 @@ class PodLauncher(Launcher):
         return self._gpus > 0
 
     def seats(self, gpus: int | None, runs_per_gpu: int) -> list[Seat]:
-        device = ""
-        if self._gpus:
-            query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-            with suppress(OSError):
-                device = self._output(query).decode(errors="replace").partition("\n")[0]
+        device = self._find_gpu() if self._gpus else ""
         return [Seat(max(self.cpus // runs_per_gpu, 1), device=device)] * runs_per_gpu
+
+    def _find_gpu(self) -> str:
+        """Its model, if that is known. A script would train on the CPU without a word."""
+        try:
+            listing = self._output(["/bin/sh", "-c", _FIND_GPU])
+        except OSError as error:
+            cause = " ".join(str(error).split()).rstrip(".")[:200]
+            self.idle_gpu = f"nvidia-smi fails with: {cause}" if cause else _NO_DEVICE
+            return ""
+        return listing.decode(errors="replace").partition("\n")[0]
 
     def trainer_devices(self, found: int, cuda_build: bool) -> list[str]:
         if self._gpus and cuda_build and not found:
-            raise NoGpu(
-                "the pod has a GPU, but the framework finds none; check the node's NVIDIA driver"
-            )
+            raise GpuError(f"the framework finds no GPU. {_NO_DEVICE}")
+        if self._gpus and not found:
+            self.idle_gpu = "The training image has no CUDA libraries. Use an image that has them"
         return [f"cuda:{index}" for index in range(found)] or ["cpu"] * self.cpus
 
     def make_folder(self, path: str) -> None:

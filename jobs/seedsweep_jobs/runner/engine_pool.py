@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
-from seedsweep.records import Outcome
+from seedsweep.records import Failure, Outcome
 from seedsweep.spec import Framework
 from seedsweep_jobs.launch.base import Launcher
-from seedsweep_jobs.runner.backlog import Backlog, Batch
+from seedsweep_jobs.runner.backlog import Backlog, Batch, Taken
 from seedsweep_jobs.runner.feeding import Feeder, Supplies
 from seedsweep_jobs.runner.recorder import Recorder
 from seedsweep_jobs.runner.trainers import Trainer, TrainerFailed
@@ -33,13 +33,14 @@ class EnginePool:
         self, backlog: Backlog, framework: Framework, use_gpus: bool
     ) -> list[Callable[[], None]]:
         """They may leave seeds in the backlog if one of them retires; then ask again."""
+        use_gpus = use_gpus and self._launcher.may_have_gpus()
         if (framework, use_gpus) != (self._framework, self._use_gpus):
             self.close()
             self._framework, self._use_gpus = framework, use_gpus
         if self._has_room_again(backlog.next_batch()):
             self._retired.clear()
         found, cuda_build = 0, False
-        if use_gpus and self._launcher.may_have_gpus():
+        if use_gpus:
             try:
                 greeting = self._trainer(0).greeting()
                 found, cuda_build = greeting["gpus"], greeting["cuda_build"]
@@ -64,37 +65,68 @@ class EnginePool:
 
     def _trainer(self, slot: int) -> Trainer:
         if slot not in self._trainers:
-            self._trainers[slot] = Trainer(self._launcher, self._framework)
+            self._trainers[slot] = Trainer(self._launcher, self._framework, self._use_gpus)
         return self._trainers[slot]
+
+    def _trainer_for(self, slot: int, batch: Batch) -> Trainer:
+        """What a user's module sets when it is imported must not reach another's runs."""
+        task = batch.experiment.task
+        assert task.kind == "engine"
+        if self._trainer(slot).own_module not in (None, task.own_module):
+            self._trainers.pop(slot).close()
+        trainer = self._trainer(slot)
+        trainer.own_module = task.own_module
+        return trainer
 
     def _work(self, backlog: Backlog, slot: int) -> None:
         while slot in self._devices and (batch := backlog.next_batch()):
             if self._has_room_again(batch):
                 return
             # Taken first, so that no trainer is set up for a batch that others then empty.
-            if not (held := backlog.take(batch)):
+            if not (first := backlog.take(batch)):
                 continue
-            feeder = Feeder(self._trainer(slot), self._recorder, self._supplies, backlog, batch)
+            trainer = self._trainer_for(slot, batch)
+            feeder = Feeder(trainer, self._recorder, self._supplies, backlog, slot)
             try:
-                feeder.train(held, slot, self._devices[slot], len(self._devices))
+                feeder.train(first[0], self._devices[slot], len(self._devices))
             except TrainerFailed as crash:
                 del self._trainers[slot]
                 self._recorder.observer.begun(slot, 0)
                 self._supplies.checkpoints.save()
-                if self._make_room(batch, slot, crash):
-                    backlog.put_back(batch, held)
-                elif len(held) > 1:
-                    batch.one_at_a_time = True
-                    backlog.put_back(batch, held)
-                elif held:
-                    feeder.finish(Outcome(seed=held[0], status="failed", failure=crash.failure))
+                self._recover(backlog, batch, [*feeder.held.values()], slot, crash)
+            else:
+                if trainer.changed_globals:  # The next experiment must not inherit them.
+                    self._trainers.pop(slot).close()
 
-    def _make_room(self, batch: Batch, slot: int, crash: TrainerFailed) -> bool:
+    def _recover(
+        self, backlog: Backlog, batch: Batch, held: list[Taken], slot: int, crash: TrainerFailed
+    ) -> None:
+        if self._make_room(backlog.alike(batch), slot, crash):
+            backlog.put_back(held)
+        elif crash.refused:  # A new trainer for each seed would only say the same.
+            while held:
+                self._fail(backlog, held.pop(), crash.failure)
+                if not held and (held := backlog.take(batch)):
+                    self._recorder.observer.starting(held[0].batch.experiment, held[0].seed)
+        elif len(held) > 1:
+            for run in held:
+                run.batch.one_at_a_time = True
+            backlog.put_back(held)
+        elif held:
+            self._fail(backlog, held[0], crash.failure)
+
+    def _fail(self, backlog: Backlog, run: Taken, failure: Failure) -> None:
+        self._recorder.record(run.batch, Outcome(seed=run.seed, status="failed", failure=failure))
+        backlog.finish(run, failed=True)
+
+    def _make_room(self, alike: list[Batch], slot: int, crash: TrainerFailed) -> bool:
         """Whether the crash was for lack of memory, and the next try will have more."""
-        note, lanes = partial(self._recorder.observer.note, batch.experiment), crash.lanes
+        note, lanes = partial(self._recorder.observer.note, alike[0].experiment), crash.lanes
         if lanes > 1:
-            batch.most_lanes = min(lanes // 2, batch.most_lanes or lanes)
-            note(f"{lanes} seeds at once ran out of memory; going on with {batch.most_lanes}")
+            most = min(lanes // 2, alike[0].most_lanes or lanes)
+            for batch in alike:
+                batch.most_lanes = most
+            note(f"{lanes} seeds at once ran out of memory; going on with {most}")
             return True
         killed = crash.failure.exit_code == 128 + signal.SIGKILL
         with self._lock:
@@ -103,7 +135,7 @@ class EnginePool:
             if len(rivals) == 1 or not (killed or lanes):
                 return False
             del self._devices[slot]
-            self._crowded.add(batch.experiment.fingerprint)
+            self._crowded.update(batch.experiment.fingerprint for batch in alike)
             self._retired.add(slot)
         note(f"{crash.failure.message}; going on with fewer workers")
         return True

@@ -1,13 +1,18 @@
-"""Sees one trainer through one batch: gives it seeds and checkpoints, and takes its results."""
+"""Sees one trainer through one pack: gives it runs and checkpoints, and takes its results."""
 
+import itertools
 import threading
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from seedsweep import layout
+from seedsweep.lane_settings import LANE_FIELDS
 from seedsweep.plan import EngineTask
 from seedsweep.records import Outcome
 from seedsweep.store import Store
-from seedsweep_jobs.runner.backlog import Backlog, Batch
+from seedsweep_jobs.runner.backlog import Backlog, Batch, Taken
 from seedsweep_jobs.runner.checkpoints import Checkpoints
 from seedsweep_jobs.runner.recorder import Recorder
 from seedsweep_jobs.runner.trainers import Trainer
@@ -37,66 +42,113 @@ class Supplies:
 
 class Feeder:
     def __init__(
-        self,
-        trainer: Trainer,
-        recorder: Recorder,
-        supplies: Supplies,
-        backlog: Backlog,
-        batch: Batch,
+        self, trainer: Trainer, recorder: Recorder, supplies: Supplies, backlog: Backlog, slot: int
     ) -> None:
         self._trainer, self._recorder, self._supplies = trainer, recorder, supplies
-        self._backlog, self._batch = backlog, batch
+        self._backlog, self._slot, self._observer = backlog, slot, recorder.observer
+        self.held: dict[int, Taken] = {}
+        """The runs that have not ended, by the numbers that the trainer knows them by."""
+        self._numbers, self._unsent = itertools.count(), list[int]()
         self._lent: list[Path] = []
+        # A whole pack can end at once, and the trainer must not wait for so many writes.
+        self._writer = ThreadPoolExecutor(1)
+        self._writes: deque[Future[None]] = deque()
 
-    def train(self, held: list[int], slot: int, device: str, workers: int) -> None:
-        """`held` begins with the first seed, and always lists those that have not ended."""
-        batch, trainer, observer = self._batch, self._trainer, self._recorder.observer
-        experiment, task = batch.experiment, batch.experiment.task
-        assert isinstance(task, EngineTask)
-        order = task.model_dump() | {
+    def train(self, first: Taken, device: str, workers: int) -> None:
+        """Trains this run, and every other one of the backlog that can share a pack with it."""
+        self._hold([first])
+        try:
+            self._trainer.start(self._order(first, device))
+            while "finished" not in (message := self._trainer.receive()):
+                if "room" in message:
+                    self._refill(first, message["room"] - len(self._unsent), workers)
+                    self._report_progress(message["epochs"])
+                else:
+                    self._take_in(message, first)
+                while self._writes and self._writes[0].done():
+                    self._writes.popleft().result()
+        finally:
+            self._writer.shutdown()
+            self._await_writes()
+
+    def _order(self, run: Taken, device: str) -> dict[str, Any]:
+        """The same for all runs of a pack, whose own settings come with each of them."""
+        task = _task(run.batch).shared()
+        return task.model_dump() | {
             "data": self._supplies.arrays(task.data),
             "weights": task.weights and self._supplies.arrays(task.weights),
+            "built_in": not task.own_module,
             "device": device,
-            "stop_after": 1 if batch.repeat else None,
-            "most_lanes": batch.most_lanes,
+            "most_lanes": run.batch.most_lanes,
+            "keep_weights": self._recorder.weights.wanted,
         }
-        if self._recorder.weights.wanted and not batch.repeat:
-            order["keep_weights"] = True
-        observer.starting(experiment, held[0])
-        trainer.greeting()
-        trainer.send(order)
-        unsent = list(held)
-        while "finished" not in (message := trainer.receive()):
-            if "room" in message:
-                more = self._backlog.take(batch, message["room"] - len(unsent), held, workers)
-                held += more
-                for seed in more:
-                    observer.starting(experiment, seed)
-                self._send(unsent + more)
-                unsent = []
-                observer.begun(slot, 0 if batch.repeat else message["epochs"] / task.recipe.epochs)
-            elif "checkpoint" in message:
-                run = experiment.fingerprint, held[held.index(message["checkpoint"])]
-                self._supplies.checkpoints.receive(run, trainer.attachments, message["size"])
-            elif "weights" in message:
-                run = experiment.fingerprint, held[held.index(message["weights"])]
-                if not self._recorder.weights.receive(run, trainer.attachments, message["size"]):
-                    observer.note(experiment, "the weights cannot be kept, for lack of disk space")
-            elif "note" in message:
-                observer.note(experiment, message["note"])
-            else:
-                outcome = Outcome.model_validate(message["outcome"])
-                held.remove(outcome.seed)
-                self.finish(outcome)
 
-    def finish(self, outcome: Outcome) -> None:
-        self._recorder.record(self._batch, outcome)
-        self._backlog.finish(self._batch, outcome.seed, outcome.status == "failed")
+    def _hold(self, runs: list[Taken]) -> None:
+        for run, number in zip(runs, self._numbers, strict=False):
+            self.held[number] = run
+            self._unsent.append(number)
+            self._observer.starting(run.batch.experiment, run.seed)
 
-    def _send(self, seeds: list[int]) -> None:
-        for file in self._lent:  # The trainer has read them by the time it asks again.
-            file.unlink(missing_ok=True)
-        fingerprint, repeat = self._batch.experiment.fingerprint, self._batch.repeat
-        files = {s: None if repeat else self._supplies.checkpoint(fingerprint, s) for s in seeds}
-        self._lent = list(filter(None, files.values()))
-        self._trainer.send([(seed, file and str(file)) for seed, file in files.items()])
+    def _refill(self, first: Taken, room: int, workers: int) -> None:
+        self._hold(self._backlog.take(first.batch, room, [*self.held.values()], workers))
+        if not self.held:
+            self._await_writes()
+            self._hold(self._backlog.take_repeats(first.batch, room, self._slot))
+        while self._lent:  # The trainer has read them by the time it asks again.
+            self._lent.pop().unlink(missing_ok=True)
+        self._trainer.send([self._request(number) for number in self._unsent])
+        self._unsent = []
+
+    def _request(self, number: int) -> dict[str, Any]:
+        batch, seed = self.held[number]
+        file = (
+            None if batch.repeat else self._supplies.checkpoint(batch.experiment.fingerprint, seed)
+        )
+        self._lent += [file] if file else []
+        return {
+            "run": number,
+            "seed": seed,
+            "settings": _task(batch).recipe.model_dump(include=set(LANE_FIELDS)),
+            "stop_after": 1 if batch.repeat else None,
+            "checkpoint": file and str(file),
+        }
+
+    def _report_progress(self, epochs: list[tuple[int, int]]) -> None:
+        runs = ((self.held[number], done) for number, done in epochs)
+        shares = (
+            done / _task(run.batch).recipe.epochs for run, done in runs if not run.batch.repeat
+        )
+        self._observer.begun(self._slot, sum(shares))
+
+    def _take_in(self, message: dict[str, Any], first: Taken) -> None:
+        attachments = self._trainer.attachments
+        if "checkpoint" in message:
+            batch, seed = self.held[message["checkpoint"]]
+            key = batch.experiment.fingerprint, seed
+            self._supplies.checkpoints.receive(key, attachments, message["size"])
+        elif "weights" in message:
+            batch, seed = self.held[message["weights"]]
+            key = batch.experiment.fingerprint, seed
+            if not self._recorder.weights.receive(key, attachments, message["size"]):
+                text = "the weights cannot be kept, for lack of disk space"
+                self._observer.note(batch.experiment, text)
+        elif "note" in message:
+            self._observer.note(first.batch.experiment, message["note"])
+        else:
+            run, outcome = self.held.pop(message["run"]), Outcome.model_validate(message["outcome"])
+            self._backlog.finish(run, failed=False)
+            self._writes.append(self._writer.submit(self._store, run, outcome))
+
+    def _store(self, run: Taken, outcome: Outcome) -> None:
+        self._recorder.record(run.batch, outcome)
+        self._backlog.note_stored(run, self._slot)
+
+    def _await_writes(self) -> None:
+        while self._writes:
+            self._writes.popleft().result()
+
+
+def _task(batch: Batch) -> EngineTask:
+    task = batch.experiment.task
+    assert isinstance(task, EngineTask)
+    return task

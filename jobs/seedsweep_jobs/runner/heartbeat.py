@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timezone
 from types import TracebackType
@@ -12,6 +13,7 @@ from seedsweep.handoff import Heartbeat
 from seedsweep.records import RunRecord
 from seedsweep.store import Store
 from seedsweep_jobs.launch.base import Interrupted
+from seedsweep_jobs.launch.machine import node_name
 
 PAUSE_SECONDS = 2
 QUIET_PAUSE_SECONDS = 30
@@ -20,9 +22,12 @@ QUIET_PAUSE_SECONDS = 30
 class HeartbeatWriter:
     """Beats while it is entered. A beat that is lost costs nothing but a late figure."""
 
-    def __init__(self, store: Store, key: str | None, gpus: int) -> None:
+    def __init__(
+        self, store: Store, key: str | None, gpus: int, idle_gpu: Callable[[], str | None]
+    ) -> None:
         """An assignment that an operator of 0.1 stored names no key."""
         self._store, self._key, self._gpus = store, key, gpus
+        self._idle_gpu = idle_gpu
         self._started = time.monotonic()
         self._stored = self._retries = 0
         self._begun: dict[int, float] = {}
@@ -48,9 +53,9 @@ class HeartbeatWriter:
         with self._lock:
             self._begun[worker] = runs
 
-    def _progress(self) -> tuple[int, float, int]:
+    def _progress(self) -> tuple[int, float, int, str | None]:
         with self._lock:
-            return self._stored, sum(self._begun.values()), self._retries
+            return self._stored, sum(self._begun.values()), self._retries, self._idle_gpu()
 
     def _beat(self) -> None:
         told, due = None, 0.0
@@ -61,7 +66,7 @@ class HeartbeatWriter:
             self._leaving.wait(PAUSE_SECONDS)
 
     def _write(self, state: Literal["running", "finished", "stopped"]) -> None:
-        stored, begun, retries = self._progress()
+        stored, begun, retries, idle_gpu = self._progress()
         beat = Heartbeat(
             at=datetime.now(timezone.utc),
             seconds=time.monotonic() - self._started,
@@ -70,6 +75,8 @@ class HeartbeatWriter:
             begun=begun,
             retries=retries,
             state=state,
+            node=node_name(),
+            idle_gpu=idle_gpu,
         )
         with suppress(StoreError):
             if self._key:

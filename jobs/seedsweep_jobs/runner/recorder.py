@@ -1,7 +1,5 @@
 """Stores each outcome as its run ends, and tells whoever is watching."""
 
-import os
-import socket
 import threading
 import time
 from datetime import datetime, timezone
@@ -11,6 +9,7 @@ from seedsweep.ledger import save_run
 from seedsweep.plan import PlannedExperiment
 from seedsweep.records import Outcome, RunRecord
 from seedsweep.store import Store
+from seedsweep_jobs.launch.machine import node_name
 from seedsweep_jobs.runner.backlog import Batch
 from seedsweep_jobs.runner.checkpoints import Checkpoints
 from seedsweep_jobs.runner.weights import Weights
@@ -54,7 +53,7 @@ class Recorder:
     ) -> None:
         self.observer, self.weights, self._checkpoints = observer, weights, checkpoints
         self._store, self._attempt = store, attempt
-        self._host = os.environ.get("NODE_NAME") or socket.gethostname()
+        self._host = node_name()
         self._held: list[tuple[Batch, RunRecord]] = []
         self._lock = threading.Lock()
 

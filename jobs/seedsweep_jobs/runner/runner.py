@@ -75,12 +75,17 @@ class Runner:
         stored = [tally.repeated] if pack.repeat else [tally.done, tally.failed]
         waiting = deque(seed for seed in pack.seeds if not any(seed in each for each in stored))
         experiment = self._experiments[pack.fingerprint]
-        return Batch(experiment, waiting, pack.repeat, len(tally.done), len(tally.failed))
+        batch = Batch(experiment, waiting, pack.repeat, len(tally.done), len(tally.failed))
+        if experiment.task.kind == "engine":
+            batch.pack_key = experiment.task.pack_key
+            unchecked = experiment.check_determinism and not (pack.repeat or tally.repeated)
+            batch.needs_repeat = unchecked and self._launcher.repeats_runs
+        return batch
 
     def _run_commands(self, backlog: Backlog, seat: Seat) -> None:
         while batch := backlog.next_batch():
-            for seed in backlog.take(batch):
-                experiment, observer = batch.experiment, self._recorder.observer
+            for run in backlog.take(batch):
+                experiment, seed, observer = batch.experiment, run.seed, self._recorder.observer
                 observer.starting(experiment, seed)
                 printed = None if batch.repeat else partial(observer.printed, experiment, seed)
                 outcome = run_command(self._launcher, experiment, seed, seat, batch.repeat, printed)
@@ -89,7 +94,7 @@ class Runner:
                 if code == 128 + signal.SIGINT and self._stopping.wait(1):
                     raise Interrupted
                 self._recorder.record(batch, outcome)
-                backlog.finish(batch, seed, outcome.status == "failed")
+                backlog.finish(run, outcome.status == "failed")
 
     def _together(self, workers: Sequence[Callable[[], None]]) -> None:
         """The first error, or a signal, stops all processes and is raised here."""

@@ -5,6 +5,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from seedsweep.errors import GpuError
 from seedsweep.records import Failure
 from seedsweep.spec import Framework
 from seedsweep_jobs.launch.base import Launcher
@@ -12,7 +13,7 @@ from seedsweep_jobs.runner.commands import THREAD_VARIABLES, describe_exit
 from seedsweep_jobs.runner.output import Output
 
 # The working folder joins the path after the framework is in, so that no file there can shadow it.
-_PROGRAM = "import sys; del sys.path[0]; from seedsweep_jobs.trainer import main; main(sys.argv[1])"
+_PROGRAM = "import sys; del sys.path[0]; import seedsweep_jobs.trainer as t; t.main(*sys.argv[1:])"
 # Or glibc hands each step's tensors back to the kernel, and faults them in again.
 ALLOCATOR_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 _ENVIRONMENT = {
@@ -29,15 +30,17 @@ _ENVIRONMENT = {
 
 
 class TrainerFailed(Exception):
-    def __init__(self, failure: Failure, lanes: int) -> None:
+    def __init__(self, failure: Failure, lanes: int, refused: bool) -> None:
         self.failure = failure
+        self.refused = refused
+        """Whether the experiment is wrong in a way that no seed changes."""
         self.lanes = lanes
         """Of the pack, if it ran out of memory; else 0."""
 
 
 class Trainer:
-    def __init__(self, launcher: Launcher, framework: Framework) -> None:
-        command = [launcher.python, "-c", _PROGRAM, framework]
+    def __init__(self, launcher: Launcher, framework: Framework, use_gpus: bool) -> None:
+        command = [launcher.python, "-c", _PROGRAM, framework, "gpus" if use_gpus else "cpu"]
         self._process = launcher.start(command, _ENVIRONMENT, talk=True)
         self.attachments = self._process.stdout
         """Where the bytes are that a message announces."""
@@ -47,10 +50,18 @@ class Trainer:
         )
         self._follower.start()
         self._greeting: dict[str, Any] | None = None
+        self.own_module: str | None = None
+        """The user's Python module that the process has imported."""
+        self.changed_globals = False
+        """Whether a user's factory has left something behind in the process."""
 
     def greeting(self) -> dict[str, Any]:
         self._greeting = self._greeting or self.receive()
         return self._greeting
+
+    def start(self, order: dict[str, Any]) -> None:
+        self.greeting()
+        self.send(order)
 
     def send(self, message: Any) -> None:
         assert self._process.stdin
@@ -61,14 +72,19 @@ class Trainer:
     def receive(self) -> dict[str, Any]:
         line = self._process.stdout.readline()
         message: dict[str, Any] = json.loads(line) if line.endswith(b"\n") else {"error": None}
+        for kind in filter(message.get, ("note", "error")):  # Both may quote the user's code.
+            message[kind] = self._process.mask(message[kind])
         if "error" not in message:
+            self.changed_globals |= message.get("changed_globals", False)
             return message
         code = self._process.exit_code.result()
         self._follower.join()
         self.close()
+        if message.get("gpu_is_unusable"):
+            raise GpuError(message["error"])
         cause = message["error"] or f"the trainer {describe_exit(code)}"
         failure = Failure(message=cause, exit_code=code, log_tail=self._log.tail)
-        raise TrainerFailed(failure, message.get("lanes_out_of_memory", 0))
+        raise TrainerFailed(failure, message.get("lanes_out_of_memory", 0), "refused" in message)
 
     def close(self) -> None:
         assert self._process.stdin

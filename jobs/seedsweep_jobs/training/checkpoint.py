@@ -9,6 +9,7 @@ from seedsweep_jobs.training.run import Run
 
 FORMAT = 1
 _STATES = ("state", "best_state")
+_UNWRITTEN = (*_STATES, "request")
 
 
 class Unusable(Exception):
@@ -17,7 +18,7 @@ class Unusable(Exception):
 
 def write(file: IO[bytes], run: Run, conditions: dict[str, Any]) -> None:
     """`conditions` are all that can change a bit of the result."""
-    fields = {name: value for name, value in vars(run).items() if name not in _STATES}
+    fields = {name: value for name, value in vars(run).items() if name not in _UNWRITTEN}
     arrays = {
         f"{kind} {name}": array for kind in _STATES for name, array in getattr(run, kind).items()
     }

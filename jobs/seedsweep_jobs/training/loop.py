@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from seedsweep_jobs.training.run import Run, Scores, State
+from seedsweep.lane_settings import LaneSettings
+from seedsweep_jobs.training.run import Epoch, Run, Scores, State
 from seedsweep_jobs.training.sharpness import Landscape, sharpness
 from seedsweep_jobs.training.weights_file import RawTensor
 
@@ -42,16 +43,16 @@ class Loop(ABC):
     """What all runs' records have in common: `parameters`, `device` and `environment`."""
     resumable = True
     """Whether a saved state is all there is to a run."""
+    changes_globals = False
+    """Whether the user's factory left something behind that another experiment could see."""
 
-    def __init__(self, recipe: Recipe, stop_after: int | None) -> None:
-        """`stop_after` cuts runs short without changing their schedule."""
+    def __init__(self, recipe: Recipe) -> None:
         self.running: dict[int, Run] = {}
         self.notes: list[str] = []
         """For the user. Whoever passes them on removes them."""
-        self._recipe = recipe
-        self._left: dict[int, int] = {}
-        """By seed, the lanes of the runs that ended with the last epoch."""
-        self._last_epoch = stop_after or recipe.epochs
+        self._recipe, self._settings = recipe, LaneSettings.of(vars(recipe))
+        self._left: dict[int, Run] = {}
+        """By lane, the runs that ended with the last epoch."""
 
     def train(self, more: Callable[[int], Sequence[int | Run]]) -> Iterator[Run]:
         """Yield runs as they end. Before each epoch, `more` is told how many would fit."""
@@ -71,11 +72,12 @@ class Loop(ABC):
     def checkpoints(self) -> Iterator[Run]:
         """For use between epochs, in `more`. Handed to `more` later, a run goes on unchanged."""
         for lane, run in self.running.items() if self.resumable else ():
-            yield replace(run, state=self._save(lane, optimizer=True))
+            state = self._save(lane, optimizer=True)
+            yield replace(run, state=state, best_state=self._on_host(run.best_state))
 
     def tested_weights(self, run: Run) -> dict[str, RawTensor]:
         """Of a run that `train` has just yielded, and that did not diverge."""
-        return self._export(self._left[run.seed])
+        return self._export(next(lane for lane, each in self._left.items() if each is run))
 
     def _seat(self, arriving: list[Run]) -> None:
         self._make_room(len(self.running) + len(arriving))
@@ -86,9 +88,16 @@ class Loop(ABC):
                 self._restore(lane, run.state)
             self.running[lane], run.state = run, {}
 
+    def _settings_of(self, run: Run) -> LaneSettings:
+        return run.request.settings or self._settings
+
     def _advance(self) -> list[Run]:
-        ended, self._left = [], {}
-        for lane, (figures, finite_weights) in self._train_epoch().items():
+        epochs = {
+            lane: Epoch(run.seed, run.epochs + 1, self._settings_of(run))
+            for lane, run in self.running.items()
+        }
+        improved = []
+        for lane, (figures, finite_weights) in self._train_epoch(epochs).items():
             run = self.running[lane]
             for name, value in figures.items():
                 run.series.setdefault(name, []).append(value)
@@ -96,21 +105,29 @@ class Loop(ABC):
             run.diverged = not (finite_weights and finite_losses)
             if run.diverged:
                 run.scores = {}
-            if run.diverged or self._judge(lane, run):
-                run.best_state, self._left[run.seed] = {}, lane
-                ended.append(self.running.pop(lane))
-        return ended
+            elif epochs[lane].settings.patience and run.val_loss[-1] <= min(run.val_loss):
+                run.best_epoch = run.epochs
+                improved.append(lane)
+        for lane, state in self._save_best(improved).items() if improved else ():
+            self.running[lane].best_state = state
+        self._left = {
+            lane: run
+            for lane, run in self.running.items()
+            if run.diverged or self._judge(lane, run)
+        }
+        for lane in self._left:
+            self.running.pop(lane).best_state = {}
+        return list(self._left.values())
 
     def _judge(self, lane: int, run: Run) -> bool:
         """Whether the run ends here. Only validation losses decide that."""
-        recipe = self._recipe
-        if recipe.patience and run.val_loss[-1] <= min(run.val_loss):
-            run.best_epoch, run.best_state = run.epochs, self._save(lane, optimizer=False)
+        settings = self._settings_of(run)
+        last_epoch = run.request.stop_after or settings.epochs
         waited = run.epochs - (run.best_epoch or run.epochs)
-        if run.epochs == self._last_epoch or 0 < recipe.patience <= waited:
+        if run.epochs == last_epoch or 0 < settings.patience <= waited:
             self._conclude(lane, run)
             return True
-        if run.epochs in recipe.test_epochs:
+        if run.epochs in settings.test_epochs:
             current = self._save(lane, optimizer=False)
             run.epoch_scores[run.epochs] = self._test_chosen_weights(lane, run)
             self._restore(lane, current)
@@ -125,9 +142,9 @@ class Loop(ABC):
     def _conclude(self, lane: int, run: Run) -> None:
         scores = self._test_chosen_weights(lane, run)
         run.diverged = not all(map(math.isfinite, scores.values()))
-        later = (epoch for epoch in self._recipe.test_epochs if epoch >= run.epochs)
+        later = (epoch for epoch in self._settings_of(run).test_epochs if epoch >= run.epochs)
         run.epoch_scores |= dict.fromkeys(later, scores)
-        if self._recipe.sharpness and not run.diverged and self._last_epoch == self._recipe.epochs:
+        if self._recipe.sharpness and not run.diverged and not run.request.stop_after:
             try:
                 run.sharpness = sharpness(self._landscape(lane, run.seed), run.seed)
             except Exception as error:  # The run is done, and a diagnostic must not cost it.
@@ -138,12 +155,19 @@ class Loop(ABC):
         """So many runs are about to train. This may move those that have lanes to others."""
         return
 
+    def _save_best(self, lanes: list[int]) -> dict[int, State]:
+        """The weights of these lanes. Each copy may replace the lane's earlier one."""
+        return {lane: self._save(lane, optimizer=False) for lane in lanes}
+
+    def _on_host(self, best: State) -> State:
+        return best
+
     @abstractmethod
     def _begin(self, lane: int, seed: int) -> None:
         """Give a lane a seed's starting weights, and a fresh optimiser."""
 
     @abstractmethod
-    def _train_epoch(self) -> dict[int, tuple[dict[str, float], bool]]:
+    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, tuple[dict[str, float], bool]]:
         """For each running lane: its entry in each series, and whether its weights are finite."""
 
     @abstractmethod

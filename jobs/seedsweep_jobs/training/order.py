@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -28,8 +29,9 @@ class Order:
     recipe: Recipe
     device: str
     """`cpu` or `cuda:N`."""
-    stop_after: int | None = None
     most_lanes: int | None = None
+    built_in: bool = False
+    """Whether the factory is one of the catalogue's."""
 
     @classmethod
     def of(cls, message: dict[str, Any]) -> Order:
@@ -40,13 +42,16 @@ class Order:
             arguments = arguments | {"weights": _load(message["weights"])}
         shapes = shapes_of(arrays, recipe.lookback, recipe.horizon)
         factory = bind_factory(_find_factory(message["factory"]), arguments, shapes)
-        return cls(
-            factory, arrays, recipe, message["device"], message["stop_after"], message["most_lanes"]
-        )
+        built_in = message.get("built_in", False)
+        return cls(factory, arrays, recipe, message["device"], message["most_lanes"], built_in)
 
 
 class Backend(Protocol):
-    def count_gpus(self) -> int: ...
+    def count_gpus(self) -> int:
+        """Raises GpuError if there are some that the framework cannot use, as `open_loop` may."""
+
+    def seed_imports(self) -> None:
+        """So that what a user's module draws when it is imported is the same in every process."""
 
     def built_for_cuda(self) -> bool: ...
 
@@ -63,6 +68,17 @@ def _find_factory(path: str) -> Callable[..., Any]:
     return factory
 
 
+class _WithFreshArguments(partial[Any]):
+    """A factory may change a list or a dict that it is given, as with `options.pop(...)`."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Pretrained weights are large, and go only to our own factories, which leave them alone.
+        weights = self.keywords.get("weights")
+        arrays = weights.values() if isinstance(weights, dict) else ()
+        kept = {id(each): each for each in arrays if isinstance(each, np.ndarray)}
+        return self.func(*args, **deepcopy(self.keywords, kept) | kwargs)
+
+
 def bind_factory(
     factory: Callable[..., Any], arguments: dict[str, Any], shapes: dict[str, Any]
 ) -> Callable[[], Any]:
@@ -77,7 +93,7 @@ def bind_factory(
         inspect.signature(factory, follow_wrapped=False).bind(**given)  # A wrapper may add some.
     except TypeError as error:
         raise InputError(f"the factory is {error}; set it in `params`") from None
-    return partial(factory, **given)
+    return _WithFreshArguments(factory, **given)
 
 
 def _load(file: str) -> Arrays:

@@ -42,10 +42,11 @@ def permutation(source: np.random.SeedSequence, size: int) -> Array:
 def through_buffer(source: np.random.SeedSequence, size: int, buffer: int) -> Array:
     """The order in which items leave a buffer at random, each replaced by the next in line."""
     generator, buffer = np.random.default_rng(source), min(buffer, size)
-    held, order = list(range(buffer)), []
-    for arriving, place in enumerate(
-        generator.integers(buffer, size=size - buffer).tolist(), buffer
-    ):
-        order.append(held[place])
-        held[place] = arriving
-    return np.array(order + generator.permutation(held).tolist())
+    places = generator.integers(buffer, size=size - buffer)
+    # Sorted by place, each item is followed by the one that pushes it out.
+    homes = np.concatenate([np.arange(buffer), places]).astype(np.min_scalar_type(buffer))
+    items = np.argsort(homes, kind="stable")
+    pushed_out = np.empty(size, np.int64)
+    pushed_out[items[1:]] = items[:-1]
+    held = items[np.cumsum(np.bincount(homes)) - 1]
+    return np.concatenate([pushed_out[buffer:], generator.permutation(held)])

@@ -19,9 +19,10 @@ from seedsweep_jobs.training.streams import (
 
 if TYPE_CHECKING:
     from seedsweep.catalogue import Recipe
+    from seedsweep.lane_settings import LaneSettings
 
 
-def learning_rate(recipe: Recipe, epoch: int) -> float:
+def learning_rate(recipe: Recipe | LaneSettings, epoch: int) -> float:
     """The rate throughout an epoch, counted from 1."""
     if epoch <= recipe.warmup:
         return recipe.lr / 10

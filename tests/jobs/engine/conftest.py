@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from harness.modules import CHANNELS, HORIZON, LOOKBACK
+from harness.pretend_gpu import pretend_gpu
 from harness.runs import train_all
 from seedsweep.catalogue import Recipe
 from seedsweep_jobs.engine.devices import use_device
@@ -16,6 +17,13 @@ def device(request):
     if request.param != "cpu" and not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")
     return use_device(request.param)
+
+
+@pytest.fixture
+def gpu_paths(device, monkeypatch):
+    """The engine takes the paths that it takes on a GPU, also if the device is a CPU."""
+    if device.type == "cpu":
+        pretend_gpu(monkeypatch)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from seedsweep.catalogue import Recipe
 from seedsweep_jobs.engine.loop import Pack
 from seedsweep_jobs.engine.problems import problem_for
 from seedsweep_jobs.engine.work import Work
+from seedsweep_jobs.training.run import Epoch
 
 IMAGES = np.random.default_rng(0).integers(1, 256, (300, 3, 8, 12), np.uint8)
 
@@ -28,7 +29,9 @@ def work_of(device):
 
 def test_batches_are_the_crops_of_the_timetable(work_of, device):
     work = work_of(shift=0.25, mirror=True)
-    (inputs,), targets = work.batch(torch.stack([work.tickets(s, 1) for s in (4, 5)]).to(device))
+    drawn = work.draw({seed: Epoch(seed, 1, None) for seed in (4, 5)})
+    tickets = np.stack([each.tickets for each in drawn.values()])
+    (inputs,), targets = work.batch(torch.from_numpy(tickets).to(device))
     order, crops = work.timetable.order(5, 1), work.timetable.crops(5, 1)
     assert [sorted({*column}) for column in crops.T] == [[*range(5)], [*range(7)], [0, 1]]
     padded = np.pad(IMAGES, [(0, 0), (0, 0), (2, 2), (3, 3)])

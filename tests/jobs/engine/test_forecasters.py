@@ -6,9 +6,12 @@ from pkgutil import resolve_name
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.nn.functional import mse_loss
 
 from seedsweep.catalogue import Recipe, catalogue
+from seedsweep_jobs.datasets import invented
 from seedsweep_jobs.datasets.series import read_series
 from seedsweep_jobs.engine.loop import Pack
 from seedsweep_jobs.engine.problems import Forecast
@@ -53,8 +56,13 @@ def test_parameter_counts_are_the_studys(name, dataset, at_96, at_720):
 
 
 @pytest.fixture
-def on_etth1(shared, device):
-    arrays = read_series(shared / "data/forecasting/ETTh1.csv", "", None, (400, 500, 600)).arrays
+def on_etth1(device, request, tmp_path):
+    """A machine with a GPU may lack the study's data, so there the series is invented."""
+    if device.type == "cuda":
+        invented.write_series(file := tmp_path / "series.csv", rows=600)
+    else:
+        file = request.getfixturevalue("shared") / "data/forecasting/ETTh1.csv"
+    arrays = read_series(file, "", None, (400, 500, 600)).arrays
 
     def work(name, recipe, **arguments):
         recipe = Recipe(**catalogue().models[name].recipe | {"epochs": 2} | recipe)
@@ -78,7 +86,7 @@ def test_updates_equal_a_plain_loops(name, on_etth1, device):
     pack = Pack(work)
     assert (pack.selection.name == "stacked") == (name != "autoformer"), pack.selection.reason
     pack._seat([Run(7)])
-    pack._train_epoch()
+    pack._advance()
     stepper = pack._stepper
     module = work.build(7)
     optimizer = torch.optim.SGD(module.parameters(), lr=0.01, momentum=0.9)
@@ -112,3 +120,13 @@ def test_a_buffer_shuffles_only_within_its_reach(size):
     order = through_buffer(np.random.SeedSequence(1), size, 16).tolist()
     assert sorted(order) == list(range(size)) != order
     assert max(item - place for place, item in enumerate(order)) < 16
+
+
+@given(st.integers(0, 2**32), st.integers(1, 700), st.integers(1, 300))
+def test_a_buffer_gives_the_order_that_stored_runs_had(seed, size, buffer):
+    generator, held, order = np.random.default_rng(seed), [*range(min(buffer, size))], []
+    for arriving, place in enumerate(generator.integers(len(held), size=size - len(held)), buffer):
+        order.append(held[place])
+        held[place] = arriving
+    order += generator.permutation(held).tolist()
+    assert through_buffer(np.random.SeedSequence(seed), size, buffer).tolist() == order

@@ -13,6 +13,7 @@ from torch.nn.utils import parameters_to_vector
 
 from harness.orders import order_in
 from seedsweep.catalogue import catalogue
+from seedsweep_jobs.datasets import invented
 from seedsweep_jobs.engine.loop import Pack
 from seedsweep_jobs.engine.problems import problem_for
 from seedsweep_jobs.engine.work import Work
@@ -117,13 +118,20 @@ def trained(work, seeds):
 
 
 @pytest.mark.parametrize("name", PARAMETERS)
-def test_a_seed_has_its_own_bits_and_a_plain_loops_updates(name, folder, device):
+def test_a_seed_has_its_own_bits_and_a_plain_loops_updates(name, device, request, tmp_path):
     # Adam would magnify the rounding of gradients that should be zero.
     params = {"epochs": 1, "batch_size": 6, "optimizer": "sgd", "lr": 1e-3, "weight_decay": 1e-4}
     params |= {"warmup": 0, "image_size": 64} | ({"layers": 2} if "vit" in name else {})
     dataset = "cifar.npz" if PARAMETERS[name][0] == SMALL else "flowers"
+    if device.type == "cuda":  # A machine with a GPU may lack the study's data.
+        folder, dataset = tmp_path, "images.npz"
+        invented.write_images(folder / dataset, count=14, side=64)
+    else:
+        folder = request.getfixturevalue("folder")
     order = order_in(folder, {"model": name, "dataset": dataset, "params": params})
-    work = Work(order.factory, problem_for(order.arrays, 96, 96, device), order.recipe)
+    work = Work(
+        order.factory, problem_for(order.arrays, 96, 96, device), order.recipe, built_in=True
+    )
     assert len(work.batch_sizes) == 2
 
     together, alone = trained(work, [0, 7]), trained(work, [7])

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from harness.modules import MODULES, AdaptivePool, AlongTime
-from seedsweep_jobs.engine.dropout import Noise, SuppliedDropout
+from seedsweep_jobs.engine.dropout import LaneNoise, SuppliedDropout
 from seedsweep_jobs.engine.loop import Pack
 from seedsweep_jobs.engine.problems import problem_for
 from seedsweep_jobs.engine.work import Work
@@ -101,7 +101,7 @@ def test_a_diverging_seed_is_reported_and_leaves_its_mates_alone(make_work, trai
 def test_a_lane_that_has_been_idle_takes_a_seed_as_if_new(make_work, train):
     pack = Pack(work := make_work(AlongTime))
     full = pack.selection.stepper_for(pack.width)
-    pack.selection.stepper_for = lambda _: full
+    pack.selection.stepper_for = lambda *_: full
     arrivals = iter([[0], [1]])
     late = {run.seed: run for run in pack.train(lambda _: next(arrivals, []))}[1]
     assert bits(late) == bits(train(work, [1])[1])
@@ -115,7 +115,7 @@ def test_an_operation_without_a_deterministic_kernel_still_trains(make_work, tra
 
 @pytest.mark.parametrize("p", [0.1, 0.9])
 def test_supplied_dropout_drops_its_share_anew_and_keeps_the_mean(p, device):
-    noise, outputs = Noise(2, 200_000, device), []
+    noise, outputs = LaneNoise(2, 200_000, device), []
     for lane in (0, 1):
         noise.seed(lane, np.random.SeedSequence(lane))
     for _ in range(2):
@@ -161,7 +161,7 @@ def test_dropout_masks_change_from_step_to_step_and_between_seeds(make_work, dev
 
     pack = Pack(make_work(Watches, batch_size=2))
     pack._seat([Run(seed) for seed in [0, 1]])
-    pack._train_epoch()
+    pack._advance()
     stepper = pack._stepper
     kept = stepper.lanes.buffers["kept"][:2] / len(stepper.work.batch_sizes)
     assert pack.selection.name == "stacked"

@@ -9,7 +9,9 @@ import torch
 
 from harness.modules import Branches
 from harness.orders import order_in
+from harness.pretend_gpu import pretend_gpu
 from seedsweep.catalogue import catalogue
+from seedsweep_jobs.engine.lanes import Lanes
 from seedsweep_jobs.engine.optimizer import COEFFICIENTS
 from seedsweep_jobs.engine.problems import problem_for
 from seedsweep_jobs.engine.recording import KernelWatcher, _tensors
@@ -28,7 +30,8 @@ class NothingFromTheHost(KernelWatcher):
 
 
 @pytest.fixture
-def device():
+def device(monkeypatch):
+    pretend_gpu(monkeypatch)
     return torch.device("meta")
 
 
@@ -52,10 +55,17 @@ def built_in(tmp_path, device):
 def step(work, stacked):
     indices = torch.zeros(2, 4, dtype=torch.int64, device=work.device)
     factors = torch.zeros(2, COEFFICIENTS, device=work.device)
-    stepper = StackedStepper(work, 2, 10**7) if stacked else SeparateStepper(work, 1, graphs=False)
+    if stacked:
+        stepper = StackedStepper(work, 2, 10**7, validation_chunk=4)
+    else:
+        stepper = SeparateStepper(work, Lanes(work.build(0), 1))
     stepper.lanes.adopt(0, work.build(0))
     with NothingFromTheHost():
-        stepper._step(*((indices, factors) if stacked else (0, indices[0], factors[:1])))
+        if stacked:
+            stepper._step(indices, factors, indices[:, :2])
+            stepper.validator._measure(indices[0])
+        else:
+            stepper._step(0, indices[0], factors[:1])
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ from torch.nn.functional import l1_loss
 from harness.modules import LOOKBACK, MODULES, WITHOUT_RANDOMNESS
 from harness.plain_loop import CUDNN_TOLERANCE, TOLERANCE, check, plain_epochs, windows
 from seedsweep.catalogue import Recipe
-from seedsweep_jobs.engine import optimizer
 from seedsweep_jobs.training.timetable import learning_rate
 
 
@@ -30,9 +29,9 @@ def test_every_kind_of_module_gets_a_plain_loops_updates(name, make_work, series
     ids=str,
 )
 @pytest.mark.parametrize("as_on_a_gpu", [False, True])
-def test_every_optimiser_equals_torchs(name, recipe, as_on_a_gpu, make_work, series, monkeypatch):
+def test_every_optimiser_equals_torchs(name, recipe, as_on_a_gpu, make_work, series, request):
     if as_on_a_gpu:
-        monkeypatch.setattr(optimizer, "update", optimizer.all_lanes)
+        request.getfixturevalue("gpu_paths")
     check(make_work(MODULES[name], **recipe), series)
 
 

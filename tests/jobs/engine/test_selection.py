@@ -30,7 +30,7 @@ def test_a_large_module_is_sized_from_a_few_samples_unless_it_needs_more(insists
             seen.add(len(hidden))
             return hidden[..., None].repeat(1, 1, 1, 5000).tanh().mean(-1)
 
-    work = make_work(Large)
+    work = make_work(Large, drop_last=insists)
     selection = Pack(work).selection
     assert (selection.name, max(seen)) == ("separate", 32 if insists else 2)
     assert selection.traits.lane_bytes == pytest.approx(inspect(work, 32).lane_bytes, rel=0.01)

@@ -1,0 +1,124 @@
+"""Tries this machine with a small sweep, through the very command that a user would run."""
+
+import csv
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from importlib.metadata import packages_distributions, version
+from pathlib import Path
+from textwrap import indent
+from typing import Any
+
+import psutil
+
+from seedsweep.errors import GpuError
+from seedsweep.spec import GROUP, KIND, Framework
+from seedsweep_cli.local_training import PACKAGES
+from seedsweep_cli.terminal import say
+from seedsweep_jobs.datasets import invented
+from seedsweep_jobs.launch.machine import Gpu, cpu_allowance, visible_gpus
+
+_NAMES: dict[Framework, str] = {"pytorch": "PyTorch", "tensorflow": "TensorFlow"}
+_SEEDS = 4
+_MOST_SECONDS = 300
+
+
+def check_machine() -> int:
+    memory = psutil.virtual_memory().total / 2**30
+    say(f"seedsweep {version('seedsweep')} on Python {platform.python_version()}")
+    say(f"This machine has {cpu_allowance()} usable cores and {memory:.0f} GiB of memory.")
+    say("It can sweep your own scripts and analyse tables, which needs no framework.")
+    problems = list(_problems())
+    for problem in problems:
+        say(f"\nProblem: {problem}")
+    say(f"\nProblems found: {len(problems)}." if problems else "\nNo problem was found.")
+    return int(bool(problems))
+
+
+def _problems() -> Iterator[str]:
+    try:
+        gpus = visible_gpus()
+        say(f"GPUs: {', '.join(map(_name, gpus))}." if gpus else "It has no NVIDIA GPU in view.")
+    except GpuError as error:
+        gpus = []
+        yield f"{error}. Reinstall NVIDIA's driver, or restart the machine if it was just updated."
+    installed = packages_distributions()
+    for framework, package in PACKAGES.items():
+        name = _NAMES[framework]
+        if package not in installed:
+            say(f"{name} is not installed. To train built-in models in it: pip install {package}")
+            continue
+        say(f"{name} {version(installed[package][0])} is installed.")
+        # Without a GPU, one framework shows all that there is to see, and TensorFlow starts slowly.
+        on_cpu: list[Gpu | None] = [None] if framework == "pytorch" else []
+        for gpu in gpus or on_cpu:
+            if problem := _try(framework, gpu):
+                yield f"{name} on {_name(gpu)}: {problem}"
+
+
+def _name(gpu: Gpu | None) -> str:
+    return f"{gpu.model} ({gpu.id})".lstrip() if gpu else "the CPU"
+
+
+def _try(framework: Framework, gpu: Gpu | None) -> str | None:
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory(prefix="seedsweep-") as name:
+        folder = Path(name)
+        (folder / "sweep.yaml").write_text(json.dumps(_sweep(folder, framework, gpu)))
+        command = [sys.executable, "-m", "seedsweep_cli", "run", "sweep.yaml", "--out", "out"]
+        try:
+            done = subprocess.run(
+                [*command, "--workers", "1"],
+                cwd=folder,
+                env=os.environ | ({"CUDA_VISIBLE_DEVICES": gpu.id} if gpu else {}),
+                capture_output=True,
+                text=True,
+                timeout=_MOST_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            return f"a sweep of a few seconds did not end in {_MOST_SECONDS} s."
+        if done.returncode:
+            return f"a small sweep failed.\n{indent(done.stderr[-2000:].strip(), '  | ')}"
+        with (folder / "out/results.csv").open(encoding="utf-8-sig") as file:
+            runs = list(csv.DictReader(file))
+        summary = json.loads((folder / "out/summary.json").read_text())
+    if problem := _fault(runs, summary, PACKAGES[framework], gpu):
+        return problem
+    seconds = time.monotonic() - started
+    say(f"  On {_name(gpu)}, {len(runs)} runs trained and repeated exactly ({seconds:.0f} s).")
+    return None
+
+
+def _sweep(folder: Path, framework: Framework, gpu: Gpu | None) -> dict[str, Any]:
+    """A model that stacks and, on a GPU, one that convolves, since they use other libraries."""
+    invented.write_series(folder / "series.csv", rows=1200)
+    invented.write_images(folder / "images.npz", count=400)
+    datasets = {"tsmixer": "series.csv"} | ({"resnet20": "images.npz"} if gpu else {})
+    common = {"framework": framework, "params": {"epochs": 1}}
+    experiments = [{"model": model, "dataset": file} | common for model, file in datasets.items()]
+    return {
+        "apiVersion": f"{GROUP}/v1alpha1",
+        "kind": KIND,
+        "metadata": {"name": "doctor"},
+        "spec": {"seeds": {"count": _SEEDS}, "gpus": int(bool(gpu)), "experiments": experiments},
+    }
+
+
+def _fault(
+    runs: list[dict[str, str]], summary: dict[str, Any], package: str, gpu: Gpu | None
+) -> str | None:
+    if gpu and any(gpu.model not in run["device"] for run in runs):
+        return (
+            f"it trained on {runs[0]['device']} instead. Install a build of {package} for CUDA "
+            "that this machine's NVIDIA driver supports."
+        )
+    if any(run["status"] != "ok" for run in runs):
+        return "runs diverged that never do on sound hardware."
+    if not all(each["determinism"]["agrees"] for each in summary["experiments"]):
+        return "a seed that was trained twice gave two results, which sound hardware does not."
+    return None

@@ -1,0 +1,304 @@
+"""The paths that the engine takes on a GPU, their probes, and what each falls back to."""
+
+import warnings
+from collections import Counter
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from harness.modules import MODULES, AlongTime, LongShortTerm
+from harness.plain_loop import CUDNN_TOLERANCE, check
+from harness.runs import interrupted, results, train_all
+from seedsweep_jobs.engine import graphs, lanes, optimizer, selection
+from seedsweep_jobs.engine.dropout import PackNoise
+from seedsweep_jobs.engine.loop import Pack
+from seedsweep_jobs.engine.recording import KernelWatcher
+from seedsweep_jobs.training.run import Run
+
+pytestmark = pytest.mark.usefixtures("gpu_paths")
+
+
+class Kernels(KernelWatcher):
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.counts[str(func)] += 1
+        return func(*args, **(kwargs or {}))
+
+
+class Transfers(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        if func in (Tensor.to, Tensor.cpu, Tensor.numpy, Tensor.tolist, Tensor.item):
+            self.counts[func.__name__] += 1
+        return func(*args, **(kwargs or {}))
+
+
+def host_work(work, width, monkeypatch):
+    """Calls of torch, and transfers, in an epoch in which runs find new best weights."""
+    monkeypatch.setitem(selection.STACK_LIMITS, "cuda", (2**30, width))
+    pack = Pack(work)
+    assert pack.width == width
+    pack._seat([Run(seed) for seed in range(width)])
+    pack._advance()
+    with Kernels() as kernels, Transfers() as transfers:
+        pack._advance()
+    assert any(run.best_epoch == 2 for run in pack.running.values())
+    return kernels.counts, transfers.counts
+
+
+def test_an_epochs_host_work_does_not_grow_with_the_lanes(make_work, monkeypatch):
+    work = make_work(MODULES["dropout"], patience=3, validation="full-batches", shuffle="buffer")
+    # A recording pads operands by their size, which is no work that a graph has.
+    monkeypatch.setattr("seedsweep_jobs.engine.remainders.has_remainder", lambda *_: False)
+    monkeypatch.setattr("seedsweep_jobs.engine.probe.agrees_in_every_lane", lambda *_: True)
+    (kernels, transfers), wide = (host_work(work, width, monkeypatch) for width in (4, 128))
+    assert (kernels, transfers) == wide
+    assert 0 < transfers.total() <= 8
+
+    monkeypatch.setattr(PackNoise, "draw", None)  # Which shows that the counts can grow.
+    assert (
+        host_work(work, 16, monkeypatch)[0].total()
+        > 1.2 * host_work(work, 4, monkeypatch)[0].total()
+    )
+
+
+def test_lanes_with_one_seed_share_its_shuffle_which_is_ready_in_advance(make_work, monkeypatch):
+    pack, shuffled = Pack(make_work(AlongTime)), []
+    order = type(pack._work.timetable).order
+    monkeypatch.setattr(
+        type(pack._work.timetable),
+        "order",
+        lambda self, *key: shuffled.append(key) or order(self, *key),
+    )
+    pack._seat([Run(seed % 2) for seed in range(8)])
+    pack._advance()
+    assert sorted(shuffled) == [(0, 1), (0, 2), (1, 1), (1, 2)]
+    pack._advance()
+    assert sorted(shuffled[4:]) == [(0, 3), (1, 3)]
+
+
+@pytest.mark.parametrize("name", ["dropout", "channel dropout", "tied"])
+def test_a_seed_has_the_same_bits_in_a_full_pack_and_in_a_narrowed_one(name, make_work, train):
+    work = make_work(MODULES[name], epochs=4, patience=1, lr=0.03, validation="full-batches")
+    together, pack = results(train(work, range(20))), Pack(work)
+    assert pack.selection.slower_paths == {} and pack._stepper.validator
+    pack.selection._probe_seconds = 0
+    assert results(train_all(pack, [7, 19])) == {seed: together[seed] for seed in (7, 19)}
+    assert pack._stepper.lanes.width <= 2 or work.device.type == "cuda"  # If it rounds otherwise.
+
+
+def test_a_pack_narrows_only_when_that_repays_a_probe(make_work):
+    chosen = Pack(make_work(MODULES["nlinear"])).selection
+    assert chosen.stepper_for(3, idle_seconds=0).lanes.width == chosen.width
+    assert not chosen._equal_widths
+    chosen.stepper_for(3, idle_seconds=1000)
+    assert min(chosen._equal_widths) == 4
+
+
+def test_validating_all_lanes_at_once_gives_each_lanes_own_losses(make_work, train, monkeypatch):
+    work = make_work(MODULES["batch norm"], validation="full-batches", patience=2)
+    monkeypatch.setitem(selection.STACK_LIMITS, "cuda", (2**18, 4))  # For several chunks.
+    assert len(Pack(work)._stepper.validator.chunks) > 1
+    together = train(work, range(3))
+    monkeypatch.setattr("seedsweep_jobs.engine.steppers.PackValidator", None)
+    for seed, run in train(work, range(3)).items():
+        assert together[seed].val_loss == pytest.approx(run.val_loss, rel=1e-5)
+
+
+def test_best_weights_on_the_device_reach_a_checkpoint(make_work, train):
+    work = make_work(MODULES["dropout"], epochs=6, patience=3, lr=0.1)
+    assert results(interrupted(lambda: Pack(work), [0, 1], 3)) == results(train(work, [0, 1]))
+
+
+def test_pack_noise_is_uniform_and_independent_along_every_axis(device):
+    noise, steps = PackNoise(8, 4096, device), []
+    for keys in np.random.SFC64(1).random_raw((64, 8, 2)).view(np.int64):
+        noise.draw(torch.from_numpy(keys).to(device))
+        steps.append(noise.values.cpu().numpy().copy())
+    values = np.stack(steps).reshape(64, 8, -1, 4)  # Steps, lanes, draws, and a draw's parts.
+    for part in (values >> 8, values & 255):
+        counts = np.bincount(part.ravel() % 256)
+        assert 180 < (np.square(counts - counts.mean()) / counts.mean()).sum() < 340  # 255 ± 23.
+    signs = np.where(values < 0, -1.0, 1.0)
+    for axis in range(4):
+        rows = np.moveaxis(signs, axis, 0).reshape(signs.shape[axis], -1)
+        assert np.abs(np.corrcoef(rows) - np.eye(len(rows))).max() < 5.5 / rows.shape[1] ** 0.5
+
+
+class SamplesWhenEvaluated(AlongTime):
+    def inside(self, hidden):
+        return nn.functional.dropout(hidden, 0.2, training=True)
+
+
+class ScalesWhenEvaluated(AlongTime):
+    def train(self, mode=True):
+        if mode != self.training:
+            self.last.weight.data *= 2.0 if mode else 0.5
+        return super().train(mode)
+
+
+class ReadsAListWhenEvaluated(AlongTime):
+    def __init__(self):
+        super().__init__()
+        self.weights = [self.first.weight]
+
+    def inside(self, hidden):
+        return hidden if self.training else hidden + self.weights[0][:, 0]
+
+
+@pytest.mark.parametrize(
+    ("module", "cause"),
+    [
+        (SamplesWhenEvaluated, "it fails with"),
+        (ScalesWhenEvaluated, "a `train` or `eval` method of its own"),
+        (ReadsAListWhenEvaluated, "other validation losses"),
+    ],
+)
+def test_what_cannot_be_validated_at_once_is_validated_lane_by_lane(module, cause, make_work):
+    pack = Pack(make_work(module))
+    assert pack.selection.name == "stacked" and not pack._stepper.validator
+    assert "validated one by one" in pack.notes[0] and cause in pack.notes[0]
+    assert "one by one" in pack.description["environment"]["slower_paths"]
+    assert train_all(pack, [0])[0].scores
+
+
+def test_noise_that_the_device_gets_wrong_is_drawn_lane_by_lane(make_work, monkeypatch):
+    draw, calls = PackNoise.draw, []
+
+    def saturates_at_first(self, keys):
+        draw(self, keys)
+        if not calls:
+            calls.append(self.values.clamp_(min=0))
+
+    monkeypatch.setattr(PackNoise, "draw", saturates_at_first)
+    pack = Pack(make_work(MODULES["dropout"]))
+    assert pack.selection.name == "stacked" and "other dropout noise" in pack.notes[0]
+    assert not isinstance(pack._stepper.noise, PackNoise)
+
+
+def sometimes_nan(share):
+    module = AlongTime()
+    module.last.weight.data *= float("nan") if torch.rand(()) < share else 1
+    return module
+
+
+def rounds_otherwise(monkeypatch, where):
+    """Adds to the weights about as much as another kernel's rounding would."""
+    update = optimizer.update_together
+
+    def skewed(recipe, state, rows, factors):
+        update(recipe, state, rows, factors)
+        if (lane := where(state.width)) is not None:
+            state.weights[lane].mul_(1 + 2**-23)
+
+    monkeypatch.setattr(optimizer, "update_together", skewed)
+
+
+@pytest.mark.parametrize("share", [0, 0.7])
+def test_a_width_that_rounds_otherwise_is_refused_even_if_seeds_diverge(
+    share, make_work, monkeypatch
+):
+    rounds_otherwise(monkeypatch, lambda width: slice(None) if width == 4 else None)
+    chosen = Pack(make_work(partial(sometimes_nan, share))).selection
+    assert chosen.name == "stacked"
+    assert chosen.stepper_for(3).lanes.width > 4
+
+
+def test_a_lane_that_rounds_otherwise_keeps_a_module_from_stacking(make_work, monkeypatch):
+    rounds_otherwise(monkeypatch, lambda width: -1 if width > selection.MAX_STREAMS else None)
+    chosen = Pack(make_work(partial(sometimes_nan, 0.7))).selection
+    assert (chosen.name, chosen.reason) == ("graphs", "its results would depend on the lane")
+
+
+@pytest.mark.parametrize("column", [optimizer._STEP_SIZE, optimizer._DECAY])
+def test_a_lane_that_gets_a_mates_rate_or_decay_is_caught(column, make_work, monkeypatch):
+    update = optimizer.update_together
+
+    def leaks(recipe, state, rows, factors):
+        factors = factors.clone()
+        factors[:, column] = factors[0, column].clone()
+        update(recipe, state, rows, factors)
+
+    monkeypatch.setattr(optimizer, "update_together", leaks)
+    assert Pack(make_work(AlongTime)).selection.reason == "its results would depend on the lane"
+
+
+def test_a_lane_that_is_not_cleared_for_its_next_run_is_caught(make_work, monkeypatch):
+    adopt = lanes.Lanes.adopt
+
+    def keeps_moments(self, lane, module):
+        kept = self.moments[:, lane].nan_to_num()
+        adopt(self, lane, module)
+        self.moments[:, lane] = kept
+
+    monkeypatch.setattr(lanes.Lanes, "adopt", keeps_moments)
+    assert Pack(make_work(AlongTime)).selection.name == "separate"
+
+
+def test_a_module_that_always_diverges_proves_nothing_and_trains_plainly(make_work):
+    pack = Pack(make_work(partial(sometimes_nan, 1)))
+    assert pack.selection.name == "separate" and "none proves anything" in pack.selection.reason
+    assert train_all(pack, [0])[0].diverged
+
+
+@pytest.mark.parametrize("name", ["convolution with dropout", "running mean", "noisy"])
+def test_a_graph_that_equals_plain_steps_is_used(name, make_work):
+    assert Pack(make_work(MODULES[name])).selection.name == "graphs"
+
+
+@pytest.mark.parametrize("only_short_batches", [False, True])
+def test_a_graph_that_is_wrong_alike_in_every_lane_gives_way_to_plain_steps(
+    only_short_batches, make_work, series, monkeypatch
+):
+    class Wrong(graphs.GraphedStep):
+        def __call__(self, indices, factors):
+            stale = len(indices) < 32 or not only_short_batches
+            super().__call__(indices[:1].expand_as(indices) if stale else indices, factors)
+
+    monkeypatch.setattr(graphs, "GraphedStep", Wrong)
+    work = make_work(MODULES["convolution"], optimizer="sgd", lr=0.05)
+    chosen = Pack(work).selection
+    assert chosen.name == "separate" and "as a CUDA graph `" in chosen.reason
+    check(work, series, CUDNN_TOLERANCE)
+
+
+def flat_lstm():
+    """On a CPU, its weights lie as cuDNN would put them: in one block, in another order."""
+    module = LongShortTerm()
+    block, start = torch.zeros(4000), 0
+    for parameter in reversed([*module.lstm.parameters()]):
+        place = block[start : (start := start + parameter.numel())].view_as(parameter)
+        parameter.data = place.copy_(parameter.data)
+    return module
+
+
+def test_recurrent_weights_stay_flat_in_every_lane(make_work, series):
+    def layout(module):
+        (start,) = {each.untyped_storage().data_ptr() for each in module.lstm.parameters()}
+        return [each.data_ptr() - start for each in module.lstm.parameters()]
+
+    work = make_work(flat_lstm, optimizer="sgd", lr=0.05)
+    pack = Pack(work)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "RNN module weights")
+        train_all(pack, range(3))
+    assert pack.selection.slower_paths == {}
+    assert [*map(layout, pack._stepper.lanes.modules.values())][:3] == [layout(work.build(0))] * 3
+    check(work, series, CUDNN_TOLERANCE)
+
+
+def test_flat_weights_that_train_otherwise_are_not_used(make_work, series, monkeypatch):
+    monkeypatch.setattr(lanes, "_based_at", lambda block, row: row.clone())
+    work = make_work(flat_lstm, optimizer="sgd", lr=0.05)
+    assert "recurrent weights are compacted" in Pack(work).notes[0]
+    check(work, series, CUDNN_TOLERANCE)
