@@ -6,7 +6,7 @@ export AWS_EC2_METADATA_DISABLED := true
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-cluster test-local lint test-cuda bench generate cluster-parts
+.PHONY: demo test test-cluster test-local lint test-cuda gpu gpu-wheels bench generate cluster-parts
 
 demo: .venv/installed-demo
 	$(BIN)/python examples/demo/write_data.py seedsweep-results/data/greensboro.csv
@@ -38,6 +38,23 @@ lint: .venv/installed-test
 
 test-cuda: .venv/installed-test
 	$(BIN)/pytest -m cuda
+
+# For a machine that is to be had only briefly: its own Python and torch, and no download.
+# What it lacks comes from the wheels that `make gpu-wheels` has put in .wheels elsewhere.
+SOURCES := $(subst $() ,:,$(addprefix $(CURDIR)/,core jobs analysis operator cli))
+GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+GPU_PACKAGES := boto3 filelock huggingface-hub hypothesis jinja2 openpyxl pandas pathspec pillow psutil \
+	pyarrow pydantic pytest pytest-timeout pyyaml rich safetensors scipy tensorboardX
+
+gpu:
+	test ! -d .wheels || $(GPU_PYTHON) -m pip install --quiet --no-index --find-links .wheels $(GPU_PACKAGES)
+	PYTHONPATH=$(SOURCES) $(GPU_PYTHON) benchmarks/gpu.py $(GPU_ARGS)
+
+# WHEELS may name fewer packages, and WHEEL_PYTHON is the GPU machine's version.
+WHEELS ?= $(GPU_PACKAGES)
+WHEEL_PYTHON ?= 3.12
+gpu-wheels:
+	$(PYTHON) -m pip download --quiet --only-binary :all: --python-version $(WHEEL_PYTHON) --dest .wheels $(WHEELS)
 
 # DATA is one or more folders with the data that docs/performance.md names.
 bench: .venv/installed-bench

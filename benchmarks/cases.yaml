@@ -2,6 +2,14 @@
 # alike, so that two cores take about 20 minutes for all. `rows` keeps a data set's first rows.
 NLinear: {seeds: 100, model: nlinear, dataset: etth1}
 NLinear, 3 seeds: {seeds: 3, model: nlinear, dataset: etth1}
+NLinear, 20 rates:
+  seeds: 5
+  model: nlinear
+  dataset: etth1
+  params: {epochs: 4, patience: 0}
+  matrix:
+    lr: [0.001, 0.002, 0.003, 0.004, 0.005, 0.006, 0.007, 0.008, 0.009, 0.01,
+         0.011, 0.012, 0.013, 0.014, 0.015, 0.016, 0.017, 0.018, 0.019, 0.02]
 NLinear, horizon 720: {seeds: 20, model: nlinear, dataset: etth1, params: {horizon: 720, epochs: 4}}
 Own module: {seeds: 100, model: "forecaster:Forecaster", dataset: etth1, params: {epochs: 2}}
 Own transformer: {seeds: 24, model: "own_modules:Encoder", dataset: etth1, params: {epochs: 1}}

@@ -15,7 +15,7 @@ def write_sweep(folder: Path, name: str, seeds: int, experiment: dict) -> Path:
         "metadata": {"name": name},
         "spec": {
             "seeds": {"count": seeds},
-            "experiments": [experiment | {"checkDeterminism": False}],
+            "experiments": [{"checkDeterminism": False} | experiment],
         },
     }
     (file := folder / "sweep.yaml").write_text(json.dumps(sweep))

@@ -12,6 +12,7 @@ import shutil
 import statistics
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +27,9 @@ from seedsweep import layout
 from seedsweep.catalogue import catalogue
 from seedsweep.ledger import read_runs
 from seedsweep.plan import Plan
+from seedsweep.records import RunRecord
 from seedsweep.store import open_store
+from seedsweep_jobs.datasets import invented
 from seedsweep_jobs.launch.machine import cpu_allowance
 from seedsweep_jobs.runner.trainers import ALLOCATOR_SETTINGS
 from seedsweep_jobs.training.order import Order
@@ -59,6 +62,8 @@ ENVIRONMENT = os.environ | {
 class Result:
     reading: Reading
     scores: list[float]
+    ends: Sequence[float] = ()
+    """When each seed of a pool ended, in seconds."""
 
 
 def lay_out(case: dict, data: list[Path], folder: Path) -> Path:
@@ -66,11 +71,12 @@ def lay_out(case: dict, data: list[Path], folder: Path) -> Path:
     seeds, rows = experiment.pop("seeds"), experiment.pop("rows", None)
     published = catalogue().datasets.get(case["dataset"])
     name = published.files[0].file if published else case["dataset"]
-    source = next((each / name for each in data if (each / name).exists()), None)
-    if not source:
-        sys.exit(f"no folder of --data holds {name}")
     (target := folder / "data" / name).parent.mkdir()
-    if not rows:
+    if size := experiment.pop("invented", None):
+        (invented.write_images if target.suffix == ".npz" else invented.write_series)(target, size)
+    elif not (source := next((each / name for each in data if (each / name).exists()), None)):
+        sys.exit(f"no folder of --data holds {name}")
+    elif not rows:
         (shutil.copytree if source.is_dir() else shutil.copy)(source, target)
     elif source.suffix == ".npz":
         with np.load(source) as arrays:
@@ -82,23 +88,22 @@ def lay_out(case: dict, data: list[Path], folder: Path) -> Path:
     return write_sweep(folder, "bench", seeds, experiment)
 
 
-def run_seedsweep(sweep: Path) -> tuple[Result, dict, list[int]]:
-    """Also gives the task for the peers, and each run's epochs."""
+def run_seedsweep(sweep: Path) -> tuple[Result, dict, list[RunRecord]]:
+    """Also gives the first experiment's task for the peers, and every run's record."""
     folder = sweep.parent
     shutil.rmtree(folder / ".seedsweep", ignore_errors=True)
     command = [*RUN, sweep, "--data", folder / "data"]
     reading = timed([*command, "--out", folder / "seedsweep-results"], dict(os.environ))
     store = open_store(folder / ".seedsweep")
     plan = Plan.load(store, f"{layout.sweep_prefix('bench')}last-local-plan.json")
-    (runs,) = read_runs(store, plan, "")
-    task = runs.experiment.task.model_dump() | {
+    records = [record for runs in read_runs(store, plan, "") for record in runs.records]
+    task = plan.experiments[0].task.model_dump() | {
         "device": DEVICE,
-        "stop_after": None,
         "most_lanes": None,
     }
     task["data"] = f"{store.url}/{layout.data_key(task['data'])}"
-    scores = [record.metrics[runs.experiment.metrics[0].name] for record in runs.records]
-    return Result(reading, scores), task, [len(each.series["val_loss"]) for each in runs.records]
+    scores = [record.metrics[plan.experiments[0].metrics[0].name] for record in records]
+    return Result(reading, scores), task, records
 
 
 def run_peer(peer: str, task: dict, seeds: int, workers: int) -> Result:
@@ -108,7 +113,7 @@ def run_peer(peer: str, task: dict, seeds: int, workers: int) -> Result:
         command = [sys.executable, "-m", "peers", peer, job, scores]
         command += [f"--seeds={seeds}", f"--workers={workers}"]
         reading = timed(WITHOUT_NETWORK + command if peer == "ray" else command, ENVIRONMENT)
-        return Result(reading, json.loads(scores.read_text()))
+        return Result(reading, **json.loads(scores.read_text()))
 
 
 def run_scripts(task: dict, seeds: int, workers: int) -> Result:
@@ -127,12 +132,13 @@ def least_seconds(case: dict, task: dict, epochs: list[int]) -> float:
 
 
 def measure(case: dict, args: argparse.Namespace) -> list[str]:
-    seeds, rounds = case["seeds"], {name: [] for name in ("seedsweep", "ray", "pool", "script")}
+    rounds = {name: [] for name in ("seedsweep", "ray", "pool", "script")}
     with tempfile.TemporaryDirectory() as folder:
         sweep = lay_out(case, args.data, Path(folder))
         for _ in range(args.rounds):
-            ours, task, epochs = run_seedsweep(sweep)
+            ours, task, records = run_seedsweep(sweep)
             rounds["seedsweep"].append(ours)
+            seeds = len(records)  # A rate changes no step's cost, so peers take the first for all.
             for peer in args.peers:
                 tries = [
                     run_scripts(task, seeds, n)
@@ -141,7 +147,7 @@ def measure(case: dict, args: argparse.Namespace) -> list[str]:
                     for n in args.workers
                 ]
                 rounds[peer].append(min(tries, key=lambda each: each.reading.seconds))
-        least = least_seconds(case, task, epochs)
+        least = least_seconds(case, task, [len(each.series["val_loss"]) for each in records])
 
     def median(name: str, figure: str) -> float:
         return statistics.median(getattr(each.reading, figure) for each in rounds[name])

@@ -6,6 +6,7 @@ import multiprocessing
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,8 @@ from pkgutil import resolve_name
 
 TUNED = {"pytorch": "peers.torch_tuned:train", "tensorflow": "peers.keras_fit:train_tuned"}
 ORDINARY = {"pytorch": "peers.torch_script:train", "tensorflow": "peers.keras_fit:train_script"}
+ENDS: list[float] = []
+"""When each seed of the pool ended."""
 _ONE_SEED = (
     "import pkgutil, sys; print(pkgutil.resolve_name(sys.argv[1])(sys.argv[2], int(sys.argv[3])))"
 )
@@ -40,7 +43,11 @@ def pool(args: argparse.Namespace, task: dict[str, str]) -> list[float]:
     """The tuned loop with nothing around it. The framework is imported once, before the fork."""
     train = partial(resolve_name(TUNED[task["framework"]]), args.job)
     with multiprocessing.get_context("fork").Pool(args.workers) as processes:
-        return processes.map(train, range(args.seeds), chunksize=1)
+        scores = []
+        for score in processes.imap_unordered(train, range(args.seeds)):
+            scores.append(score)
+            ENDS.append(time.perf_counter())
+        return scores
 
 
 def ray(args: argparse.Namespace, task: dict[str, str]) -> list[float]:
@@ -73,4 +80,4 @@ if __name__ == "__main__":
     parser.add_argument("--workers", type=int, required=True)
     args = parser.parse_args()
     scores = peers[args.peer](args, json.loads(Path(args.job).read_text()))
-    args.scores.write_text(json.dumps(scores))
+    args.scores.write_text(json.dumps({"scores": scores, "ends": ENDS}))
