@@ -25,8 +25,8 @@ from sweeps import RUN, write_sweep
 
 from seedsweep import layout
 from seedsweep.catalogue import catalogue
+from seedsweep.history import plan_of, revisions
 from seedsweep.ledger import read_runs
-from seedsweep.plan import Plan
 from seedsweep.records import RunRecord
 from seedsweep.store import open_store
 from seedsweep_jobs.datasets import invented
@@ -95,7 +95,7 @@ def run_seedsweep(sweep: Path) -> tuple[Result, dict, list[RunRecord]]:
     command = [*RUN, sweep, "--data", folder / "data"]
     reading = timed([*command, "--out", folder / "seedsweep-results"], dict(os.environ))
     store = open_store(folder / ".seedsweep")
-    plan = Plan.load(store, f"{layout.sweep_prefix('bench')}last-local-plan.json")
+    plan = plan_of(store, revisions(store, "bench")[-1])
     records = [record for runs in read_runs(store, plan, "") for record in runs.records]
     task = plan.experiments[0].task.model_dump() | {
         "device": DEVICE,

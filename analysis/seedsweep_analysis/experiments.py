@@ -57,6 +57,7 @@ class Run:
     epoch_scores: Mapping[int, Mapping[str, float]] = field(default_factory=dict)
     """The scores that it would have if it had ended after these epochs."""
     sharpness: float | None = None
+    run_dir: str = ""
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,7 @@ def _lineage(planned: PlannedExperiment) -> dict[str, Any]:
 
 def _run(record: RunRecord, headline: Metric, epochs: list[int]) -> Run:
     run = Run(record.seed, record.status, seconds=record.seconds, device=record.device)
+    run.run_dir = record.run_dir
     if record.status == "failed":
         run.failure = record.failure
         return run

@@ -1,22 +1,25 @@
 """The steps of `seedsweep run`: the same prepare, train and analyse that a cluster runs as Jobs."""
 
 import argparse
-from pathlib import Path
 
 from seedsweep.errors import InputError
-from seedsweep.handoff import EXPECTATIONS_FILE, VERDICT_EXIT_CODES
 from seedsweep.ledger import GIVE_UP_AFTER, Pack, Tally, missing_repeats, missing_runs, read_tallies
 from seedsweep.plan import Plan
-from seedsweep.store import FolderStore
+from seedsweep_cli.local_history import note_on
 from seedsweep_cli.local_sweep import LocalSweep
 from seedsweep_cli.local_training import check_runnable, training
 from seedsweep_cli.options import output_folder
-from seedsweep_cli.terminal import say
-from seedsweep_cli.weights import copy_weights
+from seedsweep_cli.terminal import first_few, say
+from seedsweep_jobs.inputs.tracker import Tracker
 
 
 def run_sweep(args: argparse.Namespace) -> int:
-    sweep = LocalSweep(args, to_run=True)
+    if args.shard and args.again:
+        raise InputError(
+            "--again: each shard would start afresh. Start the sweep once with --again and no "
+            "--shard, stop it with Ctrl-C, and then run the shards without --again"
+        )
+    sweep = LocalSweep(args, to_run=True, keep=args.keep_runs, again=args.again)
     if args.shard and sweep.plan.until:
         raise InputError("--shard: each round of `until` waits for all runs; use a fixed count")
     shard, out = args.shard or (0, 1), output_folder(args.out, sweep.plan.name)
@@ -29,14 +32,20 @@ def run_sweep(args: argparse.Namespace) -> int:
     say(f"{plan.name}: {runs}, {stored} stored, {_count(packs)} to train{first}", aside=True)
     for line in [*sweep.changes(), *(plan.notes if packs else ())]:  # The summary has them too.
         say(line, aside=True)
-    sweep.remember_plan()
+    sweep.history.prepare(sweep.plan, sweep.attempt)
+    tracker = Tracker(sweep.present, sweep.versions, sweep.chosen)
     if packs or _of_shard(plan, missing_repeats(plan, tallies), *shard):
         check_runnable(plan, packs)
         try:
-            plan, tallies = _train(sweep, packs, shard, args.workers)
+            plan, tallies = _train(sweep, tracker, packs, shard, args.workers)
         except KeyboardInterrupt:
             say("Stopped. Finished runs are stored; run the same command to go on.", aside=True)
             raise
+    done = sum(len(each.done) for each in tallies.values())
+    tracker.check_others_runs()
+    if tracker.edits:
+        raise InputError(_explain(tracker.edits))
+    known = sweep.history.conclude(done, plan.runs)
     for experiment in plan.experiments:
         if tallies[experiment.fingerprint].given_up and len(plan.seeds) > GIVE_UP_AFTER:
             say(f"{experiment.name}: stopped, since its first runs all failed", aside=True)
@@ -44,8 +53,23 @@ def run_sweep(args: argparse.Namespace) -> int:
     if left := _count(missing_runs(plan, tallies)):
         say(f"This shard is done. {left} runs of other shards are not stored yet.")
         return failed
-    by_expectations = _report(sweep, out)
+    from seedsweep_analysis.sweep import analyse_sweep
+    from seedsweep_cli.local_outputs import write_outputs
+
+    noted = sweep.plan.model_copy(update={"notes": [*plan.notes, note_on(known)]})
+    analysis = analyse_sweep(sweep.store, noted, sweep.attempt)
+    by_expectations = write_outputs(analysis, sweep.store, out)
     return failed or by_expectations
+
+
+def _explain(edits: dict[str, list[str]]) -> str:
+    changes = sorted({change for some in edits.values() for change in some})
+    return (
+        f"while the sweep ran, {first_few(changes)}. So {first_few([*edits])} stopped. All "
+        "finished runs are stored, and `seedsweep report` shows them. Run again to train with the "
+        "change, or with --keep-runs if it alters no result. If the program itself rewrites a "
+        "file, add `code: ['!FILE']` to the experiment."
+    )
 
 
 def _wanted(sweep: LocalSweep) -> tuple[Plan, dict[str, Tally]]:
@@ -74,37 +98,19 @@ def _of_shard(plan: Plan, packs: list[Pack], index: int, count: int) -> list[Pac
 
 
 def _train(
-    sweep: LocalSweep, packs: list[Pack], shard: tuple[int, int], workers: int | None
+    sweep: LocalSweep,
+    tracker: Tracker,
+    packs: list[Pack],
+    shard: tuple[int, int],
+    workers: int | None,
 ) -> tuple[Plan, dict[str, Tally]]:
-    with training(sweep, sweep.plan, sweep.store, sweep.run_dirs, workers) as train:
+    with training(sweep, tracker, sweep.plan, sweep.store, sweep.run_dirs, workers) as train:
         train(packs)
         plan, tallies = _wanted(sweep)
-        while plan.until and (packs := missing_runs(plan, tallies)):
+        while plan.until and not tracker.edits and (packs := missing_runs(plan, tallies)):
             seeds = max(len(plan.seeds_of(pack.fingerprint)) for pack in packs)
             say(f"Not {plan.until} yet: {_count(packs)} more runs, to {seeds} seeds", aside=True)
             train(packs)
             plan, tallies = _wanted(sweep)
         train(_of_shard(plan, missing_repeats(plan, tallies), *shard))
     return plan, read_tallies(sweep.store, plan, sweep.attempt)
-
-
-def _report(sweep: LocalSweep, out: Path) -> int:
-    """Returns the exit status that the expectations call for."""
-    from rich.console import Console
-
-    from seedsweep_analysis.gates import overall
-    from seedsweep_analysis.sweep import analyse_sweep
-    from seedsweep_cli.summary_table import print_summary
-
-    analysis = analyse_sweep(sweep.store, sweep.plan, sweep.attempt)
-    analysis.write(out)
-    copy_weights(sweep.store, map(vars, analysis.weights), out)
-    print_summary(analysis, Console())
-    say(f"\nReport: {(out / 'report.html').absolute()}")
-    if any(each.key for each in analysis.weights):
-        say(f"Weights: {(out / 'weights').absolute()}")
-    if not analysis.expectations:
-        FolderStore(out).delete(EXPECTATIONS_FILE)  # An earlier verdict must not pass for this one.
-        return 0
-    say(f"Verdicts: {(out / EXPECTATIONS_FILE).absolute()}")
-    return VERDICT_EXIT_CODES[overall(analysis.expectations)]

@@ -1,47 +1,66 @@
-"""A sweep file on this machine: its store, its plan, and how that differs from the last one run."""
+"""A sweep file on this machine: its store, its plan, and which stored runs count for it."""
 
 import argparse
 import uuid
 from collections import defaultdict
+from functools import cached_property
 from pathlib import Path
 
-from seedsweep import layout
 from seedsweep.errors import InputError
-from seedsweep.ledger import Tally, read_tallies
-from seedsweep.plan import Plan, PlannedExperiment
+from seedsweep.ledger import Tally, read_tallies, read_tally
+from seedsweep.plan import PlannedExperiment
 from seedsweep.store import FolderStore, open_store
 from seedsweep.sweep_file import load_sweep
+from seedsweep_cli.local_history import LocalHistory
 from seedsweep_cli.terminal import first_few
+from seedsweep_jobs.inputs.keeping import as_if_now
+from seedsweep_jobs.inputs.present import Present
+from seedsweep_jobs.inputs.versions import Chosen, Source, Version, Versions
 from seedsweep_jobs.prepare.baselines import baseline_files
-from seedsweep_jobs.prepare.code_files import STORE_MARK
 from seedsweep_jobs.prepare.planner import OnMachine, make_plan
-from seedsweep_jobs.prepare.workspace import STATE_FOLDER, Workspace
+from seedsweep_jobs.prepare.project_files import STORE_MARK
+from seedsweep_jobs.prepare.workspace import Workspace
+
+_OF_FIRST_RELEASE = "seedsweep 0.2.0 did not record what its runs read"
 
 
 class LocalSweep:
-    def __init__(self, args: argparse.Namespace, to_run: bool) -> None:
+    def __init__(
+        self, args: argparse.Namespace, to_run: bool, keep: bool = False, again: bool = False
+    ) -> None:
+        """Without `to_run`, nothing is written to the store."""
         sweep = load_sweep(args.file)
         if args.data and not args.data.is_dir():
             raise InputError(f"--data: {args.data} is not a folder")
-        self.workspace = Workspace(args.file.parent)
-        state = self.workspace.folder / STATE_FOLDER
-        self.store = open_store(args.store or state)
-        self.run_dirs = (
-            self.store.root if isinstance(self.store, FolderStore) else state
-        ) / "run-dirs"
+        self.workspace = workspace = Workspace(args.file.parent)
+        self.store = open_store(args.store or workspace.state.root)
+        home = self.store if isinstance(self.store, FolderStore) else workspace.state
+        self.run_dirs = home.root / "run-dirs"
         self.attempt = uuid.uuid4().hex[:12]  # Each command is one, and so retries failed runs.
         if to_run and not self.store.exists(STORE_MARK):
             self.store.put(STORE_MARK, b"Runs of seedsweep are kept here.\n")
+        if to_run and workspace.state.root.exists():
+            workspace.make_state_folder()
         try:
-            self.plan = make_plan(sweep, self.store, OnMachine(self.workspace, args.data), to_run)
+            self.plan = plan = make_plan(sweep, self.store, OnMachine(workspace, args.data), to_run)
         except InputError as error:
             raise InputError(f"{args.file}: {error}") from None
         self._baselines = [
             folder / Path(file).expanduser()
             for file in baseline_files(sweep.spec)
-            for folder in filter(None, [self.workspace.folder, args.data])
+            for folder in filter(None, [workspace.folder, args.data])
         ]
-        self._plan_key = layout.last_local_plan_key(self.plan.name)
+        self.history = LocalHistory(self.store, plan.name, workspace.folder)
+        self.present, self._keep, self._again = Present(workspace, self.store), keep, again
+        self.versions = Versions(self.store, self.present, workspace.folder)
+        self.chosen = self.store.map(self._choose, plan.experiments)
+        for chosen in self.chosen if to_run else ():
+            self.versions.settle(chosen, plan.name)
+        if to_run:
+            workspace.save()
+        experiments = [each.experiment for each in self.chosen]
+        notes = [*plan.notes, *self._notes_on_kept_runs()]
+        self.plan = plan.model_copy(update={"experiments": experiments, "notes": notes})
 
     def check_outputs_spare_baselines(self, out: Path) -> None:
         """Or a second run would be held to the first one's results, and pass."""
@@ -51,34 +70,74 @@ class LocalSweep:
                 "keep a copy elsewhere as the baseline, or give another --out"
             )
 
-    def tallies(self) -> dict[str, Tally]:
-        return read_tallies(self.store, self.plan, self.attempt)
-
-    def remember_plan(self) -> None:
-        self.plan.save(self.store, self._plan_key)
+    @cached_property
+    def stored(self) -> dict[str, frozenset[int]]:
+        """By fingerprint, the seeds that needed no training when this command began."""
+        tallies: dict[str, Tally] = read_tallies(self.store, self.plan, self.attempt)
+        chosen = {each.experiment.fingerprint: each for each in self.chosen}
+        return {name: each.done.union(chosen[name].copies) for name, each in tallies.items()}
 
     def changes(self) -> list[str]:
-        """Why experiments that were run before need new runs."""
-        last = Plan.find(self.store, self._plan_key)
-        before = {each.name: each for each in last.experiments} if last else {}
+        """Why seeds that were stored must be trained again."""
         affected = defaultdict(list)
         for now in self.plan.experiments:
-            if "pending" in now.ingredients:  # Its fingerprint is not known yet.
+            lacking = sorted(set(self.plan.seeds) - self.stored[now.fingerprint])
+            # A pending experiment's fingerprint is not known yet.
+            if self._again or "pending" in now.ingredients or not lacking:
                 continue
-            if now.name in before and before[now.name].fingerprint != now.fingerprint:
-                affected[_differences(before[now.name], now)].append(now.name)
+            before = self.history.last_with_runs(now.name)
+            if before and read_tally(self.store, before.fingerprint, lacking, self.attempt).done:
+                affected[self._why(before, now)].append(now.name)
+        return [f"New runs for {_names(names)}: {why}" for why, names in affected.items()]
+
+    def _choose(self, experiment: PlannedExperiment) -> Chosen:
+        chosen = self.versions.choose(experiment, self.plan.seeds, self._again)
+        if not self._keep or experiment.code is None:
+            return chosen
+        before = self.history.last_with_runs(experiment.name, unless=chosen.experiment.fingerprint)
+        # A new engine is no change of the user's, and is made when the old one could be wrong.
+        if before and before.ingredients.get("engine") == experiment.ingredients.get("engine"):
+            kept = first_few(self._differences(before, experiment))
+            version = Version(
+                fingerprint=before.fingerprint, ingredients=before.ingredients, kept=kept
+            )
+            footprint = as_if_now(self.present, experiment, self.versions.footprint_of(before))
+            self.versions.draw_on(chosen, [Source(version, footprint)], self.plan.seeds)
+        return chosen
+
+    def _why(self, before: PlannedExperiment, now: PlannedExperiment) -> str:
+        found = self._differences(before, now)
+        if found == [_OF_FIRST_RELEASE] and not self._keep:
+            return f"{found[0]}. If nothing has changed since, `run --keep-runs` adopts them"
+        if found == [_OF_FIRST_RELEASE]:
+            return "seedsweep 0.2.0 may have misread their scores, and kept no log to read again"
+        if found and all(each.startswith("metric ") for each in found):
+            return f"{first_few(found)}, and the stored logs and files do not give its score"
+        return first_few(found) or "the sweep was since run with --again"
+
+    def _differences(self, before: PlannedExperiment, now: PlannedExperiment) -> list[str]:
+        old, new, found = before.ingredients, now.ingredients, []
+        if old.get("engine") != new.get("engine"):
+            return ["this release of seedsweep trains it differently"]
+        if now.code is not None and before.version is None:
+            return [_OF_FIRST_RELEASE]
+        for name in sorted(old.keys() | new.keys()):
+            if old.get(name) != new.get(name):
+                was_there = name.startswith("parameter ") or (name in old and name in new)
+                how = "changed" if was_there else "is new" if name in new else "is gone"
+                found.append(f"{name} {how}")
+        choice = self.present.choice(now.code or [])
+        return [*self.present.changes(self.versions.footprint_of(before), choice), *found]
+
+    def _notes_on_kept_runs(self) -> list[str]:
+        kept = defaultdict(list)
+        for each in (each for each in self.chosen if each.kept):
+            kept[each.kept].append(each.experiment.name)
         return [
-            f"New runs for {names[0] if len(names) == 1 else f'{len(names)} experiments'}: {why}"
-            for why, names in affected.items()
+            f"Runs of {_names(names)} were kept with --keep-runs, although {why}."
+            for why, names in kept.items()
         ]
 
 
-def _differences(before: PlannedExperiment, now: PlannedExperiment) -> str:
-    old, new, found = before.ingredients, now.ingredients, []
-    for name in sorted(old.keys() | new.keys()):
-        if old.get(name) != new.get(name):
-            was_there = name.startswith("parameter ") or (name in old and name in new)
-            found.append(
-                f"{name} {'changed' if was_there else 'is new' if name in new else 'is gone'}"
-            )
-    return first_few(found)
+def _names(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"{len(names)} experiments"

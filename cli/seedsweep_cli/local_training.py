@@ -3,7 +3,7 @@
 import os
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,8 +13,8 @@ from seedsweep.plan import CommandTask, Plan
 from seedsweep.spec import Framework
 from seedsweep.store import Store
 from seedsweep_cli.local_sweep import LocalSweep
+from seedsweep_jobs.inputs.tracker import Tracker
 from seedsweep_jobs.launch.local import LocalLauncher
-from seedsweep_jobs.prepare.edits import EditWatch
 from seedsweep_jobs.runner.runner import Runner
 
 PACKAGES: dict[Framework, str] = {"pytorch": "torch", "tensorflow": "tensorflow"}
@@ -37,7 +37,12 @@ def check_runnable(plan: Plan, packs: list[Pack]) -> None:
 
 @contextmanager
 def training(
-    sweep: LocalSweep, plan: Plan, store: Store, run_dirs: Path, workers: int | None
+    sweep: LocalSweep,
+    tracker: Tracker,
+    plan: Plan,
+    store: Store,
+    run_dirs: Path,
+    workers: int | None,
 ) -> Iterator[Callable[[list[Pack]], None]]:
     """Gives a function that trains packs. Its trainers stay alive from one call to the next."""
     from seedsweep_cli.progress import Progress
@@ -45,18 +50,16 @@ def training(
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # Under nohup, a hang-up stays ignored.
             signal.signal(number, signal.default_int_handler)
-    edits = EditWatch(sweep.workspace)
-    progress = Progress(edits)
+    progress = Progress(store, sweep.history.record)
     launcher = LocalLauncher(sweep.workspace.folder, run_dirs, workers)
-    runner = Runner(store, plan, sweep.attempt, launcher, progress)
+    runner = Runner(store, plan, sweep.attempt, launcher, progress, tracker)
 
     def train(packs: list[Pack]) -> None:
         progress.expect(sum(len(pack.seeds) for pack in packs if not pack.repeat))
         runner.run(packs)
 
-    try:
-        with progress.display:
+    with closing(launcher), tracker.watching(launcher.scratch), progress.kept(), progress.display:
+        try:
             yield train
-    finally:
-        launcher.close()
-        edits.close()
+        finally:
+            launcher.stop()  # What runs write as they are stopped is theirs too.

@@ -14,13 +14,16 @@ from seedsweep_cli.terminal import say, tolerate_any_text
 COMMANDS = {
     "run": "train what is missing of a sweep on this machine, then analyse it",
     "plan": "check a sweep file, and show what is stored and what would be trained",
+    "history": "list the sweeps in a store, and their revisions",
+    "report": "write a sweep's outputs from what is stored, also of an earlier revision",
+    "compare": "write one report on two or more revisions or sweeps",
     "replay": "train one stored run again, compare it with its record, and save its weights",
     "analyze": "analyse a table of scores from any source",
     "list": "show the built-in models and data sets with their parameters",
     "doctor": "say what this machine can run, and train for a few seconds on each GPU",
     "submit": "apply a sweep file to a cluster, with a snapshot of its code",
     "watch": "follow a sweep on a cluster until it ends",
-    "logs": "show what one run on a cluster printed",
+    "logs": "show what one run printed, here or on a cluster",
     "fetch": "bring a sweep's report from a cluster to a folder",
 }
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED, EXIT_READER_GONE = 1, 2, 130, 141

@@ -17,13 +17,17 @@ KUBECTL_OPTIONS = ("namespace", "context", "kubeconfig")
 
 def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="the sweep file")
+    add_store_argument(parser)
+    parser.add_argument(
+        "--data", type=Path, metavar="DIR", help="a folder to search first for data sets"
+    )
+
+
+def add_store_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--store",
         metavar="DIR_OR_URL",
         help="where runs are kept: a folder or an s3:// URL (default: .seedsweep beside FILE)",
-    )
-    parser.add_argument(
-        "--data", type=Path, metavar="DIR", help="a folder to search first for data sets"
     )
 
 
@@ -61,13 +65,16 @@ def choose_experiment(plan: "Plan", wanted: str | None) -> "PlannedExperiment":
 
 def add_revision_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--revision", type=int, metavar="N", help="an earlier state of the sweep; see fetch --list"
+        "--revision",
+        type=int,
+        metavar="N",
+        help="an earlier state of the sweep; see history or fetch --list",
     )
 
 
 def add_cluster_arguments(parser: argparse.ArgumentParser, name: bool = True) -> None:
     if name:
-        parser.add_argument("name", type=_sweep_name, metavar="NAME", help="the sweep")
+        parser.add_argument("name", type=sweep_name, metavar="NAME", help="the sweep")
     add = parser.add_argument_group("as for kubectl").add_argument
     add("-n", "--namespace", help="default: the context's")
     add("--context", help="default: the current one")
@@ -75,7 +82,7 @@ def add_cluster_arguments(parser: argparse.ArgumentParser, name: bool = True) ->
     add("-o", "--output", choices=["json"], help="print JSON in place of text")
 
 
-def _sweep_name(text: str) -> str:
+def sweep_name(text: str) -> str:
     name = re.fullmatch(r"((seed)?sweeps?(\.seedsweep\.dev)?/)?([a-z0-9][a-z0-9.-]{0,62})", text)
     if not name:
         raise argparse.ArgumentTypeError(

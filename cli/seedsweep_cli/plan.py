@@ -14,15 +14,16 @@ def main(args: argparse.Namespace) -> int:
     from seedsweep_cli.terminal import say
 
     sweep = LocalSweep(args, to_run=False)
-    plan, tallies = sweep.plan, sweep.tallies()
+    plan, versions = sweep.plan, {each.experiment.name: each for each in sweep.chosen}
     width = max(len(name) for name in ["experiment", *(each.name for each in plan.experiments)])
     say(f"{'experiment':{width}}  {'runs':>6}  {'stored':>6}  to train  fingerprint")
     for experiment in plan.experiments:
-        runs, stored = len(plan.seeds), len(tallies[experiment.fingerprint].done)
+        runs, stored = len(plan.seeds), len(sweep.stored[experiment.fingerprint])
         figures = f"{runs:6}  {stored:6}  {runs - stored:8}"
-        fingerprint = "pending" if "pending" in experiment.ingredients else experiment.fingerprint
+        fingerprint = "new" if versions[experiment.name].is_new else experiment.fingerprint
+        fingerprint = "pending" if "pending" in experiment.ingredients else fingerprint
         say(f"{experiment.name:{width}}  {figures}  {fingerprint}")
-    stored = sum(len(tally.done) for tally in tallies.values())
+    stored = sum(map(len, sweep.stored.values()))
     say(
         f"\n{plan.name}: {plan.runs} runs ({len(plan.experiments)} × {len(plan.seeds)} seeds), "
         f"{stored} stored in {sweep.store.url}, {plan.runs - stored} to train"

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from datetime import timedelta
 from textwrap import indent
 
@@ -13,18 +14,19 @@ from rich.table import Table
 
 from seedsweep.plan import PlannedExperiment
 from seedsweep.records import RunRecord
+from seedsweep.store import Store
 from seedsweep_cli.terminal import say
-from seedsweep_jobs.prepare.edits import EditWatch
-from seedsweep_jobs.runner.recorder import Observer
+from seedsweep_jobs.runner.run_logs import RunLogs
 
 LOG_EVERY_SECONDS = 5
 MOST_LOG_PAUSE_SECONDS = 120
 MOST_FAILURES_SHOWN = 10
 
 
-class Progress(Observer):
-    def __init__(self, edits: EditWatch) -> None:
-        self._runs, self._edits = 0, edits
+class Progress(RunLogs):
+    def __init__(self, store: Store, on_result: Callable[[], None]) -> None:
+        super().__init__(store)
+        self._runs, self._on_result = 0, on_result
         self._ended: Counter[str] = Counter()
         self._begun: dict[int, float] = {}
         self._said: set[str] = set()
@@ -39,14 +41,10 @@ class Progress(Observer):
         """So many more runs are to be trained."""
         self._runs += runs
 
-    def starting(self, experiment: PlannedExperiment, seed: int) -> None:
-        self._edits.before_run(experiment, seed)
-
-    def ending(self, experiment: PlannedExperiment, seed: int) -> bool:
-        return self._edits.after_run(experiment, seed)
-
-    def code_is_unchanged(self) -> bool:
-        return self._edits.sources_are_unchanged()
+    def ending(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None:
+        super().ending(experiment, record, repeat)
+        if record.fingerprint == experiment.fingerprint:
+            self._on_result()
 
     def ended(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None:
         with self._lock:

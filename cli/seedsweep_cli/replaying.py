@@ -24,6 +24,8 @@ from seedsweep_cli.local_sweep import LocalSweep
 from seedsweep_cli.local_training import check_runnable, training
 from seedsweep_cli.options import KUBECTL_OPTIONS, choose_experiment, output_folder
 from seedsweep_cli.terminal import first_few, say, say_json
+from seedsweep_jobs.inputs.tracker import Tracker
+from seedsweep_jobs.inputs.versions import Chosen, Versions
 
 EXIT_DIFFERS = 3
 _WEIGHTS_FILE, _SCALING_FILE = "weights.safetensors", "scaling.npz"
@@ -99,7 +101,7 @@ def _from_cluster(
 
 def _settings(planned: PlannedExperiment) -> dict[str, str]:
     """All ingredients but those that stand for users' code, which a cluster hashes otherwise."""
-    code = ("file ", "image", "snapshot", "pod template", "sweep object")
+    code = ("image", "snapshot", "pod template", "sweep object", "runDir", "code")
     return {name: each for name, each in planned.ingredients.items() if not name.startswith(code)}
 
 
@@ -131,14 +133,18 @@ def _train(sweep: LocalSweep, planned: PlannedExperiment, seed: int, out: Path) 
             file = scratch.root / layout.data_key(digest)
             file.parent.mkdir(exist_ok=True)
             sweep.store.download(layout.data_key(digest), file)
-        with training(sweep, plan, scratch, out / "run-dirs", workers=None) as train:
+        # The sweep's version stays as it is, but what the replay writes is known as an output.
+        tracker = Tracker(sweep.present, Versions(scratch, sweep.present), [Chosen(planned)])
+        with training(sweep, tracker, plan, scratch, out / "run-dirs", workers=None) as train:
             train(packs)
         weights = layout.weights_key(layout.weights_prefix(fingerprint), seed)
         if scratch.exists(weights):
             FolderStore(out).upload(_WEIGHTS_FILE, scratch.root / weights)
         if task.kind == "engine" and task.scaling:
             FolderStore(out).upload(_SCALING_FILE, scratch.root / layout.data_key(task.scaling))
-        return read_runs(scratch, plan, sweep.attempt)[0].records[0]
+        if not (records := read_runs(scratch, plan, sweep.attempt)[0].records):
+            raise InputError(f"while the replay ran, {first_few(tracker.edits[planned.name])}")
+        return records[0]
 
 
 def _conclude(found: Replay, planned: PlannedExperiment, out: Path, as_json: bool) -> None:

@@ -18,6 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="i/N",
         help="train only part i of N, counted from 0; the last part to finish writes the outputs",
     )
+    reuse = parser.add_mutually_exclusive_group().add_argument
+    reuse(
+        "--keep-runs",
+        action="store_true",
+        help="the changes since the last revision alter no result, so its runs still count",
+    )
+    reuse("--again", action="store_true", help="train afresh, as a new revision; old runs stay")
 
 
 def main(args: argparse.Namespace) -> int:

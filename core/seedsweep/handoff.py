@@ -32,6 +32,8 @@ class PrepareRequest(Document):
     """Goes into the fingerprint of user code that reads volumes or Secrets."""
     images: dict[str, str] = Field(default_factory=dict)
     """Each `image` as the spec spells it, and the reference by digest that it resolved to."""
+    pod_template: dict[str, Any] = Field(default_factory=dict)
+    """The chart's, which every training pod gets."""
 
 
 class Prepared(Document):
@@ -81,7 +83,10 @@ class Heartbeat(Document):
 
 
 class RunLog(Document):
-    """What a command has printed so far: all of it, or else its start and its end."""
+    """What a command has printed so far: all of it, or else its start and its end.
+
+    A line that a progress bar drew begins with a carriage return.
+    """
 
     writer: str
     """Changes when the run starts afresh in another pod."""
@@ -95,7 +100,8 @@ class RunLog(Document):
         tail_start = self.length - len(self.tail)
         left_out = tail_start - max(position, len(self.head))
         gap = f"\n[seedsweep: {left_out:,} characters are left out]\n" if left_out > 0 else ""
-        return self.head[position:] + gap + self.tail[max(position - tail_start, 0) :]
+        text = self.head[position:] + gap + self.tail[max(position - tail_start, 0) :]
+        return text.replace("\r", "")
 
 
 class ExperimentFigures(Part):
@@ -150,11 +156,14 @@ class Revision(Document):
     at: datetime
     attempt: str
     plan_key: str
-    report: str
-    """The key prefix of the three outputs."""
+    report: str = ""
+    """The key prefix of the three outputs, on a cluster."""
     done: int
     total: int
     snapshot: str | None = None
+    commit: str | None = None
+    dirty: bool = False
+    """Whether files that git tracks differed from the commit."""
 
 
 def driver_command(exchange: str) -> list[str]:

@@ -1,13 +1,18 @@
 """Where things are in a store. Runs are shared by all sweeps; the rest belongs to one."""
 
+STATE_FOLDER = ".seedsweep"
+"""Beside a sweep file: the default store, and what is known of this machine's files."""
+LAST_LOCAL_PLAN = "last-local-plan.json"
+SWEEPS_PREFIX = "sweeps/"
+
 
 def runs_prefix(fingerprint: str) -> str:
     return f"runs/{fingerprint}/"
 
 
-def failures_prefix(fingerprint: str, attempt: str) -> str:
+def failures_prefix(fingerprint: str, attempt: str = "") -> str:
     """Failures count within one attempt, so that the next attempt trains those seeds again."""
-    return f"failures/{fingerprint}/{attempt}/"
+    return f"failures/{fingerprint}/{attempt}/".replace("//", "/")
 
 
 def repeats_prefix(fingerprint: str) -> str:
@@ -21,6 +26,15 @@ def checkpoints_prefix(fingerprint: str) -> str:
 def logs_prefix(fingerprint: str) -> str:
     """What each seed's command printed, the last time that it ran."""
     return f"logs/{fingerprint}/"
+
+
+def versions_prefix(family: str) -> str:
+    """`N.json` is a version, and `N/DIGEST` says that its runs read those inputs."""
+    return f"versions/{family}/"
+
+
+def inputs_key(digest: str) -> str:
+    return f"inputs/{digest}.json"
 
 
 def seed_key(prefix: str, seed: int) -> str:
@@ -53,7 +67,7 @@ def snapshot_archive_key(digest: str) -> str:
 
 def sweep_prefix(name: str) -> str:
     """Plans, assignments and outputs."""
-    return f"sweeps/{name}/"
+    return f"{SWEEPS_PREFIX}{name}/"
 
 
 def plan_key(name: str, attempt: str) -> str:
@@ -61,7 +75,7 @@ def plan_key(name: str, attempt: str) -> str:
 
 
 def revisions_prefix(name: str) -> str:
-    """A note on each attempt that got its report. They outlast the sweep object."""
+    """A note on each state of the sweep that has results. They outlast the sweep object."""
     return f"{sweep_prefix(name)}revisions/"
 
 
@@ -74,7 +88,8 @@ def baseline_key(digest: str) -> str:
 
 
 def last_local_plan_key(name: str) -> str:
-    return f"{sweep_prefix(name)}last-local-plan.json"
+    """Written by 0.2.0, and read as the sweep's first revision."""
+    return f"{sweep_prefix(name)}{LAST_LOCAL_PLAN}"
 
 
 def weights_prefix(fingerprint: str, extremes_of: str | None = None) -> str:

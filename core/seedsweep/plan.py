@@ -71,7 +71,11 @@ class PlannedExperiment(Part):
     task: Annotated[EngineTask | CommandTask, Field(discriminator="kind")]
     fingerprint: str
     ingredients: dict[str, str]
-    """What the fingerprint hashes, by readable name, so that a change can be named."""
+    """What the sweep says about its runs, by readable name, so that a change can be named."""
+    code: list[str] | None = None
+    """The experiment's `code`. None if runs are not observed: their code is ours, or an image."""
+    version: int | None = None
+    """Among the states of code and data under which an experiment like this was run."""
     check_determinism: bool
     entry: int
     """Its position in `spec.experiments`, which has its `gpus` and `podTemplate`."""

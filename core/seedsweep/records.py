@@ -40,6 +40,10 @@ class Outcome(Part):
     """All else that can change a bit of the result: versions, threads, stepper, pack width."""
     retries: int = 0
     """A command's tries before this one."""
+    run_dir: str = ""
+    """A command's $(run_dir), if it left anything there that outlasts the run."""
+    result: str = ""
+    """What it wrote to $SEEDSWEEP_RESULT, if that is short, for metrics that are added later."""
     failure: Failure | None = None
 
     @property

@@ -6,6 +6,7 @@ import signal
 import sys
 import tempfile
 import uuid
+from contextlib import closing
 from pathlib import Path
 
 from seedsweep.errors import GpuError, InputError, StoreError
@@ -21,12 +22,14 @@ from seedsweep.plan import PlannedExperiment
 from seedsweep.records import RunRecord
 from seedsweep.store import Store, open_store
 from seedsweep.sweep_file import parse_sweep
+from seedsweep_jobs.inputs.in_pod import PodWitness, with_versions
 from seedsweep_jobs.launch.base import Interrupted
 from seedsweep_jobs.launch.machine import node_name
 from seedsweep_jobs.launch.pod import PodLauncher
 from seedsweep_jobs.prepare.planner import OnCluster, make_plan
 from seedsweep_jobs.prepare.snapshot import Unpacked, unpack
 from seedsweep_jobs.runner.heartbeat import HeartbeatWriter
+from seedsweep_jobs.runner.recorder import Witness
 from seedsweep_jobs.runner.run_logs import RunLogs
 from seedsweep_jobs.runner.runner import Runner
 
@@ -61,8 +64,9 @@ def prepare(args: argparse.Namespace) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             name = sweep.spec.snapshot
             code = Unpacked(store, name, Path(scratch, "code")) if name else None
-            site = OnCluster(request.uid, request.images, code)
-            prepared = Prepared(plan=make_plan(sweep, store, site))
+            site = OnCluster(request.uid, request.images, code, request.pod_template)
+            plan = make_plan(sweep, store, site)
+            prepared = Prepared(plan=with_versions(store, plan, code) if code else plan)
     except InputError as error:
         prepared = Prepared(error=str(error))
     prepared.save(store, args.output)
@@ -76,15 +80,18 @@ def run(args: argparse.Namespace) -> None:
         assignment = Assignment.load(store, args.assignment)
         plan = load_plan(store, assignment.plan_key)
         index = int(os.environ["JOB_COMPLETION_INDEX"])
+        witness = Witness()
         if plan.snapshot:
             root = args.exchange / "code"
             launcher.folder = root / unpack(store, plan.snapshot, root).folder
+            code = Unpacked(store, plan.snapshot, Path(tempfile.mkdtemp(), "code"))
+            witness = PodWitness(store, code, root, *launcher.variables(["PYTHONPATH"]))
         name = f"{index}-{uuid.uuid4().hex[:8]}.json"
         key = assignment.heartbeats and assignment.heartbeats + name
         heartbeat = HeartbeatWriter(store, key, args.gpus, lambda: launcher.idle_gpu)
         observer = PodObserver(store, heartbeat)
-        with heartbeat, observer.kept():
-            runner = Runner(store, plan, assignment.attempt, launcher, observer)
+        with heartbeat, observer.kept(), closing(witness):
+            runner = Runner(store, plan, assignment.attempt, launcher, observer, witness)
             runner.run(assignment.indexes[index])
         launcher.release_driver()
     finally:

@@ -91,7 +91,12 @@ def _prepare(settings: Settings, seen: Snapshot) -> Decision:
     sweep = seen.sweep
     if job := seen.job_of(Step.PREPARE, ""):
         return _failed(failure(job)) if job.counts else Decision(Verdict(Phase.PREPARING))
-    request = PrepareRequest(sweep=sweep.document, uid=sweep.uid, images=dict(seen.images))
+    request = PrepareRequest(
+        sweep=sweep.document,
+        uid=sweep.uid,
+        images=dict(seen.images),
+        pod_template=settings.pod_template,
+    )
     manifest = single_job(settings, sweep, Step.PREPARE, "", pods.prepare_pod(settings, sweep))
     return Decision(
         Verdict(Phase.PREPARING), [Save(sweep.request_key, request), CreateJob(manifest)]

@@ -65,7 +65,7 @@ def test_results_read_back_with_the_same_figures(troubled, tmp_path):
     analysis = troubled.analyse()
     analysis.write(tmp_path)
     header = (tmp_path / "results.csv").read_text().splitlines()[0]
-    assert header == "experiment,seed,status,lr,note,mae,mse,seconds,parameters,device"
+    assert header == "experiment,seed,status,lr,note,mae,mse,seconds,parameters,device,run_dir"
     first = analysis.summary()
     again = analyze_files(tmp_path / "results.csv", ["mae:min", "mse:min"]).summary()
     assert again["experiments"][:2] == first["experiments"][:2]

@@ -12,7 +12,7 @@ from harness.project import shell, sweep_of
 from harness.tools import REPO
 from seedsweep import layout
 from seedsweep.handoff import Figures, Prepared, Round
-from seedsweep.plan import Plan
+from seedsweep.history import plan_of, revisions
 from seedsweep.store import FolderStore
 from seedsweep_analysis.__main__ import main as analysis_job
 from seedsweep_cli.main import main
@@ -67,12 +67,12 @@ def test_each_experiment_stops_when_it_is_ranked_whatever_else_is_stored(project
         "The maximum of 20 seeds came first, so there is no answer for odd against even" in output
     )
     assert "After 9 runs of far, up to 29% of new seeds could still score worse" in output
-    first = (project.out / "report.html").read_bytes()
+    first = summary(project.out) | {"notes": None}  # They name the revision.
     write(project, *rivals, seeds={"count": 20})
     assert "49 stored, 11 to train" in seedsweep("run")
     write(project, *rivals, seeds={"count": 20, "until": "ranked"})
     assert "49 stored, 0 to train" in seedsweep("run")
-    assert (project.out / "report.html").read_bytes() == first
+    assert summary(project.out) | {"notes": None} == first
     assert "--shard" in seedsweep("run", "--shard", "0/2", status=2)
 
 
@@ -194,12 +194,12 @@ def test_a_command_that_ignores_its_seed_does_not_replay(project, seedsweep):
     assert project.records() == records
 
 
-def test_a_replay_that_fails_leaves_no_earlier_verdict(project, seedsweep, monkeypatch):
-    write(project, shell('echo score: 1; exit "${BREAK:-0}"'), seeds={"count": 1})
+def test_a_replay_that_fails_leaves_no_earlier_verdict(project, seedsweep):
+    write(project, shell("echo score: 1; [ ! -e ../broken ]"), seeds={"count": 1})
     seedsweep("run")
     seedsweep("replay")
     [verdict] = project.out.glob("replay-*/summary.json")
-    monkeypatch.setenv("BREAK", "1")
+    project.write("../broken", "")
     seedsweep("replay", status=1)
     assert not verdict.exists()
 
@@ -267,9 +267,9 @@ def test_the_example_finds_that_data_order_makes_nlinears_tail(project, seedswee
 def test_a_baseline_may_be_a_sweep_that_ended_on_a_cluster(project, seedsweep):
     write(project, scoring("net", "$1"), name="nightly", seeds={"count": 20})
     seedsweep("run")
-    store, key = FolderStore(project.folder / ".seedsweep"), layout.last_local_plan_key("nightly")
-    Prepared(plan=Plan.load(store, key)).save(store, "plan.json")
-    store.delete(key)
+    store = FolderStore(project.folder / ".seedsweep")
+    Prepared(plan=plan_of(store, *revisions(store, "nightly"))).save(store, "plan.json")
+    store.delete_below(layout.sweep_prefix("nightly"))
     job = ["--store", store.url, "--plan", "plan.json", "--attempt", "a", "--output", "report"]
     assert analysis_job(job) == 0
     expect = [{"baseline": "nightly", "figure": "mean"}]
@@ -281,7 +281,7 @@ def test_the_job_that_decides_a_round_leaves_an_interim_report(project, seedswee
     write(project, scoring("low", "$1"), scoring("high", "2 * $1"), seeds={"count": 7})
     seedsweep("run")
     store = FolderStore(project.folder / ".seedsweep")
-    plan = Plan.load(store, layout.last_local_plan_key("test"))
+    plan = plan_of(store, *revisions(store, "test"))
     plan = plan.model_copy(update={"until": "ranked", "seeds": [*range(100)]})
     Prepared(plan=plan).save(store, "plan.json")
     job = ["--store", store.url, "--plan", "plan.json", "--attempt", "a", "--output", "so-far"]

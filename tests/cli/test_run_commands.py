@@ -112,7 +112,7 @@ def test_failures_explain_themselves_and_only_they_are_retried(project):
     script = """
         echo "$SEED" >>calls
         echo "score: $SEED"
-        if [ $SEED = 1 ] && [ ! "$MENDED" ]; then printf 'out of \\377luck\\n' >&2; exit 7; fi
+        if [ $SEED = 1 ] && [ ! -e ../mended ]; then printf 'out of \\377luck\\n' >&2; exit 7; fi
         if [ $SEED = 2 ]; then echo "score: nan"; fi
     """
     project.sweep(shell(script, retries=1))
@@ -120,7 +120,8 @@ def test_failures_explain_themselves_and_only_they_are_retried(project):
     assert "seed 1 failed: the command exited with code 7" in output and "| out of" in output
     assert project.column("status", str) == ["ok", "failed", "diverged"]
     assert "out of \ufffdluck" in (project.out / "report.html").read_text()
-    project.run(MENDED="yes")
+    project.write("../mended", "")
+    project.run()
     assert project.column("status", str) == ["ok", "ok", "diverged"]
     assert sorted((project.folder / "calls").read_text().split()) == ["0", "1", "1", "1", "2"]
 

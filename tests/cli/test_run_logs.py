@@ -17,6 +17,7 @@ from seedsweep import layout
 from seedsweep.courier import CourierStore
 from seedsweep.errors import StoreError
 from seedsweep.handoff import RunLog
+from seedsweep.records import RunRecord
 from seedsweep.store import FolderStore
 from seedsweep_jobs.launch.base import Seat
 from seedsweep_jobs.launch.local import LocalLauncher
@@ -31,6 +32,10 @@ def planned(script="", **fields):
     return plan_of(sweep_object(given).spec).experiments[0]
 
 
+def record_of(experiment):
+    return RunRecord(seed=0, status="ok", fingerprint=experiment.fingerprint)
+
+
 def stored(store, experiment):
     return RunLog.find(store, layout.seed_key(layout.logs_prefix(experiment.fingerprint), 0))
 
@@ -42,8 +47,8 @@ def test_a_log_has_each_try_and_only_the_last_state_of_a_progress_bar(tmp_path):
         run_command(launcher, planned(script, retries=1), 0, Seat(1), False, printed.append)
     finally:
         launcher.close()
-    lines = [line for line in "".join(printed).splitlines() if "running" not in line]
-    assert lines == ["100%", "red", "no end", "seedsweep: the command exited with code 3"] * 2
+    lines = [line for line in "".join(printed).split("\n")[:-1] if "running" not in line]
+    assert lines == ["\r100%", "red", "no end", "seedsweep: the command exited with code 3"] * 2
 
 
 def test_an_unfinished_runs_log_is_stored_meanwhile_and_when_the_runner_stops(
@@ -64,7 +69,8 @@ def test_a_store_that_refuses_a_log_costs_no_run(tmp_path):
     (tmp_path / "logs").touch()
     logs, experiment = RunLogs(FolderStore(tmp_path)), planned()
     logs.printed(experiment, 0, "text\n")
-    assert logs.ending(experiment, 0)
+    logs.ending(experiment, record_of(experiment), repeat=False)
+    assert stored(FolderStore(tmp_path), experiment) is None
 
 
 @given(st.lists(st.text("abü", max_size=12), min_size=1, max_size=8), st.integers(0, 100))
@@ -76,7 +82,7 @@ def test_a_long_log_keeps_its_start_and_end_and_says_what_it_lacks(pieces, posit
         logs = RunLogs(store := FolderStore(Path(folder)))
         for piece in pieces:
             logs.printed(experiment, 0, piece)
-        logs.ending(experiment, 0)
+        logs.ending(experiment, record_of(experiment), repeat=False)
         shown = stored(store, experiment).since(position)
     lacking = len(whole) - 6 - max(position, 4)
     gap = f"\n[seedsweep: {lacking} characters are left out]\n"

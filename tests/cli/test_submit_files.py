@@ -17,8 +17,7 @@ from seedsweep.store import FolderStore
 from seedsweep.sweep_file import load_sweep
 from seedsweep_cli.cluster.shipment import gather
 from seedsweep_cli.main import main
-from seedsweep_jobs.prepare.planner import OnCluster, make_plan
-from seedsweep_jobs.prepare.snapshot import MAX_BYTES, CodeSnapshot, Unpacked, unpack
+from seedsweep_jobs.prepare.snapshot import MAX_BYTES, CodeSnapshot, unpack
 
 METRICS = [{"name": "score", "goal": "max", "pattern": r"score: (\S+)"}]
 
@@ -173,33 +172,6 @@ def test_too_much_is_refused_with_the_largest_parts(tmp_path, capsys):
     os.truncate(tmp_path / "weights/a.pt", MAX_BYTES)
     assert main(["submit", "--dry-run", str(sweep_in(tmp_path))]) == 2
     assert "limit is 100.0 MiB. The largest parts: weights (100.0 MiB)" in capsys.readouterr().err
-
-
-def test_only_an_edit_that_counts_changes_a_fingerprint(tmp_path):
-    folder, store = tmp_path / "study", FolderStore(tmp_path / "store")
-    write(folder, "train.py", "lib.py", "picture.png")
-    whole = {"name": "whole", "command": ["python", "train.py"], "metrics": METRICS}
-    narrow = whole | {"name": "narrow", "code": ["lib.py"]}
-    without = whole | {"name": "without", "code": ["!*.py"]}
-
-    def fingerprints(seeds=2):
-        file = sweep_in(folder, whole, narrow, without, seeds=seeds)
-        found = shipment(file)
-        found.snapshot.upload(store, found.paths)
-        code = Unpacked(store, found.snapshot.digest, Path(tempfile.mkdtemp(dir=tmp_path), "code"))
-        plan = make_plan(load_sweep(file), store, OnCluster("uid", code=code))
-        assert plan.snapshot == found.snapshot.digest
-        return {each.name: each.fingerprint for each in plan.experiments}
-
-    def changed_by(**texts):
-        before = fingerprints()
-        write(folder, **texts)
-        return {name for name, each in fingerprints(seeds=5).items() if each != before[name]}
-
-    assert changed_by(**{"train.py": "x", "README.md": "new", ".env": "A=1"}) == set()
-    assert changed_by(**{"last week.csv": "experiment,seed,status,score\n"}) == set()
-    assert changed_by(**{"picture.png": "y"}) == {"whole", "without"}
-    assert changed_by(**{"train.py": "y"}) == {"whole", "narrow"}
 
 
 NAMES = st.text("aZ ü-_'$*\"\n", min_size=1, max_size=6).map("{}.py".format)

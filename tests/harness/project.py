@@ -1,15 +1,20 @@
 """A user's folder with a sweep file, driven through the real command line."""
 
 import csv
+import io
 import json
 import os
 import subprocess
 import sys
 import textwrap
+from contextlib import redirect_stderr, redirect_stdout
+from unittest.mock import patch
 
 import numpy as np
 import psutil
 import pytest
+
+from seedsweep_cli.main import main
 
 SCORE = {"name": "score", "goal": "max", "pattern": r"score: (\S+)"}
 
@@ -74,6 +79,26 @@ class Project:
         assert process.returncode == expect, output
         assert "seedsweep_cli/main.py" not in output, f"a traceback:\n{output}"
         return output
+
+    def call(self, verb, *options, expect=0, file="sweep.yaml"):
+        """Runs a command in this process, which spares it the imports."""
+        out = ["--out", self.out] * (verb in ("run", "report", "compare", "replay"))
+        words = [verb, *([self.folder / file] if file else []), *out, *options]
+        output, wide = io.StringIO(), patch.dict(os.environ, COLUMNS="800")
+        with redirect_stdout(output), redirect_stderr(output), patch("signal.signal"), wide:
+            status = main([*map(str, words)])
+        assert expect in (status, None), output.getvalue()
+        return output.getvalue()
+
+    def why_new(self):
+        """What `plan` gives as the reasons for new runs, by experiment."""
+        output = self.call("plan")
+        lines = (
+            line.removeprefix("New runs for ") for line in output.splitlines() if "New" in line
+        )
+        reasons = dict(line.split(": ", 1) for line in lines)
+        assert bool(reasons) != (" 0 to train" in output), output
+        return reasons
 
     def plan(self, *options, **how):
         return self.run(*options, verb="plan", **how)

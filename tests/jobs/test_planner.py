@@ -118,13 +118,13 @@ def test_stored_runs_keep_their_fingerprints(plan, shared):
     (script,) = plan(shell("true", image="a@sha256:1"), site=OnCluster("uid")).experiments
     assert (model.fingerprint, script.fingerprint) == (
         "3e2281715addf1bf3b6211b3",
-        "25d343fdc675fb06b65c3fb9",
+        "98a21c62e204e842945fed38",
     )
 
 
 def test_on_a_cluster_the_image_and_unhashable_inputs_count(plan):
-    def fingerprint(uid="a", image="i@sha256:1", **fields):
-        site = OnCluster(uid, {"i:1": image})
+    def fingerprint(uid="a", image="i@sha256:1", chart=None, **fields):
+        site = OnCluster(uid, {"i:1": image}, pod_template=chart or {})
         return plan(shell("true", image="i:1", **fields), site=site).experiments[0].fingerprint
 
     mounts = {"spec": {"containers": [{"name": "train", "volumeMounts": [{"name": "v"}]}]}}
@@ -132,6 +132,11 @@ def test_on_a_cluster_the_image_and_unhashable_inputs_count(plan):
     assert fingerprint("b", podTemplate={"spec": {"nodeSelector": {"a": "b"}}}) == fingerprint()
     assert fingerprint(image="i@sha256:2") != fingerprint()
     assert fingerprint("a", podTemplate=mounts) != fingerprint("b", podTemplate=mounts)
+    assert fingerprint("a", chart=mounts) != fingerprint("b", chart=mounts)
+    variable = {"spec": {"containers": [{"name": "train", "env": [{"name": "A", "value": "1"}]}]}}
+    assert fingerprint("a", chart=variable) == fingerprint("b", chart=variable) != fingerprint()
+    assert fingerprint(chart={"spec": {"tolerations": [{"key": "a"}]}}) == fingerprint()
+    assert fingerprint(runDir="/a") != fingerprint(runDir="/b")
     assert fingerprint("a", env=secret) != fingerprint("b", env=secret)
     with pytest.raises(InputError, match="name the image"):
         plan(shell("true"), site=OnCluster("a"))

@@ -11,6 +11,7 @@ from seedsweep_analysis.experiments import Experiment, Run
 from seedsweep_analysis.wording import text_of
 
 SHARPNESS = "measured_sharpness"  # `sharpness` is the parameter that asks for it.
+RUN_DIR = "run_dir"
 AT_EPOCH = re.compile(r"(.+)@epoch([1-9]\d{0,8})", re.IGNORECASE)
 """The name of a column that holds a metric from within the runs."""
 
@@ -27,7 +28,7 @@ def render(experiments: Sequence[Experiment]) -> str:
             *(_by_epoch(run) for each in experiments for run in each.runs),
         ]
     )
-    columns = _union([LEADING_COLUMNS, factors, metrics, ["seconds"], extras])
+    columns = _union([LEADING_COLUMNS, factors, metrics, ["seconds"], extras, [RUN_DIR]])
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\r\n")
     writer.writerow({column: _cell(column) for column in columns})
@@ -41,6 +42,7 @@ def render(experiments: Sequence[Experiment]) -> str:
                 "best_epoch": run.best_epoch,
                 SHARPNESS: run.sharpness,
                 **_by_epoch(run),
+                RUN_DIR: _cell(run.run_dir),
             }
             row = {column: value for column, value in row.items() if column not in factors}
             writer.writerow(

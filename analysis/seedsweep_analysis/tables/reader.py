@@ -10,7 +10,7 @@ from seedsweep_analysis import factors as names
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.experiments import Experiment, Metric, Roles, Status
 from seedsweep_analysis.factors import first_named, grouped, plain
-from seedsweep_analysis.outputs.results_csv import AT_EPOCH, SHARPNESS
+from seedsweep_analysis.outputs.results_csv import AT_EPOCH, RUN_DIR, SHARPNESS
 from seedsweep_analysis.tables import cells, filters, grouping, run_names, suspect_rows, trackers
 from seedsweep_analysis.tables.columns import FILE, STATUS, combine
 from seedsweep_analysis.tables.naming import experiment_names
@@ -43,9 +43,7 @@ def analyse_tables(
     roles = _without_mixed(roles, reader, by, members.values(), options)
     experiments = _experiments(name, reader, by, members, roles)
 
-    pooled = [
-        c for c in columns if c not in (*by, trackers.RUN_DIR) and len(set(reader.values[c])) > 1
-    ]
+    pooled = [c for c in columns if c not in (*by, RUN_DIR) and len(set(reader.values[c])) > 1]
     notes = [f"An experiment is one combination of: {listed(by, 12)}."] if by else []
     if pooled and "by" not in options:
         notes.append(f"Not taken to define an experiment: {listed(pooled, 8)}. --by changes that.")

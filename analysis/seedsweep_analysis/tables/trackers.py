@@ -9,7 +9,7 @@ from seedsweep.cells import LEADING_COLUMNS
 from seedsweep.errors import InputError
 from seedsweep_analysis.experiments import Status
 from seedsweep_analysis.factors import plain
-from seedsweep_analysis.outputs.results_csv import SHARPNESS
+from seedsweep_analysis.outputs.results_csv import RUN_DIR, SHARPNESS
 from seedsweep_analysis.tables.files import from_records
 from seedsweep_analysis.tables.table import CONFIGURED, MEASURED, Table
 from seedsweep_analysis.wording import without_prefix
@@ -22,7 +22,6 @@ PROGRESS = (
     *("step", "globalstep", "trainerglobalstep", "trainglobalstep", "iteration", "timestepstotal"),
     *("trainingiteration", "epoch", "trainepoch"),
 )
-RUN_DIR = "run_dir"
 
 _STATES: dict[Status, str] = {
     "ok": "ok finished completed complete success succeeded successful done passed",

@@ -13,14 +13,15 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from seedsweep.errors import InputError
-from seedsweep_jobs.prepare.code_files import (
+from seedsweep.layout import STATE_FOLDER
+from seedsweep_jobs.prepare.project_files import (
     NEVER_ENTERED,
     holds_no_code,
     is_our_output,
-    is_source,
     is_sweep_file,
+    start_of,
 )
-from seedsweep_jobs.prepare.workspace import STATE_FOLDER, Workspace
+from seedsweep_jobs.prepare.workspace import Workspace
 
 IGNORE_FILE = ".seedsweepignore"
 
@@ -28,7 +29,7 @@ IGNORE_FILE = ".seedsweepignore"
 _NEVER = GitIgnoreSpec.from_lines(
     [".env", ".env.*", "*.env", ".envrc", ".git", STATE_FOLDER, "__pycache__"]
 )
-# By the file's name. Source code is sent whatever its name.
+# By the file's name. Python code is sent whatever its name.
 _KEYS = GitIgnoreSpec.from_lines(
     [
         *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.ppk", "kaggle.json"),
@@ -42,8 +43,8 @@ _KEYS = GitIgnoreSpec.from_lines(
         *("client_secret*.json", "*service[-_]account*.json"),
     ]
 )
-# What changes without changing a score: every file that is sent counts for new runs.
-_UNWANTED_FOLDERS = (*NEVER_ENTERED, "seedsweep-results", "wandb", "mlruns", "lightning_logs")
+# What no run needs.
+_UNWANTED_FOLDERS = (*NEVER_ENTERED, "wandb", "mlruns", "lightning_logs")
 _UNWANTED = GitIgnoreSpec.from_lines(
     [
         *("*.log", "nohup.out", "slurm-*.out", "*~", "*.pyc", "*.ipynb"),
@@ -58,6 +59,8 @@ class Rules:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._workspace = folder, Workspace(folder)
+        self._workspace.refresh()
+        self._sweep_times = self._workspace.sweep_times()
         self._lines = [*filter(None, _lines(folder / IGNORE_FILE))]
         self.withheld: set[str] = set()
         """Files that `files` has left out only because their names are like those of keys."""
@@ -107,7 +110,7 @@ class Rules:
         file = self._folder / path
         if _NEVER.match_file(path.lower()) or _NEVER.match_file(_target_name(file)):
             return False
-        return file.is_dir() or (file.is_file() and not is_sweep_file(file))
+        return file.is_dir() or (file.is_file() and not _is_sweep_file(file))
 
     def _is_made(self, start: Path, name: str, path: str) -> bool:
         """An environment, a store, a report, or what the program wrote when it ran here."""
@@ -117,7 +120,16 @@ class Rules:
                 return True
             if is_our_output(Path(name).name, self._contents((start / name).parent)):
                 return True
-        return self._workspace.is_output(path)
+        workspace = self._workspace
+        if not (stamp := workspace.stamp(file := workspace.path_of(path))):
+            return False
+        # What else appeared during a sweep may be the user's work, if it is text.
+        binary = workspace.is_from_a_sweep(stamp, self._sweep_times) and b"\0" in start_of(file)
+        return binary or (workspace.was_created(file) and bool(workspace.made(file, stamp)))
+
+
+def _is_sweep_file(file: Path) -> bool:
+    return file.suffix != ".py" and is_sweep_file(start_of(file))
 
 
 def _is_hidden(path: str) -> bool:
@@ -125,7 +137,7 @@ def _is_hidden(path: str) -> bool:
 
 
 def _is_key(path: str) -> bool:
-    return not is_source(path) and _KEYS.match_file(Path(path).name.lower())
+    return not path.endswith(".py") and _KEYS.match_file(Path(path).name.lower())
 
 
 def _is_private(path: str, line: str) -> bool:

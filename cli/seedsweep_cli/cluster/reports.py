@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from seedsweep import layout
 from seedsweep.errors import InputError, StoreError
 from seedsweep.handoff import EXPECTATIONS_FILE, Revision
+from seedsweep.history import numbered, revisions
 from seedsweep.store import FolderStore, Store
 from seedsweep_cli.cluster.kubectl import Kubectl
 from seedsweep_cli.cluster.sweeps import current_status, find_sweep, no_such_sweep
@@ -19,12 +19,6 @@ from seedsweep_operator.sweep import SweepObject
 OUTPUTS = ("results.csv", "summary.json", "report.html")
 
 
-def revisions(store: Store, name: str) -> list[Revision]:
-    """The oldest first."""
-    found = (Revision.load(store, key) for key in store.keys(layout.revisions_prefix(name)))
-    return sorted(found, key=lambda revision: revision.at)
-
-
 def find_revision(store: Store, name: str, number: int | None) -> Revision:
     """With no number, the last one of a sweep that has been deleted."""
     known = revisions(store, name)
@@ -33,10 +27,7 @@ def find_revision(store: Store, name: str, number: int | None) -> Revision:
             raise no_such_sweep(name)
         say(f"The sweep {name} has been deleted. This is its last revision.", aside=True)
         return known[-1]
-    if not 1 <= number <= len(known):
-        choice = f"choose from 1 to {len(known)}" if known else "it has had no report yet"
-        raise InputError(f"--revision: {name} has no revision {number}; {choice}")
-    return known[number - 1]
+    return numbered(known, name, number)
 
 
 def list_revisions(args: argparse.Namespace) -> int:

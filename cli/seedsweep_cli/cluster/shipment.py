@@ -12,10 +12,10 @@ from seedsweep.values import as_text
 from seedsweep_cli.cluster.ignoring import IGNORE_FILE, Rules
 from seedsweep_cli.terminal import first_few
 from seedsweep_jobs.prepare.baselines import baseline_files
-from seedsweep_jobs.prepare.code_files import MAX_FILES, is_source, named_files, split_patterns
 from seedsweep_jobs.prepare.commands import resolve_command
 from seedsweep_jobs.prepare.matrix import expand
-from seedsweep_jobs.prepare.snapshot import MAX_BYTES, CodeSnapshot
+from seedsweep_jobs.prepare.project_files import Choice, named_paths, script_among
+from seedsweep_jobs.prepare.snapshot import MAX_BYTES, MAX_FILES, CodeSnapshot
 
 _HOW_TO_SHRINK = f"List what runs do not need in {IGNORE_FILE}, and keep large data on a volume."
 _TOO_MANY = f"a snapshot holds at most {MAX_FILES:,} files. {_HOW_TO_SHRINK}"
@@ -37,6 +37,7 @@ class _Needs:
     """Files, and folders with all that they hold."""
     named: set[str] = field(default_factory=set)
     """What the sweep spells out, so that its absence is worth a word."""
+    scripts: set[str] = field(default_factory=set)
 
 
 def gather(spec: SweepSpec, folder: Path) -> Shipment | None:
@@ -63,23 +64,27 @@ def size_in_words(size: float) -> str:
 
 def _needs(spec: SweepSpec, folder: Path) -> _Needs:
     needs, inputs = _Needs(), baseline_files(spec)
-    words: set[str] = set()
+    commands: set[tuple[str, ...]] = set()
+    patterns = {each for given in spec.experiments for each in given.code or () if each[:2] == ".."}
     for cell in expand(spec):
         model, dataset = (as_text(cell.settings.get(name, "")) for name in ("model", "dataset"))
         if cell.spec.command:
             # This also checks the command, before a wrong edit can stop work that is running.
-            words.update(resolve_command(cell).own_code or ())
+            commands.add(tuple(resolve_command(cell).own_code or ()))
         elif dataset:
             inputs.add(os.path.normpath(dataset))
         if cell.spec.command or ":" in model:
             needs.whole.add(".")
     relative = (name for name in inputs if not name.startswith(("/", "~")))
     needs.named |= {name for name in relative if os.path.exists(folder / name)}  # noqa: PTH110
-    needs.named |= named_files(folder, sorted(words), absolute=False)
-    needs.whole |= {str(Path(name).parent) for name in needs.named if is_source(name)}
-    for pattern in {each for given in spec.experiments for each in split_patterns(given.code)[0]}:
-        if pattern.startswith("../") or pattern == "..":
-            needs.whole |= {os.path.relpath(match, folder) for match in folder.glob(pattern)}
+    for words in commands:
+        named = {p: word for p, word in named_paths(folder, words).items() if word[0] not in "/~"}
+        needs.named |= {os.path.relpath(path, folder) for path in named if Path(path).is_file()}
+        if script := script_among(named):
+            needs.scripts.add(os.path.relpath(script, folder))
+    needs.whole |= {str(Path(name).parent) for name in needs.scripts}
+    for choice in (Choice(folder, [pattern]) for pattern in patterns):
+        needs.whole |= {os.path.relpath(path, folder) for path in choice.matches()}
     return needs
 
 
@@ -107,7 +112,7 @@ def _choose(folder: Path, needs: _Needs) -> tuple[set[str], list[str]]:
             advice = f"To send it, add the line !{name} to {IGNORE_FILE}"
             if not rules.may_go(name):
                 advice = "Give its values to the experiment's `env`, from a Secret"
-            if is_source(name):
+            if name in needs.scripts:
                 raise InputError(f"{problem}, but the command runs it. {advice}")
             notes.append(f"{problem}: the cluster must have its own. {advice}")
     return names, notes

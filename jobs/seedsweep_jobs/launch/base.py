@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol
 
 from seedsweep_jobs.launch.secrets import Secrets
 
@@ -41,6 +41,14 @@ class Seat:
     device: str = ""
 
 
+class Files(Protocol):
+    """The files that a launcher's processes see."""
+
+    def stamps(self, path: str, is_glob: bool = False) -> dict[str, str]: ...
+
+    def read(self, path: str) -> bytes: ...
+
+
 class Launcher(ABC):
     scratch: Path
     """A folder that the runner and its processes both see under this path."""
@@ -54,6 +62,8 @@ class Launcher(ABC):
     repeats_runs = True
     """Whether a model's determinism check is made here, along with its other runs."""
     secrets: Secrets
+    trainer_variables: Callable[[], Mapping[str, str]] = dict
+    """Gives those that the next trainer needs besides its own."""
 
     @abstractmethod
     def conceal(self, variables: Collection[str]) -> None:
@@ -81,8 +91,8 @@ class Launcher(ABC):
     def make_folder(self, path: str) -> None: ...
 
     @abstractmethod
-    def release_folder(self, path: str) -> None:
-        """A run has ended, and its $(run_dir) may go if nobody could see it later."""
+    def release_folder(self, path: str) -> str:
+        """Removes an ended run's $(run_dir) if nobody could see it later, or gives its path."""
 
     @abstractmethod
     def stamps(self, path: str, is_glob: bool = False) -> dict[str, str]:

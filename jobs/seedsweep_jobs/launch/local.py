@@ -28,14 +28,33 @@ _SEARCH_EVERY_SECONDS = 1  # For processes that detached themselves; a search is
 T = TypeVar("T")
 
 
-class LocalLauncher(Launcher):
+class LocalFiles:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def stamps(self, path: str, is_glob: bool = False) -> dict[str, str]:
+        found = {}
+        for name in glob.glob(path, root_dir=self._folder) if is_glob else [path]:  # noqa: PTH207
+            top = self._folder / name
+            for file in filter(Path.is_file, top.rglob("*") if top.is_dir() else [top]):
+                status = file.stat()
+                found[str(name / file.relative_to(top))] = f"{status.st_mtime_ns} {status.st_size}"
+        return found
+
+    def read(self, path: str) -> bytes:
+        with (self._folder / path).open("rb") as file:
+            return file.read(min(os.fstat(file.fileno()).st_size, MAX_FILE_BYTES + 1))
+
+
+class LocalLauncher(LocalFiles, Launcher):
     python = sys.executable
 
     def __init__(self, folder: Path, run_dirs: Path, workers: int | None = None) -> None:
         self.scratch = self.private = Path(tempfile.mkdtemp(prefix="seedsweep-"))
         self.cpus = cpu_allowance()
         self.run_dirs, self.secrets = run_dirs.absolute(), Secrets()
-        self._folder, self._workers = folder, workers
+        super().__init__(folder)
+        self._workers = workers
         self._token, self._numbers = uuid.uuid4().hex, itertools.count()
         self._lock = threading.Lock()
         self._running: dict[int, Future[int]] = {}
@@ -136,22 +155,10 @@ class LocalLauncher(Launcher):
     def make_folder(self, path: str) -> None:
         (self._folder / path).mkdir(parents=True, exist_ok=True)
 
-    def release_folder(self, path: str) -> None:
+    def release_folder(self, path: str) -> str:
         with suppress(OSError):
             (self._folder / path).rmdir()  # Only if the run left nothing there.
-
-    def stamps(self, path: str, is_glob: bool = False) -> dict[str, str]:
-        found = {}
-        for name in glob.glob(path, root_dir=self._folder) if is_glob else [path]:  # noqa: PTH207
-            top = self._folder / name
-            for file in filter(Path.is_file, top.rglob("*") if top.is_dir() else [top]):
-                status = file.stat()
-                found[str(name / file.relative_to(top))] = f"{status.st_mtime_ns} {status.st_size}"
-        return found
-
-    def read(self, path: str) -> bytes:
-        with (self._folder / path).open("rb") as file:
-            return file.read(min(os.fstat(file.fileno()).st_size, MAX_FILE_BYTES + 1))
+        return os.path.normpath(self._folder / path) if (self._folder / path).is_dir() else ""
 
 
 def _cycled(items: list[T], count: int) -> list[T]:

@@ -72,10 +72,16 @@ class PodLauncher(Launcher):
         threading.Thread(target=self._listen, args=(events,), daemon=True).start()
 
     def conceal(self, variables: Collection[str]) -> None:
-        """Only the other container has them, so it is asked."""
-        if values := [f'"${name}"' for name in variables if name.isidentifier() and name.isascii()]:
-            printed = self._output(["/bin/sh", "-c", f"printf '%s\\0' {' '.join(values)}"])
-            self.secrets.add(os.fsdecode(printed).split("\0"))
+        self.secrets.add(self.variables(variables))
+
+    def variables(self, names: Collection[str]) -> list[str]:
+        """Only the other container has their values, so it is asked."""
+        if not (
+            values := [f'"${name}"' for name in names if name.isidentifier() and name.isascii()]
+        ):
+            return []
+        printed = self._output(["/bin/sh", "-c", f"printf '%s\\0' {' '.join(values)}"])
+        return os.fsdecode(printed).split("\0")[:-1]
 
     def start(self, argv: Sequence[str], env: Mapping[str, str], talk: bool = False) -> Process:
         name = f"launch-{uuid.uuid4().hex}"  # The driver may see the processes of other pods.
@@ -176,10 +182,12 @@ class PodLauncher(Launcher):
         else:
             self._output(["mkdir", "-p", "--", path])
 
-    def release_folder(self, path: str) -> None:
-        if Path(path).is_relative_to(self.run_dirs):
-            with suppress(OSError):
-                self._output(["rm", "-rf", "--", path])
+    def release_folder(self, path: str) -> str:
+        if not Path(path).is_relative_to(self.run_dirs):
+            return path
+        with suppress(OSError):
+            self._output(["rm", "-rf", "--", path])
+        return ""
 
     def stamps(self, path: str, is_glob: bool = False) -> dict[str, str]:
         listing = self._output(["/bin/sh", "-c", _STAMPS, "sh", path, "glob" * is_glob])

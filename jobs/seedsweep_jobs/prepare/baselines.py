@@ -6,13 +6,11 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from seedsweep import layout
 from seedsweep.cells import LEADING_COLUMNS, unquoted
 from seedsweep.errors import InputError
-from seedsweep.handoff import Revision, load_plan
+from seedsweep.history import plan_of, revisions
 from seedsweep.ledger import read_runs
 from seedsweep.numerals import parse_number
-from seedsweep.plan import Plan
 from seedsweep.spec import Sweep, SweepSpec
 from seedsweep.store import Store
 from seedsweep.tabular import read_delimited
@@ -104,14 +102,11 @@ def _in_file(file: Path) -> Earlier:
 
 
 def _in_store(store: Store, name: str) -> Earlier:
-    """The stored runs of the sweep as it was last reported on a cluster, or else last run."""
+    """The stored runs of the sweep in its last revision."""
     plan = None
     if name == file_name(name):
-        revisions = [Revision.load(store, key) for key in store.keys(layout.revisions_prefix(name))]
-        if revisions:
-            plan = load_plan(store, max(revisions, key=lambda each: each.at).plan_key)
-        else:
-            plan = Plan.find(store, layout.last_local_plan_key(name))
+        known = revisions(store, name)
+        plan = plan_of(store, known[-1]) if known else None
     if plan is None:
         raise InputError(
             f"{store.url} has no results of a sweep '{name}'; "

@@ -16,6 +16,11 @@ SCORE_READER_INGREDIENT = "score readers"
 _SWITCH = re.compile(r"(--?|\+\+?|~)[A-Za-z]")  # Hydra's begin with + or ~.
 
 
+def is_about_scores(ingredient: str) -> bool:
+    """Rather than about what is trained."""
+    return ingredient == SCORE_READER_INGREDIENT or ingredient.startswith("metric ")
+
+
 def resolve_command(cell: Cell) -> Resolved:
     spec = cell.spec
     command = [as_text(word) for word in spec.command or ()]

@@ -1,8 +1,6 @@
 """Makes the plan. Every mistake that can be seen without training is reported here."""
 
-import glob
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -15,11 +13,11 @@ from seedsweep.store import Store
 from seedsweep.values import as_text, digest
 from seedsweep_jobs.datasets.sources import Sources
 from seedsweep_jobs.datasets.staging import Stager
-from seedsweep_jobs.prepare.baselines import baseline_files, read_baselines
-from seedsweep_jobs.prepare.code_files import module_files, named_files, written_by_hand
+from seedsweep_jobs.prepare.baselines import read_baselines
 from seedsweep_jobs.prepare.commands import resolve_command
 from seedsweep_jobs.prepare.matrix import FIXED_COLUMNS, Cell, expand
 from seedsweep_jobs.prepare.models import resolve_model
+from seedsweep_jobs.prepare.project_files import Choice, module_file
 from seedsweep_jobs.prepare.questions import check_questions, resolve_gates
 from seedsweep_jobs.prepare.resolved import Resolved
 from seedsweep_jobs.prepare.snapshot import Unpacked
@@ -39,10 +37,16 @@ class OnCluster:
     uid: str
     images: dict[str, str] = field(default_factory=dict)
     code: Unpacked | None = None
+    pod_template: dict[str, Any] = field(default_factory=dict)
+    """The chart's."""
 
 
 def make_plan(sweep: Sweep, store: Store, site: OnMachine | OnCluster, stage: bool = True) -> Plan:
-    """With `stage`, the data sets' arrays are put in the store for trainers."""
+    """With `stage`, the data sets' arrays are put in the store for trainers.
+
+    An experiment that has `code` still needs its version, and the fingerprint that goes with that;
+    see inputs/versions.py.
+    """
     spec, cells = sweep.spec, expand(sweep.spec)
     folder = data_folder = snapshot = None
     if isinstance(site, OnMachine):
@@ -109,14 +113,14 @@ def _plan_cell(
         image = site.images.get(image, image)
     if cell.spec.command and gpus and gpus > 1:
         ingredients["gpus"] = str(gpus)
-    if resolved.own_code is not None and isinstance(site, OnMachine):
-        ingredients |= _local_code(cell, resolved.own_code, site.workspace)
-        for file in baseline_files(spec):  # A new baseline is no reason to train again.
-            ingredients.pop(f"file {file}", None)
-    elif resolved.own_code is not None and isinstance(site, OnCluster):
-        ingredients |= _cluster_code(spec, cell, image, site)
-        if site.code:
-            ingredients["snapshot"] = _submitted_code(spec, cell, resolved.own_code, site.code)
+    code = None
+    if resolved.own_code is not None:
+        if isinstance(site, OnCluster):
+            ingredients |= _cluster_code(spec, cell, image, site)
+        if isinstance(site, OnMachine) or site.code:
+            code = _checked_code(cell, resolved.own_code, site)
+        if adding := [pattern for pattern in code or () if not pattern.startswith("!")]:
+            ingredients["code"] = as_text(adding)
     check = cell.spec.check_determinism
     return PlannedExperiment(
         name=cell.name,
@@ -125,6 +129,7 @@ def _plan_cell(
         task=resolved.task,
         fingerprint=digest(ingredients),
         ingredients=ingredients,
+        code=code,
         check_determinism=not cell.spec.command if check is None else check,
         entry=cell.entry,
         gpus=gpus,
@@ -132,34 +137,24 @@ def _plan_cell(
     )
 
 
-def _local_code(cell: Cell, words: list[str], workspace: Workspace) -> dict[str, str]:
+def _checked_code(cell: Cell, words: list[str], site: OnMachine | OnCluster) -> list[str]:
+    patterns = cell.spec.code or []
+    if isinstance(site, OnMachine):
+        folder = site.workspace.folder
+        try:
+            if not cell.spec.command:
+                module_file(folder, words[0])
+        except InputError as error:
+            raise InputError(f"{cell.place_of('model')}: {error}") from None
+    else:
+        assert site.code
+        folder = site.code.folder
+        patterns = [each for each in patterns if site.code.may_hold(each)]
     try:
-        named = _named(cell, words, workspace.folder)
-    except InputError as error:
-        raise InputError(f"{cell.place_of('model')}: {error}") from None
-    try:
-        files = workspace.digests(named, cell.spec.code)
-    except InputError as error:
-        raise InputError(f"{cell.place}.code: {error}") from None
-    # A module's data set is hashed by its values, so other data nearby need not count.
-    wide = cell.spec.command or cell.spec.code
-    return {f"file {name}": each for name, each in files.items() if wide or written_by_hand(name)}
-
-
-def _submitted_code(spec: SweepSpec, cell: Cell, words: list[str], code: Unpacked) -> str:
-    named: set[str] = set()
-    baselines = [f"!{glob.escape(file)}" for file in sorted(baseline_files(spec))]
-    if cell.spec.code or cell.spec.command:
-        with suppress(InputError):  # The module may be in the image.
-            named = _named(cell, words, code.folder)
-    try:
-        return code.digest(named, [*(cell.spec.code or ()), *baselines])
+        Choice(folder, patterns).check()
     except InputError as error:
         raise InputError(f"{cell.place}.code: {error}") from None
-
-
-def _named(cell: Cell, words: list[str], folder: Path) -> set[str]:
-    return named_files(folder, words) if cell.spec.command else module_files(folder, words[0])
+    return patterns
 
 
 def _cluster_code(
@@ -170,9 +165,13 @@ def _cluster_code(
             f"{cell.place}.image: on a cluster, name the image that holds your code, "
             "or send the code with `seedsweep submit`"
         )
-    pods = [template.get("spec", {}) for template in (spec.pod_template, cell.spec.pod_template)]
-    inputs = [part for pod in pods for part in _pod_inputs(pod)]
+    templates = (site.pod_template, spec.pod_template, cell.spec.pod_template)
+    inputs = [part for template in templates for part in _pod_inputs(template.get("spec", {}))]
     ingredients = {"image": image.rpartition("@")[2] if image else _own_image()}
+    if site.code:
+        ingredients["snapshot"] = site.code.name
+    if cell.spec.run_dir:  # Or the files of stored runs would not be where the sweep says.
+        ingredients["runDir"] = cell.spec.run_dir
     if inputs:
         ingredients["pod template"] = digest(inputs)
     unhashable = any(

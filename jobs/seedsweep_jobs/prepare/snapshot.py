@@ -16,14 +16,10 @@ from seedsweep.store import Store
 from seedsweep.store.base import checked
 from seedsweep.values import digest
 from seedsweep_jobs.datasets.sources import file_digest
-from seedsweep_jobs.prepare.code_files import (
-    candidate_files,
-    is_copy_of_results,
-    is_removed,
-    split_patterns,
-)
+from seedsweep_jobs.prepare.project_files import Choice, is_below
 
 MAX_BYTES = 100 * 2**20
+MAX_FILES = 20_000
 
 
 class Entry(Part):
@@ -78,28 +74,17 @@ class CodeSnapshot(Document):
 
 
 class Unpacked:
-    """A snapshot as prepare sees it. Each of its files counts, unless `code` says otherwise."""
+    """A copy of a snapshot that only our own programs can reach."""
 
     def __init__(self, store: Store, name: str, root: Path) -> None:
-        self._snapshot = unpack(store, name, root)
-        self.name, self.folder = name, root / self._snapshot.folder
-        self._digests: dict[tuple[str, ...], str] = {}
-        files = self._snapshot.from_folder
-        self._results = {each for each in files if is_copy_of_results(self.folder / each)}
+        self.name, self.root = name, root.parent.resolve() / root.name
+        self.folder = self.root / unpack(store, name, self.root).folder
 
-    def digest(self, named: set[str], patterns: list[str] | None) -> str:
-        """Of the files that count for one experiment."""
-        scope = (*sorted(named), "", *patterns) if patterns else (*sorted(named & self._results),)
-        if scope not in self._digests:
-            files = self._snapshot.from_folder
-            adding, removing = split_patterns(patterns)
-            # An absolute path leads into the image or a volume.
-            inside = [pattern for pattern in adding if not Path(pattern).is_absolute()]
-            chosen = files.keys() - (self._results - named)
-            chosen = candidate_files(self.folder, named, inside) if inside else chosen
-            counted = (each for each in files.keys() & chosen if not is_removed(each, removing))
-            self._digests[scope] = digest({each: files[each].sha256 for each in counted})
-        return self._digests[scope]
+    def may_hold(self, pattern: str) -> bool:
+        """Other patterns of `code` lead into the image or a volume."""
+        tops = Choice(self.folder, [pattern]).tops
+        inside = all(is_below(top, str(self.root)) for top in tops)
+        return inside and (not pattern.startswith("/") or any(self.folder.glob(pattern.strip("/"))))
 
 
 def unpack(store: Store, name: str, root: Path) -> CodeSnapshot:

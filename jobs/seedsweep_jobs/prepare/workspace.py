@@ -1,112 +1,243 @@
-"""Hashes a user's files, and remembers which of them their program writes (see edits.py).
+"""The sweep file's folder: what its files hold now, and which of them runs have made.
 
-What was learnt is kept beside the sweep file. Where it is unclear, a file counts, which may cost
-new runs but never reuses old ones.
+What is learnt about this machine's files is kept in `.seedsweep` beside the sweep file, wherever
+the store is. If that is lost, more files count, which costs new runs but never reuses a wrong one.
 """
 
-from contextlib import suppress
+import ast
+import hashlib
+import json
+import os
+import stat
+import threading
+import time
+import uuid
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from pydantic import Field
-
-from seedsweep.documents import Document
-from seedsweep.errors import InputError, StoreError
+from seedsweep.errors import StoreError
+from seedsweep.layout import STATE_FOLDER
 from seedsweep.store import FolderStore
 from seedsweep_jobs.datasets.sources import file_digest
-from seedsweep_jobs.prepare.code_files import candidate_files, written_by_hand
+from seedsweep_jobs.inputs.footprint import Library
+from seedsweep_jobs.inputs.shim.sitecustomize import stamp_of
+from seedsweep_jobs.inputs.trace import Tail
+from seedsweep_jobs.prepare.project_files import is_copy_of_results, is_sweep_file
 
-STATE_FOLDER = ".seedsweep"
-_MEMO_KEY = "files.json"
+ABSENT, THERE, UNKNOWN = "absent", "there", "unknown"
+OURS = "ours:"
+"""Begins the digest of a sweep file, and of a copy of results.csv."""
+_READ_WHOLE_BYTES = 2**22
+_BEAT_SECONDS, _SILENCE_NANOSECONDS = 0.3, 10**9
 
-Scope = tuple[frozenset[str], tuple[str, ...] | None]
-"""The files that an experiment names, and its `code`."""
+
+class Made(NamedTuple):
+    """A file as a run left it."""
+
+    stamp: str
+    """Empty for a folder."""
+    origin: str
+    """The digest that it had before runs took to rewriting it; ABSENT if they did not read it."""
+    created: bool
+    inputs: str = ""
+    """The digest of its writer's inputs."""
+    digest: str = ""
+    """Where runs also read it, so that a run by hand that writes the same is no change."""
 
 
-class Memo(Document):
-    hashes: dict[str, tuple[str, str]] = Field(default_factory=dict)
-    """A stamp and the digest that goes with it, so that a large file is read once."""
-    appeared: dict[str, str] = Field(default_factory=dict)
-    """Outputs, with their stamps. One that changes between sweeps may be an input after all."""
-    rewritten: dict[str, str] = Field(default_factory=dict)
-    """Outputs that were there before the first sweep, with the digests that it hashed."""
-    before_unfinished: list[str] | None = None
-    """While a sweep runs, and after it was killed: the files that were there at its start."""
+def content_digest(name: str, content: bytes) -> str:
+    """Python sources count by their syntax tree, so that comments and layout do not."""
+    if name.endswith(".py"):
+        with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            first_line = content.partition(b"\n")[0] * content.startswith(b"#!")
+            content = first_line + ast.unparse(ast.parse(content)).encode(errors="backslashreplace")
+    ours = not name.endswith(".py") and (is_sweep_file(content) or is_copy_of_results(content))
+    return OURS * ours + hashlib.sha256(content).hexdigest()[:24]
+
+
+def changed_at(stamp: str) -> int:
+    return int(stamp.rpartition(",")[2])
+
+
+def size_in(stamp: str) -> int:
+    return int(stamp.split(",")[1])
+
+
+def without_ctime(stamp: str) -> str:
+    """A change of permissions moves that too."""
+    return stamp.rpartition(",")[0]
 
 
 class Workspace:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder.absolute()
-        self._state = FolderStore(self.folder / STATE_FOLDER)
-        self._memo = Memo.find(self._state, _MEMO_KEY) or Memo()
-        self._scopes: dict[Scope, dict[str, str]] = {}
+        self.folder = folder.resolve()
+        self.state = FolderStore(self.folder / STATE_FOLDER)
+        self.library = Library(self.state)
+        """Has the inputs of the runs that made files."""
+        self.being_made: dict[str, Made] = {}
+        """By runs that have not ended."""
+        self.own_opens: Counter[str] = Counter()
+        """Which the kernel reports like any other."""
+        self._made: dict[str, Made] = {}
+        self._made_log = Tail(self.state.root / "made.jsonl")
+        self._earlier: dict[tuple[str, str], str] = {}
+        self._learnt = False
 
-    def digests(self, named: set[str], patterns: list[str] | None) -> dict[str, str]:
-        """Of each file that counts."""
-        scope = frozenset(named), tuple(patterns) if patterns else None
-        if scope not in self._scopes:
-            files = candidate_files(self.folder, named, patterns)
-            if self._memo.before_unfinished is not None:
-                self._note_appeared(files.difference(self._memo.before_unfinished, named))
-            self._scopes[scope] = {
-                name: self._memo.rewritten.get(name) or self._digest(name)
-                for name in sorted(files)
-                if not self._appeared(name)
-            }
-        return self._scopes[scope]
+    def name_of(self, path: str) -> str:
+        """From the sweep file's folder, so that a project can be moved."""
+        if path.startswith(inside := f"{self.folder}/"):
+            return path.removeprefix(inside)
+        related = os.path.commonpath([path, self.folder]) != "/"
+        return os.path.relpath(path, self.folder) if related else path
 
-    def begin(self) -> dict[str, str]:
-        """Note that a sweep starts. Returns the stamps of the files that must not change."""
-        counted = {name for files in self._scopes.values() for name in files}
-        self._save(before=sorted(counted))
-        return {name: self._memo.hashes[name][0] for name in counted - self._memo.rewritten.keys()}
+    def path_of(self, name: str) -> str:
+        return os.path.normpath(os.path.join(self.folder, name))
 
-    def end(self) -> None:
-        for named, patterns in self._scopes:
-            with suppress(InputError):
-                files = candidate_files(self.folder, set(named), list(patterns or ()))
-                self._note_appeared(files.difference(self._memo.before_unfinished or ()))
-        self._save(before=None)
-
-    def is_output(self, name: str) -> bool:
-        """Whether a sweep on this machine wrote the file, and nobody would have by hand."""
-        return self._appeared(name) and not written_by_hand(name)
-
-    def _appeared(self, name: str) -> bool:
-        stamp = self._memo.appeared.get(name)
-        # Without the middle of the stamp, which a change of permissions moves too.
-        return stamp is not None and stamp.split()[::2] == self.stamp(name).split()[::2]
-
-    def _note_appeared(self, names: set[str]) -> None:
-        self._memo.appeared.update({name: self.stamp(name) for name in names})
-
-    def note_rewritten(self, name: str) -> None:
-        self._memo.rewritten[name] = self._memo.hashes[name][1]
-        self._save(self._memo.before_unfinished)
-
-    def stamp(self, name: str) -> str:
+    def stamp(self, path: str) -> str | None:
+        """Changes whenever a file does. Empty for what is there but is no plain file."""
         try:
-            status = (self.folder / name).stat()
-        except OSError:
-            return ""
-        return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size}"
+            status = os.stat(path)
+        except (OSError, ValueError):
+            return None
+        return stamp_of(status) if stat.S_ISREG(status.st_mode) else ""
 
-    def _digest(self, name: str) -> str:
-        stamp = self.stamp(name)
-        if self._memo.hashes.get(name, ("",))[0] != stamp or not stamp:
-            self._memo.hashes[name] = stamp, self._read_digest(name)
-        return self._memo.hashes[name][1]
-
-    def _read_digest(self, name: str) -> str:
+    def digest(self, path: str) -> str:
+        """A file is read once for as long as its stamp stays the same."""
+        stamp = self.stamp(path)
+        if not stamp:
+            return ABSENT if stamp is None else "folder"
+        if (known := self._known(path, stamp)) is not None:
+            return known
+        self.own_opens[path] += 1
         try:
-            return file_digest(self.folder / name)[:24]
+            if size_in(stamp) > _READ_WHOLE_BYTES:
+                found = file_digest(Path(path))[:24]
+            else:
+                found = content_digest(path, Path(path).read_bytes())
         except OSError:
             return "unreadable"
+        return self._learn(path, stamp, found) if self.stamp(path) == stamp else UNKNOWN
 
-    def differs(self, name: str) -> bool:
-        return self._read_digest(name) != self._memo.hashes[name][1]
+    def digest_at(self, path: str, stamp: str, content: bytes | None = None) -> str:
+        """Of a file as it was when it had this stamp."""
+        if (known := self._known(path, stamp)) is not None:
+            return known
+        if content is not None:
+            found = content_digest(path, content)
+            whole = len(content) == size_in(stamp)  # Or it was being written.
+            return self._learn(path, stamp, found) if whole else found
+        return self.digest(path) if self.stamp(path) == stamp else UNKNOWN
 
-    def _save(self, before: list[str] | None) -> None:
-        self._memo = self._memo.model_copy(update={"before_unfinished": before})
-        if self._scopes:
-            with suppress(StoreError):  # Then no program can write here either.
-                self._memo.save(self._state, _MEMO_KEY)
+    def last_digest(self, path: str, before: int) -> str:
+        """Of a file as it was until the time `before`, if we read it then."""
+        stamp, digest = self._digests.get(path, ("0", UNKNOWN))
+        return digest if changed_at(stamp) < before else UNKNOWN
+
+    def _known(self, path: str, stamp: str) -> str | None:
+        known = self._digests.get(path)
+        return known[1] if known and known[0] == stamp else self._earlier.get((path, stamp))
+
+    def _learn(self, path: str, stamp: str, digest: str) -> str:
+        if known := self._digests.get(path):
+            self._earlier[path, known[0]] = known[1]
+        self._digests[path], self._learnt = (stamp, digest), True
+        return digest
+
+    @cached_property
+    def _digests(self) -> dict[str, tuple[str, str]]:
+        with suppress(StoreError, ValueError):
+            return dict(json.loads(self.state.get("digests.json") or "{}"))
+        return {}
+
+    def save(self) -> None:
+        if self._learnt:
+            self._learnt = False
+            with suppress(StoreError):  # The folder may be read-only.
+                self.make_state_folder()
+                self.state.put("digests.json", json.dumps(self._digests).encode())
+
+    def make_state_folder(self) -> None:
+        with suppress(StoreError):
+            if not self.state.exists(".gitignore"):
+                self.state.put(".gitignore", b"*\n")
+
+    def made(self, path: str, stamp: str | None = None) -> Made | None:
+        """If a run made the file, and nobody has changed it since; by default, until now."""
+        found = self.ever_made(path)
+        if not found or path in self.being_made:
+            return found
+        if (stamp := self.stamp(path) if stamp is None else stamp) is None:
+            return None
+        same = without_ctime(stamp) == found.stamp
+        same = same or bool(stamp and found.digest and self.digest_at(path, stamp) == found.digest)
+        return found if same else None
+
+    def ever_made(self, path: str) -> Made | None:
+        """Whatever has become of it since."""
+        return self.being_made.get(path) or self._made.get(path)
+
+    def was_created(self, path: str) -> bool:
+        found = self.ever_made(path)
+        return bool(found and found.created)
+
+    def note_made(self, files: Mapping[str, Made]) -> None:
+        if not files:
+            return
+        self._made |= files
+        line = json.dumps({self.name_of(path): made for path, made in files.items()})
+        with suppress(OSError):
+            self.make_state_folder()
+            with self._made_log.file.open("ab", buffering=0) as log:
+                log.write(f"\n{line}\n".encode())
+
+    def refresh(self) -> None:
+        """Learn what runs have made, those of other commands too."""
+        for line in filter(None, self._made_log.more().splitlines()):
+            with suppress(ValueError, TypeError):  # A kill may have cut a line short.
+                self._made |= {self.path_of(k): Made(*v) for k, v in json.loads(line).items()}
+
+    @contextmanager
+    def sweeping(self) -> Iterator[None]:
+        """Records when commands run, by the file system's clock, in a way that outlasts a kill."""
+        mark, over = self.state.root / "sweeping" / uuid.uuid4().hex, threading.Event()
+
+        def beat() -> None:
+            while not over.wait(_BEAT_SECONDS):
+                with suppress(OSError):
+                    os.utime(mark)
+
+        with suppress(OSError):
+            self.make_state_folder()
+            mark.parent.mkdir(exist_ok=True)
+            time.sleep(0.005)  # Files' times may be this coarse.
+            mark.touch()
+            mark = mark.rename(mark.with_name(f"{mark.stat().st_mtime_ns}.{mark.name}"))
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+            with suppress(OSError):
+                os.utime(mark)
+                mark.rename(f"{mark}.ended")
+
+    def is_from_a_sweep(self, stamp: str, times: list[range]) -> bool:
+        """Whether a file was written while commands ran. Archives give files an older mtime."""
+        modified, _, changed = map(int, stamp.split(","))
+        return any(modified in each or changed in each for each in times)
+
+    def sweep_times(self) -> list[range]:
+        """In nanoseconds."""
+        times = []
+        for mark in self.state.root.glob("sweeping/*.*"):
+            with suppress(OSError, ValueError), mark.open("rb") as file:  # NFS then asks anew.
+                end = os.fstat(file.fileno()).st_mtime_ns + 1
+                end += _SILENCE_NANOSECONDS * (mark.suffix != ".ended")
+                times.append(range(int(mark.name.partition(".")[0]), end))
+        return times

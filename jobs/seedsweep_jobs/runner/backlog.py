@@ -58,6 +58,11 @@ class Backlog:
         with self._lock:
             return next((batch for batch in self._batches if _open(batch)), None)
 
+    def batch_in_turn(self) -> Batch | None:
+        """The one that is furthest behind, so that a sweep stopped halfway can be compared."""
+        with self._lock:
+            return max(filter(_open, self._batches), key=lambda b: len(b.waiting), default=None)
+
     def take(
         self, batch: Batch, room: int = 1, held: Sequence[Taken] = (), workers: int = 1
     ) -> list[Taken]:

@@ -8,8 +8,8 @@ import threading
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 
 from seedsweep.plan import CommandTask, PlannedExperiment
 from seedsweep.records import Failure, Outcome
@@ -24,6 +24,8 @@ from seedsweep_jobs.runner.score_files import ScoreFiles
 from seedsweep_jobs.runner.scores import NoScore
 
 MAX_MESSAGE = 500
+START_OF_TRY = "seedsweep: running "
+_MAX_RESULT_KEPT = 10_000
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # Runs that write their scores to one path take turns.
 _PATH_LOCKS: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -36,20 +38,27 @@ def run_command(
     seat: Seat,
     repeat: bool,
     printed: Callable[[str], None] | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> Outcome:
-    """`printed` gets the command's output as it comes, in whole lines."""
+    """`printed` gets its output as it comes, in whole lines. `variables` override its own."""
     task = experiment.task
     assert isinstance(task, CommandTask)
-    name = f"{seed}-repeat" if repeat else seed
-    run_dir = f"{task.run_dir or launcher.run_dirs}/{experiment.fingerprint}/{name}"
+    run_dir = run_dir_of(launcher, experiment, seed, repeat)
     for retries in range(task.retries + 1):  # noqa: B007
-        outcome = _Try(launcher, task, experiment.metrics, seed, run_dir, printed).run(seat)
+        attempt = _Try(launcher, task, experiment.metrics, seed, run_dir, printed)
+        outcome = attempt.run(seat, variables or {})
         if not outcome.failure:
             break
         if printed:
             printed(f"seedsweep: {outcome.failure.message}\n")
-    launcher.release_folder(run_dir)
-    return outcome.model_copy(update={"retries": retries})
+    kept = launcher.release_folder(run_dir)
+    return outcome.model_copy(update={"retries": retries, "run_dir": kept})
+
+
+def run_dir_of(launcher: Launcher, experiment: PlannedExperiment, seed: int, repeat: bool) -> str:
+    assert isinstance(experiment.task, CommandTask)
+    name = f"{seed}-repeat" if repeat else seed
+    return f"{experiment.task.run_dir or launcher.run_dirs}/{experiment.fingerprint}/{name}"
 
 
 def describe_exit(code: int) -> str:
@@ -82,19 +91,22 @@ class _Try:
         self._output = Output(self._scan, printed)
         self._exit_code: int | None = None
 
-    def run(self, seat: Seat) -> Outcome:
+    def run(self, seat: Seat, variables: Mapping[str, str]) -> Outcome:
         shared = {os.path.normpath(each.path) for each in self._files.values() if each.is_shared}
         with ExitStack() as cleanup:
             for path in sorted(shared):
                 cleanup.enter_context(_PATH_LOCKS[path])
             cleanup.callback(self._result_file.unlink, missing_ok=True)
             started = time.perf_counter()
-            found, failure = {}, None
+            found, failure, result = {}, None, b""
             try:
                 for files in self._files.values():
                     files.remember()
-                self._execute(seat)
+                self._execute(seat, variables)
                 found = {metric.name: self._read(metric) for metric in self._metrics}
+                if self._result_file.exists():
+                    with suppress(OSError):
+                        result = self._launcher.read(str(self._result_file))
             except (NoScore, OSError) as error:
                 # Cut only after masking, or the start of a secret would be left.
                 message = self._launcher.secrets.mask(str(error))[:MAX_MESSAGE]
@@ -110,10 +122,13 @@ class _Try:
             seconds=time.perf_counter() - started,
             device=seat.device,
             environment={"threads": seat.threads},
+            result=self._launcher.secrets.mask(
+                result.decode(errors="replace") if len(result) <= _MAX_RESULT_KEPT else ""
+            ),
             failure=failure,
         )
 
-    def _execute(self, seat: Seat) -> None:
+    def _execute(self, seat: Seat, variables: Mapping[str, str]) -> None:
         task = self._task
         env = {name: os.environ.get(name, str(seat.threads)) for name in THREAD_VARIABLES}
         env["PYTHONUNBUFFERED"] = "1"  # Or a killed script's last words are lost.
@@ -121,10 +136,11 @@ class _Try:
             env["CUDA_VISIBLE_DEVICES"] = seat.visible_gpus
         env |= {"SEED": str(self._seed), "SEEDSWEEP_RESULT": str(self._result_file)}
         env |= {var.name: fill(var.value, self._values) for var in task.env if not var.value_from}
+        env |= variables
         self._launcher.make_folder(self._run_dir)
         argv = [fill(word, self._values) for word in task.command]
         if self._printed:
-            self._printed(f"seedsweep: running {shlex.join(argv)}\n")
+            self._printed(f"{START_OF_TRY}{shlex.join(argv)}\n")
         try:
             process = self._launcher.start(with_pipefail(argv, self._launcher.read), env)
         except OSError as error:

@@ -106,8 +106,7 @@ class EnginePool:
         elif crash.refused:  # A new trainer for each seed would only say the same.
             while held:
                 self._fail(backlog, held.pop(), crash.failure)
-                if not held and (held := backlog.take(batch)):
-                    self._recorder.observer.starting(held[0].batch.experiment, held[0].seed)
+                held = held or backlog.take(batch)
         elif len(held) > 1:
             for run in held:
                 run.batch.one_at_a_time = True

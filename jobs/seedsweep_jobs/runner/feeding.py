@@ -87,7 +87,7 @@ class Feeder:
         for run, number in zip(runs, self._numbers, strict=False):
             self.held[number] = run
             self._unsent.append(number)
-            self._observer.starting(run.batch.experiment, run.seed)
+            self._recorder.witness.training(run.batch.experiment)
 
     def _refill(self, first: Taken, room: int, workers: int) -> None:
         self._hold(self._backlog.take(first.batch, room, [*self.held.values()], workers))

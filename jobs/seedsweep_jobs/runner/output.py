@@ -27,10 +27,10 @@ def _as_text(content: bytes) -> str:
 
 
 def _as_shown(text: str) -> str:
-    """The whole lines, each as it was drawn last."""
+    """The whole lines, each as it was drawn last. That of a bar still begins with `\\r`."""
     if "\r" not in text and text.endswith("\n"):
         return text
-    return "".join(line.rpartition("\r")[2] + "\n" for line in text.split("\n")[:-1])
+    return "".join(line[max(line.rfind("\r"), 0) :] + "\n" for line in text.split("\n")[:-1])
 
 
 class Output:

@@ -1,8 +1,9 @@
 """Stores each outcome as its run ends, and tells whoever is watching."""
 
-import threading
 import time
+from collections.abc import Callable, Mapping
 from datetime import datetime, timezone
+from typing import TypeVar
 
 from seedsweep.errors import StoreError
 from seedsweep.ledger import save_run
@@ -17,15 +18,14 @@ from seedsweep_jobs.runner.weights import Weights
 # A finished run may be hours of work, so wait out a store's restart before giving up on it.
 RETRY_PAUSES = (1, 2, 4, 8, 15, 30, 30, 30)
 
+T = TypeVar("T")
+
 
 class Observer:
     """Is called from worker threads."""
 
-    def starting(self, experiment: PlannedExperiment, seed: int) -> None: ...
-
-    def ending(self, experiment: PlannedExperiment, seed: int) -> bool:
-        """False holds the run back until a later one gets True. An error stops the runner."""
-        return True
+    def ending(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None:
+        """Before the record is stored."""
 
     def ended(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None: ...
 
@@ -35,11 +35,33 @@ class Observer:
     def printed(self, experiment: PlannedExperiment, seed: int, text: str) -> None:
         """Whole lines of a command's output."""
 
-    def code_is_unchanged(self) -> bool:
-        """False keeps checkpoints out of the store."""
+    def note(self, experiment: PlannedExperiment, text: str) -> None: ...
+
+
+class Witness:
+    """Learns what runs of a user's code read. This one, for frozen code, has nothing to learn."""
+
+    def trainer_variables(self) -> Mapping[str, str]:
+        """For a trainer that is about to start."""
+        return {}
+
+    def training(self, experiment: PlannedExperiment) -> None:
+        """A trainer has been given a run of this model."""
+
+    def begin(
+        self, experiment: PlannedExperiment, seed: int, repeat: bool, run_dir: str
+    ) -> Mapping[str, str] | None:
+        """Variables for a command that is about to start. None stops its experiment."""
+        return {}
+
+    def file(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> RunRecord:
+        """The record as it is to be stored, perhaps under another fingerprint."""
+        return record
+
+    def may_checkpoint(self) -> bool:
         return True
 
-    def note(self, experiment: PlannedExperiment, text: str) -> None: ...
+    def close(self) -> None: ...
 
 
 class Recorder:
@@ -48,14 +70,13 @@ class Recorder:
         store: Store,
         attempt: str,
         observer: Observer,
+        witness: Witness,
         checkpoints: Checkpoints,
         weights: Weights,
     ) -> None:
         self.observer, self.weights, self._checkpoints = observer, weights, checkpoints
-        self._store, self._attempt = store, attempt
+        self._store, self._attempt, self.witness = store, attempt, witness
         self._host = node_name()
-        self._held: list[tuple[Batch, RunRecord]] = []
-        self._lock = threading.Lock()
 
     def record(self, batch: Batch, outcome: Outcome) -> None:
         record = RunRecord(
@@ -64,29 +85,22 @@ class Recorder:
             host=self._host,
             finished_at=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         )
-        cleared = self.observer.ending(batch.experiment, outcome.seed)
-        with self._lock:
-            self._held.append((batch, record))
-        if cleared:
-            self.flush()
-
-    def flush(self) -> None:
-        with self._lock:
-            held, self._held = self._held, []
-        for batch, record in held:
-            self._save(batch, record)
-
-    def _save(self, batch: Batch, record: RunRecord) -> None:
-        for pause in (*RETRY_PAUSES, None):
-            try:
-                self.weights.save(record)  # First, since a stored run is never trained again.
-                save_run(self._store, record, self._attempt, batch.repeat)
-                break
-            except StoreError as error:
-                if pause is None:
-                    raise
-                self.observer.note(batch.experiment, f"{error}; trying again")
-                time.sleep(pause)
+        record = self._patiently(batch, self.witness.file, batch.experiment, record, batch.repeat)
+        self.observer.ending(batch.experiment, record, batch.repeat)
+        self._patiently(batch, self._save, record, batch.repeat)
         if record.status != "failed":  # The cause may be mended, and hours of training saved.
             self._checkpoints.discard((record.fingerprint, record.seed))
         self.observer.ended(batch.experiment, record, batch.repeat)
+
+    def _save(self, record: RunRecord, repeat: bool) -> None:
+        self.weights.save(record)  # First, since a stored run is never trained again.
+        save_run(self._store, record, self._attempt, repeat)
+
+    def _patiently(self, batch: Batch, step: Callable[..., T], *arguments: object) -> T:
+        for pause in RETRY_PAUSES:
+            try:
+                return step(*arguments)
+            except StoreError as error:
+                self.observer.note(batch.experiment, f"{error}; trying again")
+                time.sleep(pause)
+        return step(*arguments)

@@ -1,4 +1,4 @@
-"""Keeps what each command prints in the store, so that it outlasts the pod."""
+"""Keeps what each command prints in the store, for `seedsweep logs` and for later metrics."""
 
 import threading
 import time
@@ -10,6 +10,7 @@ from seedsweep import layout
 from seedsweep.errors import StoreError
 from seedsweep.handoff import RunLog
 from seedsweep.plan import PlannedExperiment
+from seedsweep.records import RunRecord
 from seedsweep.store import Store
 from seedsweep_jobs.runner.recorder import Observer
 
@@ -37,6 +38,10 @@ class _Log:
             self._length += len(text)
             if len(self._tail) > 2 * TAIL_CHARACTERS:
                 self._tail = self._tail[-TAIL_CHARACTERS:]
+
+    def move(self, key: str) -> None:
+        with self._storing:
+            self._key, self._stored_length = key, -1
 
     def due(self) -> bool:
         now = time.monotonic()
@@ -66,11 +71,12 @@ class RunLogs(Observer):
             self._open[run] = _Log(self._store, layout.seed_key(layout.logs_prefix(run[0]), seed))
         self._open[run].add(text)
 
-    def ending(self, experiment: PlannedExperiment, seed: int) -> bool:
-        """Before the run's record, so that whoever sees that finds the whole log."""
-        if log := self._open.pop((experiment.fingerprint, seed), None):
+    def ending(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None:
+        """So that whoever sees the record finds the whole log."""
+        if not repeat and (log := self._open.pop((experiment.fingerprint, record.seed), None)):
+            if record.fingerprint != experiment.fingerprint:
+                log.move(layout.seed_key(layout.logs_prefix(record.fingerprint), record.seed))
             log.save()
-        return True
 
     @contextmanager
     def kept(self) -> Iterator[None]:

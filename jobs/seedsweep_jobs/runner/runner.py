@@ -15,24 +15,31 @@ from seedsweep.store import Store
 from seedsweep_jobs.launch.base import Interrupted, Launcher, Seat
 from seedsweep_jobs.runner.backlog import Backlog, Batch
 from seedsweep_jobs.runner.checkpoints import Checkpoints
-from seedsweep_jobs.runner.commands import run_command
+from seedsweep_jobs.runner.commands import run_command, run_dir_of
 from seedsweep_jobs.runner.engine_pool import EnginePool
 from seedsweep_jobs.runner.feeding import Supplies
-from seedsweep_jobs.runner.recorder import Observer, Recorder
+from seedsweep_jobs.runner.recorder import Observer, Recorder, Witness
 from seedsweep_jobs.runner.weights import Weights
 
 
 class Runner:
     def __init__(
-        self, store: Store, plan: Plan, attempt: str, launcher: Launcher, observer: Observer
+        self,
+        store: Store,
+        plan: Plan,
+        attempt: str,
+        launcher: Launcher,
+        observer: Observer,
+        witness: Witness,
     ) -> None:
         self._store, self._plan, self._attempt, self._launcher = store, plan, attempt, launcher
         variables = (v for e in plan.experiments if e.task.kind == "command" for v in e.task.env)
         launcher.conceal({variable.name for variable in variables if variable.value_from})
+        launcher.trainer_variables = witness.trainer_variables
         self._experiments = {each.fingerprint: each for each in plan.experiments}
-        self._checkpoints = Checkpoints(store, launcher.private, observer.code_is_unchanged)
+        self._checkpoints = Checkpoints(store, launcher.private, witness.may_checkpoint)
         weights = Weights(store, plan, launcher.private)
-        self._recorder = Recorder(store, attempt, observer, self._checkpoints, weights)
+        self._recorder = Recorder(store, attempt, observer, witness, self._checkpoints, weights)
         supplies = Supplies(store, launcher.scratch, self._checkpoints)
         self._engine = EnginePool(launcher, self._recorder, supplies)
         self._stopping = threading.Event()
@@ -57,7 +64,6 @@ class Runner:
                 self._engine.close()  # Its trainers hold GPU memory.
                 seats = self._launcher.seats(gpus, runs_per_gpu)
                 self._together([partial(self._run_commands, backlog, seat) for seat in seats])
-        self._recorder.flush()
 
     def _train_models(self, batches: list[Batch], framework: Framework, use_gpus: bool) -> None:
         backlog, fingerprints = Backlog(batches), [*{b.experiment.fingerprint for b in batches}]
@@ -83,12 +89,18 @@ class Runner:
         return batch
 
     def _run_commands(self, backlog: Backlog, seat: Seat) -> None:
-        while batch := backlog.next_batch():
+        while batch := backlog.batch_in_turn():
             for run in backlog.take(batch):
                 experiment, seed, observer = batch.experiment, run.seed, self._recorder.observer
-                observer.starting(experiment, seed)
+                run_dir = run_dir_of(self._launcher, experiment, seed, batch.repeat)
+                variables = self._recorder.witness.begin(experiment, seed, batch.repeat, run_dir)
+                if variables is None:
+                    batch.waiting.clear()
+                    break
                 printed = None if batch.repeat else partial(observer.printed, experiment, seed)
-                outcome = run_command(self._launcher, experiment, seed, seat, batch.repeat, printed)
+                outcome = run_command(
+                    self._launcher, experiment, seed, seat, batch.repeat, printed, variables
+                )
                 # Ctrl-C also reaches a command that is just starting, and has no session yet.
                 code = outcome.failure and outcome.failure.exit_code
                 if code == 128 + signal.SIGINT and self._stopping.wait(1):

@@ -16,7 +16,7 @@ from typing import Any
 from seedsweep.errors import suggest
 from seedsweep.spec import Metric
 from seedsweep.values import as_text, fill
-from seedsweep_jobs.launch.base import MAX_FILE_BYTES, Launcher
+from seedsweep_jobs.launch.base import MAX_FILE_BYTES, Files
 from seedsweep_jobs.runner.score_formats import (
     NotInFile,
     Point,
@@ -33,7 +33,7 @@ class ScoreFiles:
     """Without a call of `remember`, `series` reads all that is there, as of a finished run."""
 
     def __init__(
-        self, launcher: Launcher, metric: Metric, values: Mapping[str, Any], result_file: str = ""
+        self, launcher: Files, metric: Metric, values: Mapping[str, Any], result_file: str = ""
     ) -> None:
         """`values` fill the placeholders, and include `seed` and `run_dir`."""
         self._launcher, self._metric, self._run_dir = launcher, metric, values["run_dir"]

@@ -41,7 +41,8 @@ class TrainerFailed(Exception):
 class Trainer:
     def __init__(self, launcher: Launcher, framework: Framework, use_gpus: bool) -> None:
         command = [launcher.python, "-c", _PROGRAM, framework, "gpus" if use_gpus else "cpu"]
-        self._process = launcher.start(command, _ENVIRONMENT, talk=True)
+        variables = {**_ENVIRONMENT, **launcher.trainer_variables()}
+        self._process = launcher.start(command, variables, talk=True)
         self.attachments = self._process.stdout
         """Where the bytes are that a message announces."""
         self._log = Output()

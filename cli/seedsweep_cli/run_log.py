@@ -2,18 +2,19 @@
 
 import argparse
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from seedsweep import layout
 from seedsweep.errors import InputError
 from seedsweep.handoff import Prepared, RunLog
-from seedsweep.plan import PlannedExperiment
+from seedsweep.history import sweep_names
+from seedsweep.plan import Plan, PlannedExperiment
 from seedsweep.records import RunRecord
 from seedsweep.store import Store
-from seedsweep_cli.cluster.kubectl import Kubectl
-from seedsweep_cli.cluster.reports import find_revision
-from seedsweep_cli.cluster.sweeps import current_status, find_sweep
-from seedsweep_cli.options import choose_experiment
+from seedsweep_cli.local_history import Stored, locate
+from seedsweep_cli.options import KUBECTL_OPTIONS, choose_experiment, sweep_name
 from seedsweep_cli.terminal import first_few, say, say_json
 
 _POLL_SECONDS = 2
@@ -56,6 +57,30 @@ class _Printer:
 
 
 def show_log(args: argparse.Namespace) -> int:
+    if args.cluster or any(getattr(args, name) for name in KUBECTL_OPTIONS) or not _is_local(args):
+        return _show_from_cluster(args)
+    stored = Stored.named(args.name, args.store, args.revision)
+    run = _find_run(stored.store, stored.plan, stored.revision.attempt, args)
+    return _show(run, lambda: args.follow, args)
+
+
+def _is_local(args: argparse.Namespace) -> bool:
+    if args.store or "@" in args.name or Path(args.name).is_file():
+        return True
+    return args.name in sweep_names(locate("", None)[1])
+
+
+def _show_from_cluster(args: argparse.Namespace) -> int:
+    from seedsweep_cli.cluster.kubectl import Kubectl
+    from seedsweep_cli.cluster.reports import find_revision
+    from seedsweep_cli.cluster.sweeps import current_status, find_sweep
+
+    try:
+        args.name = (
+            locate(args.name, None)[0] if Path(args.name).is_file() else sweep_name(args.name)
+        )
+    except argparse.ArgumentTypeError as error:
+        raise InputError(str(error)) from None
     kubectl = Kubectl(args)
     sweep = find_sweep(kubectl, args.name)
 
@@ -72,24 +97,29 @@ def show_log(args: argparse.Namespace) -> int:
             attempt, key = revision.attempt, revision.plan_key
         while not store.exists(key) and goes_on():
             time.sleep(_POLL_SECONDS)
-        run, printer = _find_run(store, key, attempt, args), _Printer()
-        while True:
-            waiting = goes_on()  # First, so that the last look at the store misses nothing.
-            record, log = run.record(), run.log()
-            if log and not args.output:
-                printer.show(log)
-            if record or not waiting:
-                break
-            time.sleep(_POLL_SECONDS)
+        prepared = Prepared.find(store, key)
+        if prepared is None or prepared.plan is None:
+            raise InputError(
+                f"{args.name} has no runs so far; `seedsweep watch {args.name}` says why"
+            )
+        return _show(_find_run(store, prepared.plan, attempt, args), goes_on, args)
+
+
+def _show(run: _Run, goes_on: Callable[[], bool], args: argparse.Namespace) -> int:
+    printer = _Printer()
+    while True:
+        waiting = goes_on()  # First, so that the last look at the store misses nothing.
+        record, log = run.record(), run.log()
+        if log and not args.output:
+            printer.show(log)
+        if record or not waiting:
+            break
+        time.sleep(_POLL_SECONDS)
     _conclude(run, record, log, as_json=bool(args.output))
     return 0
 
 
-def _find_run(store: Store, key: str, attempt: str, args: argparse.Namespace) -> _Run:
-    prepared = Prepared.find(store, key)
-    if prepared is None or prepared.plan is None:
-        raise InputError(f"{args.name} has no runs so far; `seedsweep watch {args.name}` says why")
-    plan = prepared.plan
+def _find_run(store: Store, plan: Plan, attempt: str, args: argparse.Namespace) -> _Run:
     if args.seed not in plan.seeds:
         seeds = first_few([str(seed) for seed in plan.seeds])
         raise InputError(f"--seed: {args.name} has no seed {args.seed}; its seeds are {seeds}")

@@ -1,0 +1,46 @@
+"""`seedsweep compare`: one report on revisions of a sweep, or of several. It trains nothing."""
+
+import argparse
+
+from seedsweep.errors import InputError
+from seedsweep_cli.options import add_out_argument, add_store_argument, output_folder
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("first", metavar="FILE_OR_NAME[@REVISION]")
+    parser.add_argument("others", nargs="+", metavar="FILE_OR_NAME[@REVISION]")
+    add_store_argument(parser)
+    add_out_argument(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    from dataclasses import replace
+
+    from seedsweep_analysis.analysis import Analysis
+    from seedsweep_cli.local_history import Stored, describe
+    from seedsweep_cli.local_outputs import analysis_of, write_outputs
+
+    named = [Stored.named(text, args.store) for text in [args.first, *args.others]]
+    sides = {f"{each.name}@{each.number}": each for each in named}
+    if len(sides) < len(named):
+        raise InputError("two of these are the same revision; `seedsweep history` lists them")
+    out = output_folder(args.out, "-vs-".join(sides))
+    analyses = {label: analysis_of(stored) for label, stored in sides.items()}
+    experiments, notes, seen = [], [], set()
+    for label, stored in sides.items():
+        notes.append(f"{label} is {describe(stored.revision, stored.number)}.")
+        notes += [f"{label}: {note}" for note in stored.plan.notes]
+        for planned, each in zip(stored.plan.experiments, analyses[label].experiments, strict=True):
+            runs = planned.fingerprint, each.metric, tuple(run.seed for run in each.runs)
+            if runs in seen:  # It would be ranked against itself.
+                notes.append(f"{label} {each.name} has the same runs as an earlier experiment.")
+                continue
+            seen.add(runs)
+            factors = {**each.factors, "revision": label}
+            experiments.append(replace(each, name=f"{label} {each.name}", factors=factors))
+    roles = [analysis.roles for analysis in analyses.values()]
+    within = tuple(dict.fromkeys(name for each in roles for name in each.within))
+    both = Analysis(" and ".join(sides), experiments, replace(roles[0], within=within), notes)
+    both.interim = any(each.interim for each in analyses.values())
+    write_outputs(both, named[0].store, out)
+    return 0

@@ -1,0 +1,180 @@
+"""Keeps the revisions of a sweep that runs on this machine, and finds them for other commands."""
+
+import re
+import subprocess
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from functools import cached_property
+from pathlib import Path
+
+from seedsweep import layout
+from seedsweep.errors import InputError, suggest
+from seedsweep.handoff import Prepared, Revision
+from seedsweep.history import numbered, plan_of, revisions, sweep_names
+from seedsweep.layout import STATE_FOLDER
+from seedsweep.plan import Plan, PlannedExperiment
+from seedsweep.store import Store, open_store
+from seedsweep.values import digest
+
+_EARLIER_SHOWN = 5
+
+
+class LocalHistory:
+    def __init__(self, store: Store, name: str, folder: Path) -> None:
+        self._store, self._name, self._folder = store, name, folder
+        self._plans: dict[str, dict[str, PlannedExperiment]] = {}
+        self._lock = threading.Lock()
+        self._unsaved: Plan | None = None
+
+    @cached_property
+    def revisions(self) -> list[Revision]:
+        return revisions(self._store, self._name)
+
+    def last_with_runs(self, experiment: str, unless: str = "") -> PlannedExperiment | None:
+        """The experiment of this name in the latest revision that has runs of it.
+
+        If that has the fingerprint `unless`, an earlier one is taken only if it was not finished.
+        """
+        for revision in reversed(self.revisions):
+            if revision.plan_key not in self._plans:
+                planned = plan_of(self._store, revision).experiments
+                self._plans[revision.plan_key] = {each.name: each for each in planned}
+            found = self._plans[revision.plan_key].get(experiment)
+            if found and found.fingerprint == unless:
+                if revision.done == revision.total:
+                    return None
+            elif found and self._store.keys(layout.runs_prefix(found.fingerprint)):
+                return found
+        return None
+
+    def prepare(self, plan: Plan, attempt: str) -> None:
+        """Before training, since git opens files. The same plan again is the same revision."""
+        last = self.revisions[-1] if self.revisions else None
+        if last and _results_of(plan_of(self._store, last)) == _results_of(plan):
+            self._earlier, self._revision = self.revisions[:-1], last
+        else:
+            # Shards that start together come to the same name.
+            name = digest([last and last.plan_key, _results_of(plan)])[:12]
+            commit, dirty = _git_state(self._folder)
+            self._earlier = self.revisions
+            self._revision = Revision(
+                at=datetime.now(timezone.utc),
+                attempt=attempt,
+                plan_key=layout.plan_key(plan.name, name),
+                done=0,
+                total=plan.runs,
+                commit=commit,
+                dirty=dirty,
+            )
+        self._revision = self._revision.model_copy(update={"attempt": attempt})
+        self._unsaved = plan
+
+    def record(self) -> None:
+        """Once there is a result. A command that is stopped before that leaves no revision."""
+        with self._lock:
+            if self._unsaved:
+                if self._revision.plan_key != layout.last_local_plan_key(self._name):
+                    Prepared(plan=self._unsaved).save(self._store, self._revision.plan_key)
+                self._save()
+                self._unsaved = None
+
+    def conclude(self, done: int, total: int) -> list[Revision]:
+        """Returns the revisions up to this one."""
+        was, self._revision = (
+            self._revision,
+            self._revision.model_copy(update={"done": done, "total": total}),
+        )
+        if self._unsaved:
+            self.record()
+        elif was != self._revision:
+            self._save()
+        return [*self._earlier, self._revision]
+
+    def _save(self) -> None:
+        name = self._revision.plan_key.rpartition("/")[2]
+        self._revision.save(self._store, layout.revisions_prefix(self._name) + name)
+
+
+def _results_of(plan: Plan) -> str:
+    """All that results.csv depends on."""
+    fields = {"name", "fingerprint", "metrics", "factors"}
+    experiments = [each.model_dump(mode="json", include=fields) for each in plan.experiments]
+    return digest([plan.seeds, plan.until, plan.precision, experiments])
+
+
+def _git_state(folder: Path) -> tuple[str | None, bool]:
+    if not any((place / ".git").exists() for place in [folder, *folder.parents]):
+        return None, False
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
+    with suppress(OSError, subprocess.SubprocessError):
+        text = subprocess.run(command, cwd=folder, capture_output=True, timeout=30).stdout
+        if commit := re.search(rb"^# branch\.oid ([0-9a-f]+)$", text, re.MULTILINE):
+            return commit[1].decode(), bool(re.search(rb"^[^#\n]", text, re.MULTILINE))
+    return None, False
+
+
+def commit_of(revision: Revision) -> str:
+    return f"{revision.commit[:10]}{' (dirty)' * revision.dirty}" if revision.commit else ""
+
+
+def describe(revision: Revision, number: int) -> str:
+    commit = f", at commit {commit_of(revision)}" if revision.commit else ""
+    return f"revision {number}, of {revision.at.astimezone():%Y-%m-%d %H:%M}{commit}"
+
+
+def note_on(known: list[Revision]) -> str:
+    """For the report on the last of them."""
+    texts = [describe(each, number) for number, each in enumerate(known, 1)]
+    earlier = "; ".join(reversed(texts[:-1][-_EARLIER_SHOWN:]))
+    return f"This is {texts[-1]}." + f" Before it came {earlier}." * bool(earlier)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A revision that the user has named."""
+
+    store: Store
+    name: str
+    known: list[Revision]
+    number: int
+
+    @classmethod
+    def named(cls, text: str, store: str | None, number: int | None = None) -> "Stored":
+        """`FILE_OR_NAME`, or `FILE_OR_NAME@REVISION`."""
+        subject, at, given = text.rpartition("@")
+        if at and given.isdecimal() and not Path(text).is_file():
+            text, number = subject, int(given)
+        name, found = locate(text, store)
+        if not (known := revisions(found, name)):
+            raise no_results(found, name)
+        numbered(known, name, number := len(known) if number is None else number)
+        return cls(found, name, known, number)
+
+    @property
+    def revision(self) -> Revision:
+        return self.known[self.number - 1]
+
+    @cached_property
+    def plan(self) -> Plan:
+        return plan_of(self.store, self.revision)
+
+
+def locate(text: str, store: str | None) -> tuple[str, Store]:
+    """A sweep's name and its store, from its file or its name."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9.-]*|", text) and not text.endswith(
+        (".yaml", ".yml", ".json")
+    ):
+        return text, open_store(store or STATE_FOLDER)
+    from seedsweep.sweep_file import load_sweep
+
+    name = load_sweep(Path(text)).metadata.name
+    return name, open_store(store or Path(text).parent / STATE_FOLDER)
+
+
+def no_results(store: Store, name: str) -> InputError:
+    names = sweep_names(store)
+    advice = suggest(name, names) if names else "Give the sweep's file, or its store with --store."
+    what = f"the sweep '{name}'" if name else "any sweep"
+    return InputError(f"{store.url} has no results of {what}. {advice}")

@@ -1,0 +1,43 @@
+"""Writes the outputs of `run`, `report` and `compare`, and shows their summary."""
+
+from pathlib import Path
+
+from rich.console import Console
+
+from seedsweep.handoff import EXPECTATIONS_FILE, VERDICT_EXIT_CODES
+from seedsweep.store import FolderStore, Store
+from seedsweep_analysis.analysis import Analysis
+from seedsweep_analysis.gates import overall
+from seedsweep_analysis.sweep import analyse_sweep
+from seedsweep_cli.local_history import Stored, note_on
+from seedsweep_cli.summary_table import print_summary
+from seedsweep_cli.terminal import say
+from seedsweep_cli.weights import copy_weights
+
+
+def analysis_of(stored: Stored) -> Analysis:
+    plan, revision = stored.plan, stored.revision
+    changes: dict[str, object] = {"notes": [*plan.notes, note_on(stored.known[: stored.number])]}
+    if stored.number < len(stored.known):  # Settling its weights would remove a later one's.
+        changes["keep_weights"] = None
+    analysis = analyse_sweep(stored.store, plan.model_copy(update=changes), revision.attempt)
+    # An experiment that was given up has missing runs too, but none is still to come.
+    analysis.interim = any(
+        e.seeds("missing") and not e.seeds("failed") for e in analysis.experiments
+    )
+    return analysis
+
+
+def write_outputs(analysis: Analysis, store: Store, out: Path) -> int:
+    """Returns the exit status that the expectations call for."""
+    analysis.write(out)
+    copy_weights(store, map(vars, analysis.weights), out)
+    print_summary(analysis, Console())
+    say(f"\nReport: {(out / 'report.html').absolute()}")
+    if any(each.key for each in analysis.weights):
+        say(f"Weights: {(out / 'weights').absolute()}")
+    if not analysis.expectations:
+        FolderStore(out).delete(EXPECTATIONS_FILE)  # An earlier verdict must not pass for this one.
+        return 0
+    say(f"Verdicts: {(out / EXPECTATIONS_FILE).absolute()}")
+    return VERDICT_EXIT_CODES[overall(analysis.expectations)]

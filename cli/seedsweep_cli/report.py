@@ -1,0 +1,24 @@
+"""`seedsweep report`: writes a sweep's outputs from what is stored, and trains nothing."""
+
+import argparse
+
+from seedsweep_cli.options import add_out_argument, add_store_argument, output_folder
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "sweep", metavar="FILE_OR_NAME[@REVISION]", help="the default is the last revision"
+    )
+    add_store_argument(parser)
+    add_out_argument(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    from seedsweep_cli.local_history import Stored
+    from seedsweep_cli.local_outputs import analysis_of, write_outputs
+
+    stored = Stored.named(args.sweep, args.store)
+    is_last = stored.number == len(stored.known)
+    out = output_folder(args.out, stored.name if is_last else f"{stored.name}@{stored.number}")
+    write_outputs(analysis_of(stored), stored.store, out)
+    return 0

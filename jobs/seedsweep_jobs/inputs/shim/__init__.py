@@ -1,0 +1,1 @@
+"""Holds nothing but the shim, since this folder goes on users' PYTHONPATH."""

@@ -1,0 +1,384 @@
+"""Runs in the user's own Python, found through PYTHONPATH, and notes what the program reads.
+
+It needs nothing but the standard library of Python 3.8, imports nothing that Python has not
+loaded already, and must never raise into the program. Each line of the file $SEEDSWEEP_TRACE is
+`TIME EVENT PATH STAMP CONTENT`, with path and content in hexadecimal; see ../trace.py. A server
+that forks for each run can call `install` itself, and set `trace` anew in each child.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import stat
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from types import FrameType
+    from typing import Any
+
+# Small files are copied as they are opened, so that a later edit cannot hide what was read.
+_LARGEST_COPY, _ALL_COPIES = 2**19, 2**23
+_MOST_FOUND = 5000
+MANY_FILES = 256  # After so many files of one folder, the folder counts in their place.
+SYSTEM = (
+    "/proc/", "/sys/", "/etc/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/sbin/",
+    "/usr/lib/", "/usr/lib64/", "/usr/share/", "/usr/include/", "/usr/local/bin/",
+    "/usr/local/cuda",
+)  # fmt: skip
+_STANDARD = os.path.dirname(os.__file__) + "/"
+_WRITING = os.O_WRONLY | os.O_RDWR
+_SEARCHERS = ("importlib", "_frozen_importlib", "pkgutil", "pkg_resources", "zipimport")
+_stat, _fsencode = os.stat, os.fsencode
+
+trace = os.environ.get("SEEDSWEEP_TRACE", "")
+_project = os.environ.get("SEEDSWEEP_PROJECT", "") + "/"
+_busy: set[int] = set()
+_noted: set[tuple[str, str]] = set()
+_opened: dict[str, set[str]] = {}
+_room = _ALL_COPIES
+_copying_environment: object = None
+
+
+def _note(event: str, path: str = "", stamp: str = "", content: bytes | None = None) -> None:
+    copy = "-" if content is None else content.hex()
+    line = f"{time.time_ns()} {event} {_fsencode(path).hex()} {stamp} {copy}\n"
+    # Opened each time, since a program may close descriptors that it does not know.
+    descriptor = os.open(trace, os.O_WRONLY | os.O_APPEND)
+    try:
+        os.write(descriptor, line.encode())
+    finally:
+        os.close(descriptor)
+
+
+def _once(event: str, path: str = "") -> None:
+    if (event, path) not in _noted:
+        _noted.add((event, path))
+        _note(event, path)
+
+
+def _quietly(function: Callable[..., None], *arguments: Any) -> None:
+    """Our own calls raise audit events too."""
+    thread = _thread.get_ident()
+    if thread not in _busy:
+        _busy.add(thread)
+        try:
+            function(*arguments)
+        except Exception:  # Such as a path with a NUL, which the program's own call refuses next.
+            pass
+        finally:
+            _busy.discard(thread)
+
+
+def _package(path: str) -> str:
+    """The entry of site-packages that holds a path."""
+    for folder in ("/site-packages/", "/dist-packages/"):
+        site, found, rest = (path + "/").partition(folder)
+        if found:
+            return site + folder + rest.partition("/")[0]
+    return ""
+
+
+def _is_own(path: str) -> bool:
+    if _package(path) or (path + "/").startswith(_STANDARD) or "/.git/" in path + "/":
+        return False
+    foreign = (*SYSTEM, sys.prefix + "/", sys.base_prefix + "/", os.path.dirname(__file__))
+    return (path + "/").startswith(_project) or not (path + "/").startswith(foreign)
+
+
+def _asked_by_own_code(frame: FrameType | None) -> bool:
+    while frame:
+        file = frame.f_code.co_filename
+        standard = file.startswith((_STANDARD, "<frozen")) and not _package(file)
+        if file != __file__ and not standard:
+            return _is_own(os.path.abspath(file))
+        frame = frame.f_back
+    return False
+
+
+def _absolute(path: Any) -> str:
+    name = os.fsdecode(path)
+    if "/../" in name:  # After a link, `..` is the parent of what the link leads to.
+        before, _, after = name.rpartition("/../")
+        if os.path.realpath(before) != os.path.abspath(before):
+            name = os.path.realpath(before + "/..") + "/" + after
+    return os.path.abspath(name)
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return _stat(path)
+    except OSError:
+        return None
+
+
+def stamp_of(status: os.stat_result) -> str:
+    return f"{status.st_mtime_ns},{status.st_size},{status.st_ctime_ns}"
+
+
+def _fits(size: int) -> bool:
+    global _room
+    fits = size <= min(_LARGEST_COPY, _room)
+    _room -= size * fits
+    return fits
+
+
+def _open(name: Any, _: object, flags: int) -> None:
+    path = _absolute(name)
+    if _package(path):
+        return _once("package", _package(path))
+    folder, base = os.path.split(path)
+    if folder.endswith("/__pycache__") or (sys.pycache_prefix and ".pyc" in base):
+        if flags & _WRITING:
+            return None
+        folder = folder[len(sys.pycache_prefix) :] if sys.pycache_prefix else folder[:-12]
+        path = f"{folder}/{base.partition('.')[0]}.py"
+    if not _is_own(path):
+        return None
+    status = _status(path)
+    if status and not stat.S_ISREG(status.st_mode):
+        return None
+    if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+        _read(path, status)
+    if flags & _WRITING:
+        _note("write" if status else "create", path)
+    return None
+
+
+def _read(path: str, status: os.stat_result | None) -> None:
+    if status is None:
+        return _missing(path)
+    folder = os.path.dirname(path)
+    seen = _opened.setdefault(folder, set())
+    if len(seen) >= MANY_FILES and folder + "/" != _project and not path.endswith(".py"):
+        return _once("many", folder)
+    # A warning or a traceback reads a source again, but the code that runs is still the first.
+    state = path, "" if path.endswith(".py") else stamp_of(status)
+    if state in _noted:
+        return _note("again", path)
+    _noted.add(state)
+    if not path.endswith(".py"):
+        seen.add(path)
+    content = None
+    if _fits(status.st_size):
+        with open(path, "rb") as file:
+            content = file.read()
+    return _note("read", path, stamp_of(status), content)
+
+
+def _missing(path: str) -> None:
+    near = path.startswith(_project) or _project.startswith(os.path.dirname(path) + "/")
+    if _is_own(path) and (near or _asked_by_own_code(sys._getframe())):
+        _once("missing", path)
+
+
+def _list(name: Any) -> None:
+    frame = sys._getframe(3)  # The caller of os.listdir, above _quietly and _audit.
+    if frame.f_globals.get("__name__", "").startswith(_SEARCHERS):
+        return None  # Python's search for modules; _Finder notes what it looks for.
+    path = _absolute("." if name is None else name)
+    if not _is_own(path) or ("list", path) in _noted:
+        return None
+    status = _status(path)
+    if status is None:
+        return _missing(path)
+    _noted.add(("list", path))
+    names = b"\0".join(os.listdir(_fsencode(path))) if _fits(status.st_size) else None
+    _note("list", path, stamp_of(status), names)
+    return None
+
+
+def _make(name: Any, source: Any = None) -> None:
+    path = _absolute(name)
+    if _is_own(path) and "/__pycache__" not in path:
+        exists = _status(path)
+        if source is not None or not exists:
+            _note("write" if exists else "create", path)
+
+
+def _import(_: str, file: str | None, *rest: object) -> None:
+    if file and not file.startswith(_STANDARD + "lib-dynload"):  # An extension module.
+        _once("native")
+        _open(file, None, os.O_RDONLY)
+
+
+def _load(library: Any) -> None:
+    if library:
+        _once("native")
+        if "/" in os.fsdecode(library):
+            _open(library, None, os.O_RDONLY)
+
+
+def _database(name: Any) -> None:
+    _once("native")
+    _mention(name)
+
+
+def _start(*_: object) -> None:
+    _once("child")
+
+
+def _find(name: Any) -> None:
+    path = _absolute(name)
+    if ("found", path) in _noted or len(_noted) > _MOST_FOUND or not _is_own(path):
+        return
+    if ("missing", path) in _noted or _asked_by_own_code(sys._getframe()):
+        _once("found", path)
+    else:
+        _mention(path)
+
+
+def _mention(name: Any) -> None:
+    """The kernel reports only on the project. Elsewhere, this is all that shows what C opens."""
+    path = _absolute(name)
+    if not path.startswith(_project) and not path.endswith(".py") and _is_own(path):
+        status = _status(path)
+        if status and stat.S_ISREG(status.st_mode) and ("mention", path) not in _noted:
+            seen = _opened.setdefault(os.path.dirname(path), set())
+            if len(seen) >= MANY_FILES:
+                return _once("many", os.path.dirname(path))
+            seen.add(path)
+            _noted.add(("mention", path))
+            _note("mention", path, stamp_of(status))
+    return None
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": _open,
+    "import": _import,
+    "os.listdir": _list,
+    "os.scandir": _list,
+    "os.mkdir": lambda path, *_: _make(path),
+    **dict.fromkeys(
+        ("os.rename", "os.link", "os.symlink"), lambda source, path, *_: _make(path, source)
+    ),
+    "cpython.run_file": lambda path: _once("script", os.path.realpath(path)),
+    "ctypes.dlopen": _load,
+    "sqlite3.connect": _database,
+    **dict.fromkeys(("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"), _start),
+}
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _HANDLERS:
+        _quietly(_HANDLERS[event], *arguments)
+
+
+class _Finder:
+    """Finds nothing, but notes where a new file of the project would have been imported."""
+
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None = None, target: object = None) -> None:
+        _quietly(_look_for_module, name.rpartition(".")[2], sys.path if path is None else path)
+
+    @staticmethod
+    def invalidate_caches() -> None: ...
+
+
+def _look_for_module(name: str, folders: Sequence[str]) -> None:
+    for folder in map(_absolute, folders):
+        if not _is_own(folder):
+            return  # It is most likely found there.
+        for file in (f"{folder}/{name}.py", f"{folder}/{name}/__init__.py"):
+            if _status(file):
+                return
+            _once("missing", file)
+
+
+class _Watched:
+    """Stands for a function of `os` that takes a path and raises no audit event."""
+
+    def __init__(self, module: str, function: Callable[..., Any]) -> None:
+        self.__module__, self.__wrapped__ = module, function
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> str:
+        return self.__wrapped__.__name__
+
+    def __hash__(self) -> int:  # It is looked up in sets such as os.supports_fd.
+        return hash(self.__wrapped__)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self.__wrapped__
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        named = arguments and options.get("dir_fd") is None
+        try:
+            result = self.__wrapped__(*arguments, **options)
+        except (FileNotFoundError, NotADirectoryError):
+            if named:
+                _quietly(lambda: _missing(_absolute(arguments[0])))
+            raise
+        if named and isinstance(result, os.stat_result):
+            _quietly(_find, arguments[0])
+        elif named:
+            _quietly(_mention, result)
+        return result
+
+
+def _use_variable(name: Any) -> None:
+    """None stands for a walk through all variables, which is no use of any one of them."""
+    global _copying_environment
+    frame: FrameType | None = sys._getframe(2)
+    while frame and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+        frame = frame.f_back
+    place = frame and (frame.f_code, frame.f_lasti)
+    if name is None:
+        _copying_environment = place
+    elif place != _copying_environment:
+        event = "variable" if _asked_by_own_code(frame) else "library-variable"
+        _quietly(lambda: _once(event, os.fsdecode(name)))
+
+
+# torch.compile then calls it, where it would otherwise fail to trace it.
+_use_variable._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _watch_variables() -> None:
+    kind: Any = type(os.environ)
+    get, iterate = kind.__getitem__, kind.__iter__
+
+    def __iter__(self: Any) -> Any:
+        _use_variable(None)
+        return iterate(self)
+
+    def __getitem__(self: Any, name: Any) -> Any:
+        _use_variable(name)
+        return get(self, name)
+
+    kind.__iter__, kind.__getitem__ = __iter__, __getitem__
+
+
+def install() -> None:
+    _quietly(_note, "python", sys.executable)
+    sys.addaudithook(_audit)
+    sys.meta_path.insert(0, _Finder)
+    # HDF5 and Arrow pass a path through the last two on its way to C.
+    for module, name in ((os, "stat"), (os, "lstat"), (os, "fsencode"), (os.path, "expanduser")):
+        setattr(module, name, _Watched(module.__name__, getattr(module, name)))
+    _watch_variables()
+
+
+def _make_way() -> None:
+    """For the sitecustomize that this one hides, if there is one."""
+    sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
+    ours = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, ours)
+        sys.modules["_seedsweep_shim"] = ours
+
+
+if __name__ == "sitecustomize":
+    if trace and sys.version_info >= (3, 8):
+        install()
+    _make_way()
