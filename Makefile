@@ -41,17 +41,17 @@ test-cuda: .venv/installed-test
 
 # For a machine that is to be had only briefly: its own Python and torch, and no download.
 # What it lacks comes from the wheels that `make gpu-wheels` has put in .wheels elsewhere.
+# To carry fewer, give both targets the same WHEELS.
 SOURCES := $(subst $() ,:,$(addprefix $(CURDIR)/,core jobs analysis operator cli))
 GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
-GPU_PACKAGES := boto3 filelock huggingface-hub hypothesis jinja2 openpyxl pandas pathspec pillow psutil \
+WHEELS ?= boto3 filelock huggingface-hub hypothesis jinja2 openpyxl pandas pathspec pillow psutil \
 	pyarrow pydantic pytest pytest-timeout pyyaml rich safetensors scipy tensorboardX
 
 gpu:
-	test ! -d .wheels || $(GPU_PYTHON) -m pip install --quiet --no-index --find-links .wheels $(GPU_PACKAGES)
+	test ! -d .wheels || $(GPU_PYTHON) -m pip install --quiet --no-index --find-links .wheels $(WHEELS)
 	PYTHONPATH=$(SOURCES) $(GPU_PYTHON) benchmarks/gpu.py $(GPU_ARGS)
 
-# WHEELS may name fewer packages, and WHEEL_PYTHON is the GPU machine's version.
-WHEELS ?= $(GPU_PACKAGES)
+# WHEEL_PYTHON is the GPU machine's version.
 WHEEL_PYTHON ?= 3.12
 gpu-wheels:
 	$(PYTHON) -m pip download --quiet --only-binary :all: --python-version $(WHEEL_PYTHON) --dest .wheels $(WHEELS)

@@ -90,12 +90,11 @@ class Session:
         if name == "gpu.md":
             print(text, flush=True)
 
-    def last_line(self, *words: object) -> tuple[bool, str]:
-        """Whether a Python command succeeded in the time that is left, and what it said last."""
+    def last_line(self, *words: object) -> tuple[bool | None, str]:
+        """Whether a Python command succeeded, and what it said last. None if time ran out."""
         command, left = [sys.executable, *map(str, words)], self._deadline - time.monotonic()
         if left < 5:
-            self.passed = False
-            return False, "not run, for lack of time"
+            return None, "not run, for lack of time"
         with tempfile.TemporaryFile("w+") as output:
             process = subprocess.Popen(
                 command, cwd=HERE.parent, stdout=output, stderr=output, start_new_session=True
@@ -108,8 +107,7 @@ class Session:
             text = output.read().strip()
         self.write(f"$ {' '.join(command)}\n{text}\n", "gpu.log")
         passed = process.wait() == 0
-        self.passed &= passed
-        return passed, "stopped, for lack of time" if late else text.rpartition("\n")[2]
+        return (None, "stopped, for lack of time") if late else (passed, text.rpartition("\n")[2])
 
     def tests(self, files: list[Path]) -> None:
         """A process for each file, side by side. No benchmark runs meanwhile."""
@@ -117,6 +115,8 @@ class Session:
         def run(file: Path) -> None:
             options = "-q", "-p", "no:cacheprovider", "-m", self._args.marker
             passed, line = self.last_line("-m", "pytest", *options, file)
+            if not passed:
+                self.passed = False
             self.write(f"- `{file.name}`: {line}{'' if passed else ' (**did not pass**)'}")
 
         self.write("")
@@ -128,7 +128,9 @@ class Session:
         for name in names:
             options = "--cases", self._args.cases, "--workers", *self._args.workers
             passed, line = self.last_line(__file__, *options, "--only", name)
-            self.write(line if passed else row([name, f"**failed**: {line[:200]}"]))
+            if passed is False:
+                self.passed, line = False, f"**failed**: {line[:200]}"
+            self.write(line if passed else row([name, line]))
 
 
 def files_with_cuda_tests() -> list[Path]:

@@ -81,6 +81,10 @@ class Launcher(ABC):
     def may_have_gpus(self) -> bool: ...
 
     @abstractmethod
+    def likely_gpus(self) -> int:
+        """How many trainers will probably get a GPU, known before the framework counts them."""
+
+    @abstractmethod
     def seats(self, gpus: int | None, runs_per_gpu: int) -> list[Seat]: ...
 
     @abstractmethod

@@ -132,6 +132,11 @@ class LocalLauncher(LocalFiles, Launcher):
     def may_have_gpus(self) -> bool:
         return any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg"))
 
+    def likely_gpus(self) -> int:
+        with suppress(GpuError):  # The trainer meets the same fault, and says more.
+            return self._workers or len(visible_gpus())
+        return 0
+
     def seats(self, gpus: int | None, runs_per_gpu: int) -> list[Seat]:
         try:
             found = visible_gpus() if gpus != 0 and self.may_have_gpus() else []

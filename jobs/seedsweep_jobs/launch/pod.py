@@ -155,6 +155,9 @@ class PodLauncher(Launcher):
     def may_have_gpus(self) -> bool:
         return self._gpus > 0
 
+    def likely_gpus(self) -> int:
+        return self._gpus
+
     def seats(self, gpus: int | None, runs_per_gpu: int) -> list[Seat]:
         device = self._find_gpu() if self._gpus else ""
         return [Seat(max(self.cpus // runs_per_gpu, 1), device=device)] * runs_per_gpu

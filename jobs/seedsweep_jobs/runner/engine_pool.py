@@ -41,6 +41,10 @@ class EnginePool:
             self._retired.clear()
         found, cuda_build = 0, False
         if use_gpus:
+            self._trainer(0)
+            # So that the other GPUs' trainers do not wait for the first to import its framework.
+            for slot in range(1, min(self._launcher.likely_gpus(), backlog.unfinished)):
+                self._trainer(slot)
             try:
                 greeting = self._trainer(0).greeting()
                 found, cuda_build = greeting["gpus"], greeting["cuda_build"]
