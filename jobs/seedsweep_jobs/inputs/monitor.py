@@ -23,6 +23,7 @@ from seedsweep_jobs.prepare.workspace import (
     UNKNOWN,
     Made,
     Workspace,
+    changed_at,
     size_in,
     without_ctime,
 )
@@ -82,6 +83,8 @@ class Monitor:
         """When the kernel last reported a write that no shim had."""
         self._workspace, self._now_and_then = workspace, now_and_then
         self._seen: set[str] = set()
+        self._released: dict[str, tuple[Made, int]] = {}
+        """Until when a file was in runs' hands. Of its states till then, we recorded only one."""
         self._writes_due: Counter[str] = Counter()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._look_until_closed, daemon=True)
@@ -110,6 +113,7 @@ class Monitor:
         for path in writes:  # So it is no longer as a run left it.
             self._workspace.being_made.pop(path, None)
             self.writers.pop(path, None)
+            self._released.pop(path, None)
             self.last_write = time.monotonic()
         activity.opens, activity.writes = +activity.opens, writes
         for run in self.running:
@@ -148,8 +152,13 @@ class Monitor:
                 if other:
                     self.writers[path] = other
                 else:
-                    del self.writers[path], self._workspace.being_made[path]
-                    del self._writes_due[path]
+                    made = self._workspace.being_made.pop(path)
+                    del self.writers[path], self._writes_due[path]
+                    if path in run.files:
+                        self._released[path] = (
+                            self._workspace.ever_made(path) or made,
+                            time.time_ns(),
+                        )
 
     def close(self) -> None:
         self._closed.set()
@@ -188,7 +197,8 @@ class Monitor:
             run.texts.append(event.content)
         if not is_below(path, str(workspace.folder)):
             self.notices.watch_one(os.path.dirname(path))
-        if made := workspace.made(path, event.stamp):
+        last, until = self._released.get(path, (None, 0))
+        if made := last if changed_at(event.stamp) < until else workspace.made(path, event.stamp):
             run.borrowed.setdefault(path, (made, event.stamp))
             return
         found = workspace.digest_at(path, event.stamp, event.content)
