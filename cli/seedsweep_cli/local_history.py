@@ -72,29 +72,29 @@ class LocalHistory:
         self._unsaved = plan
 
     def record(self) -> None:
-        """Once there is a result. A command that is stopped before that leaves no revision."""
+        """Once there is a result or a log to show. A command stopped before leaves no revision."""
         with self._lock:
             if self._unsaved:
                 if self._revision.plan_key != layout.last_local_plan_key(self._name):
                     Prepared(plan=self._unsaved).save(self._store, self._revision.plan_key)
-                self._save()
+                for each in [*self._earlier[:1], self._revision]:  # That of 0.2.0 is slow to find.
+                    if each is self._revision or each.plan_key.endswith(layout.LAST_LOCAL_PLAN):
+                        self._save(each)
                 self._unsaved = None
 
     def conclude(self, done: int, total: int) -> list[Revision]:
         """Returns the revisions up to this one."""
-        was, self._revision = (
-            self._revision,
-            self._revision.model_copy(update={"done": done, "total": total}),
-        )
+        was = self._revision
+        self._revision = was.model_copy(update={"done": done, "total": total})
         if self._unsaved:
             self.record()
         elif was != self._revision:
-            self._save()
+            self._save(self._revision)
         return [*self._earlier, self._revision]
 
-    def _save(self) -> None:
-        name = self._revision.plan_key.rpartition("/")[2]
-        self._revision.save(self._store, layout.revisions_prefix(self._name) + name)
+    def _save(self, revision: Revision) -> None:
+        name = revision.plan_key.rpartition("/")[2]
+        revision.save(self._store, layout.revisions_prefix(self._name) + name)
 
 
 def _results_of(plan: Plan) -> str:

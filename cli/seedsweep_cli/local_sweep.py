@@ -13,7 +13,6 @@ from seedsweep.store import FolderStore, open_store
 from seedsweep.sweep_file import load_sweep
 from seedsweep_cli.local_history import LocalHistory
 from seedsweep_cli.terminal import first_few
-from seedsweep_jobs.inputs.keeping import as_if_now
 from seedsweep_jobs.inputs.present import Present
 from seedsweep_jobs.inputs.versions import Chosen, Source, Version, Versions
 from seedsweep_jobs.prepare.baselines import baseline_files
@@ -94,6 +93,8 @@ class LocalSweep:
         chosen = self.versions.choose(experiment, self.plan.seeds, self._again)
         if not self._keep or experiment.code is None:
             return chosen
+        from seedsweep_jobs.inputs.keeping import as_if_now
+
         before = self.history.last_with_runs(experiment.name, unless=chosen.experiment.fingerprint)
         # A new engine is no change of the user's, and is made when the old one could be wrong.
         if before and before.ingredients.get("engine") == experiment.ingredients.get("engine"):

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from textwrap import indent
 
@@ -12,6 +13,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
+from seedsweep.errors import StoreError
 from seedsweep.plan import PlannedExperiment
 from seedsweep.records import RunRecord
 from seedsweep.store import Store
@@ -45,6 +47,12 @@ class Progress(RunLogs):
         super().ending(experiment, record, repeat)
         if record.fingerprint == experiment.fingerprint:
             self._on_result()
+
+    def printed(self, experiment: PlannedExperiment, seed: int, text: str) -> None:
+        super().printed(experiment, seed, text)
+        if time.monotonic() > self._started + LOG_EVERY_SECONDS:  # For `logs --follow`.
+            with suppress(StoreError):
+                self._on_result()
 
     def ended(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None:
         with self._lock:

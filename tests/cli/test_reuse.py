@@ -326,17 +326,16 @@ def test_a_checkpoint_that_c_writes_is_the_runs_own(project, script):
 
 
 def test_a_folder_of_many_files_counts_whole_and_is_read_once(project, script):
-    files = {f"../images/{n}.png": "1" for n in range(400)}
-    script(
-        "print('score:', len([open(f'../images/{n}.png').read() for n in range(400)]))", files=files
-    )
+    files = {f"../images/{n % 20}/{n}.png": "1" for n in range(1400)}
+    reading = "[open(f'../images/{n % 20}/{n}.png').read() for n in range(1400)]"
+    script(f"print('score:', len({reading}))", files=files)
     project.call("run")
     notices = Notices()
     notices.watch([str(project.folder.parent / "images")])
     assert project.why_new() == {}
     assert not notices.take().opens
     notices.close()
-    project.write("../images/399.png", "2")
+    project.write("../images/19/1399.png", "2")
     assert project.why_new() == {"e": "folder ../images changed"}
 
 
@@ -412,15 +411,54 @@ def test_python_behind_a_wrapper_is_observed_unless_a_script_has_logic(project, 
     assert project.why_new() == {"script": "file plot.py changed"}
 
 
+@pytest.mark.parametrize("parent", ["sh", "python"])
+def test_a_python_that_hides_the_shim_is_seen_by_the_kernel(project, script, meanwhile, parent):
+    body = f"import lib\nif seed == 1:\n {meanwhile.hold_python}\nprint('score:', lib.x)"
+    script(body, files={"lib.py": "x = 1", "run.sh": f"PYTHONPATH=. {sys.executable} train.py"})
+    subprocess.run([sys.executable, "-m", "compileall", "-q", "."], cwd=project.folder, check=True)
+    launch = "import os, subprocess, sys; subprocess.run([sys.executable, '-E', 'train' + '.py'])"
+    commands = {"sh": ["sh", "run.sh"], "python": [sys.executable, "-c", launch]}
+    project.sweep(python(command=commands[parent]), seeds=4)
+    assert "lib.py changed" in meanwhile(lambda: project.write("lib.py", "x = 22"), expect=2)
+    project.call("run")
+    assert project.column("score") == [22] * 4
+
+
+def test_an_edit_of_the_sweep_file_during_a_sweep_is_no_input(project, in_shell, meanwhile):
+    project.write("conf.yaml", "1")
+    in_shell(f"cat conf.yaml; {meanwhile.hold}")
+    more = lambda: project.write("sweep.yaml", (project.folder / "sweep.yaml").read_text() + " ")  # noqa: E731
+    meanwhile(more)
+    assert project.why_new() == {}
+
+
+def test_a_librarys_cache_may_be_emptied(project, script):
+    script("print('score:', open('../.cache/hub/weights').read())")
+    project.write("../.cache/hub/weights", "1")
+    project.call("run")
+    (project.folder / "../.cache/hub/weights").unlink()
+    assert project.why_new() == {}
+    project.write("../.cache/hub/weights", "2")
+    assert project.why_new() == {"e": "file ../.cache/hub/weights changed"}
+
+
 def test_code_overrides_what_was_observed(project, script):
-    names = ("lib.py", "src/a.py", "src/scratch/b.py", "../common/c.bin", "data/d", "src/data/e")
-    code = ["src", "../common", "/data", "!scratch", "!/src/data"]
+    names = (
+        "lib.py",
+        "src/a.py",
+        "src/scratch/b.py",
+        "../common/c.bin",
+        "data/d",
+        "src/data/e",
+        ".conf/f",
+    )
+    code = ["src", "../common", "/data", ".conf", "!scratch", "!/src/data"]
     script("import lib; print('score: 1')", files=dict.fromkeys(names, "1"), code=code)
     project.call("run")
     for name in ("lib.py", "src/scratch/b.py", "src/data/e"):
         project.write(name, "2")
     assert project.why_new() == {}
-    for name in ("src/a.py", "../common/c.bin", "data/d", "train.py"):
+    for name in ("src/a.py", "../common/c.bin", "data/d", ".conf/f", "train.py"):
         project.write(name, "2")
         assert f"file {name} changed" in project.why_new()["e"]
 

@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 
 import seedsweep
@@ -15,7 +15,7 @@ from seedsweep.values import fill
 from seedsweep_jobs.inputs.footprint import Footprint, Input, Inputs, Kind
 from seedsweep_jobs.inputs.monitor import Monitor, Observed
 from seedsweep_jobs.inputs.present import PATH_KINDS, Present, program_path
-from seedsweep_jobs.inputs.shim.sitecustomize import MANY_FILES
+from seedsweep_jobs.inputs.shim.sitecustomize import Crowds
 from seedsweep_jobs.prepare.project_files import (
     Choice,
     is_below,
@@ -23,7 +23,15 @@ from seedsweep_jobs.prepare.project_files import (
     script_among,
     start_of,
 )
-from seedsweep_jobs.prepare.workspace import ABSENT, THERE, UNKNOWN, Made, changed_at, without_ctime
+from seedsweep_jobs.prepare.workspace import (
+    ABSENT,
+    OURS,
+    THERE,
+    UNKNOWN,
+    Made,
+    changed_at,
+    without_ctime,
+)
 
 # These say where and when a run happens, or we set them.
 _CIRCUMSTANCES = re.compile(
@@ -123,9 +131,10 @@ class Deduction:
     def inputs(self) -> Inputs:
         run, given = self._run, self._given
         self._claim_what_c_wrote()
+        self._crowded = self._find_crowded()
         files = self._files()
         whole = self._counts_whole()
-        read = {self._input("file", path, value) for path, value in files.items()}
+        read = {self._input("file", p, v) for p, v in files.items() if not self._in_crowd(p)}
         read |= {*self._inherited(), *self._environment(), *self._entries(files)}
         if whole:
             read.update(
@@ -156,7 +165,7 @@ class Deduction:
         """Whether some of the run's logic was out of the shim's sight."""
         run, given = self._run, self._given
         seen = run.files.keys() | run.borrowed.keys() | run.written
-        other_language = self._wrapped and not seen.issuperset(given.files)
+        other_language = run.did("hidden") or (self._wrapped and not seen.issuperset(given.files))
         unwatched = self._out_of_sight and not run.unexplained.complete and given.program
         return bool(given.choice.tops or not self._in_python or other_language or unwatched)
 
@@ -181,7 +190,7 @@ class Deduction:
         files = dict(run.files)
         for path, (made, stamp) in run.borrowed.items():
             # A cache whose writer's inputs have changed since is just a file.
-            stale = self._present.changes(self._inputs_of_writer(path, made), self._given.choice)
+            stale = self._present.changes(self._news_of_writer(path, made), self._given.choice)
             files[path] = workspace.digest_at(path, stamp) if stale else made.origin
         for path, digest in self._given.files.items():
             if not (path in run.written or self._is_written_anew(path)):
@@ -213,7 +222,7 @@ class Deduction:
 
     def _output_folders(self) -> set[str]:
         folders = {*map(os.path.dirname, self._run.written), *self._run.private}
-        return {str(each) for folder in folders for each in [folder, *Path(folder).parents]}
+        return {each for folder in folders for each in [folder, *_folders_above(folder)]}
 
     def _entries(self, files: dict[str, str]) -> Iterator[Input]:
         """As in `if os.path.exists(...)`."""
@@ -244,11 +253,21 @@ class Deduction:
         return run.unexplained.first.get(path) == "written"
 
     def _inputs_of_writer(self, path: str, made: Made) -> list[Input]:
+        if self._workspace.is_library_cache(path):
+            return []
         if writer := self._monitor.writers.get(path):
             files = (p for p in writer.files.keys() - writer.written if writer.files[p] != ABSENT)
             return [self._input("file", each, writer.files[each]) for each in files]
         found = self._workspace.library.get(made.inputs) if made.inputs else None
         return found.read if found else []
+
+    def _news_of_writer(self, path: str, made: Made) -> set[Input]:
+        """Without what this run or its version read too, which an edit since then leaves alike."""
+        return set(self._inputs_of_writer(path, made)) - self._known.read - self._own
+
+    @cached_property
+    def _own(self) -> set[Input]:
+        return {self._input("file", path, value) for path, value in self._run.files.items()}
 
     def _inherited(self) -> Iterator[Input]:
         """A cache stands for what its writer read."""
@@ -257,7 +276,7 @@ class Deduction:
         for path, (made, _) in run.borrowed.items():
             for each in self._inputs_of_writer(path, made):
                 if each.kind != "file" or each.name not in own:
-                    yield present.renewed(each, choice)
+                    yield each if each in self._known.read else present.renewed(each, choice)
 
     def _environment(self) -> Iterator[Input]:
         run, given, now = self._run, self._given, self._present.now
@@ -291,7 +310,9 @@ class Deduction:
 
     def _listings(self, files: dict[str, str]) -> Iterator[Input]:
         for path, event in self._run.listings.items():
-            if _is_ours(path) or self._is_for_output(path, files):
+            if _is_ours(path) or self._workspace.is_library_cache(path):
+                continue
+            if self._is_for_output(path, files):
                 continue
             if event.content is not None:
                 names = filter(None, os.fsdecode(event.content).split("\0"))
@@ -308,51 +329,69 @@ class Deduction:
         run = self._run
         used = [*files, *run.written, *run.unexplained.opens, *run.listings]
         unused = {top for top in self._given.folders if not whole and not _any_below(used, top)}
-        for top in self._crowded() | unused:
-            value, changed = self._present.folder(top, self._given.choice)
+        for top in self._crowded | unused:
+            value, changed, _ = self._present.folder(top, self._given.choice)
             yield self._input("folder", top, UNKNOWN if changed >= run.started else value)
 
-    def _crowded(self) -> set[str]:
-        run, seen = self._run, self._run.unexplained
+    def _find_crowded(self) -> set[str]:
+        run, seen, crowds = self._run, self._run.unexplained, Crowds(self._root)
         opened = seen.opens.keys() - seen.writes.keys() if self._out_of_sight else ()
-        counts = Counter(map(os.path.dirname, opened))
-        crowded = {folder for folder, count in counts.items() if count > MANY_FILES}
-        return {f for f in crowded | run.did("many") if f != self._root and not run.owns(f)}
+        found = {*map(crowds.add, opened), *run.did("many")} - {""}
+        found = {top for top in found if not (run.owns(top) or self._given.holds_scores(top))}
+        return {top for top in found if found.isdisjoint(_folders_above(top))}
+
+    def _in_crowd(self, path: str) -> bool:
+        """A cache stays in, since a folder's digest leaves out what runs made."""
+        crowded = self._crowded and not self._crowded.isdisjoint(_folders_above(path))
+        return bool(crowded and not path.endswith(".py") and path not in self._run.borrowed)
 
     def _opened(self, files: dict[str, str]) -> dict[str, list[Input]]:
-        run, given, workspace = self._run, self._given, self._workspace
-        crowded, known = self._crowded(), {each.name for each in self._known if each.kind == "file"}
-        python_alone = self._in_python and not self._wrapped and not run.did("child")
+        run, given = self._run, self._given
+        saw_sources = self._in_python and not self._wrapped and not run.did("hidden")
         opened: dict[str, set[Input]] = {}
         for path in run.unexplained.opens.keys() - files.keys() - run.written:
-            folder, suffix = os.path.dirname(path), Path(path).suffix
-            if folder in crowded or run.owns(path) or given.holds_scores(path):
+            folder, suffix = os.path.dirname(path), os.path.splitext(path)[1]
+            if self._in_crowd(path) or run.owns(path) or given.holds_scores(path):
                 continue
-            if not given.choice.counts(path) or (python_alone and suffix == ".py"):
+            if not given.choice.counts(path) or (saw_sources and suffix == ".py"):
                 continue
             if not given.program and not self._is_binary(path):  # A trainer's life is one long run.
                 continue
-            made, stamp = workspace.made(path), workspace.stamp(path)
-            if made:
-                found = {
-                    self._input("file", path, made.origin),
-                    *self._inputs_of_writer(path, made),
-                }
-            elif not self._is_newer(stamp):
-                found = {self._input("file", path, workspace.digest(path))}
-            elif not self._is_written_anew(path) and run.unexplained.first.get(path) == "read":
-                before = workspace.last_digest(path, run.started).replace(UNKNOWN, _AS_BEFORE)
-                found = {
-                    self._input("file", path, UNKNOWN if self._may_be_either(path) else before)
-                }
-            elif workspace.name_of(path) in known:
-                found = {self._input("file", path, workspace.digest(path))}
-            else:
+            if not (found := self._as_opened(path)):
                 continue
             if self._in_python and folder in run.unexplained.searched and folder != self._root:
-                found.add(self._present.now("listing", workspace.name_of(folder), given.choice))
+                found.append(
+                    self._present.now("listing", self._workspace.name_of(folder), given.choice)
+                )
             opened.setdefault(suffix, set()).update(found)
         return {suffix: sorted(found) for suffix, found in opened.items()}
+
+    def _as_opened(self, path: str) -> list[Input]:
+        """Nothing for a file that is some run's output, or ours."""
+        workspace, stamp = self._workspace, self._workspace.stamp(path)
+        if made := workspace.made(path):
+            if self._is_newer(stamp) and not self._is_binary(path):  # Another run's log.
+                return []
+            return [self._input("file", path, made.origin), *self._inputs_of_writer(path, made)]
+        if not self._is_newer(stamp):
+            value = workspace.digest(path)
+        elif not self._is_written_anew(path) and self._run.unexplained.first.get(path) == "read":
+            value = workspace.last_digest(path, self._run.started).replace(UNKNOWN, _AS_BEFORE)
+            value = UNKNOWN if self._may_be_either(path) else value
+        elif workspace.name_of(path) in self._known_files:
+            value = workspace.digest(path)
+        else:
+            return []
+        return [] if workspace.digest(path).startswith(OURS) else [self._input("file", path, value)]
+
+    @cached_property
+    def _known_files(self) -> set[str]:
+        return {each.name for each in self._known if each.kind == "file"}
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
 
 
 def _any_below(paths: Iterable[str], top: str) -> bool:

@@ -114,6 +114,8 @@ class PodWitness(Witness):
                 self._unexplained[event.path] -= event.opens
                 if event.kind == "python":
                     self._in_python.add(trace)
+                elif event.kind == "hidden":
+                    self._sees_all = False
                 elif event.kind == "many":
                     self._reads[trace].add(("folder", event.path))
                 elif event.kind in _KINDS:

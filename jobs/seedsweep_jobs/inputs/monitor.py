@@ -115,6 +115,7 @@ class Monitor:
             self.writers.pop(path, None)
             self._released.pop(path, None)
             self.last_write = time.monotonic()
+            self._workspace.touched(path)
         activity.opens, activity.writes = +activity.opens, writes
         for run in self.running:
             _add(run.unexplained, activity)

@@ -8,7 +8,9 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 
+from seedsweep_jobs.inputs.shim.sitecustomize import source_of
 from seedsweep_jobs.prepare.project_files import folders_below
 
 _CLOSE_WRITE, _CLOSE_NOWRITE, _OPEN, _MOVED_TO, _CREATE = 0x8, 0x10, 0x20, 0x80, 0x100
@@ -53,8 +55,9 @@ class Notices:
         with self._lock:
             for top in set(tops) - self._tops:
                 self._tops.add(top)
-                for folder in folders_below(top) if self.sees_all else ():
+                for folder in takewhile(lambda _: self.sees_all, folders_below(top)):
                     self.watch_one(folder)
+                    self.watch_one(f"{folder}/__pycache__")
 
     def watch_one(self, folder: str) -> None:
         mask = _OPEN | _CLOSE_WRITE | _CLOSE_NOWRITE | _MOVED_TO | _CREATE
@@ -102,8 +105,14 @@ class Notices:
 
     def _note(self, path: str, mask: int) -> None:
         activity = self._activity
+        if "/__pycache__/" in path:  # Python opens this in place of the source.
+            if not (path.endswith(".pyc") and mask & (_OPEN | _CLOSE_NOWRITE)):
+                return
+            path = source_of(path)
         if mask & _IS_FOLDER:
-            if mask & (_CREATE | _MOVED_TO):
+            if mask & _CREATE and path.endswith("/__pycache__"):
+                self.watch_one(path)
+            elif mask & (_CREATE | _MOVED_TO):
                 for folder in folders_below(path, unless_foreign=True):
                     self.watch_one(folder)
         elif mask & _OPEN:

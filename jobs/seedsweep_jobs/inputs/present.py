@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -20,6 +21,7 @@ from seedsweep_jobs.prepare.workspace import (
     OURS,
     THERE,
     UNKNOWN,
+    FolderState,
     Workspace,
     changed_at,
     size_in,
@@ -28,6 +30,8 @@ from seedsweep_jobs.prepare.workspace import (
 
 # Of a folder that counts whole, so much is read. Its other files count by size and time.
 _MOST_FILES_READ, _MOST_BYTES_READ = 20_000, 2**30
+# What is slow to check is trusted for so many times as long, unless the kernel reports a write.
+TIME_PER_CHECK, _QUICK_SECONDS = 100, 0.01
 _BY_STAMP = "stamp:"
 _UNLISTED = {*NEVER_ENTERED, STATE_FOLDER, ".git", ".ipynb_checkpoints", ".DS_Store"}
 PATH_KINDS: tuple[Kind, ...] = ("file", "entry", "listing", "folder")
@@ -37,12 +41,14 @@ class Present:
     def __init__(self, workspace: Workspace, store: Store) -> None:
         self.workspace, self.library = workspace, Library(store)
         self._answers: dict[tuple[Input, tuple[str, ...]], list[str]] = {}
+        self._walks: dict[tuple[str, tuple[str, ...]], dict[str, str]] = {}
         self._projects: dict[tuple[str, tuple[str, ...], bool], str] = {}
         workspace.refresh()
 
     def forget(self) -> None:
         """Answers are kept until this is called, since many experiments read the same files."""
         self._answers.clear()
+        self._walks.clear()
 
     def choice(self, patterns: list[str]) -> Choice:
         return _choice(self.workspace.folder, tuple(patterns))
@@ -91,7 +97,7 @@ class Present:
             with suppress(OSError):
                 value = self.listing(path, os.listdir(path))
         elif kind == "folder":
-            value = self.folder(path, choice)[0]
+            value = self.folder(path, choice).digest
         elif kind == "project":
             value = self.project(path, choice, watched=False)
         elif kind == "package":
@@ -103,36 +109,46 @@ class Present:
         return Input(kind, name, value)
 
     def renewed(self, each: Input, choice: Choice) -> Input:
-        return self.now(each.kind, each.name, choice) if self.changes([each], choice) else each
+        if not self.changes([each], choice):
+            return each
+        if each.kind == "project" and (then := self.library.get(each.value)):
+            value = self.project(self.workspace.path_of(each.name), choice, then.watched)
+            return each._replace(value=value)
+        return self.now(each.kind, each.name, choice)
 
     def listing(self, path: str, names: Iterable[str]) -> str:
         """What runs have put there is left out."""
         created = self.workspace.was_created
         return digest(sorted(n for n in names if n not in _UNLISTED and not created(f"{path}/{n}")))
 
-    def folder(self, top: str, choice: Choice) -> tuple[str, int]:
-        """Its digest, and when its files last changed."""
-        stamps = {
-            p: s for p, s in self._stamps(top, choice, False) if not self.workspace.made(p, s)
-        }
-        latest = max((changed_at(stamp) for stamp in stamps.values()), default=0)
-        return digest(self._files(stamps)), latest
+    def folder(self, top: str, choice: Choice) -> FolderState:
+        """Looking through a million files takes a while, so it is not done for every short run."""
+        folders, started = self.workspace.folders, time.monotonic()
+        known = folders.get(key := (top, choice.patterns))
+        if not known or started > known.trusted_until:
+            stamps = self._stamps(top, choice, chosen=False)
+            stamps = {p: s for p, s in stamps.items() if not self.workspace.made(p, s)}
+            took = time.monotonic() - started
+            changed = max(map(changed_at, stamps.values()), default=0)
+            found = digest(self._files(stamps))
+            until = time.monotonic() + took * TIME_PER_CHECK * (took > _QUICK_SECONDS)
+            known = folders[key] = FolderState(found, changed, until)
+        return known
 
     def project(self, top: str, choice: Choice, watched: bool) -> str:
         """It is looked at once, since all that happens later happens during a sweep."""
         if (key := (top, choice.patterns, watched)) not in self._projects:
             times = self.workspace.sweep_times()
-            stamps = dict(self._stamps(top, choice, True))
+            stamps = self._stamps(top, choice, chosen=True)
             settled = {p: s for p, s in stamps.items() if not self._is_output(p, s, times)}
             files = Inputs(read=self._files(settled), watched=watched)
             self._projects[key] = self.library.hold(files)
         return self._projects[key]
 
-    def _stamps(self, top: str, choice: Choice, chosen: bool) -> Iterator[tuple[str, str]]:
-        for path in files_below(top):
-            wanted = choice.counts(path) if chosen else not choice.removes(path)
-            if wanted and (stamp := self.workspace.stamp(path)):
-                yield path, stamp
+    def _stamps(self, top: str, choice: Choice, chosen: bool) -> dict[str, str]:
+        wanted = choice.counts if chosen else lambda path: not choice.removes(path)
+        stamps = ((path, self.workspace.stamp(path)) for path in filter(wanted, files_below(top)))
+        return {path: stamp for path, stamp in stamps if stamp}
 
     def _files(self, stamps: dict[str, str]) -> list[Input]:
         files, room = [], _MOST_BYTES_READ
@@ -167,7 +183,7 @@ class Present:
     def _change_of_file(self, path: str, value: str) -> str:
         stamp = self.workspace.stamp(path)
         if stamp is None:
-            return "" if value == ABSENT else "is gone"
+            return "" if value == ABSENT or self.workspace.is_library_cache(path) else "is gone"
         if value.startswith(_BY_STAMP):
             return "" if value == _BY_STAMP + without_ctime(stamp) else "changed"
         if (made := self.workspace.made(path, stamp)) and made.origin == value:
@@ -183,7 +199,9 @@ class Present:
             yield _describe(project, "changed")
             return
         times = workspace.sweep_times()
-        stamps = dict(self._stamps(workspace.path_of(project.name), choice, True))
+        if (key := (project.name, choice.patterns)) not in self._walks:
+            self._walks[key] = self._stamps(workspace.path_of(project.name), choice, chosen=True)
+        stamps = dict(self._walks[key])
         for each in then.read:
             path = workspace.path_of(each.name)
             stamp = stamps.pop(path, None)

@@ -17,14 +17,12 @@ from seedsweep.values import fill
 from seedsweep_jobs.inputs.deduction import Declared, Deduction
 from seedsweep_jobs.inputs.footprint import Footprint, Input, Inputs
 from seedsweep_jobs.inputs.monitor import Monitor, Observed
-from seedsweep_jobs.inputs.present import Present
+from seedsweep_jobs.inputs.present import TIME_PER_CHECK, Present
 from seedsweep_jobs.inputs.trace import tracing
 from seedsweep_jobs.inputs.versions import Chosen, Versions
 from seedsweep_jobs.prepare.project_files import module_file
 from seedsweep_jobs.prepare.workspace import ABSENT, OURS, Made, changed_at, without_ctime
 from seedsweep_jobs.runner.recorder import Witness
-
-_TIME_PER_CHECK = 100  # A footprint is checked again after so many times as long as that took.
 
 
 @dataclass
@@ -184,6 +182,8 @@ class Tracker(Witness):
         monitor.look()
         self._present.forget()
         inputs = Deduction(self._present, monitor, observed, run.given, known).inputs()
+        folders = (each.name for each in inputs.read if each.kind == "folder")
+        monitor.notices.watch(map(self._workspace.path_of, folders))
         monitor.record_made(observed, observed.written, inputs)
         monitor.release(observed)
         observed.trace.file.unlink(missing_ok=True)
@@ -210,7 +210,7 @@ class Tracker(Witness):
         fingerprint, now = chosen.experiment.fingerprint, time.monotonic()
         at, took, stale = self._checked.get(fingerprint, (0, 0, set()))
         written = self._monitor.last_write > at and took < 0.01
-        if written or now > at + took * _TIME_PER_CHECK:
+        if written or now > at + took * TIME_PER_CHECK:
             self._present.forget()
             choice = self._present.choice(chosen.experiment.code or [])
             # Whatever happens to a watched project now happens during a sweep, and is an output.

@@ -10,7 +10,9 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from seedsweep import layout
 from seedsweep.documents import Document
@@ -22,9 +24,11 @@ from seedsweep.store import Store
 from seedsweep.values import digest
 from seedsweep_jobs.inputs.footprint import Footprint, Input, Inputs
 from seedsweep_jobs.inputs.present import Present
-from seedsweep_jobs.inputs.rescoring import Rescorer
 from seedsweep_jobs.prepare.commands import is_about_scores
 from seedsweep_jobs.prepare.workspace import UNKNOWN
+
+if TYPE_CHECKING:
+    from seedsweep_jobs.inputs.rescoring import Rescorer
 
 _AFRESH = "afresh"
 
@@ -61,7 +65,13 @@ class Chosen:
 class Versions:
     def __init__(self, store: Store, present: Present, folder: Path | None = None) -> None:
         """`folder` is where commands run, if their files are within reach."""
-        self._store, self._present, self._rescore = store, present, Rescorer(store, folder)
+        self._store, self._present, self._folder = store, present, folder
+
+    @cached_property
+    def _rescore(self) -> "Rescorer":
+        from seedsweep_jobs.inputs.rescoring import Rescorer  # It imports much of the runner.
+
+        return Rescorer(self._store, self._folder)
 
     def choose(
         self, experiment: PlannedExperiment, seeds: list[int], afresh: bool = False
@@ -72,28 +82,29 @@ class Versions:
             return Chosen(experiment)
         chosen = Chosen(_renamed(experiment, uuid.uuid4().hex[:24], last + 1), is_new=True)
         chosen.afresh = afresh
-        true = {n: self._if_true(experiment, n, parts[n]) for n in ([] if afresh else parts)}
-        # A version without a footprint has no runs.
-        sources = sorted(filter(None, true.values()), key=lambda each: not each.footprint)
-        same = next((s for s in sources if s.version.ingredients == experiment.ingredients), None)
-        if same:
-            number = next(n for n in true if true[n] is same)
-            renamed = _renamed(experiment, same.version.fingerprint, number)
-            chosen = Chosen(renamed, same.footprint, parts[number], kept=same.version.kept)
-        self.draw_on(chosen, (each for each in sources if each is not same), seeds)
+        # Newest first, but for those without a footprint, which have no runs.
+        numbers = [] if afresh else sorted(parts, key=lambda number: not parts[number])
+        true = cache(lambda number: self._if_true(experiment, number, parts[number]))
+        for number in numbers:
+            if (same := true(number)) and same.version.ingredients == experiment.ingredients:
+                renamed = _renamed(experiment, same.version.fingerprint, number)
+                chosen = Chosen(renamed, same.footprint, parts[number], kept=same.version.kept)
+                numbers.remove(number)
+                break
+        if numbers:
+            self.draw_on(chosen, filter(None, map(true, numbers)), seeds)
         return chosen
 
     def draw_on(self, chosen: Chosen, sources: Iterable[Source], seeds: list[int]) -> None:
         """Adds to `copies` the runs of these that the version lacks."""
         experiment, store = chosen.experiment, self._store
-        choice, lacking = self._present.choice(experiment.code or []), None
-        for source in sources:
-            if lacking is None:
-                done = read_tally(store, experiment.fingerprint, seeds, "").done
-                lacking = set(seeds) - done - chosen.copies.keys()
+        choice = self._present.choice(experiment.code or [])
+        done = read_tally(store, experiment.fingerprint, seeds, "").done
+        lacking = set(seeds) - done - chosen.copies.keys()
+        for source in sources if lacking else ():
             taken = {id(each): each.footprint for _, each in chosen.copies.values()}
             parts = (chosen.footprint, *taken.values(), source.footprint)
-            if not lacking or self._present.disagreements(_joined(parts), choice):
+            if self._present.disagreements(_joined(parts), choice):
                 continue
             stored = read_tally(store, source.version.fingerprint, sorted(lacking), "").done
             prefix = layout.runs_prefix(source.version.fingerprint)
@@ -103,6 +114,8 @@ class Versions:
                     chosen.copies[record.seed] = rescored, source
                     chosen.kept = source.version.kept or chosen.kept
                     lacking.remove(record.seed)
+            if not lacking:
+                break
 
     def settle(self, chosen: Chosen, sweep: str) -> None:
         """Of commands that start the same version at once, as shards do, all get the first's."""

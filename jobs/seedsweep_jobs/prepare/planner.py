@@ -64,9 +64,10 @@ def make_plan(sweep: Sweep, store: Store, site: OnMachine | OnCluster, stage: bo
     named = {name: None for cell in cells for name in cell.settings}
     columns = sorted(named, key=lambda name: (name != "model", name != "dataset", name))
     _check_columns(spec, cells, resolved, columns)
+    checked: set[object] = set()
     experiments: dict[str, PlannedExperiment] = {}
     for cell, each in zip(cells, resolved, strict=True):
-        experiment = _plan_cell(spec, cell, each, columns, site)
+        experiment = _plan_cell(spec, cell, each, columns, site, checked)
         if (twin := experiments.setdefault(experiment.fingerprint, experiment)) is not experiment:
             raise InputError(
                 f"{cell.place}: '{cell.name}' trains just what '{twin.name}' does; remove one"
@@ -105,7 +106,12 @@ def _check_columns(
 
 
 def _plan_cell(
-    spec: SweepSpec, cell: Cell, resolved: Resolved, columns: list[str], site: OnMachine | OnCluster
+    spec: SweepSpec,
+    cell: Cell,
+    resolved: Resolved,
+    columns: list[str],
+    site: OnMachine | OnCluster,
+    checked: set[object],
 ) -> PlannedExperiment:
     ingredients, image = dict(resolved.ingredients), cell.spec.image
     gpus = spec.gpus if cell.spec.gpus is None else cell.spec.gpus
@@ -118,7 +124,7 @@ def _plan_cell(
         if isinstance(site, OnCluster):
             ingredients |= _cluster_code(spec, cell, image, site)
         if isinstance(site, OnMachine) or site.code:
-            code = _checked_code(cell, resolved.own_code, site)
+            code = _checked_code(cell, resolved.own_code, site, checked)
         if adding := [pattern for pattern in code or () if not pattern.startswith("!")]:
             ingredients["code"] = as_text(adding)
     check = cell.spec.check_determinism
@@ -137,7 +143,9 @@ def _plan_cell(
     )
 
 
-def _checked_code(cell: Cell, words: list[str], site: OnMachine | OnCluster) -> list[str]:
+def _checked_code(
+    cell: Cell, words: list[str], site: OnMachine | OnCluster, checked: set[object]
+) -> list[str]:
     patterns = cell.spec.code or []
     if isinstance(site, OnMachine):
         folder = site.workspace.folder
@@ -151,7 +159,9 @@ def _checked_code(cell: Cell, words: list[str], site: OnMachine | OnCluster) -> 
         folder = site.code.folder
         patterns = [each for each in patterns if site.code.may_hold(each)]
     try:
-        Choice(folder, patterns).check()
+        if (key := tuple(patterns)) not in checked:
+            checked.add(key)
+            Choice(folder, patterns).check()
     except InputError as error:
         raise InputError(f"{cell.place}.code: {error}") from None
     return patterns

@@ -133,11 +133,11 @@ class Choice:
                 )
 
     def _top(self, pattern: str) -> str:
+        if "/" not in pattern.rstrip("/") and not pattern.startswith("."):
+            return str(self._folder)  # It matches at any depth.
         fixed = re.split(r"[*?\[]", self._rooted(pattern), maxsplit=1)[0]
-        path = os.path.normpath(self._folder / fixed) if "/" in pattern.rstrip("/") else ""
-        if pattern.strip("/") == ".." or os.path.isdir(path):
-            return path or str(self._folder.parent)
-        return os.path.dirname(path) or str(self._folder)
+        path = os.path.normpath(self._folder / fixed)
+        return path if os.path.isdir(path) else os.path.dirname(path)
 
     def _rooted(self, pattern: str) -> str:
         """A leading slash means the sweep file's folder, unless the path is there as it stands."""

@@ -27,7 +27,7 @@ from seedsweep_jobs.datasets.sources import file_digest
 from seedsweep_jobs.inputs.footprint import Library
 from seedsweep_jobs.inputs.shim.sitecustomize import stamp_of
 from seedsweep_jobs.inputs.trace import Tail
-from seedsweep_jobs.prepare.project_files import is_copy_of_results, is_sweep_file
+from seedsweep_jobs.prepare.project_files import is_below, is_copy_of_results, is_sweep_file
 
 ABSENT, THERE, UNKNOWN = "absent", "there", "unknown"
 OURS = "ours:"
@@ -48,6 +48,13 @@ class Made(NamedTuple):
     """The digest of its writer's inputs."""
     digest: str = ""
     """Where runs also read it, so that a run by hand that writes the same is no change."""
+
+
+class FolderState(NamedTuple):
+    digest: str
+    changed: int
+    """When its files last did."""
+    trusted_until: float
 
 
 def content_digest(name: str, content: bytes) -> str:
@@ -82,12 +89,20 @@ class Workspace:
         """Has the inputs of the runs that made files."""
         self.being_made: dict[str, Made] = {}
         """By runs that have not ended."""
+        self.folders: dict[tuple[str, tuple[str, ...]], FolderState] = {}
+        """Of those that count whole, by their path and `code`."""
         self.own_opens: Counter[str] = Counter()
         """Which the kernel reports like any other."""
         self._made: dict[str, Made] = {}
         self._made_log = Tail(self.state.root / "made.jsonl")
         self._earlier: dict[tuple[str, str], str] = {}
         self._learnt = False
+
+    def is_library_cache(self, path: str) -> bool:
+        """What is there is found by its name, and fetched or made again when it is missing."""
+        homes = filter(None, map(os.environ.get, ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME")))
+        there = "/.cache/" in path or any(is_below(path, home.rstrip("/")) for home in homes)
+        return there and not is_below(path, str(self.folder))
 
     def name_of(self, path: str) -> str:
         """From the sweep file's folder, so that a project can be moved."""
@@ -177,6 +192,11 @@ class Workspace:
         same = without_ctime(stamp) == found.stamp
         same = same or bool(stamp and found.digest and self.digest_at(path, stamp) == found.digest)
         return found if same else None
+
+    def touched(self, path: str) -> None:
+        """Somebody other than a run has written a file."""
+        for key in [key for key in self.folders if is_below(path, key[0])]:
+            del self.folders[key]
 
     def ever_made(self, path: str) -> Made | None:
         """Whatever has become of it since."""

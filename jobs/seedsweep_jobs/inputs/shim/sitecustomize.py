@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 # Small files are copied as they are opened, so that a later edit cannot hide what was read.
 _LARGEST_COPY, _ALL_COPIES = 2**19, 2**23
 _MOST_FOUND = 5000
-MANY_FILES = 256  # After so many files of one folder, the folder counts in their place.
+# After so many files in a folder, or one or two levels down, the folder counts in their place.
+_MANY_FILES = (256, 1024, 4096)
+_NEVER_INPUTS = ("/.git/", "/torchinductor_", "/.triton/", "/.nv/")
 SYSTEM = (
     "/proc/", "/sys/", "/etc/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/sbin/",
     "/usr/lib/", "/usr/lib64/", "/usr/share/", "/usr/include/", "/usr/local/bin/",
@@ -38,9 +40,39 @@ trace = os.environ.get("SEEDSWEEP_TRACE", "")
 _project = os.environ.get("SEEDSWEEP_PROJECT", "") + "/"
 _busy: set[int] = set()
 _noted: set[tuple[str, str]] = set()
-_opened: dict[str, set[str]] = {}
 _room = _ALL_COPIES
 _copying_environment: object = None
+
+
+class Crowds:
+    """Finds the folders of which many files are read, but never the project or one above it."""
+
+    def __init__(self, project: str) -> None:
+        self._project = project.rstrip("/") + "/"
+        self._files: dict[tuple[str, int], set[str]] = {}
+
+    def add(self, path: str) -> str:
+        """The crowded folder that holds the file, if there is one by now."""
+        folder, found = path, ""
+        for level, most in enumerate(_MANY_FILES):
+            folder = folder.rpartition("/")[0]
+            if self._project.startswith(folder + "/") or path.endswith(".py"):
+                break
+            files = self._files.setdefault((folder, level), set())
+            if len(files) >= most:
+                found = folder
+            elif not found:
+                files.add(path)
+        return found
+
+
+_crowds = Crowds(_project)
+
+
+def source_of(path: str) -> str:
+    """For a file in __pycache__."""
+    folder, base = os.path.split(path)
+    return f"{os.path.dirname(folder)}/{base.partition('.')[0]}.py"
 
 
 def _note(event: str, path: str = "", stamp: str = "", content: bytes | None = None) -> None:
@@ -83,7 +115,9 @@ def _package(path: str) -> str:
 
 
 def _is_own(path: str) -> bool:
-    if _package(path) or (path + "/").startswith(_STANDARD) or "/.git/" in path + "/":
+    if _package(path) or (path + "/").startswith(_STANDARD):
+        return False
+    if any(part in path + "/" for part in _NEVER_INPUTS):
         return False
     foreign = (*SYSTEM, sys.prefix + "/", sys.base_prefix + "/", os.path.dirname(__file__))
     return (path + "/").startswith(_project) or not (path + "/").startswith(foreign)
@@ -130,12 +164,12 @@ def _open(name: Any, _: object, flags: int) -> None:
     path = _absolute(name)
     if _package(path):
         return _once("package", _package(path))
-    folder, base = os.path.split(path)
-    if folder.endswith("/__pycache__") or (sys.pycache_prefix and ".pyc" in base):
+    if sys.pycache_prefix and path.startswith(sys.pycache_prefix):
+        path = "/__pycache__/".join(os.path.split(path[len(sys.pycache_prefix) :]))
+    if "/__pycache__/" in path:
         if flags & _WRITING:
             return None
-        folder = folder[len(sys.pycache_prefix) :] if sys.pycache_prefix else folder[:-12]
-        path = f"{folder}/{base.partition('.')[0]}.py"
+        path = source_of(path)
     if not _is_own(path):
         return None
     status = _status(path)
@@ -151,17 +185,14 @@ def _open(name: Any, _: object, flags: int) -> None:
 def _read(path: str, status: os.stat_result | None) -> None:
     if status is None:
         return _missing(path)
-    folder = os.path.dirname(path)
-    seen = _opened.setdefault(folder, set())
-    if len(seen) >= MANY_FILES and folder + "/" != _project and not path.endswith(".py"):
-        return _once("many", folder)
+    crowded = _crowds.add(path)
+    if crowded:
+        return _once("many", crowded)
     # A warning or a traceback reads a source again, but the code that runs is still the first.
     state = path, "" if path.endswith(".py") else stamp_of(status)
     if state in _noted:
         return _note("again", path)
     _noted.add(state)
-    if not path.endswith(".py"):
-        seen.add(path)
     content = None
     if _fits(status.st_size):
         with open(path, "rb") as file:
@@ -217,8 +248,15 @@ def _database(name: Any) -> None:
     _mention(name)
 
 
-def _start(*_: object) -> None:
+def _start(command: object, variables: Any = None) -> None:
     _once("child")
+    text = str(command)
+    path = str((os.environ if variables is None else variables).get("PYTHONPATH"))
+    hiding = ("PYTHONPATH=", "'-I'", "'-E'", "'-S'", " -I ", " -E ", " -S ")
+    if "python" in text and (
+        os.path.dirname(__file__) not in path or any(w in text for w in hiding)
+    ):
+        _once("hidden")  # A Python that will not load this file.
 
 
 def _find(name: Any) -> None:
@@ -237,10 +275,9 @@ def _mention(name: Any) -> None:
     if not path.startswith(_project) and not path.endswith(".py") and _is_own(path):
         status = _status(path)
         if status and stat.S_ISREG(status.st_mode) and ("mention", path) not in _noted:
-            seen = _opened.setdefault(os.path.dirname(path), set())
-            if len(seen) >= MANY_FILES:
-                return _once("many", os.path.dirname(path))
-            seen.add(path)
+            crowded = _crowds.add(path)
+            if crowded:
+                return _once("many", crowded)
             _noted.add(("mention", path))
             _note("mention", path, stamp_of(status))
     return None
@@ -258,7 +295,9 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "cpython.run_file": lambda path: _once("script", os.path.realpath(path)),
     "ctypes.dlopen": _load,
     "sqlite3.connect": _database,
-    **dict.fromkeys(("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"), _start),
+    "subprocess.Popen": lambda _, command, __, variables: _start(command, variables),
+    "os.system": _start,
+    **dict.fromkeys(("os.exec", "os.posix_spawn"), lambda _, *rest: _start(*rest)),
 }
 
 
