@@ -12,6 +12,7 @@ import pytest
 
 from harness.polling import wait_for
 from harness.project import SCORE, series_text, shell
+from harness.s3 import s3_server, s3_url  # noqa: F401
 from seedsweep_jobs.inputs.notices import Notices
 from seedsweep_jobs.inputs.trace import SHIM, tracing
 
@@ -146,6 +147,14 @@ def test_the_shim_leaves_a_program_as_it_is(project, script):
         env={"PYTHONPATH": "site"},
     )
     project.call("run")
+
+
+def test_torch_can_still_compile_a_function_that_reads_a_variable(project, script):
+    function = "lambda x: x * float(os.environ.get('SCALE', 2))"
+    compiled = f"torch.compile({function}, fullgraph=True, backend='eager')"
+    script(f"import torch; print('score:', {compiled}(torch.ones(1)).item())", seeds=1)
+    project.call("run")
+    assert project.column("score") == [2]
 
 
 def test_the_shim_works_from_site_packages(project, script, monkeypatch):
@@ -586,6 +595,16 @@ def test_an_own_module_counts_by_what_it_read(project):
     project.write("sizes.py", "x = 1"), project.write("net.yaml", "x")
     assert project.why_new() == {"e": "file net.yaml changed, file sizes.py changed"}
     assert "3 stored" in project.call("run", "--keep-runs")
+
+
+def test_a_bucket_knows_what_runs_read(project, script, s3_url):  # noqa: F811
+    script("import lib; print('score:', lib.x, 'loss: 2')", files={"lib.py": "x = 1"})
+    project.call("run", "--store", s3_url)
+    project.sweep(python(metrics=[SCORE, {"name": "loss", "goal": "min", "label": "loss"}]))
+    assert "3 stored, 0 to train" in project.call("run", "--store", s3_url)
+    project.write("lib.py", "x = 2")
+    assert "file lib.py changed" in project.call("plan", "--store", s3_url)
+    assert "test@2" in project.call("history", "--store", s3_url)
 
 
 def test_two_checkouts_that_share_a_store_never_share_unlike_runs(project, script, meanwhile):

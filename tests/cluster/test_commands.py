@@ -96,6 +96,22 @@ def test_a_failing_command_explains_itself_and_stops_while_another_completes(rel
     assert "no such checkpoint for ***" in release.output(status, "report.html")
 
 
+def test_a_volume_of_the_charts_template_limits_reuse_to_one_sweep(release, shell):
+    def score_with(value, name):
+        head = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "value"}}
+        release.cluster.apply(head | {"data": {"value": value}})
+        experiment = shell("job", 'read -r x </data/value; echo "score: $x"')
+        release.cluster.apply(sweep_file(name, seeds={"count": 1}, experiments=[experiment]))
+        return scores(release, release.completed(name), "job")
+
+    template = mounting({"name": "data", "configMap": {"name": "value"}}, "/data")
+    release.helm("upgrade", f"--set-json=training.podTemplate={json.dumps(template)}")
+    try:
+        assert [score_with("1", "monday"), score_with("900", "tuesday")] == [[1], [900]]
+    finally:
+        release.helm("upgrade")
+
+
 def test_two_gpus_hold_two_pods_and_an_evicted_pod_costs_no_run(release, shell):
     """Each run waits at a gate on a volume, so the pods overlap as far as the GPUs let them."""
     cluster = release.cluster

@@ -61,6 +61,14 @@ def test_submit_watch_edit_submit_again_and_fetch_both_reports(release, tmp_path
     assert scores(tmp_path / "seedsweep-results/mine") == [100, 101, 102]
     assert user.seedsweep("submit", "sweep.yaml").stdout == "seedsweep/mine unchanged\n"
 
+    (tmp_path / "lib/plot.py").write_text("import matplotlib")
+    user.seedsweep("submit", "sweep.yaml", "--watch")
+    [revision] = json.loads(user.seedsweep("fetch", "mine", "--list", "-o", "json").stdout)[1:]
+    user.seedsweep("fetch", "mine", "--out", "kept")
+    results = [tmp_path / name / "results.csv" for name in ("kept", "seedsweep-results/mine")]
+    # A run that was trained again would have taken another time.
+    assert revision["done"] == 3 and results[0].read_text() == results[1].read_text()
+
     (tmp_path / "lib/settings.py").write_text("OFFSET = 200")
     assert "lib/settings.py changed" in user.seedsweep("submit", "sweep.yaml").stderr
     assert "no report for its present spec" in user.seedsweep("fetch", "mine", status=2).stderr
@@ -83,7 +91,7 @@ def test_submit_watch_edit_submit_again_and_fetch_both_reports(release, tmp_path
 
     cluster.kubectl("delete", "seedsweep/mine")
     wait_for("the pods to go", lambda: not release.of_sweep("pods", "mine"))
-    assert len(json.loads(user.seedsweep("fetch", "mine", "--list", "-o", "json").stdout)) == 2
+    assert len(json.loads(user.seedsweep("fetch", "mine", "--list", "-o", "json").stdout)) == 3
     user.seedsweep("fetch", "mine", "--revision=1", "--out", "first")
     assert scores(tmp_path / "first") == [100, 101, 102]
     assert "seed 1 with offset 200" in user.seedsweep("logs", "mine", "--seed=1").stdout

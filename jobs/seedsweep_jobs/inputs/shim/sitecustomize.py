@@ -161,9 +161,11 @@ def _fits(size: int) -> bool:
 
 
 def _open(name: Any, _: object, flags: int) -> None:
-    path = _absolute(name)
-    if _package(path):
-        return _once("package", _package(path))
+    # Most opens are imports of a library, and nothing is done for those that need not be.
+    path = name if isinstance(name, str) and _package(name) else _absolute(name)
+    package = _package(path)
+    if package:
+        return _once("package", package if package[0] == "/" else os.path.abspath(package))
     if sys.pycache_prefix and path.startswith(sys.pycache_prefix):
         path = "/__pycache__/".join(os.path.split(path[len(sys.pycache_prefix) :]))
     if "/__pycache__/" in path:
@@ -311,7 +313,8 @@ class _Finder:
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: object = None) -> None:
-        _quietly(_look_for_module, name.rpartition(".")[2], sys.path if path is None else path)
+        if not (type(path) is list and path and "-packages/" in str(path[0])):
+            _quietly(_look_for_module, name.rpartition(".")[2], sys.path if path is None else path)
 
     @staticmethod
     def invalidate_caches() -> None: ...
@@ -347,6 +350,8 @@ class _Watched:
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         named = arguments and options.get("dir_fd") is None
+        if named and type(arguments[0]) is str:  # `inspect` asks after every module, many times.
+            named = "-packages/" not in arguments[0] and not arguments[0].startswith(_STANDARD)
         try:
             result = self.__wrapped__(*arguments, **options)
         except (FileNotFoundError, NotADirectoryError):
@@ -370,8 +375,14 @@ def _use_variable(name: Any) -> None:
     if name is None:
         _copying_environment = place
     elif place != _copying_environment:
-        event = "variable" if _asked_by_own_code(frame) else "library-variable"
-        _quietly(lambda: _once(event, os.fsdecode(name)))
+        _quietly(_note_variable, name, frame and frame.f_code.co_filename)
+
+
+def _note_variable(name: Any, file: str) -> None:
+    if (name, file) not in _noted:
+        _noted.add((name, file))
+        own = not file.startswith("<frozen") and _is_own(os.path.abspath(file))
+        _once("variable" if own else "library-variable", os.fsdecode(name))
 
 
 # torch.compile then calls it, where it would otherwise fail to trace it.
@@ -398,7 +409,7 @@ def install() -> None:
     sys.addaudithook(_audit)
     sys.meta_path.insert(0, _Finder)
     # HDF5 and Arrow pass a path through the last two on its way to C.
-    for module, name in ((os, "stat"), (os, "lstat"), (os, "fsencode"), (os.path, "expanduser")):
+    for module, name in ((os, "stat"), (os, "fsencode"), (os.path, "expanduser")):
         setattr(module, name, _Watched(module.__name__, getattr(module, name)))
     _watch_variables()
 
