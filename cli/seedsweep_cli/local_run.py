@@ -1,10 +1,12 @@
 """The steps of `seedsweep run`: the same prepare, train and analyse that a cluster runs as Jobs."""
 
 import argparse
+from contextlib import closing
 
 from seedsweep.errors import InputError
 from seedsweep.ledger import GIVE_UP_AFTER, Pack, Tally, missing_repeats, missing_runs, read_tallies
 from seedsweep.plan import Plan
+from seedsweep_cli.head_start import HeadStart, importing_the_report
 from seedsweep_cli.local_history import note_on
 from seedsweep_cli.local_sweep import LocalSweep
 from seedsweep_cli.local_training import check_runnable, training
@@ -14,12 +16,19 @@ from seedsweep_jobs.inputs.tracker import Tracker
 
 
 def run_sweep(args: argparse.Namespace) -> int:
+    with closing(HeadStart(args.workers)) as head_start:
+        return _run(args, head_start)
+
+
+def _run(args: argparse.Namespace, head_start: HeadStart) -> int:
     if args.shard and args.again:
         raise InputError(
             "--again: each shard would start afresh. Start the sweep once with --again and no "
             "--shard, stop it with Ctrl-C, and then run the shards without --again"
         )
-    sweep = LocalSweep(args, to_run=True, keep=args.keep_runs, again=args.again)
+    sweep = LocalSweep(
+        args, to_run=True, keep=args.keep_runs, again=args.again, before_planning=head_start.begin
+    )
     if args.shard and sweep.plan.until:
         raise InputError("--shard: each round of `until` waits for all runs; use a fixed count")
     shard, out = args.shard or (0, 1), output_folder(args.out, sweep.plan.name)
@@ -37,7 +46,7 @@ def run_sweep(args: argparse.Namespace) -> int:
     if packs or _of_shard(plan, missing_repeats(plan, tallies), *shard):
         check_runnable(plan, packs)
         try:
-            plan, tallies = _train(sweep, tracker, packs, shard, args.workers)
+            plan, tallies = _train(sweep, tracker, packs, shard, head_start)
         except KeyboardInterrupt:
             say("Stopped. Finished runs are stored; run the same command to go on.", aside=True)
             raise
@@ -102,9 +111,13 @@ def _train(
     tracker: Tracker,
     packs: list[Pack],
     shard: tuple[int, int],
-    workers: int | None,
+    head_start: HeadStart,
 ) -> tuple[Plan, dict[str, Tally]]:
-    with training(sweep, tracker, sweep.plan, sweep.store, sweep.run_dirs, workers) as train:
+    launcher, started = head_start.launcher(sweep), head_start.trainers
+    with (
+        importing_the_report(sweep.plan),
+        training(sweep, tracker, sweep.plan, sweep.store, launcher, started) as train,
+    ):
         train(packs)
         plan, tallies = _wanted(sweep)
         while plan.until and not tracker.edits and (packs := missing_runs(plan, tallies)):

@@ -3,12 +3,14 @@
 import argparse
 import uuid
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
 from seedsweep.errors import InputError
 from seedsweep.ledger import Tally, read_tallies, read_tally
 from seedsweep.plan import PlannedExperiment
+from seedsweep.spec import SweepSpec
 from seedsweep.store import FolderStore, open_store
 from seedsweep.sweep_file import load_sweep
 from seedsweep_cli.local_history import LocalHistory
@@ -25,7 +27,12 @@ _OF_FIRST_RELEASE = "seedsweep 0.2.0 did not record what its runs read"
 
 class LocalSweep:
     def __init__(
-        self, args: argparse.Namespace, to_run: bool, keep: bool = False, again: bool = False
+        self,
+        args: argparse.Namespace,
+        to_run: bool,
+        keep: bool = False,
+        again: bool = False,
+        before_planning: Callable[["LocalSweep", SweepSpec], None] = lambda *_: None,
     ) -> None:
         """Without `to_run`, nothing is written to the store."""
         sweep = load_sweep(args.file)
@@ -40,7 +47,9 @@ class LocalSweep:
             self.store.put(STORE_MARK, b"Runs of seedsweep are kept here.\n")
         if to_run and workspace.state.root.exists():
             workspace.make_state_folder()
+        self.history = LocalHistory(self.store, sweep.metadata.name, workspace.folder)
         try:
+            before_planning(self, sweep.spec)
             self.plan = plan = make_plan(sweep, self.store, OnMachine(workspace, args.data), to_run)
         except InputError as error:
             raise InputError(f"{args.file}: {error}") from None
@@ -49,7 +58,6 @@ class LocalSweep:
             for file in baseline_files(sweep.spec)
             for folder in filter(None, [workspace.folder, args.data])
         ]
-        self.history = LocalHistory(self.store, plan.name, workspace.folder)
         self.present, self._keep, self._again = Present(workspace, self.store), keep, again
         self.versions = Versions(self.store, self.present, workspace.folder)
         self.chosen = self.store.map(self._choose, plan.experiments)

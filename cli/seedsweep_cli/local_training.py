@@ -2,10 +2,9 @@
 
 import os
 import signal
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
-from pathlib import Path
 
 from seedsweep.errors import InputError
 from seedsweep.ledger import Pack
@@ -16,6 +15,7 @@ from seedsweep_cli.local_sweep import LocalSweep
 from seedsweep_jobs.inputs.tracker import Tracker
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.runner.runner import Runner
+from seedsweep_jobs.runner.trainers import Trainer
 
 PACKAGES: dict[Framework, str] = {"pytorch": "torch", "tensorflow": "tensorflow"}
 
@@ -41,8 +41,8 @@ def training(
     tracker: Tracker,
     plan: Plan,
     store: Store,
-    run_dirs: Path,
-    workers: int | None,
+    launcher: LocalLauncher,
+    started: Sequence[Trainer] = (),
 ) -> Iterator[Callable[[list[Pack]], None]]:
     """Gives a function that trains packs. Its trainers stay alive from one call to the next."""
     from seedsweep_cli.progress import Progress
@@ -51,14 +51,13 @@ def training(
         if signal.getsignal(number) == signal.SIG_DFL:  # Under nohup, a hang-up stays ignored.
             signal.signal(number, signal.default_int_handler)
     progress = Progress(store, sweep.history.record)
-    launcher = LocalLauncher(sweep.workspace.folder, run_dirs, workers)
-    runner = Runner(store, plan, sweep.attempt, launcher, progress, tracker)
+    runner = Runner(store, plan, sweep.attempt, launcher, progress, tracker, started)
 
     def train(packs: list[Pack]) -> None:
         progress.expect(sum(len(pack.seeds) for pack in packs if not pack.repeat))
         runner.run(packs)
 
-    with closing(launcher), tracker.watching(launcher.scratch), progress.kept(), progress.display:
+    with tracker.watching(launcher.scratch), progress.kept(), progress.display:
         try:
             yield train
         finally:

@@ -7,6 +7,7 @@ since others may be able to write to it. The replay adds no run to any store.
 import argparse
 import shutil
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from seedsweep import layout
@@ -26,6 +27,7 @@ from seedsweep_cli.options import KUBECTL_OPTIONS, choose_experiment, output_fol
 from seedsweep_cli.terminal import first_few, say, say_json
 from seedsweep_jobs.inputs.tracker import Tracker
 from seedsweep_jobs.inputs.versions import Chosen, Versions
+from seedsweep_jobs.launch.local import LocalLauncher
 
 EXIT_DIFFERS = 3
 _WEIGHTS_FILE, _SCALING_FILE = "weights.safetensors", "scaling.npz"
@@ -135,7 +137,8 @@ def _train(sweep: LocalSweep, planned: PlannedExperiment, seed: int, out: Path) 
             sweep.store.download(layout.data_key(digest), file)
         # The sweep's version stays as it is, but what the replay writes is known as an output.
         tracker = Tracker(sweep.present, Versions(scratch, sweep.present), [Chosen(planned)])
-        with training(sweep, tracker, plan, scratch, out / "run-dirs", workers=None) as train:
+        launcher = LocalLauncher(sweep.workspace.folder, out / "run-dirs")
+        with closing(launcher), training(sweep, tracker, plan, scratch, launcher) as train:
             train(packs)
         weights = layout.weights_key(layout.weights_prefix(fingerprint), seed)
         if scratch.exists(weights):

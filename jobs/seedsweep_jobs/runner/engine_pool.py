@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from seedsweep.records import Failure, Outcome
@@ -17,11 +17,12 @@ from seedsweep_jobs.runner.trainers import Trainer, TrainerFailed
 class EnginePool:
     """Trainers outlive a backlog, since starting one costs a second or more."""
 
-    def __init__(self, launcher: Launcher, recorder: Recorder, supplies: Supplies) -> None:
+    def __init__(
+        self, launcher: Launcher, recorder: Recorder, supplies: Supplies, started: Sequence[Trainer]
+    ) -> None:
         self._launcher, self._recorder, self._supplies = launcher, recorder, supplies
-        self._framework: Framework = "pytorch"
-        self._use_gpus = True
-        self._trainers: dict[int, Trainer] = {}
+        self._trainers = dict(enumerate(started))
+        self._kind: tuple[Framework, bool] = started[0].kind if started else ("pytorch", True)
         self._devices: dict[int, str] = {}
         """Of the slots that are at work."""
         self._retired: set[int] = set()
@@ -34,9 +35,9 @@ class EnginePool:
     ) -> list[Callable[[], None]]:
         """They may leave seeds in the backlog if one of them retires; then ask again."""
         use_gpus = use_gpus and self._launcher.may_have_gpus()
-        if (framework, use_gpus) != (self._framework, self._use_gpus):
+        if (framework, use_gpus) != self._kind:
             self.close()
-            self._framework, self._use_gpus = framework, use_gpus
+            self._kind = framework, use_gpus
         if self._has_room_again(backlog.next_batch()):
             self._retired.clear()
         found, cuda_build = 0, False
@@ -69,7 +70,7 @@ class EnginePool:
 
     def _trainer(self, slot: int) -> Trainer:
         if slot not in self._trainers:
-            self._trainers[slot] = Trainer(self._launcher, self._framework, self._use_gpus)
+            self._trainers[slot] = Trainer(self._launcher, *self._kind)
         return self._trainers[slot]
 
     def _trainer_for(self, slot: int, batch: Batch) -> Trainer:

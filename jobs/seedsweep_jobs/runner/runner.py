@@ -19,6 +19,7 @@ from seedsweep_jobs.runner.commands import run_command, run_dir_of
 from seedsweep_jobs.runner.engine_pool import EnginePool
 from seedsweep_jobs.runner.feeding import Supplies
 from seedsweep_jobs.runner.recorder import Observer, Recorder, Witness
+from seedsweep_jobs.runner.trainers import Trainer
 from seedsweep_jobs.runner.weights import Weights
 
 
@@ -31,7 +32,9 @@ class Runner:
         launcher: Launcher,
         observer: Observer,
         witness: Witness,
+        started: Sequence[Trainer] = (),
     ) -> None:
+        """Trainers that are `started` already are used before any new one."""
         self._store, self._plan, self._attempt, self._launcher = store, plan, attempt, launcher
         variables = (v for e in plan.experiments if e.task.kind == "command" for v in e.task.env)
         launcher.conceal({variable.name for variable in variables if variable.value_from})
@@ -41,7 +44,7 @@ class Runner:
         weights = Weights(store, plan, launcher.private)
         self._recorder = Recorder(store, attempt, observer, witness, self._checkpoints, weights)
         supplies = Supplies(store, launcher.scratch, self._checkpoints)
-        self._engine = EnginePool(launcher, self._recorder, supplies)
+        self._engine = EnginePool(launcher, self._recorder, supplies, started)
         self._stopping = threading.Event()
 
     def run(self, packs: Sequence[Pack]) -> None:

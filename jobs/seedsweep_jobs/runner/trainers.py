@@ -40,6 +40,7 @@ class TrainerFailed(Exception):
 
 class Trainer:
     def __init__(self, launcher: Launcher, framework: Framework, use_gpus: bool) -> None:
+        self.kind = framework, use_gpus
         command = [launcher.python, "-c", _PROGRAM, framework, "gpus" if use_gpus else "cpu"]
         variables = {**_ENVIRONMENT, **launcher.trainer_variables()}
         self._process = launcher.start(command, variables, talk=True)
