@@ -13,7 +13,7 @@ from itertools import chain, islice, zip_longest
 from typing import Any, TypeVar
 
 from seedsweep.errors import InputError
-from seedsweep.numerals import is_missing, readings
+from seedsweep.numerals import is_missing, parse_number, readings
 
 _SEPARATORS = "\t;|,"  # In order of preference, since a comma may also be a decimal mark.
 _HEADER_WITHIN = 1000  # Rows; a tenth of it where they are long.
@@ -113,7 +113,10 @@ def _split(lines: Iterable[str], name: str, separator: str, strict: bool = True)
                 yield number, cells
             number = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{name}, line {number}: check its quotes ({error}).") from None
+        raise InputError(
+            f"{name}, line {number}: check its quotes ({error}). Commas, semicolons, tabs or | "
+            "can separate cells, but spaces cannot."
+        ) from None
 
 
 class _Shape:
@@ -148,6 +151,8 @@ class _Shape:
                 first = position
                 break
         best = max(headings, key=lambda i: (_names(rows[i], wanted), headings[i], i), default=None)
+        if best is None and rows and rows[0] in (["0"], ["0", "1"]) and _names(rows[0], wanted):
+            return 0, True
         if wanted and (best is None or not _names(rows[best], wanted)):
             # Above the header there may be notes that look like data, such as `epochs,10`.
             for position in full:
@@ -162,7 +167,7 @@ class _Shape:
 
     def _headings(self, row: list[str]) -> int:
         """How many cells name their column, where a row of data would have a number or a date."""
-        if _numbers_its_columns(row):
+        if self._numbers_its_columns(row):
             return len(row)
         count = sum(
             not is_missing(cell)
@@ -171,13 +176,22 @@ class _Shape:
         )
         return count and count + is_missing(row[0])
 
+    def _numbers_its_columns(self, row: list[str]) -> bool:
+        """As pandas does, where they have no names."""
+        names = row[: _extent(row)]
+        counting = [*range(len(names))]
+        if not row[0]:
+            return [*map(parse_number, names[1:])] in (counting[:-1], counting[1:])
+        if names != [*map(str, counting)]:
+            return False
+        if len(names) > 2:
+            return True
+        # `0` or `0,1` could be data, but not where no other number is written without a fraction.
+        return row is self._rows[0] and not any(map(is_whole, chain(*self._rows[1:])))
 
-def _numbers_its_columns(row: list[str]) -> bool:
-    """As pandas does, where they have no names."""
-    counting = [str(number) for number in range(len(row))]
-    if row[0]:
-        return len(row) > 2 and row == counting
-    return row[1:] in (counting[:-1], counting[1:])
+
+def is_whole(cell: str) -> bool:
+    return cell.removeprefix("-").isdecimal()
 
 
 def _has_digit(cell: str) -> bool:

@@ -40,6 +40,8 @@ def test_a_table_is_read_as_it_was_written(separator, mark, title, remarks, want
         ("2020-01-01,1\n2020-01-02,2\n", None, ["column 1", "column 2"], 2),
         (",load\n2020-01-01,1\n2020-01-02,2\n", None, ["", "load"], 2),
         ("Load, 2020\n1,2,3\n4,5,6\n", None, ["column 1", "column 2", "column 3"], 2),
+        ("0,1,\n.5,.6,\n", None, ["0", "1", ""], 1),
+        (",0.0,1.0\n0,.5,.6\n", None, ["", "0.0", "1.0"], 1),
         ("0,1,2\n.5,.6,.7\n", None, ["0", "1", "2"], 1),
         (
             "date,a,b\n2020-01-01,oops,1\n2020-01-02,2,2\n2020-01-03,2,2\n",

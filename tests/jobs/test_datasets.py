@@ -287,3 +287,33 @@ def test_the_catalogue_has_the_studys_files_and_splits(shared, tmp_path, name, b
     file = sources.find_published(published)
     content = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
     assert hashlib.sha256(content).hexdigest() == published.sha256
+
+
+@pytest.mark.parametrize("width", [1, 2, 3])
+@pytest.mark.parametrize(
+    "options",
+    [{"index": False}, {}, {"index_label": "index"}, {"index": False, "sep": ";", "decimal": ","}],
+)
+def test_the_header_that_pandas_gives_unnamed_columns_is_no_row(stage, width, options):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(5, 1, (100, width)).round(2))
+    named = stage("a.csv", frame.add_prefix("c").to_csv(index=False))[0]
+    assert stage("b.csv", frame.to_csv(**options))[0].values_digest == named.values_digest
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (["5,11", "-4,9", "6"], "'5,11' could be one number or several"),
+        (["1,234.5", "2,034.25"], "could be one number or several"),
+        (["0", "3", "7"], "line 1: '0' could be the first values"),
+        (["0\t1", "3\t0.5"], "could be the first values"),
+    ],
+)
+def test_a_series_that_only_a_header_would_settle_is_refused(stage, rows, message):
+    with pytest.raises(InputError, match=message):
+        stage("a.csv", "\n".join([rows[0], *rows[1:] * 50]))
+
+
+@pytest.mark.parametrize("rows", [["0", "0.5", "2"], ['"5,1"', '"4,9"'], ["0.5,1", "0.7,3"]])
+def test_a_series_needs_no_header_where_its_numbers_are_clear(stage, rows):
+    assert stage("a.csv", "\n".join(rows * 30))[0].borders[2] == 30 * len(rows)

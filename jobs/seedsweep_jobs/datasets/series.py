@@ -13,7 +13,7 @@ import numpy as np
 
 from seedsweep.errors import InputError, suggest
 from seedsweep.numerals import decimal_marks, is_missing, parse_number, readings
-from seedsweep.tabular import read_delimited
+from seedsweep.tabular import Row, is_whole, read_delimited
 from seedsweep_jobs.datasets.splits import Array, Parsed, mean_and_scale
 from seedsweep_jobs.datasets.times import read_times
 
@@ -28,6 +28,7 @@ _DATE = re.compile(
 # A number, also one that cannot be read for its currency or unit.
 _VALUE = re.compile(r"(?:\W{0,3}|[A-Z]{3} |\w+\.?\w*\()\d[\d.,'\s]*(?:[eE][-+]?\d+)?\S{0,5}")
 _HEAD_ROWS = 50
+_NUMBERED = (["0"], ["0", "1"])
 
 
 def read_series(
@@ -73,6 +74,8 @@ def _read_table(
     head = list(islice(rows, _HEAD_ROWS))
     if not any(readings(cell) for _, cells in head for cell in cells):
         raise InputError(f"{name} has no rows of numbers below a row that names each column")
+    if not grid.has_header:
+        _refuse_two_readings(head, grid.separator, name)
     if head[1:] and _is_units(head[0][1], head[1][1]):
         del head[0]
     sample = head[0][1]
@@ -108,7 +111,29 @@ def _read_table(
         if clock:
             times.append(" ".join([row[i] for i in clock]))
     notes = [f"{name}: the column '{header[i]}' has no numbers, and is set aside" for i in remarks]
+    if header in _NUMBERED:
+        notes.append(f"{name}: its first row, {','.join(header)}, is taken for pandas' header")
     return np.frombuffer(values).reshape(len(lines), -1), times, lines, notes
+
+
+def _refuse_two_readings(head: list[Row], separator: str, name: str) -> None:
+    """Of a file with no header, which would settle both."""
+    line, first = head[0]
+    rows = [[*filter(None, cells)] for _, cells in head]
+    split = [",".join(row) for row in rows if row[1:]]
+    if separator == "," and split and all(readings(",".join(row)) for row in rows):
+        raise InputError(
+            f"{name} has no header, and a row such as '{split[0]}' could be one number or "
+            "several. Add a first row with a name for each column, such as `a` or `a,b`"
+        )
+    # pandas writes all of a column's numbers with a fraction, or none.
+    columns = zip(*(cells for _, cells in head[1:]), strict=True)
+    if first in _NUMBERED and all(len({*map(is_whole, column)}) == 1 for column in columns):
+        raise InputError(
+            f"{name}, line {line}: '{separator.join(first)}' could be the first values, or the "
+            "header that pandas gives columns with no names. Put a row of names above it if it "
+            "holds values, or else in its place"
+        )
 
 
 def _is_units(first: list[str], second: list[str]) -> bool:
