@@ -127,16 +127,24 @@ def _in_group(group: Group) -> Iterator[Finding]:
     where = f"On {group.name}, " if group.within else ""
     yield Finding("Best", where + _first_place(group))
     pair, text = group.closest, trust.of_leader(group)
-    if pair.outcome in ("better", "too close") and pair.wrong_winner.get(1):
+    # With diverged runs, these rates mostly say how often a draw includes one.
+    diverged = pair.a.unscored["diverged"] or pair.b.unscored["diverged"]
+    if pair.outcome in ("better", "too close") and not diverged and pair.wrong_winner.get(1):
         one, five = (percent(pair.wrong_winner[seeds]) for seeds in (1, 5))
-        text += f" One seed each would reverse the order {one} of the time, and five seeds {five}."
+        text += (
+            f" A study with one seed a side would find the opposite order {one} of the time, and "
+            f"one with five seeds {five} of the time."
+        )
     yield Finding("Trust", text, warning=not pair.confirms)
     if worst := group.worst_tail:
         only_failed = worst.unscored["failed"] and not worst.unscored["diverged"]
         text = f"{group.methods[worst]} {'may have' if only_failed else 'has'} the worst tail"
         if len(worst.losses) > group.tail_seeds and not worst.without_score:
-            text += f" when all are compared at {group.tail_seeds} seeds"
-        yield Finding("Tail", f"{where}{text}: {_tail(worst)}.")
+            text += f" when all are compared at {group.tail_seeds} seeds. "
+            text += f"Over all {len(worst.losses):,} of its runs,"
+        else:
+            text += ":"
+        yield Finding("Tail", f"{where}{text} {_tail(worst)}.")
 
 
 def _first_place(group: Group) -> str:
@@ -186,8 +194,12 @@ def _outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
         yield Finding("Bad seeds", text, warning=True)
     figures = [each.distribution for each in experiments if not each.clusters]
     affected = [e for e in experiments if e.distribution.underperforming and not e.clusters]
-    lucky = sum(each.overperforming for each in figures)
-    also = f" {counted(lucky, 'run')} scored unusually well." if lucky else ""
+    lucky = [e for e in experiments if e.distribution.overperforming and not e.clusters]
+    also = ""
+    if lucky:
+        runs = counted(sum(each.distribution.overperforming for each in lucky), "run")
+        where = f"{len(lucky)} experiments" if lucky[1:] else lucky[0].name
+        also = f" {runs} scored unusually well in {where}."
     if affected:
         extreme = max(affected, key=reach)
         spread = extreme.distribution.std
@@ -201,7 +213,8 @@ def _outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
     elif not any(e.distribution.substantively_non_gaussian for e in experiments) and any(
         each.n >= comparison.MIN_SEEDS and each.std for each in figures
     ):
-        yield Finding("Outliers", f"No finite score is unusually bad.{also}")
+        finite = " finite" * any(each.without_score for each in experiments)
+        yield Finding("Outliers", f"No{finite} score is unusually bad.{also}")
 
 
 def _across_experiments(analysis: "Analysis") -> Iterator[Finding]:

@@ -192,15 +192,15 @@ class Group:
 
     @cached_property
     def highlighted(self) -> list[Experiment]:
-        """The leader and those that tie with it, unless its lead rests on the surviving runs."""
+        """The leader and those too close to it to call. None where its place cannot be tested."""
         if (leader := self.leader) is None:
             return []
-        if leader.without_score and any(
-            each.usual_result[0] <= 0.5 or each.outcome == "survivors only"
-            for each in self._of_leader
-        ):
+        tied = [each for each in self._of_leader if not each.confirms]
+        if any(each.outcome not in ("too close", "identical") for each in tied):
             return []
-        return [each for each in self.experiments if _rank_key(each) == _rank_key(leader)]
+        if leader.without_score and any(each.usual_result[0] <= 0.5 for each in tied):
+            return []
+        return [leader, *(each.b for each in tied)]
 
     @cached_property
     def tail_seeds(self) -> int:
@@ -215,7 +215,8 @@ class Group:
             losses = experiment.metric.sign * experiment.scores
             return 0, intervals.expected_cvar(losses, self.tail_seeds)
 
-        return max(self._with_tails, key=tail) if len(self._with_tails) > 1 else None
+        tails = {each: tail(each) for each in self._with_tails}
+        return max(tails, key=tails.__getitem__) if len(set(tails.values())) > 1 else None
 
     @property
     def _of_leader(self) -> list[Comparison]:

@@ -108,10 +108,16 @@ def _on_means(pair: Comparison, a: str, b: str) -> str:
     ahead = pair.mean_difference * pair.a.metric.sign <= 0
     spread = (interval.high - interval.low) / 2
     finite = " finite score" if pair.a.without_score or pair.b.without_score else ""
+    shared = len(pair.a.finite_losses.keys() & pair.b.finite_losses.keys())
+    # Over fewer seeds than the table's means, the difference is not that of the table.
+    everywhere = shared == pair.a.distribution.n == pair.b.distribution.n
+    paired = (
+        ", paired by seed" if everywhere else f", paired on the {shared:,} seeds that both scored"
+    )
     return (
         f"The mean{finite} of {a} is {'better' if ahead else 'worse'} than that of {b} by "
         f"{number(turn * pair.mean_difference, spread, 2)} (95% interval "
-        f"{span(interval, spread, 2)}, {p_value(pair.p)}{', paired by seed' * pair.paired})."
+        f"{span(interval, spread, 2)}, {p_value(pair.p)}{paired * pair.paired})."
     )
 
 

@@ -163,17 +163,19 @@ def test_no_name_runs_in_a_spreadsheet_and_each_reads_back(tmp_path):
 
 def test_the_papers_table_has_methods_by_data_sets():
     runs = pd.concat(
-        table({"ours": [1, 2, 3], "base": [shift, shift + 0.2]}, dataset=name)
+        table({"ours": [1, 2, 3] * 4, "base": [shift, shift + 0.2] * 4}, dataset=name)
         for name, shift in (("cola", 0.5), ("rte", 7))
     )
     groups = analyze(runs, "loss:min").groups
     assert paper.markdown(groups).splitlines()[2:] == [
         "| Method | cola | rte |",
         "| --- | --- | --- |",
-        "| base | **0.60 ± 0.14 (n=2)** | 7.10 ± 0.14 (n=2) |",
-        "| ours | 2.0 ± 1.0 (n=3) | **2.0 ± 1.0 (n=3)** |",
+        "| base | **0.60 ± 0.11 (n=8)** | 7.10 ± 0.11 (n=8) |",
+        "| ours | 2.00 ± 0.85 (n=12) | **2.00 ± 0.85 (n=12)** |",
     ]
-    assert r"ours & 2.0 $\pm$ 1.0 (n=3) & \textbf{2.0 $\pm$ 1.0 (n=3)} \\" in paper.latex(groups)
+    assert r"ours & 2.00 $\pm$ 0.85 (n=12) & \textbf{2.00 $\pm$ 0.85 (n=12)} \\" in paper.latex(
+        groups
+    )
 
 
 def test_names_stay_text_in_latex_and_markdown():

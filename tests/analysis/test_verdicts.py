@@ -57,27 +57,27 @@ STEADY = bell(40, 0.8, order=1)
 @pytest.mark.parametrize("goal", ["max", "min"])
 @pytest.mark.parametrize("apart", [False, True])
 @pytest.mark.parametrize(
-    ("a", "b", "first", "outcome", "is_bold"),
+    ("a", "b", "first", "outcome", "in_bold"),
     [
-        ([*bell(39, 0.95), DIVERGED], STEADY, "a", "better", True),
-        ([*bell(39, 0.95), FAILED], STEADY, "a", "better", True),
-        ([*bell(22, 0.95), *[FAILED] * 18], STEADY, "a", "survivors only", False),
-        ([*bell(5, 0.95), *[MISSING] * 35], STEADY, "a", "survivors only", False),
-        ([*bell(5, 0.95), *[FAILED] * 35], STEADY, "b", "survivors only", True),
-        ([*bell(5, 0.95), *[DIVERGED] * 35], STEADY, "b", "better", True),
-        ([DIVERGED] * 5, STEADY[:5], "b", "better", True),
+        ([*bell(39, 0.95), DIVERGED], STEADY, "a", "better", "a"),
+        ([*bell(39, 0.95), FAILED], STEADY, "a", "better", "a"),
+        ([*bell(22, 0.95), *[FAILED] * 18], STEADY, "a", "survivors only", ""),
+        ([*bell(5, 0.95), *[MISSING] * 35], STEADY, "a", "survivors only", ""),
+        ([*bell(5, 0.95), *[FAILED] * 35], STEADY, "b", "survivors only", ""),
+        ([*bell(5, 0.95), *[DIVERGED] * 35], STEADY, "b", "better", "b"),
+        ([DIVERGED] * 5, STEADY[:5], "b", "better", "b"),
         (
             [*bell(8, 0.95), *[DIVERGED] * 32],
             [*STEADY[:8], *[DIVERGED] * 32],
-            *("a", "survivors only", False),
+            *("a", "survivors only", ""),
         ),
-        ([0.4, *bell(39, 0.812)], STEADY, "a", "too close", True),
-        (bell(15, 0.83), [-1e6, *STEADY[:14]], "a", "better", True),
-        (bell(40, 0.79), [*STEADY[:28], *[0.1] * 12], "a", "better", True),
-        ([0.9], [0.8], "a", "too few seeds", True),
+        ([0.4, *bell(39, 0.812)], STEADY, "a", "too close", "ab"),
+        (bell(15, 0.83), [-1e6, *STEADY[:14]], "a", "better", "a"),
+        (bell(40, 0.79), [*STEADY[:28], *[0.1] * 12], "a", "better", "a"),
+        ([0.9], [0.8], "a", "too few seeds", ""),
     ],
 )
-def test_every_output_gives_the_same_verdict(a, b, first, outcome, is_bold, goal, apart):
+def test_every_output_gives_the_same_verdict(a, b, first, outcome, in_bold, goal, apart):
     analysis = analysed(goal, apart, a=a, b=b)
     summary = analysis.summary()
     [group], [pair] = summary["groups"], summary["comparisons"]
@@ -85,7 +85,7 @@ def test_every_output_gives_the_same_verdict(a, b, first, outcome, is_bold, goal
     assert group["leader_trusted"] == (outcome == "better")
     assert group["leader_trusted"] == ("can be trusted" in said(analysis, "Trust"))
     assert said(analysis, "Best").startswith(f"{first} ")
-    assert bold(analysis) == [first] * is_bold
+    assert bold(analysis) == [*in_bold]
     assert f"up to {math.ceil(round(100 * group['bad_seed_rate'], 9))}%" in said(analysis, "Trust")
 
 
@@ -213,3 +213,17 @@ def test_false_verdicts_are_rare(name):
     assert SIMULATION["wrongly_trusted"](scenario, seeds=30, sweeps=500) <= 0.06
     assert SIMULATION["falsely_ranked"](scenario, sweeps=500) <= 0.06
     assert SIMULATION["falsely_precise"](scenario, precision=1, sweeps=500) <= 0.06
+
+
+def test_bold_marks_all_that_the_leader_is_not_shown_to_beat():
+    analysis = analysed(a=bell(40, 0.8001), b=STEADY, c=bell(40, 0.5))
+    assert bold(analysis) == ["a", "b"]
+    assert "not shown to beat" in paper.markdown(analysis.groups)
+
+
+def test_equal_tails_have_no_worst():
+    assert not said(analysed(a=STEADY, b=STEADY), "Tail")
+
+
+def test_a_difference_over_fewer_seeds_than_the_table_has_says_so():
+    assert "paired on the 6 seeds that both" in said(analysed(a=bell(6, 0.9), b=STEADY), "Trust")

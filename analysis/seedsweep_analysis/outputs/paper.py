@@ -93,13 +93,15 @@ def _tables(groups: Sequence[Group]) -> Iterator[_Table]:
 def _caption(metric: Metric, groups: Sequence[Group]) -> str:
     experiments = [each for group in groups for each in group.experiments]
     text = f"Mean ± standard deviation of {metric.name} ({metric.direction}) over n seeds with a "
-    if any(each.without_score for each in experiments):
+    text += "finite score."
+    marked = [bool(group.highlighted) for group in groups if group.leader]
+    if any(marked):
         text += (
-            "finite score. The first place in each column is bold, unless it rests on leaving out "
-            "the runs with no score."
+            " Bold marks the first place in a column, and every method that it is not shown to "
+            "beat at the 5% level."
         )
-    else:
-        text += "finite score. The best mean in each column is bold."
+    if not all(marked):
+        text += " A column has no bold where its runs cannot establish a first place."
     if picked := [each for each in experiments if each.metric.take == "best"]:
         which = "" if picked == experiments else f" of {listed(each.name for each in picked)}"
         text += f" The score of a run{which} is the best value that it reached during training."
