@@ -24,12 +24,18 @@ Metrics = str | Sequence[str] | Mapping[str, Literal["min", "max"]]
 
 
 def analyze(
-    runs: pd.DataFrame, metrics: Metrics, name: str = "scores", **options: Unpack[Options]
+    runs: pd.DataFrame | pd.Series,
+    metrics: Metrics,
+    name: str = "scores",
+    **options: Unpack[Options],
 ) -> Analysis:
     """Analyse a row per run. NaN is an empty cell, as elsewhere in pandas; see `missing`.
 
     Raises InputError, which names the option that settles what is unclear.
     """
+    import pandas as pd
+
+    runs = pd.DataFrame(runs)
     if any(level is not None and level not in runs.columns for level in runs.index.names):
         runs = runs.reset_index()
     elif not any(runs.index.names) and names_rows(

@@ -212,7 +212,12 @@ def test_a_run_that_stopped_early_is_asked_about(column, steps):
     )
     assert results == {"--short failed": [5, 6], "--short finished": [6, 6]}
     assert analyze(frame, "acc:max", short="failed")["ours"].seeds("failed") == [5]
-    assert sizes(analyze(frame.assign(state="finished"), "acc:max")) == {"base": 6, "ours": 6}
+    stated = frame.assign(state="finished")
+    if steps[-1] == 190:
+        assert sizes(analyze(stated, "acc:max")) == {"base": 6, "ours": 6}
+    else:
+        question, same = answers(stated)
+        assert "although its state says" in question and same == results
 
 
 def test_early_stopping_and_methods_of_other_lengths_need_no_question():
@@ -277,3 +282,95 @@ def test_the_folder_of_a_run_is_no_setting(header):
     analysis = analyze(frame.rename(columns=header), "acc:max")
     assert sizes(analysis) == {"base": 6, "ours": 6}
     assert "run_dir" not in json.dumps([each.factors for each in analysis.experiments]).lower()
+
+
+def epochs_of(frame, cut_short=("ours", 2)):
+    """Ten rows for each run, whose last has its score. One run ends after three."""
+    for method, seed, acc in frame.values:
+        length = 3 if (method, seed) == cut_short else 10
+        scores = [round(acc - (9 - epoch) / 100, 4) for epoch in range(length)]
+        yield method, seed, pd.DataFrame({"epoch": range(length), "acc": scores})
+
+
+@pytest.mark.parametrize("logger", ["keras", "lightning", "lightning test"])
+def test_a_log_for_each_run_gives_its_last_score(tmp_path, logger):
+    frame, files = runs(m="{m}", s=lambda m, s: s), []
+    for method, seed, log in epochs_of(frame):
+        if logger != "keras":
+            log["step"] = 50 * log["epoch"] + 49
+            log = pd.concat([log, log.assign(acc=None, loss=0.5)]).sort_index(kind="stable")
+        if logger == "lightning test":
+            log = log.rename(columns={"acc": "val_acc"})
+            if len(log) == 20:
+                test = {"epoch": [10], "step": 500, "acc": log["val_acc"].max()}
+                log = pd.concat([log, pd.DataFrame(test)])
+        files.append(tmp_path / f"{method}_seed{seed}.csv")
+        log.to_csv(files[-1], index=False)
+    with pytest.raises(InputError, match=r"ours_seed2.csv, line \d: this run stopped at"):
+        analyze_files(files, "acc:max")
+    base, ours = analyze_files(files, "acc:max", short="failed").experiments
+    assert base.scores.tolist() == frame["acc"][:6].tolist()
+    assert (len(ours.scored), ours.seeds("failed")) == (5, [2])
+    if logger == "keras":
+        by_epoch = analyze_files(files, "acc:max", epoch="epoch", short="failed")
+        assert sum(len(each.seeds("failed")) for each in by_epoch.experiments) == 7
+
+
+def test_a_score_that_pandas_left_empty_is_not_replaced_by_an_earlier_one(tmp_path):
+    for seed, last in enumerate([0.7, None]):
+        log = pd.DataFrame({"epoch": range(3), "acc": [0.5, 0.6, last]})
+        log.to_csv(tmp_path / f"seed{seed}.csv", index=False)
+    with pytest.raises(InputError, match="seed 1 has no acc"):
+        analyze_files(sorted(tmp_path.iterdir()), "acc:max")
+
+
+def test_files_of_runs_that_happen_to_be_in_order_are_no_logs(tmp_path):
+    for method in METHODS:
+        table = pd.DataFrame({"epoch": [11, 12, 13], "acc": [0.5, 0.7, 0.8]})
+        table.to_csv(tmp_path / f"{method}.csv", index=False)
+    analysis = analyze_files(sorted(tmp_path.iterdir()), "acc:max", seed="none", by="file")
+    assert list(sizes(analysis).values()) == [3, 3]
+
+
+@pytest.mark.parametrize("name", ["{m}", "{m}_seed{s}", "{m}_{s}"])
+@pytest.mark.parametrize("where", [["epoch=9"], ["epoch=9", "seed<6"], []])
+def test_a_run_that_ends_before_an_epoch_does_not_vanish(name, where):
+    frame = pd.concat(
+        log.assign(model=name.format(m=method, s=seed), seed=seed, step=50 * log["epoch"])
+        for method, seed, log in epochs_of(runs(m="{m}", s=lambda m, s: s))
+    )
+    with pytest.raises(InputError, match="this run ends at epoch 2, and has no row for epoch"):
+        analyze(frame, "acc:max", where=where)
+    for short, count in (("failed", 1 if where else 7), ("finished", 0)):
+        found = analyze(frame, "acc:max", where=where, short=short).experiments
+        assert [seed for each in found for seed in each.seeds("failed")] == [2] * count
+    assert sizes(analyze(frame, "acc:max", where="epoch=2")) == {"base": 6, "ours": 6}
+
+
+def test_a_count_that_tells_few_seeds_apart_by_chance_is_asked_about():
+    frame = runs(3, seed="{s}", restarts=lambda m, s: (s + (m == "ours")) % 2)
+    assert answers(frame)[1]["--by restarts"] == [3, 3]
+    looped = runs(3, seed="{s}", depth=lambda m, s: 2 + (m == "ours"))
+    for table in (looped, looped.sort_values("seed", kind="stable")):
+        assert sizes(analyze(table, "acc:max")) == {"depth=2": 3, "depth=3": 3}
+
+
+def test_only_columns_that_could_be_seeds_are_offered():
+    frame = runs(model="{m}", trial="{s}", loss=lambda m, s: 0.5 + s / 7)
+    assert answers(frame, by="model")[1] == {"--seed none": [6, 6], "--seed trial": [6, 6]}
+
+
+def test_columns_with_pandas_default_names(tmp_path):
+    frame = runs(model="{m}", seed="{s}")
+    numbered = pd.DataFrame(frame.values)
+    for table, metric, options in (
+        (numbered, "2:max", {"seed": 1, "by": [0]}),
+        (frame.set_index(["model", "seed"])["acc"], "acc:max", {}),
+    ):
+        assert sizes(analyze(table, metric, **options)) == {"base": 6, "ours": 6}
+    for columns, seed in (([2], "none"), ([1, 2], "0")):
+        pd.DataFrame(numbered[columns].values[:6]).to_csv(tmp_path / "a.csv", index=False)
+        [found] = analyze_files(
+            tmp_path / "a.csv", f"{len(columns) - 1}:max", seed=seed
+        ).experiments
+        assert found.scores.tolist() == frame["acc"][:6].tolist()

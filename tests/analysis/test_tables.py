@@ -105,7 +105,11 @@ UNCLEAR = {
         {"repeats": "last"},
     ),
     "missing score": (CLEAN + "base,9,\n", "line 8.*--missing failed", {"missing": "failed"}),
-    "unknown seed column": (CLEAN.replace("seed", "trial"), "--seed COLUMN", {"seed": "trial"}),
+    "unknown seed column": (
+        CLEAN.replace("seed", "trial"),
+        "holds it: --seed trial",
+        {"seed": "trial"},
+    ),
     "row of means": (CLEAN + "base,mean,0.9\n", "--where 'seed!=mean'", {"where": "seed!=mean"}),
     "row of totals": (CLEAN + "Total,9,5.5\n", "--where 'model!=Total'", {"where": "model!=Total"}),
     "not UTF-8": (CLEAN.encode("cp1252"), "--encoding", {"encoding": "cp1252"}),

@@ -5,16 +5,18 @@ from collections.abc import Mapping, Sequence
 from seedsweep.errors import InputError, suggest
 from seedsweep_analysis.experiments import Metric
 from seedsweep_analysis.factors import first_named
-from seedsweep_analysis.tables import trackers
+from seedsweep_analysis.tables import logs, trackers
 from seedsweep_analysis.tables.options import NONE, Options
 from seedsweep_analysis.tables.seeds import name_seeds
-from seedsweep_analysis.tables.table import MEASURED, SEED, Table, stack
+from seedsweep_analysis.tables.table import FILE, MEASURED, SEED, STATUS, Table, stack
 from seedsweep_analysis.wording import listed
 
-STATUS, FILE, MODEL = "status", "file", "model"
+MODEL = "model"
 
 
-def combine(tables: Mapping[str, Table], metrics: Sequence[Metric], options: Options) -> Table:
+def combine(
+    tables: Mapping[str, Table], metrics: Sequence[Metric], options: Options, are_logs: bool
+) -> Table:
     """One table with a column for `seed`, each metric, and where they apply `status` and `file`."""
     if len({metric.name for metric in metrics} - {SEED, STATUS, "experiment"}) < len(metrics):
         raise InputError("--metric: name each score once, and none seed, status or experiment.")
@@ -24,11 +26,15 @@ def combine(tables: Mapping[str, Table], metrics: Sequence[Metric], options: Opt
         trackers.unpack_dictionaries(table)
         if wide := options.get("wide"):
             _lengthen(table, wide, metrics)
-        _name_scores(source, table, metrics)
+        if are_logs:
+            logs.keep_last_values(table)
+        # A run that crashed never came to log its test score.
+        if not are_logs or any(table.find(metric.name, MEASURED) for metric in metrics):
+            _name_scores(source, table, metrics)
         _name_status(table, options.get("status"))
         if len(tables) > 1:
             table.columns.setdefault(FILE, [source] * len(table.places))
-    name_seeds(tables, options.get("seed"))
+    name_seeds(tables, options.get("seed"), [metric.name for metric in metrics])
     whole = stack(tables.values())
     for metric in metrics:
         whole.column(metric.name, "--metric")

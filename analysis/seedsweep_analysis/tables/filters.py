@@ -30,6 +30,11 @@ def where(table: Table, conditions: Sequence[str]) -> Table:
     return table
 
 
+def column_of(condition: str) -> str:
+    match = _CONDITION.fullmatch(condition.strip())
+    return match[1] if match else ""
+
+
 def _test(symbol: str, text: str) -> Callable[[str], bool]:
     if symbol in _ORDERINGS:
         limit = as_number(text)

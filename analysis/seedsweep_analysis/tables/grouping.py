@@ -9,11 +9,12 @@ question offers is first tried against the table.
 import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, Literal
 
 from seedsweep.errors import InputError
 from seedsweep_analysis.experiments import Seed
-from seedsweep_analysis.factors import MODEL, PROBLEM, fewest, plain
+from seedsweep_analysis.factors import MODEL, PROBLEM, fewest, grouped, plain
 from seedsweep_analysis.tables import trackers
 from seedsweep_analysis.tables.cells import has_digit, mostly
 from seedsweep_analysis.tables.options import NONE, Options
@@ -27,6 +28,7 @@ _LABELS = (
     *("experiment", "experimentname", "expname", "config", "group", "name", "runname"),
     "tagsmlflowrunname",
 )
+_SEEDS_BEYOND_CHANCE = 10
 
 Values = Mapping[str, Sequence[Any]]
 Kind = Literal["setting", "open", "measurement", "annotation", "run"]
@@ -73,7 +75,7 @@ class Rows:
 
         sure = fewest(doubtful, table.runs, named)
         settled = "repeats" in options or sure == named or not self._repeats(sure)
-        if not (settled and table.shares_seeds(named, sure)):
+        if not (settled and table.shares_seeds(named, sure)) or self._by_chance(named, sure):
             sure = named
         splitting = [c for c in doubtful if table.count([*sure, c]) > table.count(sure)]
         unclear = [c for c in splitting if not self._follows_the_run(c, sure, table)]
@@ -139,6 +141,29 @@ class Rows:
 
     def _separates(self, column: str, others: Sequence[str]) -> bool:
         return self._repeats([*others, column]) < self._repeats(others)
+
+    def _by_chance(self, named: Sequence[str], sure: Sequence[str]) -> bool:
+        """Whether a measured count could have told a few seeds' rows apart, as a setting does.
+
+        A loop over a setting would have written its values in one order for every seed.
+        """
+        counts = [
+            column
+            for column in sure
+            if column not in named
+            and not column.startswith(CONFIGURED)
+            and {*map(type, self._distinct[column])} == {int}
+        ]
+        if not counts or len(set(self._seeds)) >= _SEEDS_BEYOND_CHANCE:
+            return False
+        keys = row_keys(self._values, counts, len(self._seeds))
+        others = row_keys(self._values, [c for c in sure if c not in counts], len(self._seeds))
+        order = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+        return any(
+            order[keys[earlier]] > order[keys[later]]
+            for rows in grouped(self._finished, lambda r: (others[r], self._seeds[r])).values()
+            for earlier, later in pairwise(rows)
+        )
 
     def _may_be_decayed(self, column: str, named: Sequence[str], table: "_Partition") -> bool:
         """Whether a learning rate could be the last one of a schedule, which trackers log."""

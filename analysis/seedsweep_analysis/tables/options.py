@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from seedsweep.errors import InputError
 from seedsweep_analysis.experiments import Metric
@@ -39,7 +39,7 @@ _CHOICES = {
 
 
 def checked(options: Options) -> Options:
-    """The options with a lone column or condition as a list of one."""
+    """The options with a lone column or condition as a list of one, and column numbers as text."""
     for name, value in options.items():
         if name not in Options.__annotations__:
             raise TypeError(f"unknown option '{name}'")
@@ -49,8 +49,12 @@ def checked(options: Options) -> Options:
         raise InputError("--precision is a margin in the metric's unit, and must be above 0.")
     options = options.copy()
     for key in ("by", "within", "wide", "where"):
-        if isinstance(lone := options.get(key), str):
-            options[key] = [lone]
+        given: Any = options.get(key)
+        if given is not None:
+            options[key] = [*map(str, [given] if isinstance(given, str | int) else given)]
+    for role in ("between", "seed", "status", "size", "epoch"):
+        if options.get(role) is not None:
+            options[role] = str(options[role])
     return options
 
 

@@ -11,13 +11,21 @@ from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.experiments import Experiment, Metric, Roles, Status
 from seedsweep_analysis.factors import first_named, grouped, plain
 from seedsweep_analysis.outputs.results_csv import AT_EPOCH, RUN_DIR, SHARPNESS
-from seedsweep_analysis.tables import cells, filters, grouping, run_names, suspect_rows, trackers
-from seedsweep_analysis.tables.columns import FILE, STATUS, combine
+from seedsweep_analysis.tables import (
+    cells,
+    filters,
+    grouping,
+    logs,
+    run_names,
+    suspect_rows,
+    trackers,
+)
+from seedsweep_analysis.tables.columns import combine
 from seedsweep_analysis.tables.naming import experiment_names
 from seedsweep_analysis.tables.options import NONE, Options
 from seedsweep_analysis.tables.runs import RunReader
 from seedsweep_analysis.tables.seeds import read_seeds
-from seedsweep_analysis.tables.table import CONFIGURED, SEED, Table
+from seedsweep_analysis.tables.table import CONFIGURED, FILE, SEED, STATUS, Table
 from seedsweep_analysis.wording import counted, listed
 
 
@@ -28,7 +36,10 @@ def analyse_tables(
     options: Options,
     sources: Sequence[Path] = (),
 ) -> Analysis:
-    whole = combine(tables, metrics, options)
+    are_logs = bool(metrics) and logs.are_logs_of_single_runs(
+        tables.values(), metrics[0].name, options
+    )
+    whole = combine(tables, metrics, options, are_logs)
     table = filters.where(whole, options.get("where", ()))
     suspect_rows.refuse_summaries(table, options)
     reader = _run_reader(table, metrics, options)
@@ -36,6 +47,12 @@ def analyse_tables(
     by = _factors(table, reader, options)
     roles = _roles(table, reader.values, by, options)
     by += [column for column in _defining(table, reader, options) if column not in by]
+    left_out = len(whole.places) - len(table.places)
+    if reader.progress_column:
+        padded = logs.with_lost_runs(whole, table, by, options)
+        if padded is not table:
+            table, reader = padded, _run_reader(padded, metrics, options)
+            _take_names_apart(reader)
     keys = grouping.row_keys(reader.values, by, len(reader.places))
     members = grouped(range(len(keys)), keys.__getitem__)
     if options.get("seed") == NONE:
@@ -47,7 +64,9 @@ def analyse_tables(
     notes = [f"An experiment is one combination of: {listed(by, 12)}."] if by else []
     if pooled and "by" not in options:
         notes.append(f"Not taken to define an experiment: {listed(pooled, 8)}. --by changes that.")
-    if left_out := len(whole.places) - len(table.places):
+    if are_logs:
+        notes.append("Each file is the log of one run, which is scored by its last value.")
+    if left_out:
         notes.append(f"{counted(left_out, 'row')} did not meet {listed(options['where'])}.")
     if reader.set_aside:
         rows, places = counted(len(reader.set_aside), "row"), listed(reader.set_aside, 3)
@@ -69,14 +88,18 @@ def _run_reader(table: Table, metrics: Sequence[Metric], options: Options) -> Ru
     details["sharpness"] = [plain(SHARPNESS)]
     finished: list[Status] = ["ok"]
     progress = first_named((c for c in values if not c.startswith(CONFIGURED)), trackers.PROGRESS)
+    if trackers.own_settings(table, [metric.name for metric in metrics]) is not None:
+        progress = None  # A sweep has seen each of its runs end.
     steps = values[progress] if progress else []
-    stated = table.columns.get(STATUS)
+    statuses = (
+        trackers.statuses(table, STATUS)
+        if STATUS in table.columns
+        else finished * len(table.places)
+    )
     return RunReader(
         places=table.places,
         seeds=read_seeds(table),
-        statuses=trackers.statuses(table, STATUS)
-        if STATUS in table.columns
-        else finished * len(table.places),
+        statuses=statuses,
         scores={metric: cells.read_scores(table, metric.name, decimal) for metric in metrics},
         epoch_scores={
             (int(each[2]), metric.name): cells.read_scores(table, each[0], decimal)
@@ -89,9 +112,10 @@ def _run_reader(table: Table, metrics: Sequence[Metric], options: Options) -> Ru
         progress={
             row: step
             for row, step in enumerate(steps)
-            if isinstance(step, int | float) and not (stated and stated[row])
+            if isinstance(step, int | float) and statuses[row] == "ok"
         },
         progress_column=progress,
+        stated={row for row, cell in enumerate(table.columns.get(STATUS, ())) if cell},
         options=options,
     )
 

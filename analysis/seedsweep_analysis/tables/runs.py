@@ -2,8 +2,9 @@
 
 import math
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Any
 
 from seedsweep.errors import InputError
@@ -30,8 +31,10 @@ class RunReader:
     details: Mapping[str, str]
     """The column for `seconds`, `device`, `best_epoch` and `sharpness`, where there is one."""
     progress: Mapping[int, float]
-    """How far the runs came, by row, where the table tells that and not whether they finished."""
+    """How far the runs came, by row, unless the table says that they did not finish."""
     progress_column: str | None
+    stated: Collection[int]
+    """The rows that have a state."""
     options: Options
     set_aside: list[str] = field(default_factory=list)
     """The places of rows that another row with the same seed replaced."""
@@ -55,8 +58,11 @@ class RunReader:
                 self.statuses[row] = "failed"
         attempts = grouped(rows, self.seeds.__getitem__).values()
         chosen = [self._choose(name, same, by) for same in attempts]
-        if measured and "short" not in self.options and (short := self._short(chosen)):
-            raise self._stopped_early(short, chosen)
+        if measured and self.options.get("short") != "finished" and (short := self._short(chosen)):
+            if "short" not in self.options:
+                raise self._stopped_early(short, chosen)
+            for row in short:
+                self.statuses[row] = "failed"
         return [self._run(row, metrics) for row in chosen]
 
     def finished(self) -> list[int]:
@@ -91,25 +97,36 @@ class RunReader:
         return chosen
 
     def _short(self, rows: Sequence[int]) -> list[int]:
-        """Those short of an end that most runs reached, or else of half of the longest run."""
+        """Those short of an end that most runs reached, or else of half of the longest run.
+
+        A tracker also says `finished` of a run that caught its error or was stopped by hand, so
+        such a run is short if it is not half as long as the typical one.
+        """
         reached = {row: self.progress[row] for row in rows if row in self.progress}
         longest = max(reached.values(), default=0)
         at_the_end = sum(step == longest for step in reached.values())
         enough = longest if at_the_end >= max(2, len(reached) / 2) else longest / 2
+        far_short = median(reached.values() or [0]) / 2
         headline = self.scores[self.metrics(rows)[0]] if reached else []
         # A run that stopped on a score that is not finite has diverged.
         return [
-            r for r, step in reached.items() if step < enough and math.isfinite(headline[r] or 0)
+            row
+            for row, step in reached.items()
+            if step < (far_short if row in self.stated else enough)
+            and math.isfinite(headline[row] or 0)
         ]
 
     def _stopped_early(self, short: Sequence[int], rows: Sequence[int]) -> InputError:
         first, longest = short[0], max(self.progress.get(row, 0) for row in rows)
         others = f" So did {listed((self.places[row] for row in short[1:]), 3)}." * (len(short) > 1)
+        doubt = "and the table does not say whether it finished"
+        if first in self.stated:
+            doubt = "although its state says that it finished"
         return InputError(
             f"{self.places[first]}: this run stopped at {self.progress_column} "
-            f"{self.progress[first]}, where another came to {longest}, and the table does not say "
-            f"whether it finished.{others} Give --short failed if such runs crashed or are still "
-            "going, or --short finished if they were meant to stop early."
+            f"{self.progress[first]}, where another came to {longest}, {doubt}.{others} Give "
+            "--short failed if such runs crashed or are still going, or --short finished if they "
+            "were meant to stop early."
         )
 
     def _run(self, row: int, metrics: Sequence[Metric]) -> Run:

@@ -1,6 +1,7 @@
 """Finds the column that holds the seed, and reads it."""
 
 import re
+import shlex
 from collections.abc import Collection, Iterable, Mapping
 
 from seedsweep.cells import LEADING_COLUMNS
@@ -12,6 +13,7 @@ from seedsweep_analysis.tables import run_names, suspect_rows
 from seedsweep_analysis.tables.cells import has_digit, mostly
 from seedsweep_analysis.tables.options import NONE
 from seedsweep_analysis.tables.table import SEED, Table
+from seedsweep_analysis.tables.trackers import PROGRESS
 from seedsweep_analysis.wording import listed
 
 _USUAL = ("seed", "randomseed", "randomstate", "rngseed", "manualseed", "seedeverything", "seeds")
@@ -19,7 +21,7 @@ _USUAL = ("seed", "randomseed", "randomstate", "rngseed", "manualseed", "seedeve
 _NO_SEED = re.compile(r"%|[.,]\d+e|e\+?(1[5-9]|[2-9]\d|\d{3})", re.IGNORECASE)
 
 
-def name_seeds(tables: Mapping[str, Table], given: str | None) -> None:
+def name_seeds(tables: Mapping[str, Table], given: str | None, scores: Collection[str]) -> None:
     """Gives each table a column `seed`."""
     if given == NONE:
         rows_before = 0
@@ -33,7 +35,7 @@ def name_seeds(tables: Mapping[str, Table], given: str | None) -> None:
     chosen = {
         source: table.column(given, f"--seed, in {source}")
         if given
-        else _seed_column(source, table, distinct)
+        else _seed_column(source, table, distinct, scores)
         for source, table in tables.items()
     }
     names = {cell for source, table in tables.items() for cell in table.columns[chosen[source]]}
@@ -46,7 +48,7 @@ def name_seeds(tables: Mapping[str, Table], given: str | None) -> None:
             table.columns["name" if column == SEED else column] = cells
 
 
-def _seed_like(columns: Iterable[str]) -> list[str]:
+def seed_like(columns: Iterable[str]) -> list[str]:
     return [
         column for column in columns if plain(column).endswith("seed") or plain(column) in _USUAL
     ]
@@ -56,16 +58,18 @@ def _distinct_seeds(tables: Collection[Table]) -> dict[str, int]:
     """How many values each column that is named like a seed has in all the tables."""
     values: dict[str, set[str]] = {}
     for table in tables:
-        for column in _seed_like(table.columns):
+        for column in seed_like(table.columns):
             values.setdefault(column, set()).update(table.columns[column])
     return {column: sum(map(has_digit, cells)) for column, cells in values.items()}
 
 
-def _seed_column(source: str, table: Table, distinct: Mapping[str, int]) -> str:
+def _seed_column(
+    source: str, table: Table, distinct: Mapping[str, int], scores: Collection[str]
+) -> str:
     if tuple(table.columns)[: len(LEADING_COLUMNS)] == LEADING_COLUMNS:
         return SEED
     # lm-eval writes four seeds, of which a user may vary any.
-    likely = _seed_like(table.columns)
+    likely = seed_like(table.columns)
     likely = [column for column in likely if distinct[column] > 1] or likely
     if usual := first_named(likely, _USUAL):
         return usual
@@ -78,10 +82,28 @@ def _seed_column(source: str, table: Table, distinct: Mapping[str, int]) -> str:
                 spelt.append([str(stated[cell][1]) if cell in stated else "" for cell in cells])
     if likely and all(cells == spelt[0] for cells in spelt):
         return likely[0]
+    if likely:
+        raise InputError(
+            f"{source}: cannot tell which of {listed(likely, 12)} is the seed. "
+            "Give --seed COLUMN, or --seed none if each run had a seed of its own."
+        )
+    possible = [
+        f"--seed {shlex.quote(column)}"
+        for column, cells in table.columns.items()
+        if column not in scores and plain(column) not in PROGRESS and _may_be_seeds(set(cells))
+    ]
     raise InputError(
-        f"{source}: cannot tell which of {listed(likely or table.columns, 12)} is the seed. "
-        "Give --seed COLUMN, or --seed none if each row had a seed of its own."
+        f"{source} has no column that is named like a seed. Give --seed none if each run had a "
+        "seed of its own"
+        + f", or name the column that holds it: {' or '.join(possible[:6])}" * bool(possible)
+        + "."
     )
+
+
+def _may_be_seeds(cells: Collection[str]) -> bool:
+    names = [cell for cell in cells if not readings(cell)]
+    found = len(_whole_numbers(cells, ".")) + len(run_names.numbered(names))
+    return found > max(1, len(cells) / 2)
 
 
 def read_seeds(table: Table) -> list[Seed]:

@@ -7,7 +7,7 @@ from seedsweep.errors import InputError, suggest
 from seedsweep_analysis.factors import plain
 from seedsweep_analysis.wording import listed, without_prefix
 
-SEED = "seed"
+SEED, STATUS, FILE = "seed", "status", "file"
 INDEX = "index"
 """The column that pandas and R leave unnamed in the header."""
 
