@@ -54,6 +54,8 @@ def _run(args: argparse.Namespace, head_start: HeadStart) -> int:
     tracker.check_others_runs()
     if tracker.edits:
         raise InputError(_explain(tracker.edits))
+    if late := tracker.late_changes():
+        say(f"While the sweep ran, {first_few(late)}. The runs are from before that.", aside=True)
     known = sweep.history.conclude(done, plan.runs)
     for experiment in plan.experiments:
         if tallies[experiment.fingerprint].given_up and len(plan.seeds) > GIVE_UP_AFTER:

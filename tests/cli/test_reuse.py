@@ -221,6 +221,23 @@ def test_a_cache_stands_for_what_its_writer_read(project, script, workers):
     assert project.column("score") == [2] * 7
 
 
+def test_shards_that_start_together_share_a_cache(project, script):
+    script(CACHING, files={"raw.txt": "1"}, seeds=9)
+    for process in [project.start("--shard", f"{index}/3", "--workers", "1") for index in range(3)]:
+        output = process.communicate()[0]
+        assert process.returncode == 0, output
+    (project.folder / "cache.txt").unlink()
+    assert project.why_new() == {}
+
+
+def test_an_edit_during_the_last_run_is_mentioned(project, script, meanwhile):
+    script(f"import lib\nif True:\n {meanwhile.hold_python}\nprint('score:', lib.x)", seeds=1)
+    project.write("lib.py", "x = 1")
+    output = meanwhile(lambda: project.write("lib.py", "x = 2"))
+    assert "file lib.py changed. The runs are from before that" in output
+    assert project.column("score") == [1]
+
+
 def test_a_cache_that_is_replaced_by_hand_counts(project, script):
     script(CACHING, files={"raw.txt": "1"})
     project.call("run", "--workers", "1")
@@ -359,10 +376,14 @@ def in_shell(project):
 
 
 def test_for_another_language_every_file_counts_but_for_outputs(project, in_shell, monkeypatch):
-    inputs = ["train.csv.gz", "lib/noext", ".env", "../data/a.bin"]
+    inputs = ["train.csv.gz", "lib/noext", ".env", "../data/a.bin", ".hidden/b"]
     for name in (*inputs, "results.json", "env/pyvenv.cfg"):
         project.write(name, "1")
-    in_shell("echo $$ $RATE | tee results.json out-$SEED.csv >>log; tail -1 log", "--data=../data")
+    in_shell(
+        "echo $$ $RATE | tee results.json out-$SEED.csv >>log; tail -1 log",
+        "--data=../data",
+        ".hidden",
+    )
     project.call("run", "--workers", "2")
     (project.folder / "out-0.csv").unlink()
     (project.folder / "last week.csv").write_bytes((project.out / "results.csv").read_bytes())

@@ -19,6 +19,7 @@ from seedsweep_jobs.inputs.shim.sitecustomize import Crowds
 from seedsweep_jobs.prepare.project_files import (
     Choice,
     is_below,
+    is_reached,
     named_paths,
     script_among,
     start_of,
@@ -105,7 +106,7 @@ class Declared:
         if self.choice.tops:
             return self.choice.tops
         tops = {str(folder), *self.folders, self.beside_script} - {""}
-        return sorted(t for t in tops if not any(is_below(t, other) for other in tops - {t}))
+        return sorted(t for t in tops if not any(is_reached(t, other) for other in tops - {t}))
 
     def whole_project(self, present: Present, watched: bool) -> list[Input]:
         workspace = present.workspace

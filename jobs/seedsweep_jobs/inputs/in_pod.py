@@ -12,6 +12,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from seedsweep.plan import Plan, PlannedExperiment
@@ -60,6 +61,8 @@ class PodWitness(Witness):
         self._trainers: list[Path] = []
         self._read_so_far: dict[Path, int] = {}
         self._reads: dict[Path, set[tuple[Kind, str]]] = {}
+        self._earlier_reads: set[tuple[Kind, str]] = set()
+        self._now = cache(self._present.now)  # A snapshot never changes.
         self._in_python: set[Path] = set()
         self._unexplained: Counter[str] = Counter()
         self._sees_all, self._saw_any = True, False
@@ -83,15 +86,16 @@ class PodWitness(Witness):
 
     def file(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> RunRecord:
         with self._lock:
-            trace = self._traces.pop((experiment.fingerprint, record.seed, repeat), None)
+            trace = self._traces.get(key := (experiment.fingerprint, record.seed, repeat))
             if experiment.version is not None:
                 self._look()
                 inputs = self._inputs(experiment, record.seed, [trace] if trace else self._trainers)
                 chosen = self._chosen.setdefault(experiment.fingerprint, Chosen(experiment))
                 self._versions.extend(chosen, Inputs(read=sorted(set(inputs))))
-            if trace:
+            if trace:  # Only now, since the store may be down and this be tried again.
                 trace.unlink(missing_ok=True)
-                del self._read_so_far[trace]
+                self._earlier_reads |= self._reads.pop(trace)
+                del self._traces[key], self._read_so_far[trace]
         return record
 
     def close(self) -> None:
@@ -148,14 +152,15 @@ class PodWitness(Witness):
             seen = {each for trace in traces for each in self._reads[trace]}
             made = (path for kind, path in seen if kind == "file" and not self._own(path))
             if any(is_below(path, str(self._root)) and os.path.lexists(path) for path in made):
-                seen = seen.union(*self._reads.values())  # A cache stands for what made it.
+                # A cache stands for what made it.
+                seen = self._earlier_reads.union(*self._reads.values())
             seen |= {("file", path) for path in self._unexplained}
             searched = {os.path.dirname(path) for path in self._unexplained if self._own(path)}
             seen |= {("listing", path) for path in searched - {str(self._folder)}}
             reads |= {(kind, self._private(path)) for kind, path in seen}
         for kind, path in reads:
             if is_below(path, root):
-                yield present.now(kind, present.workspace.name_of(path), given.choice)
+                yield self._now(kind, present.workspace.name_of(path), given.choice)
 
     def _private(self, path: str) -> str:
         return os.path.normpath(self._code.root / os.path.relpath(path, self._root))

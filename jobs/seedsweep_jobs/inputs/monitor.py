@@ -44,6 +44,8 @@ class Observed:
     """The digests of those that it read or looked for, before it wrote them."""
     borrowed: dict[str, tuple[Made, str]] = field(default_factory=dict)
     """Those that it read as another run had left them, and their stamps."""
+    recent: dict[str, str] = field(default_factory=dict)
+    """The stamps of those that had only just been written, by someone unknown."""
     rewritten: set[str] = field(default_factory=set)
     """Those that it borrowed, and then wrote."""
     written: set[str] = field(default_factory=set)
@@ -111,6 +113,8 @@ class Monitor:
         writes = activity.writes - self._writes_due
         self._writes_due -= activity.writes
         for path in writes:  # So it is no longer as a run left it.
+            if self._may_be_another_shards(path):
+                continue
             self._workspace.being_made.pop(path, None)
             self.writers.pop(path, None)
             self._released.pop(path, None)
@@ -119,6 +123,24 @@ class Monitor:
         activity.opens, activity.writes = +activity.opens, writes
         for run in self.running:
             _add(run.unexplained, activity)
+
+    def _may_be_another_shards(self, path: str) -> bool:
+        """Shards that start together each make the cache that they did not find."""
+        run = self.writers.get(path)
+        is_cache = run and run.files.get(path) == ABSENT and path not in run.rewritten
+        return bool(is_cache and self._workspace.is_shared())
+
+    def settle_recent_reads(self, run: Observed) -> None:
+        """Another shard says only after a moment that a file is the work of its run."""
+        recent = {path: stamp for path, stamp in run.recent.items() if path not in run.written}
+        if recent and self._workspace.is_shared():
+            age = (time.time_ns() - max(map(changed_at, recent.values()))) / 1e9
+            time.sleep(max(2 * _LOOK_EVERY_SECONDS - max(age, 0), 0))
+            self._workspace.refresh()
+            for path, stamp in recent.items():
+                if made := self._workspace.made(path, stamp):
+                    run.borrowed[path] = made, stamp
+                    run.files.pop(path, None)
 
     def claim(self, run: Observed, path: str, created: bool) -> None:
         """Notes that a run writes a file."""
@@ -202,6 +224,8 @@ class Monitor:
         if made := last if changed_at(event.stamp) < until else workspace.made(path, event.stamp):
             run.borrowed.setdefault(path, (made, event.stamp))
             return
+        if changed_at(event.stamp) > run.started - 10**9:
+            run.recent[path] = event.stamp
         found = workspace.digest_at(path, event.stamp, event.content)
         if run.files.setdefault(path, found) not in (found, ABSENT):  # C may have written it.
             run.files[path] = UNKNOWN

@@ -173,6 +173,16 @@ class Tracker(Witness):
             if changes := self._versions.catch_up(chosen):
                 self._stop(chosen.experiment, changes, repeat=False)
 
+    def late_changes(self) -> list[str]:
+        """Those that came too late to stop anything."""
+        self._present.forget()
+        found: set[str] = set()
+        for chosen in map(self._chosen.__getitem__, self._checked.keys() | self._models.keys()):
+            files = (each for each in chosen.footprint if each.kind == "file")
+            choice = self._present.choice(chosen.experiment.code or [])
+            found.update(self._present.changes(files, choice))
+        return sorted(found)
+
     def _stop(self, experiment: PlannedExperiment, changes: list[str], repeat: bool) -> None:
         if not repeat:  # A determinism check is not worth the report.
             self.edits.setdefault(experiment.name, changes)
@@ -180,6 +190,7 @@ class Tracker(Witness):
     def _conclude(self, run: _Run, known: Footprint) -> Inputs:
         monitor, observed = self._monitor, run.observed
         monitor.look()
+        monitor.settle_recent_reads(observed)
         self._present.forget()
         inputs = Deduction(self._present, monitor, observed, run.given, known).inputs()
         folders = (each.name for each in inputs.read if each.kind == "folder")

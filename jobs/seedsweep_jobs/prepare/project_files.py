@@ -38,6 +38,11 @@ def _is_skipped(name: str) -> bool:
     return name.startswith(".") or name in NEVER_ENTERED
 
 
+def is_reached(path: str, top: str) -> bool:
+    """By a walk from `top`."""
+    return is_below(path, top) and not any(map(_is_skipped, path[len(top) :].split("/")))
+
+
 def _walk(top: str, unless_foreign: bool = False) -> Iterator[tuple[str, list[str], set[str]]]:
     entered = set()
     for place, folders, files in os.walk(top, followlinks=True):

@@ -32,6 +32,7 @@ from seedsweep_jobs.prepare.project_files import is_below, is_copy_of_results, i
 ABSENT, THERE, UNKNOWN = "absent", "there", "unknown"
 OURS = "ours:"
 """Begins the digest of a sweep file, and of a copy of results.csv."""
+_HOME_DEPTH = os.path.expanduser("~/").count("/")
 _READ_WHOLE_BYTES = 2**22
 _BEAT_SECONDS, _SILENCE_NANOSECONDS = 0.3, 10**9
 
@@ -102,6 +103,7 @@ class Workspace:
         """What is there is found by its name, and fetched or made again when it is missing."""
         homes = filter(None, map(os.environ.get, ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME")))
         there = "/.cache/" in path or any(is_below(path, home.rstrip("/")) for home in homes)
+        there |= path.startswith(os.path.expanduser("~/.")) and path.count("/") > _HOME_DEPTH
         return there and not is_below(path, str(self.folder))
 
     def name_of(self, path: str) -> str:
@@ -251,6 +253,11 @@ class Workspace:
         """Whether a file was written while commands ran. Archives give files an older mtime."""
         modified, _, changed = map(int, stamp.split(","))
         return any(modified in each or changed in each for each in times)
+
+    def is_shared(self) -> bool:
+        """Whether another command, such as a shard, is or has just been running commands here."""
+        now = time.time_ns()
+        return sum(each.stop + _SILENCE_NANOSECONDS > now for each in self.sweep_times()) > 1
 
     def sweep_times(self) -> list[range]:
         """In nanoseconds."""

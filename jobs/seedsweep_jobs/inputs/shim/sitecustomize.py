@@ -274,7 +274,8 @@ def _find(name: Any) -> None:
 def _mention(name: Any) -> None:
     """The kernel reports only on the project. Elsewhere, this is all that shows what C opens."""
     path = _absolute(name)
-    if not path.startswith(_project) and not path.endswith(".py") and _is_own(path):
+    watched = path.startswith(_project) and "/." not in os.path.dirname(path)[len(_project) - 1 :]
+    if not watched and not path.endswith(".py") and _is_own(path):
         status = _status(path)
         if status and stat.S_ISREG(status.st_mode) and ("mention", path) not in _noted:
             crowded = _crowds.add(path)
