@@ -511,7 +511,7 @@ def test_a_killed_run_resumes_only_under_the_same_code(project, script):
             time.sleep(lib.pause)
         print("score:", open(file).read())
         """
-    script(body, "$(run_dir)", files={"lib.py": "x, pause = 1, 300"}, seeds=1)
+    script(body, "$(run_dir)", files={"lib.py": "x, pause = 1, 300"}, seeds=1, runDir=".")
     process = project.start()
     journal = project.folder / ".seedsweep/unfinished"
     wait_for("a checkpoint", lambda: any("lib.py" in f.read_text() for f in journal.glob("*")))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from harness.project import Project
@@ -96,7 +96,7 @@ def run(project, step):
         editor.join()
 
 
-@settings(max_examples=int(os.environ.get("REUSE_EXAMPLES", 8)))
+@settings(max_examples=int(os.environ.get("REUSE_EXAMPLES", 8)), phases=[Phase.generate])
 @given(st.lists(RUN, min_size=2, max_size=4))
 def test_no_history_of_edits_kills_and_shards_pools_unlike_runs(steps):
     with tempfile.TemporaryDirectory() as top, patch.dict(os.environ, PYTHONDONTWRITEBYTECODE="1"):

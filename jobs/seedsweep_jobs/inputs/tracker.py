@@ -56,15 +56,15 @@ class Tracker(Witness):
 
     @contextmanager
     def watching(self, scratch: Path) -> Iterator[None]:
-        self._scratch, self._cleanup = scratch, ExitStack()
+        self._scratch = scratch
         if not self._chosen:
             yield
             return
         self._monitor = monitor = Monitor(self._workspace, self._keep_up)
-        with self._cleanup:
+        with ExitStack() as cleanup:
             if any(each.experiment.task.kind == "command" for each in self._chosen.values()):
                 self._note_our_logs()
-                self._cleanup.enter_context(self._workspace.sweeping())
+                cleanup.enter_context(self._workspace.sweeping())
             try:
                 yield
             finally:
@@ -106,12 +106,10 @@ class Tracker(Witness):
             values = {**task.params, "seed": seed, "run_dir": run_dir}
             own = (fill(v.value, values) for v in task.env if v.name == "PYTHONPATH" and v.value)
             folder = Path(workspace.path_of(run_dir))
-            private = [str(folder), *([workspace.path_of(task.run_dir)] if task.run_dir else [])]
             journal = workspace.state.root / "unfinished" / f"{folder.parent.name}-{folder.name}"
             earlier = self._resume(journal, folder, given)
-            observed, variables = self._follow(
-                next(own, os.environ.get("PYTHONPATH", "")), *private
-            )
+            python_path = next(own, os.environ.get("PYTHONPATH", ""))
+            observed, variables = self._follow(python_path, str(folder.parent))
             observed.files |= earlier
             run = _Run(observed, given, folder, journal, stale)
             self._runs[experiment.fingerprint, seed, repeat] = run
@@ -126,7 +124,9 @@ class Tracker(Witness):
 
     def may_checkpoint(self) -> bool:
         """A version must know what its checkpoints came from, as it knows that of its runs."""
-        return not any(map(self._add_model, list(self._models)))
+        with suppress(StoreError):
+            return not any(map(self._add_model, list(self._models)))
+        return False
 
     def file(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> RunRecord:
         if experiment.fingerprint not in self._chosen:
