@@ -16,7 +16,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,6 +82,12 @@ def without_ctime(stamp: str) -> str:
     return stamp.rpartition(",")[0]
 
 
+@cache
+def _name_outside(path: str, folder: Path) -> str:
+    related = path and os.path.commonpath([path, folder]) != "/"
+    return os.path.relpath(path, folder) if related else path
+
+
 class Workspace:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
@@ -110,8 +116,10 @@ class Workspace:
         """From the sweep file's folder, so that a project can be moved."""
         if path.startswith(inside := f"{self.folder}/"):
             return path.removeprefix(inside)
-        related = os.path.commonpath([path, self.folder]) != "/"
-        return os.path.relpath(path, self.folder) if related else path
+        if is_below(str(self.folder), path):
+            return _name_outside(path, self.folder)
+        folder, _, name = path.rpartition("/")
+        return f"{_name_outside(folder, self.folder)}/{name}"
 
     def path_of(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.folder, name))

@@ -40,6 +40,7 @@ trace = os.environ.get("SEEDSWEEP_TRACE", "")
 _project = os.environ.get("SEEDSWEEP_PROJECT", "") + "/"
 _busy: set[int] = set()
 _noted: set[tuple[str, str]] = set()
+_counted_whole: set[str] = set()
 _room = _ALL_COPIES
 _copying_environment: object = None
 
@@ -166,6 +167,8 @@ def _open(name: Any, _: object, flags: int) -> None:
     package = _package(path)
     if package:
         return _once("package", package if package[0] == "/" else os.path.abspath(package))
+    if path.rpartition("/")[0] in _counted_whole and not (flags & _WRITING or path.endswith(".py")):
+        return None
     if sys.pycache_prefix and path.startswith(sys.pycache_prefix):
         path = "/__pycache__/".join(os.path.split(path[len(sys.pycache_prefix) :]))
     if "/__pycache__/" in path:
@@ -189,6 +192,7 @@ def _read(path: str, status: os.stat_result | None) -> None:
         return _missing(path)
     crowded = _crowds.add(path)
     if crowded:
+        _counted_whole.add(path.rpartition("/")[0])
         return _once("many", crowded)
     # A warning or a traceback reads a source again, but the code that runs is still the first.
     state = path, "" if path.endswith(".py") else stamp_of(status)
