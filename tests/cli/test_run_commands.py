@@ -35,11 +35,12 @@ def test_the_example_scripts(project, example, metric, low, high):
     sweep = (project.folder / "sweep.yaml").read_text()
     count = yaml.safe_load(sweep)["spec"]["seeds"]["count"]
     project.write("sweep.yaml", sweep.replace(f"count: {count}", "count: 2"))
-    project.run(PATH=f"{sys.prefix}/bin:/usr/bin:/bin")
+    path = f"{sys.prefix}/bin:/usr/bin:/bin"  # Another `python` would give new runs.
+    project.run(PATH=path)
     scores = project.column(metric)
     assert all(low < score <= high for score in scores)
     assert len(set(scores)) > 1
-    assert " 0 to train" in project.plan()
+    assert " 0 to train" in project.plan(PATH=path)
 
 
 def test_arguments_and_variables_arrive_as_they_are(project):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from seedsweep.errors import InputError
-from seedsweep_jobs.engine.devices import seed_globals
+from seedsweep_jobs.engine.devices import require_deterministic_kernels, seed_globals
 from seedsweep_jobs.engine.inspection import FEW_SAMPLES, summary
 from seedsweep_jobs.engine.lanes import form, trainable, untrained
 from seedsweep_jobs.engine.work import Work
@@ -28,6 +28,7 @@ _SEED = 0
 
 def checked(work: Work) -> Work:
     """The work as it is safe to train. Call this before the factory's first call."""
+    require_deterministic_kernels(False)  # Selection finds out whether the module can have them.
     first, second = work.new_module(_SEED), work.new_module(_SEED)
     _refuse_own_loss(first)
     _refuse_shared_parameters(first, second)

@@ -139,15 +139,13 @@ class SeparateStepper(Stepper):
         self._graphed = [graphs.GraphedStep(step, work.device) for step in steps if graphed]
         self._steps: Sequence[graphs.Step] = self._graphed or steps
         self._own_gradients = [[each[lane] for each in self._gradients] for lane in every]
-        self._captured: dict[int, nn.Module] = {}
+        self._captured: list[nn.Module] = []
 
     def _train(self, batches: Sequence[Batch], epochs: Mapping[int, Epoch]) -> None:
         for lane, drawn in self.work.draw(epochs).items():
             seed_globals(drawn.dropout, self.work.device)
             if self._graphed:
                 self._graphed[lane].seed(drawn.dropout)
-                # A graph may read constants of the module that it was captured from.
-                self._captured.setdefault(lane, self.lanes.modules[lane])
         with graphs.side_streams(self._graphed) if self._graphed else nullcontext():
             for indices, factors, _ in batches:
                 for lane in epochs:
@@ -157,6 +155,8 @@ class SeparateStepper(Stepper):
 
     def _step(self, lane: int, indices: Tensor, factors: Tensor) -> None:
         module = self.lanes.modules[lane]
+        if self._graphed:  # A graph may read constants of the module that it was captured from.
+            self._captured.append(module)
         inputs, targets = self.work.batch(indices)
         outputs = forward(module, inputs, self.work.recipe.bf16)
         loss = self.work.problem.loss(outputs, targets, kept=0)

@@ -1,6 +1,8 @@
 """The paths that the engine takes on a GPU, their probes, and what each falls back to."""
 
+import gc
 import warnings
+import weakref
 from collections import Counter
 from functools import partial
 
@@ -13,11 +15,13 @@ from torch.overrides import TorchFunctionMode
 from harness.modules import MODULES, AlongTime, LongShortTerm
 from harness.plain_loop import CUDNN_TOLERANCE, check
 from harness.runs import interrupted, results, train_all
+from seedsweep.lane_settings import LaneSettings
 from seedsweep_jobs.engine import graphs, lanes, optimizer, selection
 from seedsweep_jobs.engine.dropout import PackNoise
 from seedsweep_jobs.engine.loop import Pack
 from seedsweep_jobs.engine.recording import KernelWatcher
-from seedsweep_jobs.training.run import Run
+from seedsweep_jobs.engine.steppers import SeparateStepper
+from seedsweep_jobs.training.run import Epoch, Run
 
 pytestmark = pytest.mark.usefixtures("gpu_paths")
 
@@ -270,6 +274,17 @@ def test_a_graph_that_is_wrong_alike_in_every_lane_gives_way_to_plain_steps(
     chosen = Pack(work).selection
     assert chosen.name == "separate" and "as a CUDA graph `" in chosen.reason
     check(work, series, CUDNN_TOLERANCE)
+
+
+def test_a_module_that_a_graph_was_captured_from_outlives_its_run(make_work):
+    work, modules = make_work(MODULES["convolution"]), []
+    stepper = SeparateStepper(work, lanes.Lanes(work.build(0), 1), graphed=True)
+    for seed, steps in enumerate(([0, 0], [6, 6], [0])):  # The short batch comes with a later run.
+        stepper.lanes.adopt(0, work.build(seed))
+        modules.append(weakref.ref(stepper.lanes.modules[0]))
+        stepper.train_epoch({0: Epoch(seed, 1, LaneSettings(0.01, 0, 1))}, steps)
+    gc.collect()
+    assert all(module() for module in modules)
 
 
 def flat_lstm():

@@ -113,6 +113,16 @@ def test_a_loss_that_is_an_attribute_or_lightnings_stub_trains_as_before(make_wo
     assert results(train(make_work(factory), [0])) == results(train(make_work(AlongTime), [0]))
 
 
+def test_a_forward_pass_with_no_deterministic_kernel_passes_the_checks(make_work):
+    class Puts(AlongTime):
+        def inside(self, hidden):
+            first = torch.zeros(1, dtype=torch.int64, device=hidden.device)
+            return hidden + hidden.new_zeros(20).put_(first, hidden.new_ones(1))
+
+    with pytest.warns(UserWarning, match="deterministic"):
+        assert not Pack(make_work(Puts)).selection.deterministic
+
+
 class Normalises(AlongTime):
     def inside(self, hidden):
         return hidden / hidden.std(0)
