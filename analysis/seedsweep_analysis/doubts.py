@@ -12,11 +12,17 @@ from seedsweep_analysis.stats.normality import SIGNIFICANCE
 from seedsweep_analysis.wording import counted, listed, number
 
 _FATES = {
-    "diverged": "diverged: {}. Means and spreads describe the finite scores. The median, the tail "
-    "and the count of wins treat a diverged run as the worst.",
-    "failed": "failed: {}. The statistics describe the other runs, and flatter an experiment "
-    "whose bad seeds are the ones that fail.",
-    "missing": "never ran to the end: {}. The statistics describe the other runs.",
+    "diverged": (
+        "diverged",
+        "Means and spreads describe the finite scores. The median, the tail and the count of wins "
+        "treat a diverged run as the worst.",
+    ),
+    "failed": (
+        "failed",
+        "The statistics describe the other runs, and flatter an experiment whose bad seeds are the "
+        "ones that fail.",
+    ),
+    "missing": ("never ran to the end", "The statistics describe the other runs."),
 }
 
 
@@ -146,4 +152,6 @@ def _unscored(experiments: Sequence[Experiment], status: Status) -> str:
         (f"{name} (seed{'s' * (len(own) > 1)} {listed(own)})" for name, own in affected.items()), 3
     )
     total = counted(sum(len(each.runs) for each in experiments), "run")
-    return f"{sum(map(len, affected.values())):,} of {total} {_FATES[status].format(places)}"
+    fate, effect = _FATES[status]
+    text = f"{sum(map(len, affected.values())):,} of {total} {fate}: {places}."
+    return f"{text} {effect}" if any(each.scored for each in experiments) else text

@@ -1,10 +1,14 @@
 """Scores in printed text, and in the bytes of a file."""
 
+import io
 import math
+import re
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tqdm import tqdm
 
 from seedsweep.spec import Metric
 from seedsweep_jobs.runner.printed_scores import PrintedScores
@@ -120,7 +124,7 @@ def test_a_label_takes_the_number_that_follows_it(text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("train acc: 0.99 val acc: 0.9", "write 'train acc' or 'val acc'"),
+        ("train acc: 0.99 val acc: 0.9", "`label: train acc` or `label: val acc`"),
         ("acc: [0.8, 0.9]", "not a number"),
         ("acc after 10 epochs: 0.9", "label 'acc' matched nothing"),
     ],
@@ -147,8 +151,7 @@ def test_a_good_early_value_does_not_hide_divergence():
 @pytest.mark.parametrize(
     ("text", "values"),
     [
-        ("\r[acc: 1]\r[acc: 2]\n", [1, 2]),
-        ("acc: 1\n\r[acc: 2]\r[acc: 3]\n", [1, 2, 3]),
+        ("\r[acc: 9]\r[acc: 1]\n\r[acc: 8]\r[acc: 2]\n", [1, 2]),
         ("\r[acc: 9]\r[acc: 8]\nacc: 1\n\r[acc: 7]\r[acc: 6]\nacc: 2\n", [1, 2]),
         ("batch 1\racc: 1\nbatch 1\racc: 1\nacc: 2\n", [1, 1, 2]),
         ("acc: 1\n\r[acc: 9]\r[acc: 8] acc: 2\n\r[acc: 8]\n", [1, 2]),
@@ -157,6 +160,98 @@ def test_a_good_early_value_does_not_hide_divergence():
 )
 def test_progress_bars_in_one_stream(text, values):
     assert scanned(text, label="acc").values == values
+
+
+BAR_SOURCES = [{"label": "acc"}, {"pattern": "acc[:=] ?([0-9.]+)"}]
+
+
+@pytest.mark.parametrize("source", BAR_SOURCES)
+@pytest.mark.parametrize("leave", [True, False])
+@pytest.mark.parametrize(("late", "steps"), [(0.6, 2), (0.7, 2), (0.7, 0)])
+@pytest.mark.parametrize("before", ["", "\n", "done\n", "\r", None])
+def test_a_bar_that_closes_after_the_score_on_its_stream(source, leave, late, steps, before):
+    with tqdm(total=2, file=(out := io.StringIO()), leave=leave) as bar:
+        bar.set_postfix(acc=0.6)
+        bar.set_postfix(acc=late, refresh=False)
+        bar.update(steps)
+        if before is None:
+            bar.write("acc: 0.913", file=out)
+        else:
+            print(f"{before}acc: 0.913", file=out)
+    assert scanned(f"{out.getvalue()}\n", **source).score() == 0.913
+
+
+@pytest.mark.parametrize("source", BAR_SOURCES)
+@pytest.mark.parametrize("leave", [True, False])
+def test_a_bar_counts_with_the_value_at_which_it_ended(source, leave):
+    print("acc: 0.1", file=(out := io.StringIO()))
+    for last in (0.75, 0.25):
+        with tqdm(total=2, file=out, leave=leave) as bar:
+            bar.set_postfix(acc=1)
+            bar.set_postfix(acc=last)
+    scores = [
+        scanned(f"{out.getvalue()}\n", take=t, **source).score() for t in ("last", "best", "mean")
+    ]
+    assert scores == [0.25, 0.75, 0.5]
+
+
+def test_the_redraws_of_one_bar_are_no_series():
+    text = "\r[acc: 3]\r[acc: 2]\n"
+    assert scanned(text, label="acc").score() == 2
+    with pytest.raises(NoScore, match="Print each epoch's value"):
+        scanned(text, label="acc", take="best")
+
+
+@pytest.mark.parametrize("source", SOURCES[:3])
+@pytest.mark.parametrize("printed", ["9130/10000 (91%)", "91 / 100", "None", "N/A", "--", "0:59"])
+def test_a_pattern_refuses_what_a_label_refuses(source, printed):
+    with pytest.raises(NoScore, match="not a number"):
+        scanned(f"acc: 0.5\nacc: {printed}\n", **source).score()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "line"),
+    [
+        (r"acc: (\d+)\/\d+", "acc: 91/100"),
+        (r"acc: (\d+)\s*/", "acc: 91 / 100"),
+        (r"acc: \d+/\d+ \((\d+)%", "acc: 910/1000 (91%)"),
+        (r"acc (\d+)", "acc 91\nacc improved"),
+        (r"acc: (\d+)", "acc: None\nacc: 91 / loss: 3"),
+    ],
+)
+def test_a_pattern_may_spell_a_fraction(pattern, line):
+    assert scanned(f"{line}\n", pattern=pattern).score() == 91
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "acc: 0.913\nbest acc: 0.95",
+        "val acc: 0.913\ntrain acc: 0.95",
+        "acc: 0.913\nEarly stop: acc 0.95 epochs without gain",
+        "[val] epoch 3 acc: 0.913\n[train] epoch 3 acc: 0.95",
+        "val Loss: 0.31 Acc: 0.913\ntrain Loss: 0.2 Acc: 0.95",
+        "train loss 1 acc 0.913 | val loss 2 acc 0.95",
+    ],
+)
+def test_each_choice_that_is_offered_for_different_wordings_works(text):
+    with pytest.raises(NoScore, match="worded differently") as refusal:
+        scanned(f"{text}\n", label="acc")
+    offered = re.findall(r"`(\w+): '?(.*?)'?`", str(refusal.value))
+    assert [scanned(f"{text}\n", **dict([each])).score() for each in offered] == [0.913, 0.95]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "acc: 0.913\nacc 5: 0.99",
+        "Epoch 1/9 loss: nan acc: 0.5\nEpoch 10/9 loss: 1e-05 acc: 0.6\nFinal acc: 0.913",
+        "2027-01-04 09:59:59,120 INFO acc=0.5\n2027-01-04 10:00:00,003 INFO acc=0.913",
+        "acc: 0.913\nbest acc: 0.913",
+    ],
+)
+def test_counters_and_times_are_no_other_wording(text):
+    assert scanned(f"{text}\n", label="acc").score() == 0.913
 
 
 def values_in(content, key):
@@ -177,7 +272,7 @@ def values_in(content, key):
         ("a;loss\n0,5;3,0\n1;1,5\n", "loss"),
         ("sep=;\nMy run\n\nepoch;loss\n0;3\nepoch;loss\n1;1,5\n", "loss"),
         ("epoch|loss\n0|3\n1|1.5\n", "loss"),
-        ("note,loss\na;b,3\nc;d,1.5\n", "loss"),
+        ("note,loss\na;1,3\na;2,1.5\n", "loss"),
         ("epoch;loss\n0;3\n1;1,5\nDone\n", "loss"),
         ("loss\n3\n1.5\n", "loss"),
         ("epoch\tloss\n0\t3\n1\t1.5\n", "loss"),
@@ -223,3 +318,45 @@ def test_an_empty_cell_is_nan_unless_the_log_is_sparse(table, last):
 def test_a_column_that_was_never_filled_is_no_divergence():
     with pytest.raises(NoScore, match="'loss' is empty"):
         values_in("seed,loss\n1,\n", "loss")
+
+
+@pytest.mark.parametrize("columns", [["acc"], ["acc", "loss"]])
+@pytest.mark.parametrize("index", [True, False])
+def test_a_last_row_of_nothing_but_nan_has_diverged(columns, index):
+    table = pd.DataFrame(dict.fromkeys(columns, (0.9, math.nan))).to_csv(index=index)
+    assert repr(values_in(table, "acc")) == "[0.9, nan]"
+    assert values_in("acc\n0.9\n\n", "acc") == [0.9]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "epoch,acc\n0,0.5\n1,0.9\nmean,0.7\n",
+        ",acc\n0,0.5\n1,0.9\nAverage,0.7\n",
+        "split,acc\nval,0.9\ntrain,0.7\n",
+        "Epoch,phase,ACC\n0,val,0.1\n0,train,0.2\n1,val,0.9\n1,train,0.7\n",
+        "step,split,acc\n1,val,0.9\n2,train,0.7\n",
+        '{"split": "val", "acc": 0.9}\n{"split": "train", "acc": 0.7}',
+        '[{"epoch": 1, "acc": 0.9}, {"epoch": "mean", "acc": 0.7}]',
+    ],
+)
+def test_each_key_that_is_offered_for_rows_of_several_kinds_works(content):
+    with pytest.raises(NoScore, match="rows of several kinds") as refusal:
+        values_in(content, "acc")
+    offered = re.findall(r"`key: (.*?)`", str(refusal.value))
+    assert [values_in(content, key)[-1] for key in offered] == [0.9, 0.7]
+    with pytest.raises(NoScore, match="has no"):
+        values_in(content, "other.acc")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "epoch,note,acc\n0,warm-up,0.5\n1,saved,0.9\n",
+        "time,file,best,acc\n10:00,run9.pt,False,0.5\n10:01,run10.pt,True,0.9\n",
+        "split,loss,acc\ntrain,1,\nval,2,0.9\n",
+        '{"epoch": 0, "phase": "frozen", "acc": 0.5}\n{"epoch": 1, "phase": "all", "acc": 0.9}',
+    ],
+)
+def test_remarks_make_no_other_kind_of_row(content):
+    assert values_in(content, "acc")[-1] == 0.9

@@ -4,12 +4,17 @@
 """
 
 import math
+import re
 from collections import deque
 from collections.abc import Iterable
 
 from seedsweep.spec import Metric
 
 MAX_SERIES = 1000  # Longer series are per step, not per epoch; only their score is kept.
+_ON_FRACTION = (
+    ". Print the quotient, or give a pattern whose group is the percentage; "
+    "for the count itself, spell the `/` after the group"
+)
 
 Found = float | str
 """A number, or the text that stood where one was expected."""
@@ -26,7 +31,7 @@ class Series:
         self.metric = metric
         self.count = 0
         self._last: deque[float] = deque(maxlen=max(metric.window, MAX_SERIES))
-        self._best = math.nan
+        self._best, self._lower_is_better = math.nan, metric.goal == "min"
         self.unreadable: str | None = None
         for each in found:
             self.add(each)
@@ -39,9 +44,9 @@ class Series:
         self.unreadable = None
         self.count += 1
         self._last.append(found)
-        better = min if self.metric.goal == "min" else max
-        if math.isfinite(found):
-            self._best = found if math.isnan(self._best) else better(self._best, found)
+        is_no_better = found >= self._best if self._lower_is_better else found <= self._best
+        if not is_no_better and math.isfinite(found):  # Any value is better than the first NaN.
+            self._best = found
 
     @property
     def values(self) -> list[float]:
@@ -51,7 +56,10 @@ class Series:
         """Not finite if the last value is not, however good an earlier one was."""
         metric = self.metric
         if self.unreadable is not None:
-            raise NoScore(f"{metric.name}: found '{self.unreadable}', which is not a number")
+            advice = _ON_FRACTION if re.match(r"\d+ ?/ ?\d", self.unreadable) else ""
+            raise NoScore(
+                f"{metric.name}: found '{self.unreadable}', which is not a number{advice}"
+            )
         if not self.count:
             kind, text = ("label", metric.label) if metric.label else ("pattern", metric.pattern)
             raise NoScore(f"{metric.name}: the {kind} '{text}' matched nothing in the output")
