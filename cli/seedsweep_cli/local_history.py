@@ -38,16 +38,23 @@ class LocalHistory:
         If that has the fingerprint `unless`, an earlier one is taken only if it was not finished.
         """
         for revision in reversed(self.revisions):
-            if revision.plan_key not in self._plans:
-                planned = plan_of(self._store, revision).experiments
-                self._plans[revision.plan_key] = {each.name: each for each in planned}
-            found = self._plans[revision.plan_key].get(experiment)
+            found = self._planned(revision).get(experiment)
             if found and found.fingerprint == unless:
                 if revision.done == revision.total:
                     return None
             elif found and self._store.keys(layout.runs_prefix(found.fingerprint)):
                 return found
         return None
+
+    def has_planned(self, experiment: PlannedExperiment) -> bool:
+        earlier = (self._planned(each).get(experiment.name) for each in reversed(self.revisions))
+        return any(each and each.fingerprint == experiment.fingerprint for each in earlier)
+
+    def _planned(self, revision: Revision) -> dict[str, PlannedExperiment]:
+        if revision.plan_key not in self._plans:
+            planned = plan_of(self._store, revision).experiments
+            self._plans[revision.plan_key] = {each.name: each for each in planned}
+        return self._plans[revision.plan_key]
 
     def prepare(self, plan: Plan, attempt: str) -> None:
         """Before training, since git opens files. The same plan again is the same revision."""

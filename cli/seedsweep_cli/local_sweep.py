@@ -59,8 +59,10 @@ class LocalSweep:
             for folder in filter(None, [workspace.folder, args.data])
         ]
         self.present, self._keep, self._again = Present(workspace, self.store), keep, again
+        if any(each.task.kind == "command" for each in plan.experiments):
+            workspace.note_our_logs(lastingly=to_run)
         self.versions = Versions(self.store, self.present, workspace.folder)
-        self.chosen = self.store.map(self._choose, plan.experiments)
+        self.chosen = self.store.map(lambda each: self._choose(each, keep), plan.experiments)
         for chosen in self.chosen if to_run else ():
             self.versions.settle(chosen, plan.name)
         if to_run:
@@ -92,14 +94,16 @@ class LocalSweep:
             # A pending experiment's fingerprint is not known yet.
             if self._again or "pending" in now.ingredients or not lacking:
                 continue
+            if self.stored[now.fingerprint] and self.history.has_planned(now):
+                continue  # As after a change is undone: these seeds were never trained like this.
             before = self.history.last_with_runs(now.name)
             if before and read_tally(self.store, before.fingerprint, lacking, self.attempt).done:
                 affected[self._why(before, now)].append(now.name)
         return [f"New runs for {_names(names)}: {why}" for why, names in affected.items()]
 
-    def _choose(self, experiment: PlannedExperiment) -> Chosen:
+    def _choose(self, experiment: PlannedExperiment, keep: bool) -> Chosen:
         chosen = self.versions.choose(experiment, self.plan.seeds, self._again)
-        if not self._keep or experiment.code is None:
+        if not keep or experiment.code is None:
             return chosen
         from seedsweep_jobs.inputs.keeping import as_if_now
 
@@ -116,7 +120,7 @@ class LocalSweep:
 
     def _why(self, before: PlannedExperiment, now: PlannedExperiment) -> str:
         found = self._differences(before, now)
-        if found == [_OF_FIRST_RELEASE] and not self._keep:
+        if found == [_OF_FIRST_RELEASE] and not self._keep and self._choose(now, keep=True).copies:
             return f"{found[0]}. If nothing has changed since, `run --keep-runs` adopts them"
         if found == [_OF_FIRST_RELEASE]:
             return "seedsweep 0.2.0 may have misread their scores, and kept no log to read again"

@@ -14,14 +14,16 @@ from seedsweep.plan import CommandTask, PlannedExperiment
 from seedsweep.values import fill
 from seedsweep_jobs.inputs.footprint import Footprint, Input, Inputs, Kind
 from seedsweep_jobs.inputs.monitor import Monitor, Observed
-from seedsweep_jobs.inputs.present import PATH_KINDS, Present, program_path
+from seedsweep_jobs.inputs.present import CIRCUMSTANCES, PATH_KINDS, Present, program_path
 from seedsweep_jobs.inputs.shim.sitecustomize import Crowds
 from seedsweep_jobs.prepare.project_files import (
     Choice,
     is_below,
     is_reached,
+    links_in,
     named_paths,
     script_among,
+    scripts_in,
     start_of,
 )
 from seedsweep_jobs.prepare.workspace import (
@@ -34,11 +36,6 @@ from seedsweep_jobs.prepare.workspace import (
     without_ctime,
 )
 
-# These say where and when a run happens, or we set them.
-_CIRCUMSTANCES = re.compile(
-    r"SEED|(SEEDSWEEP|SLURM|PBS|LSB|SGE|SSH|XDG|TERM|TMUX)_.*|CUDA_VISIBLE_DEVICES|.*_NUM_THREADS|"
-    r"PYTHONUNBUFFERED|HOME|HOSTNAME|USER|LOGNAME|PATH|(OLD)?PWD|TMPDIR|TERM|COLUMNS|LINES|DISPLAY|_"
-)
 # Unlike UNKNOWN, it lets a run join, since later runs may show that only an editor opened the file.
 _AS_BEFORE = "as before an edit"
 _OUR_PACKAGES = re.compile(r"/seedsweep(_jobs)?(/|$)")
@@ -53,6 +50,8 @@ class Declared:
     files: dict[str, str] = field(default_factory=dict)
     """With their digests at the run's start."""
     folders: set[str] = field(default_factory=set)
+    text: str = ""
+    """The command, with the shell scripts that it runs."""
     variables: set[str] = field(default_factory=set)
     set_by_sweep: set[str] = field(default_factory=set)
     program: str = ""
@@ -79,7 +78,15 @@ class Declared:
         words = [*texts, *(fill(each.value, values) for each in task.env)]
         named = named_paths(workspace.folder, words, within)
         declared.beside_script = os.path.dirname(script_among(named) or "")
-        for path in named:
+        paths, start = list(named), str(workspace.folder)
+
+        def follow(text: str, folder: str) -> None:
+            found = dict.fromkeys(scripts_in(text, {start, folder}))
+            paths.extend(p for p in found if p not in paths and is_below(p, within))
+
+        if not declared.is_python:
+            follow(" ".join(texts), start)
+        for path in paths:
             if declared.choice.removes(path) or declared.holds_scores(path):
                 continue
             if os.path.isdir(path):
@@ -89,7 +96,10 @@ class Declared:
             if not declared.is_python and not path.endswith(".py"):
                 workspace.own_opens[path] += 1
                 texts.append(start_of(path).partition(b"\0")[0].decode(errors="replace"))
-        declared.variables = {*re.findall(r"\$\{?([A-Za-z_]\w*)", " ".join(texts))}
+                if path.endswith(".sh") or texts[-1].startswith("#!") or path not in named:
+                    follow(texts[-1], os.path.dirname(path))
+        declared.text = " ".join(texts)
+        declared.variables = {*re.findall(r"\$\{?([A-Za-z_]\w*)", declared.text)}
         declared.variables |= {each.name for each in task.env if each.value_from}
         declared.set_by_sweep = {each.name for each in task.env if not each.value_from}
         return declared
@@ -136,7 +146,8 @@ class Deduction:
         files = self._files()
         whole = self._counts_whole()
         read = {self._input("file", p, v) for p, v in files.items() if not self._in_crowd(p)}
-        read |= {*self._inherited(), *self._environment(), *self._entries(files)}
+        read |= {*self._inherited(), *self._environment(), *self._entries(files), *self._links()}
+        opened = self._opened(files, read) if self._out_of_sight else {}
         if whole:
             read.update(
                 given.project or given.whole_project(self._present, run.unexplained.complete)
@@ -149,7 +160,7 @@ class Deduction:
         looked_for = (path for path in looked_for if not given.holds_scores(path))
         return Inputs(
             read=sorted(read),
-            opened=self._opened(files) if self._out_of_sight else {},
+            opened=opened,
             created=sorted(map(self._workspace.name_of, looked_for)),
         )
 
@@ -180,7 +191,7 @@ class Deduction:
         for path in {*run.unexplained.writes, *outside} - run.written:
             new = path in absent or (path in self._monitor.appeared and path not in run.files)
             if (new or path in run.borrowed) and not run.owns(path) and self._is_binary(path):
-                self._monitor.claim(run, path, created=new)
+                self._monitor.claim(run, path, created=new, guessed=True)
 
     def _is_binary(self, path: str) -> bool:
         self._workspace.own_opens[path] += 1
@@ -230,9 +241,38 @@ class Deduction:
         run = self._run
         used = {*files, *run.written, *run.unexplained.writes, *self._output_folders()}
         for path in run.did("found") - used:
-            listed = os.path.dirname(path) in run.listings
+            listed = "*" in self._patterns.get(os.path.dirname(path), ())
             if is_below(path, self._root) and not (listed or self._workspace.ever_made(path)):
-                yield self._input("entry", path, THERE)
+                yield self._entry(path)
+
+    def _entry(self, path: str) -> Input:
+        if os.path.islink(path):
+            return self._present.now("entry", self._workspace.name_of(path), self._given.choice)
+        return self._input("entry", path, THERE)
+
+    def _links(self) -> Iterator[Input]:
+        """Those that may have led to files which we know only by their real names."""
+        run, given, known = self._run, self._given, self._monitor.notices.links
+        links = run.did("link").union(*map(links_in, given.files))
+        if known and self._out_of_sight:
+            opened = run.unexplained.opens.keys() - run.unexplained.writes.keys()
+            places = {
+                *map(os.path.realpath, {*map(os.path.dirname, opened)} | opened & known.keys())
+            }
+            places |= opened.union(*map(_folders_above, places))
+            links |= {link for link, target in known.items() if target in places}
+        for link in filter(os.path.islink, links):
+            if not (self._workspace.ever_made(link) or run.owns(link)):
+                moved = os.lstat(link).st_ctime_ns >= run.started
+                yield self._input("entry", link, UNKNOWN) if moved else self._entry(link)
+
+    @cached_property
+    def _patterns(self) -> dict[str, set[str]]:
+        """By folder, those for which it was searched."""
+        found: dict[str, set[str]] = {}
+        for folder, pattern in map(os.path.split, self._run.did("pattern")):
+            found.setdefault(folder, set()).add(pattern)
+        return found
 
     def _may_be_either(self, path: str) -> bool:
         """Whether a file was opened both before and after an edit, by runs that we cannot tell."""
@@ -290,11 +330,19 @@ class Deduction:
             if name and "/" not in name:
                 yield now("program", name, given.choice)
         # Hydra's ${oc.env:NAME} is read by a library, for the project.
-        text = b" ".join(run.texts)
-        spelt = {name for name in run.did("library-variable") if _has_word(text, name)}
+        command = os.fsencode(given.text)
+        text, asked = b" ".join([command, *run.texts.values()]), run.did("library-variable")
+        walked = run.did("all-variables")
+        spelt = {
+            name for name in asked.union(os.environ if walked else ()) if _has_word(text, name)
+        }
+        if walked:  # What is then taken from the copy cannot be seen, and may not be set yet.
+            code = b" ".join([command, *(v for p, v in run.texts.items() if p.endswith(".py"))])
+            quoted = set(re.findall(rb"[\"']([A-Z][A-Z\d_]+)[\"']", code))
+            spelt |= {name.decode() + more for name in quoted for more in ("", "*")}
         names = {*given.variables, *run.did("variable"), *spelt, *["PYTHONPATH"] * self._in_python}
         for name in names - given.set_by_sweep:
-            if not _CIRCUMSTANCES.fullmatch(name):
+            if not CIRCUMSTANCES.fullmatch(name):
                 yield now("variable", name, given.choice)
 
     def _is_chosen(self, each: Input) -> bool:
@@ -316,8 +364,12 @@ class Deduction:
             if self._is_for_output(path, files):
                 continue
             if event.content is not None:
-                names = filter(None, os.fsdecode(event.content).split("\0"))
-                yield self._input("listing", path, self._present.listing(path, names))
+                names = [*filter(None, os.fsdecode(event.content).split("\0"))]
+                patterns, listing = self._patterns.get(path, {"*"}), self._present.listing
+                if "*" in patterns:
+                    yield self._input("listing", path, listing(path, names))
+                for each in () if "*" in patterns else patterns:
+                    yield self._input("matches", f"{path}/{each}", listing(path, names, each))
             elif _folder_is_as_it_was(path, event.stamp) or _any_below(self._run.written, path):
                 yield self._present.now(
                     "listing", self._workspace.name_of(path), self._given.choice
@@ -338,6 +390,7 @@ class Deduction:
         run, seen, crowds = self._run, self._run.unexplained, Crowds(self._root)
         opened = seen.opens.keys() - seen.writes.keys() if self._out_of_sight else ()
         found = {*map(crowds.add, opened), *run.did("many")} - {""}
+        found -= {top for top in found if run.files.get(top) == ABSENT}  # It has made them itself.
         found = {top for top in found if not (run.owns(top) or self._given.holds_scores(top))}
         return {top for top in found if found.isdisjoint(_folders_above(top))}
 
@@ -346,8 +399,9 @@ class Deduction:
         crowded = self._crowded and not self._crowded.isdisjoint(_folders_above(path))
         return bool(crowded and not path.endswith(".py") and path not in self._run.borrowed)
 
-    def _opened(self, files: dict[str, str]) -> dict[str, list[Input]]:
-        run, given = self._run, self._given
+    def _opened(self, files: dict[str, str], read: set[Input]) -> dict[str, list[Input]]:
+        """Adds to `read` those that the run had a hand in, and those that no editor would open."""
+        run, given, handled = self._run, self._given, self._run.did("handled", "found")
         saw_sources = self._in_python and not self._wrapped and not run.did("hidden")
         opened: dict[str, set[Input]] = {}
         for path in run.unexplained.opens.keys() - files.keys() - run.written:
@@ -365,6 +419,9 @@ class Deduction:
                     self._present.now("listing", self._workspace.name_of(folder), given.choice)
                 )
             opened.setdefault(suffix, set()).update(found)
+            written = self._workspace.made(path) or run.unexplained.writes[path]
+            if path in handled or (not written and self._is_binary(path)):
+                read.update(found)
         return {suffix: sorted(found) for suffix, found in opened.items()}
 
     def _as_opened(self, path: str) -> list[Input]:

@@ -11,10 +11,13 @@ from seedsweep.documents import Document
 from seedsweep.store import Store
 from seedsweep.values import digest
 
-Kind = Literal["file", "entry", "listing", "folder", "project", "package", "program", "variable"]
-"""Of an `entry`, it only counts that it is there. A `folder` counts with all that it holds. So does
-a `project`, but for what appeared in it during a sweep; its value is the digest of the Inputs that
-list its files."""
+Kind = Literal[
+    "file", "entry", "listing", "matches", "folder", "project", "package", "program", "variable"
+]
+"""Of an `entry`, it only counts that it is there, and where it leads if it is a link. `matches` is
+the part of a listing that fits a pattern, as in data/*.csv. A `folder` counts with all that it
+holds. So does a `project`, but for what appeared in it during a sweep; its value is the digest of
+the Inputs that list its files. The `variable` NAME* stands for all whose names go on after NAME."""
 
 
 class Input(NamedTuple):

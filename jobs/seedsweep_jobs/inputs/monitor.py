@@ -40,6 +40,11 @@ class Observed:
     private: tuple[str, ...]
     """Folders that are its own, and hold no input."""
     started: int = field(default_factory=time.time_ns)
+    owner: str = ""
+    fingerprint: str = ""
+    """Both as in `Made`; a trainer has neither."""
+    leftovers: set[str] = field(default_factory=set)
+    """Files that it read, which its own seed had made under another fingerprint."""
     files: dict[str, str] = field(default_factory=dict)
     """The digests of those that it read or looked for, before it wrote them."""
     borrowed: dict[str, tuple[Made, str]] = field(default_factory=dict)
@@ -52,7 +57,7 @@ class Observed:
     listings: dict[str, Event] = field(default_factory=dict)
     mentions: dict[str, str] = field(default_factory=dict)
     reads: int = 0
-    texts: list[bytes] = field(default_factory=list)
+    texts: dict[str, bytes] = field(default_factory=dict)
     noted: dict[str, set[str]] = field(default_factory=dict)
     """The subjects of the shim's other events, by their kind."""
     unexplained: Activity = field(default_factory=Activity)
@@ -142,14 +147,23 @@ class Monitor:
                     run.borrowed[path] = made, stamp
                     run.files.pop(path, None)
 
-    def claim(self, run: Observed, path: str, created: bool) -> None:
-        """Notes that a run writes a file."""
+    def claim(self, run: Observed, path: str, created: bool, guessed: bool = False) -> None:
+        """Notes that a run writes a file. It is `guessed` if only the kernel has said so."""
         workspace = self._workspace
         if path in run.borrowed:
             run.files[path] = run.borrowed.pop(path)[0].origin
             run.rewritten.add(path)
-        origin = run.files.get(path, ABSENT)
-        workspace.being_made[path] = Made("", origin, created or workspace.was_created(path))
+        if run.files.get(path) == UNKNOWN:  # Too large to copy, and the open itself has touched it.
+            run.files[path] = workspace.digest(path)
+        made = Made("", run.files.get(path, ABSENT), created or workspace.was_created(path))
+        before = workspace.ever_made(path)
+        if before and guessed and path not in run.files:
+            made = made._replace(owner=before.owner, fingerprint=before.fingerprint)
+        elif (created and path not in self.writers) or (before and before.owner == run.owner):
+            # What is made from a leftover is one too.
+            fingerprint = "" if run.leftovers else run.fingerprint
+            made = made._replace(owner=run.owner, fingerprint=fingerprint)
+        workspace.being_made[path] = made
         self.writers[path] = run
         run.written.add(path)
 
@@ -217,12 +231,16 @@ class Monitor:
         path, workspace = event.path, self._workspace
         run.reads += 1
         if event.content:
-            run.texts.append(event.content)
+            run.texts[path] = event.content
         if not is_below(path, str(workspace.folder)):
             self.notices.watch_one(os.path.dirname(path))
         last, until = self._released.get(path, (None, 0))
         if made := last if changed_at(event.stamp) < until else workspace.made(path, event.stamp):
             run.borrowed.setdefault(path, (made, event.stamp))
+            if made.owner != run.owner:
+                workspace.share(path)
+            elif made.fingerprint != run.fingerprint:
+                run.leftovers.add(path)
             return
         if changed_at(event.stamp) > run.started - 10**9:
             run.recent[path] = event.stamp

@@ -45,6 +45,8 @@ class Notices:
         self._descriptor: int = start(os.O_NONBLOCK | os.O_CLOEXEC)
         self._folders: dict[int, str] = {}
         self._tops: set[str] = set()
+        self.links: dict[str, str] = {}
+        """Where those in the watched folders lead. The kernel never names the link it followed."""
         self._activity, self.sees_all = Activity(), self._descriptor >= 0
         self._lock, self._closed = threading.RLock(), threading.Event()
         self._thread = threading.Thread(target=self._drain_until_closed, daemon=True)
@@ -56,8 +58,16 @@ class Notices:
             for top in set(tops) - self._tops:
                 self._tops.add(top)
                 for folder in takewhile(lambda _: self.sees_all, folders_below(top)):
+                    self._find_links(folder)
                     self.watch_one(folder)
                     self.watch_one(f"{folder}/__pycache__")
+
+    def _find_links(self, folder: str) -> None:
+        with suppress(OSError), os.scandir(folder) as entries:
+            for link in filter(os.DirEntry.is_symlink, entries):
+                self.links[link.path] = target = os.path.realpath(link.path)
+                if os.path.isfile(target):
+                    self.watch_one(os.path.dirname(target))
 
     def watch_one(self, folder: str) -> None:
         mask = _OPEN | _CLOSE_WRITE | _CLOSE_NOWRITE | _MOVED_TO | _CREATE

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
@@ -34,7 +35,12 @@ _MOST_FILES_READ, _MOST_BYTES_READ = 20_000, 2**30
 TIME_PER_CHECK, _QUICK_SECONDS = 100, 0.01
 _BY_STAMP = "stamp:"
 _UNLISTED = {*NEVER_ENTERED, STATE_FOLDER, ".git", ".ipynb_checkpoints", ".DS_Store"}
-PATH_KINDS: tuple[Kind, ...] = ("file", "entry", "listing", "folder")
+PATH_KINDS: tuple[Kind, ...] = ("file", "entry", "listing", "matches", "folder")
+# These variables say where and when a run happens, or we set them.
+CIRCUMSTANCES = re.compile(
+    r"SEED|(SEEDSWEEP|SLURM|PBS|LSB|SGE|SSH|XDG|TERM|TMUX)_.*|CUDA_VISIBLE_DEVICES|.*_NUM_THREADS|"
+    r"PYTHONUNBUFFERED|HOME|HOSTNAME|USER|LOGNAME|PATH|(OLD)?PWD|TMPDIR|TERM|COLUMNS|LINES|DISPLAY|_"
+)
 
 
 class Present:
@@ -92,6 +98,12 @@ class Present:
             value = self.workspace.digest(path)
         elif kind == "entry":
             value = THERE if os.path.lexists(path) else ABSENT
+            with suppress(OSError):
+                value = f"link to {os.readlink(path)}"
+        elif kind == "matches":
+            value, (folder, pattern) = ABSENT, os.path.split(path)
+            with suppress(OSError):
+                value = self.listing(folder, os.listdir(folder), pattern)
         elif kind == "listing":
             value = ABSENT
             with suppress(OSError):
@@ -104,6 +116,10 @@ class Present:
             value = _version(path)
         elif kind == "program":
             value = program_path(name) or ABSENT
+        elif name.endswith("*"):
+            names = (n for n in os.environ if n.startswith(name[:-1]) and n != name[:-1])
+            found = {n: os.environ[n] for n in names if not CIRCUMSTANCES.fullmatch(n)}
+            value = digest(found) if found else ABSENT
         else:
             value = digest([name, os.environ[name]]) if name in os.environ else ABSENT
         return Input(kind, name, value)
@@ -116,8 +132,12 @@ class Present:
             return each._replace(value=value)
         return self.now(each.kind, each.name, choice)
 
-    def listing(self, path: str, names: Iterable[str]) -> str:
-        """What runs have put there is left out."""
+    def listing(self, path: str, names: Iterable[str], pattern: str = "*") -> str:
+        """What runs have put there is left out. The pattern ** stands for the folders."""
+        if pattern == "**":
+            names = (name for name in names if os.path.isdir(f"{path}/{name}"))
+        elif pattern != "*":
+            names = (name for name in names if fnmatchcase(name, pattern))
         created = self.workspace.was_created
         return digest(sorted(n for n in names if n not in _UNLISTED and not created(f"{path}/{n}")))
 
@@ -225,6 +245,8 @@ def _how(was: str, now: str) -> str:
 def _describe(each: Input, how: str) -> str:
     if each.kind == "package":
         return f"package {each.name.rpartition('/')[2].partition('.')[0]} {how}"
+    if each.kind == "matches":
+        each = Input("listing", os.path.dirname(each.name) or ".", each.value)
     nouns = {"listing": "the list of files in", "project": "folder", "entry": "file"}
     name = "the sweep file's folder" if each.name == "." else each.name
     return f"{nouns.get(each.kind, each.kind)} {name} {how}".replace("folder the", "a file in the")

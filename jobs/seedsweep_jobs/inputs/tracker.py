@@ -12,7 +12,7 @@ from pathlib import Path
 
 from seedsweep.errors import InputError, StoreError
 from seedsweep.plan import CommandTask, PlannedExperiment
-from seedsweep.records import RunRecord
+from seedsweep.records import Failure, RunRecord
 from seedsweep.values import fill
 from seedsweep_jobs.inputs.deduction import Declared, Deduction
 from seedsweep_jobs.inputs.footprint import Footprint, Input, Inputs
@@ -21,7 +21,7 @@ from seedsweep_jobs.inputs.present import TIME_PER_CHECK, Present
 from seedsweep_jobs.inputs.trace import tracing
 from seedsweep_jobs.inputs.versions import Chosen, Versions
 from seedsweep_jobs.prepare.project_files import module_file
-from seedsweep_jobs.prepare.workspace import ABSENT, OURS, Made, changed_at, without_ctime
+from seedsweep_jobs.prepare.workspace import ABSENT, UNKNOWN, changed_at
 from seedsweep_jobs.runner.recorder import Witness
 
 
@@ -63,7 +63,6 @@ class Tracker(Witness):
         self._monitor = monitor = Monitor(self._workspace, self._keep_up)
         with ExitStack() as cleanup:
             if any(each.experiment.task.kind == "command" for each in self._chosen.values()):
-                self._note_our_logs()
                 cleanup.enter_context(self._workspace.sweeping())
             try:
                 yield
@@ -111,6 +110,8 @@ class Tracker(Witness):
             python_path = next(own, os.environ.get("PYTHONPATH", ""))
             observed, variables = self._follow(python_path, str(folder.parent))
             observed.files |= earlier
+            observed.owner = f"{experiment.name} {seed}"
+            observed.fingerprint = experiment.fingerprint
             run = _Run(observed, given, folder, journal, stale)
             self._runs[experiment.fingerprint, seed, repeat] = run
             self._write_journal(run)
@@ -148,6 +149,9 @@ class Tracker(Witness):
         self, chosen: Chosen, run: _Run, record: RunRecord, repeat: bool
     ) -> RunRecord:
         inputs = run.inputs = run.inputs or self._conclude(run, chosen.footprint)
+        if leftovers := self._leftovers(run):
+            run.observed.files[leftovers[0]] = UNKNOWN  # Nor may it resume from its $(run_dir).
+            record = _refused(record, self._workspace.name_of(leftovers[0]))
         if record.status == "failed" and record.run_dir:
             self._write_journal(run)
             return record
@@ -166,6 +170,16 @@ class Tracker(Witness):
         with suppress(OSError):
             run.journal.unlink()
         return record
+
+    def _leftovers(self, run: _Run) -> list[str]:
+        """Checkpoints of another version that it read. What other seeds use too is a cache."""
+        workspace, given = self._workspace, run.given
+        return [
+            path
+            for path in sorted(run.observed.leftovers)
+            if (made := workspace.ever_made(path)) and made.owner
+            if not (given.choice.removes(path) or workspace.is_library_cache(path))
+        ]
 
     def check_others_runs(self) -> None:
         """Before a report, which also has the runs that other commands stored meanwhile."""
@@ -293,18 +307,14 @@ class Tracker(Witness):
             self._monitor.record_made(observed, moved, None)
             run.stamps = stamps
 
-    def _note_our_logs(self) -> None:
-        """As in `seedsweep run > log.txt`, or `| tee log.txt`."""
-        workspace, processes = self._workspace, ["self"]
-        if any(os.path.realpath(f"/proc/self/fd/{n}").count("pipe:") for n in (1, 2)):
-            for process in filter(str.isdecimal, os.listdir("/proc")):
-                with suppress(OSError):
-                    processes += [process] * (os.getpgid(int(process)) == os.getpgrp())
-        logs = {}
-        for process, number in itertools.product(processes, (1, 2, 3)):
-            link = f"/proc/{process}/fd/{number}"
-            with suppress(OSError):
-                writable, path = os.lstat(link).st_mode & 0o200, os.readlink(link)
-                if writable and (stamp := workspace.stamp(path)) and not workspace.ever_made(path):
-                    logs[path] = Made(without_ctime(stamp), OURS, created=True)
-        workspace.note_made(logs)
+
+def _refused(record: RunRecord, name: str) -> RunRecord:
+    message = (
+        f"the run read {name}, which this seed left behind before a change or --again, so its "
+        "score may be the old run's. Delete such files, and keep checkpoints in $(run_dir). If "
+        f"the file is still right, add `code: ['!{name}']` to the experiment"
+    )
+    failure = Failure(message=message)
+    return record.model_copy(
+        update={"status": "failed", "failure": failure, "metrics": {}, "series": {}}
+    )

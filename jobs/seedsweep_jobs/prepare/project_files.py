@@ -85,6 +85,24 @@ def named_paths(folder: Path, words: Iterable[str], within: str = "") -> dict[st
     return found
 
 
+def scripts_in(text: str, folders: Iterable[str]) -> Iterator[str]:
+    """The files that a shell script sources, and the other scripts that it names.
+
+    What only the shell can work out, as in $(dirname $0)/env.sh, is taken for one of `folders`.
+    """
+    text = os.path.expandvars(re.sub(r"(?m)(^|\s)#.*|[\"']", "", text))
+    text = re.sub(r"(\$\([^()]*\)|`[^`]*`|\$\{[^}]*\}|\$\w+)/", "./", text)
+    words = re.findall(r"(?m)(?:\bsource|(?:^|[;&|]|\bthen|\s-l?c)\s*\.)\s+([^\s;&|()]+)", text)
+    words += (w for w in re.split(r"[\s=;&|()<]+", text) if w.endswith((".sh", ".py", ".env")))
+    for folder in folders:
+        yield from filter(os.path.isfile, named_paths(Path(folder), words))
+
+
+def links_in(path: str) -> Iterator[str]:
+    """Those among a path and the folders above it."""
+    return filter(os.path.islink, map(str, [path, *Path(path).parents]))
+
+
 def script_among(named: dict[str, str]) -> str | None:
     """The first file that a command names, unless that is by an absolute path."""
     first = next(filter(os.path.isfile, named), None)

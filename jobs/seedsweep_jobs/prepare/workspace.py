@@ -6,6 +6,7 @@ the store is. If that is lost, more files count, which costs new runs but never 
 
 import ast
 import hashlib
+import itertools
 import json
 import os
 import stat
@@ -49,6 +50,10 @@ class Made(NamedTuple):
     """The digest of its writer's inputs."""
     digest: str = ""
     """Where runs also read it, so that a run by hand that writes the same is no change."""
+    owner: str = ""
+    """The experiment and seed that made it, as long as no other has used it."""
+    fingerprint: str = ""
+    """That of the owner's run."""
 
 
 class FolderState(NamedTuple):
@@ -70,7 +75,7 @@ def content_digest(name: str, content: bytes) -> str:
 
 
 def changed_at(stamp: str) -> int:
-    return int(stamp.rpartition(",")[2])
+    return int(stamp.rpartition(":")[2])
 
 
 def size_in(stamp: str) -> int:
@@ -78,7 +83,7 @@ def size_in(stamp: str) -> int:
 
 
 def without_ctime(stamp: str) -> str:
-    """A change of permissions moves that too."""
+    """A change of permissions moves that too. The inode, which a copy changes, goes with it."""
     return stamp.rpartition(",")[0]
 
 
@@ -226,6 +231,30 @@ class Workspace:
             with self._made_log.file.open("ab", buffering=0) as log:
                 log.write(f"\n{line}\n".encode())
 
+    def share(self, path: str) -> None:
+        """A second experiment or seed has used a file, which is thus no run's checkpoint."""
+        if path in self.being_made:
+            self.being_made[path] = self.being_made[path]._replace(owner="")
+        if path in self._made and self._made[path].owner:
+            self.note_made({path: self._made[path]._replace(owner="")})
+
+    def note_our_logs(self, lastingly: bool) -> None:
+        """As in `seedsweep run > log.txt`, or `| tee log.txt`."""
+        processes = ["self"]
+        if any(os.path.realpath(f"/proc/self/fd/{n}").count("pipe:") for n in (1, 2)):
+            for process in filter(str.isdecimal, os.listdir("/proc")):
+                with suppress(OSError):
+                    processes += [process] * (os.getpgid(int(process)) == os.getpgrp())
+        logs = {}
+        for process, number in itertools.product(processes, (1, 2, 3)):
+            link = f"/proc/{process}/fd/{number}"
+            with suppress(OSError):
+                writable, path = os.lstat(link).st_mode & 0o200, os.readlink(link)
+                if writable and (stamp := self.stamp(path)) and not self.ever_made(path):
+                    logs[path] = Made(without_ctime(stamp), OURS, created=True)
+        self._made |= logs
+        self.note_made(logs if lastingly else {})
+
     def refresh(self) -> None:
         """Learn what runs have made, those of other commands too."""
         for line in filter(None, self._made_log.more().splitlines()):
@@ -259,7 +288,7 @@ class Workspace:
 
     def is_from_a_sweep(self, stamp: str, times: list[range]) -> bool:
         """Whether a file was written while commands ran. Archives give files an older mtime."""
-        modified, _, changed = map(int, stamp.split(","))
+        modified, changed = int(stamp.partition(",")[0]), changed_at(stamp)
         return any(modified in each or changed in each for each in times)
 
     def is_shared(self) -> bool:

@@ -34,6 +34,7 @@ SYSTEM = (
 _STANDARD = os.path.dirname(os.__file__) + "/"
 _WRITING = os.O_WRONLY | os.O_RDWR
 _SEARCHERS = ("importlib", "_frozen_importlib", "pkgutil", "pkg_resources", "zipimport")
+_HDF5, _READ_FOLDERS = ("h5py", "tables"), ("pyarrow", "polars")
 _stat, _fsencode = os.stat, os.fsencode
 
 trace = os.environ.get("SEEDSWEEP_TRACE", "")
@@ -43,6 +44,7 @@ _noted: set[tuple[str, str]] = set()
 _counted_whole: set[str] = set()
 _room = _ALL_COPIES
 _copying_environment: object = None
+_globs: dict[str, set[str]] = {}
 
 
 class Crowds:
@@ -151,7 +153,7 @@ def _status(path: str) -> os.stat_result | None:
 
 
 def stamp_of(status: os.stat_result) -> str:
-    return f"{status.st_mtime_ns},{status.st_size},{status.st_ctime_ns}"
+    return f"{status.st_mtime_ns},{status.st_size},{status.st_ino}:{status.st_ctime_ns}"
 
 
 def _fits(size: int) -> bool:
@@ -212,12 +214,36 @@ def _missing(path: str) -> None:
         _once("missing", path)
 
 
+def _glob(top: Any, pattern: Any) -> None:
+    """Keeps the parts of a pattern by the folder in which its search begins."""
+    parts = os.path.join(_absolute(top or "."), os.fsdecode(pattern)).rstrip("/").split("/")
+    first = next((n for n, part in enumerate(parts) if {*part} & {*"*?["}), len(parts) - 1)
+    wanted = _globs.setdefault(_absolute("/".join(parts[:first]) or "/"), set())
+    wanted.update(parts[first:], ["*"] * (parts[-1] == "**"))
+
+
+def _patterns(folder: str, frame: FrameType) -> set[str]:
+    """Those for which a folder is being searched, if that is by glob or pathlib."""
+    module = frame.f_globals.get("__name__", "").partition(".")[0]
+    if module not in ("glob", "pathlib") or frame.f_code.co_name in ("iterdir", "walk"):
+        return set()
+    found: set[str] = set()
+    while folder:
+        found |= _globs.get(folder, set())
+        folder = folder.rpartition("/")[0]
+    return found - {"", ".."}
+
+
 def _list(name: Any) -> None:
     frame = sys._getframe(3)  # The caller of os.listdir, above _quietly and _audit.
     if frame.f_globals.get("__name__", "").startswith(_SEARCHERS):
         return None  # Python's search for modules; _Finder notes what it looks for.
     path = _absolute("." if name is None else name)
-    if not _is_own(path) or ("list", path) in _noted:
+    if not _is_own(path):
+        return None
+    for pattern in _patterns(path, frame) or "*":
+        _once("pattern", f"{path}/{pattern}")
+    if ("list", path) in _noted:
         return None
     status = _status(path)
     if status is None:
@@ -254,15 +280,28 @@ def _database(name: Any) -> None:
     _mention(name)
 
 
-def _start(command: object, variables: Any = None) -> None:
+def _start(command: Any, variables: Any = None, can_follow: bool = True) -> None:
+    """A child that is given other variables gets ours as well, if it is not too late for that."""
     _once("child")
-    text = str(command)
-    path = str((os.environ if variables is None else variables).get("PYTHONPATH"))
-    hiding = ("PYTHONPATH=", "'-I'", "'-E'", "'-S'", " -I ", " -E ", " -S ")
-    if "python" in text and (
-        os.path.dirname(__file__) not in path or any(w in text for w in hiding)
-    ):
+    variables = os.environ if variables is None else variables
+    words = [command] if isinstance(command, (str, bytes, os.PathLike)) else command
+    words = " ".join(map(os.fsdecode, words)).split()
+    here, path = os.path.dirname(__file__), os.fsdecode(variables.get("PYTHONPATH", ""))
+    hidden = not path.startswith(here) or "SEEDSWEEP_TRACE" not in variables
+    if hidden and can_follow and hasattr(variables, "update"):
+        ours = {"SEEDSWEEP_TRACE": trace, "SEEDSWEEP_PROJECT": _project[:-1]}
+        variables.update(ours, PYTHONPATH=f"{here}:{path}" if path else here)
+        hidden = False
+    hidden |= any(word in ("-I", "-E", "-S") or "PYTHONPATH=" in word for word in words)
+    if hidden and any("python" in word for word in words):
         _once("hidden")  # A Python that will not load this file.
+        for script in (word for word in words if word.endswith(".py")):
+            _open(script, None, os.O_RDONLY)
+
+
+def _link(name: Any) -> None:
+    if _is_own(path := _absolute(name)):
+        _once("link", path)
 
 
 def _find(name: Any) -> None:
@@ -278,16 +317,36 @@ def _find(name: Any) -> None:
 def _mention(name: Any) -> None:
     """The kernel reports only on the project. Elsewhere, this is all that shows what C opens."""
     path = _absolute(name)
-    watched = path.startswith(_project) and "/." not in os.path.dirname(path)[len(_project) - 1 :]
-    if not watched and not path.endswith(".py") and _is_own(path):
-        status = _status(path)
-        if status and stat.S_ISREG(status.st_mode) and ("mention", path) not in _noted:
-            crowded = _crowds.add(path)
-            if crowded:
-                return _once("many", crowded)
-            _noted.add(("mention", path))
-            _note("mention", path, stamp_of(status))
+    if path.endswith(".py") or not _is_own(path):
+        return None
+    if path.startswith(_project) and "/." not in os.path.dirname(path)[len(_project) - 1 :]:
+        return _once("handled", path) if len(_noted) < _MOST_FOUND else None
+    status = _status(path)
+    if status and stat.S_ISREG(status.st_mode) and ("mention", path) not in _noted:
+        crowded = _crowds.add(path)
+        if crowded:
+            return _once("many", crowded)
+        _noted.add(("mention", path))
+        _note("mention", path, stamp_of(status))
     return None
+
+
+def _hand_over(name: Any) -> None:
+    """A path on its way to C. The calls that it came through show what will be done with it."""
+    path, calls = _absolute(name), []
+    frame: FrameType | None = sys._getframe(3)  # Above _quietly and _Watched.
+    while frame and _package(frame.f_code.co_filename):
+        calls.append((frame.f_globals.get("__name__", "").partition(".")[0], frame))
+        frame = frame.f_back
+    modes = [each.f_locals.get("mode") for package, each in calls if package in _HDF5]
+    if ("r+" in modes or "a" in modes) and _status(path):
+        return _open(path, None, os.O_RDWR)
+    tables = [each.f_code.co_name for package, each in calls if package in _READ_FOLDERS]
+    if tables and not any(call.startswith(("write", "sink")) for call in tables):
+        folder = os.path.dirname(path.partition("*")[0]) if "*" in path else path
+        if os.path.isdir(folder) and _is_own(folder) and not _project.startswith(folder + "/"):
+            return _once("many", folder)
+    return _mention(path)
 
 
 _HANDLERS: dict[str, Callable[..., None]] = {
@@ -295,6 +354,10 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "import": _import,
     "os.listdir": _list,
     "os.scandir": _list,
+    "glob.glob": lambda pattern, _: _glob(".", pattern),
+    "glob.glob/2": lambda pattern, _, top, __: _glob(top, pattern),
+    "pathlib.Path.glob": _glob,
+    "pathlib.Path.rglob": lambda top, pattern: _glob(top, f"**/{pattern}"),
     "os.mkdir": lambda path, *_: _make(path),
     **dict.fromkeys(
         ("os.rename", "os.link", "os.symlink"), lambda source, path, *_: _make(path, source)
@@ -304,7 +367,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "sqlite3.connect": _database,
     "subprocess.Popen": lambda _, command, __, variables: _start(command, variables),
     "os.system": _start,
-    **dict.fromkeys(("os.exec", "os.posix_spawn"), lambda _, *rest: _start(*rest)),
+    **dict.fromkeys(("os.exec", "os.posix_spawn"), lambda _, words, env: _start(words, env, False)),
 }
 
 
@@ -338,8 +401,10 @@ def _look_for_module(name: str, folders: Sequence[str]) -> None:
 class _Watched:
     """Stands for a function of `os` that takes a path and raises no audit event."""
 
-    def __init__(self, module: str, function: Callable[..., Any]) -> None:
-        self.__module__, self.__wrapped__ = module, function
+    def __init__(
+        self, module: str, function: Callable[..., Any], note: Callable[..., None]
+    ) -> None:
+        self.__module__, self.__wrapped__, self._note = module, function, note
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
@@ -363,10 +428,8 @@ class _Watched:
             if named:
                 _quietly(lambda: _missing(_absolute(arguments[0])))
             raise
-        if named and isinstance(result, os.stat_result):
-            _quietly(_find, arguments[0])
-        elif named:
-            _quietly(_mention, result)
+        if named:
+            _quietly(self._note, result if self._note is _hand_over else arguments[0])
         return result
 
 
@@ -379,6 +442,7 @@ def _use_variable(name: Any) -> None:
     place = frame and (frame.f_code, frame.f_lasti)
     if name is None:
         _copying_environment = place
+        _quietly(_once, "all-variables")
     elif place != _copying_environment:
         _quietly(_note_variable, name, frame and frame.f_code.co_filename)
 
@@ -413,9 +477,13 @@ def install() -> None:
     _quietly(_note, "python", sys.executable)
     sys.addaudithook(_audit)
     sys.meta_path.insert(0, _Finder)
-    # HDF5 and Arrow pass a path through the last two on its way to C.
-    for module, name in ((os, "stat"), (os, "fsencode"), (os.path, "expanduser")):
-        setattr(module, name, _Watched(module.__name__, getattr(module, name)))
+    for module, name, note in (
+        (os, "stat", _find),
+        (os, "readlink", _link),
+        (os, "fsencode", _hand_over),
+        (os.path, "expanduser", _hand_over),
+    ):
+        setattr(module, name, _Watched(module.__name__, getattr(module, name), note))
     _watch_variables()
 
 
