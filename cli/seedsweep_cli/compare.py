@@ -26,16 +26,18 @@ def main(args: argparse.Namespace) -> int:
         raise InputError("two of these are the same revision; `seedsweep history` lists them")
     out = output_folder(args.out, "-vs-".join(sides))
     analyses = {label: analysis_of(stored) for label, stored in sides.items()}
-    experiments, notes, seen = [], [], set()
+    experiments, notes = [], []
+    seen: dict[object, str] = {}
     for label, stored in sides.items():
         notes.append(f"{label} is {describe(stored.revision, stored.number)}.")
         notes += [f"{label}: {note}" for note in stored.plan.notes]
         for planned, each in zip(stored.plan.experiments, analyses[label].experiments, strict=True):
-            runs = planned.fingerprint, each.metric, tuple(run.seed for run in each.runs)
-            if runs in seen:  # It would be ranked against itself.
-                notes.append(f"{label} {each.name} has the same runs as an earlier experiment.")
+            scores = each.metric, tuple(run.seed for run in each.runs), tuple(each.losses.items())
+            keys = [(planned.fingerprint, scores), (each.name, scores)]
+            if twin := next(filter(None, map(seen.get, keys)), None):  # Nothing is there to rank.
+                notes.append(f"{label} {each.name} has the same score as {twin} under every seed.")
                 continue
-            seen.add(runs)
+            seen |= dict.fromkeys(keys, f"{label} {each.name}")
             factors = {**each.factors, "revision": label}
             experiments.append(replace(each, name=f"{label} {each.name}", factors=factors))
     roles = [analysis.roles for analysis in analyses.values()]

@@ -56,6 +56,16 @@ def test_each_change_of_the_results_is_a_revision_with_its_commit(project, monke
     assert "score: 2\n" in project.call("logs", "--seed", "2", "-e", "a", "--revision", "1")
 
 
+def test_revisions_that_score_alike_are_not_said_to_ignore_a_setting(project):
+    for score in ("$SEED", "$SEED + 0"):
+        project.sweep(scoring("a", score), seeds=12)
+        project.call("run")
+    output = project.call(
+        "compare", "test@1", "test@2", "--store", project.folder / ".seedsweep", file=None
+    )
+    assert "test@2 a has the same score as test@1 a" in output and "Setting ignored" not in output
+
+
 def test_a_sweep_that_is_stopped_halfway_can_be_compared(project):
     stop = "[ $SEED != 2 ] || { kill -9 $PPID; exit; }; echo score: $SEED$1"
     project.sweep(shell(stop, "$(n)", matrix={"n": [1, 2]}), seeds=4)
@@ -87,7 +97,8 @@ def test_a_store_of_the_last_release_opens_whole(old):
 
 def test_keep_runs_adopts_its_scripts_runs_unless_they_may_be_misread(old, monkeypatch):
     monkeypatch.setenv("MENDED", "1")
-    assert "`run --keep-runs` adopts them" in old.call("plan", file="script.yaml")
+    output = old.call("plan", file="script.yaml")
+    assert "`run --keep-runs` adopts them" in output and "misread: seedsweep 0.2.0 may" in output
     output = old.call("run", "--keep-runs", file="script.yaml")
     assert (
         "2 stored, 4 to train" in output and "misread: seedsweep 0.2.0 may have misread" in output

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 
+import h5py
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -336,6 +337,145 @@ def test_what_arrow_opens_counts_and_what_an_editor_opens_does_not(project, scri
         table(name, 1)
 
 
+C_READ = """
+        import ctypes
+        def read(name):
+            libc = ctypes.CDLL("libc.so.6")
+            libc.close(libc.open(name.encode(), 0))
+"""
+
+
+def test_a_file_that_c_reads_for_one_seed_counts(project, script):
+    body = "\n        if seed == 0:\n         read('a.bin'), read(os.path.expanduser('b.csv'))"
+    files = {"a.bin": "\0", "b.csv": "1"}
+    script(C_READ + body + "\nprint('score: 1')", files=files, seeds=2)
+    project.call("run", "--workers", "1")
+    project.write("a.bin", "\0\0"), project.write("b.csv", "2")
+    assert project.why_new() == {"e": "file a.bin changed, file b.csv changed"}
+
+
+def test_a_link_that_is_pointed_elsewhere_is_a_change(project, script):
+    def point(link, target):
+        (project.folder / link).unlink(missing_ok=True)
+        (project.folder / link).symlink_to(target)
+
+    links = {"plain": "v{}", "zc": "w{}", "far": "../far{}/x"}
+    links["../resolved"] = f"{project.folder}/v{{}}"
+    files = {f"{top}{n}/x": f"\0{n}" for top in ("v", "w", "../far") for n in (1, 2)}
+    body = """
+        open("plain/x").read(), open(os.path.realpath("../resolved/x")).read()
+        read("zc/x"), read("far"), print("score: 1")
+        """
+    script(C_READ + body, files=files, seeds=1)
+    for link, target in links.items():
+        point(link, target.format(1))
+    project.call("run")
+    assert project.why_new() == {}
+    for link, target in links.items():
+        point(link, target.format(2))
+        assert link in project.why_new()["e"]
+        point(link, target.format(1))
+    assert project.why_new() == {}
+
+
+@pytest.mark.parametrize("options", [[], ["--again"]])
+def test_a_run_that_resumes_from_an_earlier_versions_checkpoint_fails(project, script, options):
+    body = """
+        import lib
+        score = open(name).read() if os.path.exists(name := f"ckpt{seed}") else lib.x
+        open(name, "w").write(str(score))
+        print("score:", score)
+        """
+    script(body, files={"lib.py": "x = 1"}, seeds=1)
+    project.call("run")
+    project.write("lib.py", "x = 1" if options else "x = 5")
+    project.sweep(python(), seeds=2)
+    assert "the run read ckpt0, which" in project.call("run", *options, expect=1)
+    assert "the run read ckpt0, which" in project.call("run", expect=1)
+    (project.folder / "ckpt0").unlink()
+    project.call("run")
+    assert project.column("score") == [1 if options else 5] * 2
+
+
+def test_arrows_folder_and_an_hdf5_file_opened_for_appending_count(project, script):
+    def save(part, value):
+        pq.write_table(pa.table({"x": [value]}), project.folder / f"../parts/{part}.parquet")
+        with h5py.File(project.folder / "data.h5", "w") as file:
+            file["x"] = [value] * 10**5
+
+    body = """
+        import h5py, pyarrow.dataset
+        rows = pyarrow.dataset.dataset("../parts").count_rows()
+        print("score:", rows + h5py.File("data.h5", "a")["x"][0])
+        """
+    script(body, seeds=2)
+    (project.folder / "../parts").mkdir()
+    save(0, 1)
+    project.call("run", "--workers", "1")
+    assert project.why_new() == {}
+    save(1, 2)
+    assert project.why_new() == {"e": "file data.h5 changed, folder ../parts changed"}
+
+
+def test_variables_that_are_taken_from_a_copy_count(project, script, monkeypatch):
+    body = """
+        os.environ.copy().get("RATE"), "{width}".format(**os.environ)
+        print("score:", sum(name.startswith("MY_") for name in os.environ))
+        """
+    script(body, seeds=1)
+    monkeypatch.setenv("width", "1")
+    project.call("run")
+    for name in ("RATE", "width", "MY_DEPTH", "UNREAD"):
+        monkeypatch.setenv(name, "2")
+    said = "variable MY_* is new, variable RATE is new, variable width changed"
+    assert project.why_new() == {"e": said}
+
+
+def test_a_child_with_variables_of_its_own_is_observed(project, script):
+    body = """
+        import subprocess
+        subprocess.run([sys.executable, "../child.py"], env={"PYTHONPATH": "../src"})
+        subprocess.run([sys.executable, "-I", "../isolated.py"])
+        """
+    files = {"../child.py": "import far; print('score: 1')", "../src/far.py": ""}
+    script(body, files=files | {"../isolated.py": ""}, seeds=1)
+    project.call("run")
+    project.write("../src/far.py", "x = 1"), project.write("../isolated.py", "x = 1")
+    assert project.why_new() == {"e": "file ../isolated.py changed, file ../src/far.py changed"}
+
+
+def test_what_a_shell_script_sources_counts(project, in_shell):
+    project.write("../env", '. "$(dirname "$0")/../rates"'), project.write("../rates", "RATE=1")
+    in_shell(". ../env; echo $RATE >> ../log.txt")
+    project.call("run")
+    assert project.why_new() == {}
+    project.write("../rates", "RATE=2")
+    assert project.why_new() == {"e": "file ../rates changed"}
+
+
+def test_of_a_searched_folder_only_the_names_that_fit_count(project, script):
+    body = """
+        import pathlib
+        glob.glob("*.csv"), list(pathlib.Path("deep").rglob("*.npy")), glob.glob("all/*.a")
+        print("score:", len(os.listdir("all")))
+        """
+    script(body, files={"deep/a/x.npy": "", "all/x.a": ""}, seeds=1)
+    project.call("run")
+    project.write("todo.txt", ""), project.write("deep/a/todo.txt", "")
+    assert project.why_new() == {}
+    for name in ("b.csv", "all/todo.txt", "deep/a/y.npy", "deep/b/x.npy"):
+        project.write(name, "")
+        assert "the list of files in" in project.why_new()["e"]
+        (project.folder / name).unlink()
+
+
+def test_seeds_that_are_filled_in_after_a_revert_blame_no_change(project, script):
+    for text, seeds in (("1", 1), ("2", 2), ("1", 2)):
+        script(f"print('score: {text}')", seeds=seeds)
+        output = project.call("run")
+    assert "1 stored, 1 to train" in output and "New runs" not in output
+
+
 def test_a_checkpoint_that_c_writes_is_the_runs_own(project, script):
     script(
         """
@@ -525,8 +665,8 @@ def test_a_killed_run_resumes_only_under_the_same_code(project, script):
 @pytest.mark.parametrize("to", ["> log.txt 2>&1", "2>&1 | tee log.txt"])
 def test_our_own_log_is_no_input(project, in_shell, to):
     in_shell("")
-    for _ in range(2):
-        command = f"{sys.executable} -m seedsweep_cli run sweep.yaml {to}"
+    for log in ("first.txt", "log.txt"):
+        command = f"{sys.executable} -m seedsweep_cli run sweep.yaml {to.replace('log.txt', log)}"
         subprocess.run(command, shell=True, cwd=project.folder, check=True, capture_output=True)
     assert "3 stored, 0 to train" in (project.folder / "log.txt").read_text()
 

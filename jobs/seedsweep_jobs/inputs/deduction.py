@@ -81,8 +81,8 @@ class Declared:
         paths, start = list(named), str(workspace.folder)
 
         def follow(text: str, folder: str) -> None:
-            found = dict.fromkeys(scripts_in(text, {start, folder}))
-            paths.extend(p for p in found if p not in paths and is_below(p, within))
+            found = dict.fromkeys(scripts_in(text, {start, folder}, within))
+            paths.extend(p for p in found if p not in paths)
 
         if not declared.is_python:
             follow(" ".join(texts), start)

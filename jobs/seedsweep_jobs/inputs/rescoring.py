@@ -12,7 +12,7 @@ from seedsweep.handoff import RunLog
 from seedsweep.plan import CommandTask, PlannedExperiment
 from seedsweep.records import RunRecord
 from seedsweep.spec import Metric
-from seedsweep.store import Store
+from seedsweep.store import FolderStore, Store
 from seedsweep.values import placeholders
 from seedsweep_jobs.launch.local import LocalFiles
 from seedsweep_jobs.launch.secrets import MASK
@@ -32,7 +32,7 @@ _BAR = re.compile(rb"\\r|tqdm|progress|lightning|keras|transformers|ignite|fasta
 class Rescorer:
     def __init__(self, store: Store, folder: Path | None) -> None:
         """`folder` is where commands run. Without it, no file is read."""
-        self._store, self._files = store, folder and LocalFiles(folder)
+        self._store, self._folder, self._files = store, folder, folder and LocalFiles(folder)
 
     def __call__(
         self, record: RunRecord, was: dict[str, str], experiment: PlannedExperiment
@@ -44,6 +44,11 @@ class Rescorer:
         of_first_readers = SCORE_READER_INGREDIENT not in was
         if of_first_readers and self._may_have_crashed(task):
             return None
+        if of_first_readers and self._folder and not record.run_dir:  # 0.2.0 did not record it.
+            home = self._store.root if isinstance(self._store, FolderStore) else layout.STATE_FOLDER
+            top = task.run_dir or f"{home}/run-dirs"
+            if (run_dir := self._folder / top / record.fingerprint / str(record.seed)).is_dir():
+                record = record.model_copy(update={"run_dir": str(run_dir)})
         same_readers = was.get(SCORE_READER_INGREDIENT) == now[SCORE_READER_INGREDIENT]
         scores, series = {}, {}
         for metric in experiment.metrics:

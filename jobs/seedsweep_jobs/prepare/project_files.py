@@ -85,7 +85,7 @@ def named_paths(folder: Path, words: Iterable[str], within: str = "") -> dict[st
     return found
 
 
-def scripts_in(text: str, folders: Iterable[str]) -> Iterator[str]:
+def scripts_in(text: str, folders: Iterable[str], within: str) -> Iterator[str]:
     """The files that a shell script sources, and the other scripts that it names.
 
     What only the shell can work out, as in $(dirname $0)/env.sh, is taken for one of `folders`.
@@ -95,7 +95,7 @@ def scripts_in(text: str, folders: Iterable[str]) -> Iterator[str]:
     words = re.findall(r"(?m)(?:\bsource|(?:^|[;&|]|\bthen|\s-l?c)\s*\.)\s+([^\s;&|()]+)", text)
     words += (w for w in re.split(r"[\s=;&|()<]+", text) if w.endswith((".sh", ".py", ".env")))
     for folder in folders:
-        yield from filter(os.path.isfile, named_paths(Path(folder), words))
+        yield from filter(os.path.isfile, named_paths(Path(folder), words, within))
 
 
 def links_in(path: str) -> Iterator[str]:
