@@ -95,6 +95,57 @@ def test_a_pipe_hides_no_crash(run, place, command):
     assert result(run(command)) == "the command exited with code 3"
 
 
+@pytest.fixture
+def scripts(place):
+    """`dies` gives a score and raises, as Python would; `inner.sh` pipes it."""
+    dies = "echo acc: 0.1; echo 'Traceback (most recent call last):' >&2; exit 1"
+    for name, text in {"dies": dies, "inner.sh": "./dies 2>&1 | tee /dev/null"}.items():
+        (place[1] / name).write_text(f"#!/bin/bash\n{text}\n")
+        (place[1] / name).chmod(0o755)
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "bash inner.sh",
+        "sh inner.sh; echo done",
+        "./inner.sh\necho exit $?",
+        "for each in 1 2; do ./dies; done; echo acc: 1",
+        "train() { ./dies; echo done; }; train",
+        "echo acc: 0.1; sh -c 'kill -9 $$'; echo done",
+        f"'{sys.executable}' -Sc 'print(\"acc: 0.1\"); raise MemoryError'; echo done",
+    ],
+)
+def test_a_later_step_or_an_inner_script_hides_no_crash(run, scripts, shell, script):
+    failure = run([shell, "-c", script]).failure
+    assert failure.exit_code in (1, 137) and "failed-step" not in failure.log_tail
+    assert script == "bash inner.sh" or "add `|| true`" in failure.message
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "./dies || echo acc: 1; echo done",
+        "echo acc: 1; ./dies >/dev/null || true; echo done",
+        "if ! bash inner.sh; then echo acc: 1; fi",
+        "./dies; if [ $? -ne 0 ]; then echo acc: 1; fi",
+        "./dies; code=$?; echo acc: $code",
+        "mkdir .; echo | grep x; false; echo acc: $?",
+        "set -eu; bash -c 'false; echo acc: 1$UNSET'",
+    ],
+)
+def test_a_failure_that_is_handled_or_no_crash_does_no_harm(run, scripts, shell, script):
+    assert result(run([shell, "-c", script])) == 1
+
+
+def test_bash_still_reads_its_own_startup_file(run, tmp_path):
+    (tmp_path / "startup").write_text("score=1")
+    env = [EnvVar(name="BASH_ENV", value=f"{tmp_path}/startup")]
+    assert result(run(["bash", "-c", ":; echo acc: $score"], env=env)) == 1
+
+
 def test_a_sound_pipe_runs_as_before(run):
     assert result(run(r"{ yes || true; } | head -1; echo 'a\nacc: 0.5' | sed 1d")) == 0.5
     assert "`{ program || true; } | ...`" in result(run("echo acc: 1; yes | head -1"))

@@ -16,7 +16,7 @@ from seedsweep.store import FolderStore, Store
 from seedsweep.values import placeholders
 from seedsweep_jobs.launch.local import LocalFiles
 from seedsweep_jobs.launch.secrets import MASK
-from seedsweep_jobs.launch.shells import with_pipefail
+from seedsweep_jobs.launch.shells import may_hide_crash
 from seedsweep_jobs.prepare.commands import SCORE_READER_INGREDIENT
 from seedsweep_jobs.runner.commands import START_OF_TRY
 from seedsweep_jobs.runner.printed_scores import PrintedScores
@@ -109,8 +109,8 @@ class Rescorer:
         return found if whole else Series(metric, [found.score()])
 
     def _may_have_crashed(self, task: CommandTask) -> bool:
-        """0.2.0 took no notice of a crash before a pipe."""
-        return not self._files or with_pipefail(task.command, self._files.read) != task.command
+        """0.2.0 took no notice of a crash before a pipe, or before a script's next step."""
+        return not self._files or may_hide_crash(task.command, self._files.read)
 
     def _was_read_rightly(self, metric: Metric, record: RunRecord, was: dict[str, str]) -> bool:
         """By 0.2.0, which kept no log. What is in $(run_dir) is read again in any case."""

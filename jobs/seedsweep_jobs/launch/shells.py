@@ -1,20 +1,54 @@
-"""Makes a shell report the failure of any program in a pipeline, and not only of the last.
+"""Keeps a shell from hiding a crash, after which an early value would become the score.
 
-Otherwise `python train.py | tee log` succeeds after a crash, and an early value becomes the score.
+A pipeline fails if any of its programs does, as in `python train.py | tee log`. And bash reports
+each step that failed and that the script went past unawares, as in `python train.py; echo done`.
 """
 
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import takewhile
+from pathlib import Path
 
 _HAVE_PIPEFAIL = ("bash", "zsh", "ksh")
 _MAY_LACK_PIPEFAIL = ("sh", "dash", "ash")
 _PIPE = re.compile(r"(?<![|>\\])\|(?!\|)")
-# Debian's and Ubuntu's sh has no such option, but both always have bash, which can stand in for it.
+_STEPS = re.compile(r"[;\n]\s*\S|\.(?:ba)?sh\b")
+FAILED_STEP = re.compile(r"seedsweep-failed-step (\d+) (.*)\n")
+"""A report in standard output, with the exit code and the place."""
+
+# Every bash of a run reads this first, as BASH_ENV. SHELLOPTS would reach them too, but would also
+# hand one script's `set -eu` to the next. Descriptor 217 is the run's output, whatever a script
+# redirects; a shell that Python starts lacks it, and is left alone, as are installed programs.
+# Bash raises ERR unless `||`, `&&`, `if` or the like tests the step. DEBUG then comes before the
+# next step, which may still ask for `$?`.
+_STARTUP = r"""
+[ -z "${SEEDSWEEP_BASH_ENV-}" ] || [ -n "${SEEDSWEEP_SH-}" ] || . "$SEEDSWEEP_BASH_ENV"
+_seedsweep_next() {
+  case $BASH_COMMAND in echo*|printf*) ;; *'$?'*|*PIPESTATUS*) _seedsweep_step= ;; esac
+  [ -z "$_seedsweep_step" ] || echo "seedsweep-failed-step $_seedsweep_step" >&217 || :
+  _seedsweep_step=
+}
+[ -z "${SEEDSWEEP_TOP-}" ] || exec 217>&1
+if [[ -n ${SEEDSWEEP_TOP-} || $0 != /* || $0 == *.sh ]] && { : >&217; } 2>/dev/null; then
+  set -o pipefail -o errtrace
+  trap '{ _seedsweep_step="$? line $LINENO of ${BASH_SOURCE:-the command}"
+    [[ -o errexit ]] || trap "{ _seedsweep_next; trap - DEBUG; } 2>/dev/null" DEBUG
+  } 2>/dev/null' ERR
+  sh() { SEEDSWEEP_SH=1 bash "$@" || return; }
+fi
+[ -z "${SEEDSWEEP_SH-}" ] || { shopt -s xpg_echo; set -o posix; }
+unset SEEDSWEEP_SH SEEDSWEEP_TOP
+"""
+_WATCH = 'SEEDSWEEP_TOP=1 SEEDSWEEP_BASH_ENV="${BASH_ENV-}" BASH_ENV="$startup" exec'
+_AS_BASH = f'startup=$1; shift; {_WATCH} "$0" "$@"'
+# Debian's and Ubuntu's sh has neither pipefail nor ERR, but both have bash, which can stand in.
+_AS_SH = f"""
+startup=$1; shift
+command -v bash >/dev/null && SEEDSWEEP_SH=1 {_WATCH} bash "$@"
+"""
 _WITH_PIPEFAIL = """
 "$0" -c 'set -o pipefail' 2>/dev/null && exec "$0" -o pipefail "$@"
-command -v bash >/dev/null && exec bash --posix -O xpg_echo -o pipefail "$@"
 echo "seedsweep: $0 has no pipefail option, so the pipe in this command would hide a crash." \\
   "Install bash, or remove the pipe." >&2
 exit 126
@@ -25,19 +59,38 @@ def is_shell(program: str) -> bool:
     return _name(program) in _HAVE_PIPEFAIL + _MAY_LACK_PIPEFAIL
 
 
-def with_pipefail(argv: list[str], read: Callable[[str], bytes]) -> list[str]:
-    """The same command, with that option if it runs a shell script that has a pipe."""
+def may_hide_crash(argv: list[str], read: Callable[[str], bytes]) -> bool:
+    return _shell_call(argv, read) is not None
+
+
+def watched(argv: list[str], read: Callable[[str], bytes], startup: Path) -> list[str]:
+    """The command to start in its place. If that is another, it needs `startup`, written here."""
+    if not (call := _shell_call(argv, read)):
+        return argv
+    wrapper, (shell, *arguments), has_pipe = call
+    startup.write_text(_STARTUP)
+    startup.chmod(0o644)  # In a pod, another user may run the command.
+    if _name(shell) in _MAY_LACK_PIPEFAIL:
+        script = _AS_SH + (_WITH_PIPEFAIL if has_pipe else 'exec "$0" "$@"')
+        return [*wrapper, "/bin/sh", "-c", script, shell, str(startup), *arguments]
+    # Bash wants options such as --login first.
+    end = len([*takewhile(re.compile(r"--\w").match, arguments)])
+    arguments[end:end] = ["-o", "pipefail"]
+    start = ["-c", _AS_BASH, shell, str(startup)] if _name(shell) == "bash" else []
+    return [*wrapper, shell, *start, *arguments]
+
+
+def _shell_call(
+    argv: list[str], read: Callable[[str], bytes]
+) -> tuple[list[str], list[str], bool] | None:
+    """For a script of several programs: the words before its shell, the rest, and if it pipes."""
     command = _interpreter(argv[0], read) + argv
     # The shell may come after a wrapper, as in `conda run -n mine bash train.sh`.
-    for place, shell in enumerate(command):
-        arguments = command[place + 1 :]
-        if is_shell(shell) and _PIPE.search(_script(arguments, read)):
-            if _name(shell) in _MAY_LACK_PIPEFAIL:
-                return [*command[:place], "/bin/sh", "-c", _WITH_PIPEFAIL, shell, *arguments]
-            # Bash wants options such as --login first.
-            end = place + 1 + len([*takewhile(re.compile(r"--\w").match, arguments)])
-            return [*command[:end], "-o", "pipefail", *command[end:]]
-    return argv
+    for place, word in enumerate(takewhile(lambda word: not word.endswith(".py"), command)):
+        script = _script(command[place + 1 :], read) if is_shell(word) else ""
+        if (has_pipe := bool(_PIPE.search(script))) or _STEPS.search(script):
+            return command[:place], command[place:], has_pipe
+    return None
 
 
 def _name(program: str) -> str:

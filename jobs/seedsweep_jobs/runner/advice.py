@@ -47,6 +47,13 @@ def on_exit(code: int, command: Sequence[str], values: Mapping[str, Any]) -> str
     return ""
 
 
+def on_crashed_step(place: str) -> str:
+    return (
+        f" at {place}, and the shell went on. "
+        "If that step may fail without harm to the score, add `|| true` to it"
+    )
+
+
 def on_no_match(metric: Metric, output: str) -> str:
     """For a label or a pattern that gave no value."""
     if metric.label and not re.search(rf"{re.escape(metric.label)}\s*[:=]", output, re.IGNORECASE):

@@ -16,7 +16,7 @@ from seedsweep.records import Failure, Outcome
 from seedsweep.spec import Metric
 from seedsweep.values import fill
 from seedsweep_jobs.launch.base import Launcher, Seat
-from seedsweep_jobs.launch.shells import with_pipefail
+from seedsweep_jobs.launch.shells import watched
 from seedsweep_jobs.runner import advice
 from seedsweep_jobs.runner.output import Output
 from seedsweep_jobs.runner.printed_scores import PrintedScores
@@ -80,6 +80,7 @@ class _Try:
         self._launcher, self._task, self._seed, self._run_dir = launcher, task, seed, run_dir
         self._values = {**task.params, "seed": seed, "run_dir": run_dir}
         self._result_file = launcher.scratch / f"result-{uuid.uuid4().hex}.json"
+        self._startup_file = self._result_file.with_suffix(".bash")
         self._metrics, result = metrics, str(self._result_file)
         self._scanners = {each.name: PrintedScores(each) for each in metrics if each.is_printed}
         self._files = {
@@ -97,6 +98,7 @@ class _Try:
             for path in sorted(shared):
                 cleanup.enter_context(_PATH_LOCKS[path])
             cleanup.callback(self._result_file.unlink, missing_ok=True)
+            cleanup.callback(self._startup_file.unlink, missing_ok=True)
             started = time.perf_counter()
             found, failure, result = {}, None, b""
             try:
@@ -142,7 +144,8 @@ class _Try:
         if self._printed:
             self._printed(f"{START_OF_TRY}{shlex.join(argv)}\n")
         try:
-            process = self._launcher.start(with_pipefail(argv, self._launcher.read), env)
+            argv = watched(argv, self._launcher.read, self._startup_file)
+            process = self._launcher.start(argv, env)
         except OSError as error:
             program = task.command[0]
             raise NoScore(
@@ -156,6 +159,9 @@ class _Try:
         if self._exit_code:
             hint = advice.on_exit(self._exit_code, task.command, self._values)
             raise NoScore(f"the command {describe_exit(self._exit_code)}{hint}")
+        if self._output.crashed_step:
+            self._exit_code, place = self._output.crashed_step
+            raise NoScore(f"a step {describe_exit(self._exit_code)}{advice.on_crashed_step(place)}")
 
     def _scan(self, text: str, bar_is_open: bool) -> None:
         for scanner in self._scanners.values():

@@ -2,6 +2,7 @@
 
 import os
 import selectors
+import signal
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,11 +10,14 @@ from typing import IO
 
 from seedsweep.escapes import printable
 from seedsweep_jobs.launch.base import Process
+from seedsweep_jobs.launch.shells import FAILED_STEP
 
 TAIL_CHARACTERS = 4000
 TAIL_LINES = 30
 MAX_LINE_BYTES = 2**20
 _LINGER_SECONDS = 0.5
+_TRACEBACK = "Traceback (most recent call last):"
+_FATAL = (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL)
 
 
 def _as_text(content: bytes) -> str:
@@ -41,6 +45,9 @@ class Output:
     ) -> None:
         """`on_text` is as `PrintedScores.scan`, and alone sees the values of secrets."""
         self.timed_out = False
+        self.crashed_step: tuple[int, str] | None = None
+        """The exit code and the place of a crash that a shell script went past."""
+        self._has_traceback = False
         self._on_text, self._on_shown = on_text, on_shown
         self._tail = ""
 
@@ -95,6 +102,8 @@ class Output:
     ) -> None:
         """Of what arrives at once, standard output has the last score, and errors the last word."""
         texts = {descriptor: _as_text(piece) for descriptor, piece in pieces.items() if piece}
+        for descriptor, text in reversed(texts.items()):
+            texts[descriptor] = self._without_reports(text)
         if self._on_text:
             bars = {descriptor for descriptor, rest in unfinished.items() if b"\r" in rest}
             for descriptor, text in reversed(texts.items()):
@@ -103,6 +112,18 @@ class Output:
             self._tail = (self._tail + text[-TAIL_CHARACTERS:])[-TAIL_CHARACTERS:]
             if self._on_shown and (shown := _as_shown(text)):
                 self._on_shown(shown)
+
+    def _without_reports(self, text: str) -> str:
+        """A failed step is a crash if it died, unlike a `grep` that found nothing."""
+        has_report = False
+        for report in FAILED_STEP.finditer(text):
+            code = int(report[1])
+            raised = self._has_traceback or _TRACEBACK in text[: report.start()]
+            if raised or code - 128 in _FATAL:
+                self.crashed_step = self.crashed_step or (code, report[2])
+            has_report = True
+        self._has_traceback |= _TRACEBACK in text
+        return FAILED_STEP.sub("", text) if has_report else text
 
 
 def _whole_lines(content: bytes) -> tuple[bytes, bytes]:
