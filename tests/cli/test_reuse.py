@@ -1,6 +1,7 @@
 """Runs are reused exactly as long as what they read stays the same."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -415,6 +416,24 @@ def test_arrows_folder_and_an_hdf5_file_opened_for_appending_count(project, scri
     assert project.why_new() == {}
     save(1, 2)
     assert project.why_new() == {"e": "file data.h5 changed, folder ../parts changed"}
+
+
+@pytest.mark.parametrize("cache", ["cache", "../cache"])
+def test_runs_on_a_stale_cache_of_arrows_are_not_pooled_with_later_ones(project, script, cache):
+    body = f"""
+        import pyarrow as pa, pyarrow.parquet as pq
+        if not os.path.exists("{cache}"):
+            os.system("cp -r parts" + open("raw").read() + " {cache}")
+        print("score:", pq.read_table("{cache}")["x"][0])
+        """
+    for value, seeds in ((1, 1), (5, 1), (5, 2)):
+        script(body, files={"raw": str(value)}, seeds=seeds)
+        (parts := project.folder / f"parts{value}").mkdir(exist_ok=True)
+        pq.write_table(pa.table({"x": [value]}), parts / "0.parquet")
+        if seeds == 2:
+            shutil.rmtree(project.folder / cache)
+        project.call("run", "--workers", "1")
+    assert project.column("score") == [5, 5]
 
 
 def test_variables_that_are_taken_from_a_copy_count(project, script, monkeypatch):

@@ -18,6 +18,7 @@ from seedsweep_jobs.inputs.present import CIRCUMSTANCES, PATH_KINDS, Present, pr
 from seedsweep_jobs.inputs.shim.sitecustomize import Crowds
 from seedsweep_jobs.prepare.project_files import (
     Choice,
+    files_below,
     is_below,
     is_reached,
     links_in,
@@ -146,7 +147,9 @@ class Deduction:
         files = self._files()
         whole = self._counts_whole()
         read = {self._input("file", p, v) for p, v in files.items() if not self._in_crowd(p)}
-        read |= {*self._inherited(), *self._environment(), *self._entries(files), *self._links()}
+        for path, (made, _) in run.borrowed.items():
+            read.update(self._inherited(path, made))
+        read |= {*self._environment(), *self._entries(files), *self._links()}
         opened = self._opened(files, read) if self._out_of_sight else {}
         if whole:
             read.update(
@@ -188,6 +191,9 @@ class Deduction:
             return
         absent = {path for path, value in run.files.items() if value == ABSENT}
         outside = {path for path in absent if not is_below(path, self._root)}
+        for top in run.did("table") & run.did("missed") - run.written:  # A cache in parts.
+            for path in (top, *(files_below(top) if is_below(top, self._root) else ())):
+                self._monitor.claim(run, path, created=True, guessed=True)
         for path in {*run.unexplained.writes, *outside} - run.written:
             new = path in absent or (path in self._monitor.appeared and path not in run.files)
             if (new or path in run.borrowed) and not run.owns(path) and self._is_binary(path):
@@ -201,9 +207,7 @@ class Deduction:
         run, workspace = self._run, self._workspace
         files = dict(run.files)
         for path, (made, stamp) in run.borrowed.items():
-            # A cache whose writer's inputs have changed since is just a file.
-            stale = self._present.changes(self._news_of_writer(path, made), self._given.choice)
-            files[path] = workspace.digest_at(path, stamp) if stale else made.origin
+            files[path] = self._value_of_cache(path, made, stamp)
         for path, digest in self._given.files.items():
             if not (path in run.written or self._is_written_anew(path)):
                 files.setdefault(path, UNKNOWN if self._may_be_either(path) else digest)
@@ -289,7 +293,9 @@ class Deduction:
         if not run.unexplained.writes[path] or path in run.files:
             return False
         if path in self._monitor.appeared or workspace.was_created(path):
-            workspace.note_made({path: Made("gone", ABSENT, created=True)})
+            was = workspace.ever_made(path) or Made("", ABSENT, created=True)
+            gone = Made("gone", ABSENT, True, owner=was.owner, fingerprint=was.fingerprint)
+            workspace.note_made({path: gone})
             return True
         return run.unexplained.first.get(path) == "written"
 
@@ -302,22 +308,24 @@ class Deduction:
         found = self._workspace.library.get(made.inputs) if made.inputs else None
         return found.read if found else []
 
-    def _news_of_writer(self, path: str, made: Made) -> set[Input]:
-        """Without what this run or its version read too, which an edit since then leaves alike."""
-        return set(self._inputs_of_writer(path, made)) - self._known.read - self._own
+    def _value_of_cache(self, path: str, made: Made, stamp: str) -> str:
+        """One whose writer's inputs have changed since is just a file."""
+        # What this run or its version read too, an edit since then leaves alike.
+        news = set(self._inputs_of_writer(path, made)) - self._known.read - self._own
+        stale = self._present.changes(news, self._given.choice)
+        return self._workspace.digest_at(path, stamp) if stale else made.origin
 
     @cached_property
     def _own(self) -> set[Input]:
         return {self._input("file", path, value) for path, value in self._run.files.items()}
 
-    def _inherited(self) -> Iterator[Input]:
+    def _inherited(self, path: str, made: Made) -> Iterator[Input]:
         """A cache stands for what its writer read."""
         present, choice, run = self._present, self._given.choice, self._run
-        own = {self._workspace.name_of(p) for p in (*run.files, *run.borrowed, *run.written)}
-        for path, (made, _) in run.borrowed.items():
-            for each in self._inputs_of_writer(path, made):
-                if each.kind != "file" or each.name not in own:
-                    yield each if each in self._known.read else present.renewed(each, choice)
+        for each in self._inputs_of_writer(path, made):
+            file = self._workspace.path_of(each.name) if each.kind == "file" else ""
+            if not (file in run.files or file in run.borrowed or file in run.written):
+                yield each if each in self._known.read else present.renewed(each, choice)
 
     def _environment(self) -> Iterator[Input]:
         run, given, now = self._run, self._given, self._present.now
@@ -389,8 +397,10 @@ class Deduction:
     def _find_crowded(self) -> set[str]:
         run, seen, crowds = self._run, self._run.unexplained, Crowds(self._root)
         opened = seen.opens.keys() - seen.writes.keys() if self._out_of_sight else ()
-        found = {*map(crowds.add, opened), *run.did("many")} - {""}
-        found -= {top for top in found if run.files.get(top) == ABSENT}  # It has made them itself.
+        # Of a cache in the project, the kernel reports each part, which stands for its writer.
+        tables = run.did("table") - run.written
+        tables -= {t for t in tables if is_below(t, self._root) and self._workspace.was_created(t)}
+        found = {*map(crowds.add, opened), *run.did("many"), *tables} - {""}
         found = {top for top in found if not (run.owns(top) or self._given.holds_scores(top))}
         return {top for top in found if found.isdisjoint(_folders_above(top))}
 
@@ -430,7 +440,8 @@ class Deduction:
         if made := workspace.made(path):
             if self._is_newer(stamp) and not self._is_binary(path):  # Another run's log.
                 return []
-            return [self._input("file", path, made.origin), *self._inputs_of_writer(path, made)]
+            value = self._value_of_cache(path, made, stamp or "")
+            return [self._input("file", path, value), *self._inherited(path, made)]
         if not self._is_newer(stamp):
             value = workspace.digest(path)
         elif not self._is_written_anew(path) and self._run.unexplained.first.get(path) == "read":

@@ -120,7 +120,7 @@ class PodWitness(Witness):
                     self._in_python.add(trace)
                 elif event.kind == "hidden":
                     self._sees_all = False
-                elif event.kind == "many":
+                elif event.kind in ("many", "table"):
                     self._reads[trace].add(("folder", event.path))
                 elif event.kind in _KINDS:
                     self._reads[trace].add((_KINDS[event.kind], event.path))

@@ -90,6 +90,7 @@ class Monitor:
         """When the kernel last reported a write that no shim had."""
         self._workspace, self._now_and_then = workspace, now_and_then
         self._seen: set[str] = set()
+        self._claimed: set[str] = set()
         self._released: dict[str, tuple[Made, int]] = {}
         """Until when a file was in runs' hands. Of its states till then, we recorded only one."""
         self._writes_due: Counter[str] = Counter()
@@ -157,13 +158,14 @@ class Monitor:
             run.files[path] = workspace.digest(path)
         made = Made("", run.files.get(path, ABSENT), created or workspace.was_created(path))
         before = workspace.ever_made(path)
-        if before and guessed and path not in run.files:
+        if before and guessed and path in self._claimed and path not in run.files:
             made = made._replace(owner=before.owner, fingerprint=before.fingerprint)
         elif (created and path not in self.writers) or (before and before.owner == run.owner):
             # What is made from a leftover is one too.
             fingerprint = "" if run.leftovers else run.fingerprint
             made = made._replace(owner=run.owner, fingerprint=fingerprint)
         workspace.being_made[path] = made
+        self._claimed.add(path)
         self.writers[path] = run
         run.written.add(path)
 
@@ -218,6 +220,7 @@ class Monitor:
             self._read(event, run)
         elif event.kind == "missing" and path not in run.written:
             run.files.setdefault(path, ABSENT)
+            run.noted.setdefault("missed", set()).add(path)
         elif event.kind == "found" and run.files.get(path) == ABSENT and path not in run.written:
             del run.files[path]  # It has waited for the file.
         elif event.kind == "list":

@@ -345,7 +345,7 @@ def _hand_over(name: Any) -> None:
     if tables and not any(call.startswith(("write", "sink")) for call in tables):
         folder = os.path.dirname(path.partition("*")[0]) if "*" in path else path
         if os.path.isdir(folder) and _is_own(folder) and not _project.startswith(folder + "/"):
-            return _once("many", folder)
+            return _once("table", folder)
     return _mention(path)
 
 
