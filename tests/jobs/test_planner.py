@@ -122,6 +122,12 @@ def test_stored_runs_keep_their_fingerprints(plan, shared):
     )
 
 
+def test_only_own_modules_leave_the_engine_that_could_train_them_wrongly(plan, tmp_path):
+    (tmp_path / "nets.py").touch()
+    built_in, own = plan(MODEL, MODEL | {"model": "nets:Net"}).experiments
+    assert built_in.ingredients["engine"] == "1" != own.ingredients["engine"]
+
+
 def test_on_a_cluster_the_image_and_unhashable_inputs_count(plan):
     def fingerprint(uid="a", image="i@sha256:1", chart=None, **fields):
         site = OnCluster(uid, {"i:1": image}, pod_template=chart or {})

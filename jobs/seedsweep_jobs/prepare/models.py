@@ -31,8 +31,8 @@ from seedsweep_jobs.prepare.resolved import Resolved
 
 # Raised when a change to a trainer gives a seed other batches, masks or updates.
 ENGINE_REVISIONS: dict[Framework, str] = {"pytorch": "1", "tensorflow": "tensorflow 1"}
-# In place of those for a user's own module. Raised also when only such modules trained wrongly.
-OWN_MODULE_REVISION = "2"
+# Raised when only users' own modules trained wrongly, so that built-in models keep their runs.
+OWN_MODULE_REVISION = 2
 _OURS = (*Recipe.model_fields, *DataOptions.model_fields)
 _FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 _FOR_COMMANDS = ("env", "timeout", "retries", "runs_per_gpu", "run_dir")
@@ -94,7 +94,7 @@ def resolve_model(cell: Cell, stager: Stager) -> Resolved:
         values={"framework": framework, **used, **arguments, **cell.settings},
         ingredients={
             "model": f"{name}, revision {code.revision}" if code else name,
-            "engine": ENGINE_REVISIONS[framework] if model else OWN_MODULE_REVISION,
+            "engine": ENGINE_REVISIONS[framework] + ("" if model else f".{OWN_MODULE_REVISION}"),
             "data": data.digest if not model or model.needs_dates else data.values_digest,
             **({"weights": weights.digest} if weights else {}),
             **({"pending": pending} if pending else {}),
