@@ -28,8 +28,10 @@ class HeadStart:
 
         And only for built-in models, since a user's module is watched from its trainer's start.
         """
+        if sweep.history.revisions:
+            return
         cells = expand(spec)
-        if sweep.history.revisions or not all(
+        if not all(
             as_text(cell.settings.get("model")) in catalogue().models
             and cell.settings.get("framework", "pytorch") == "pytorch"
             for cell in cells

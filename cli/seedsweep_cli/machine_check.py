@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 from seedsweep.errors import GpuError
-from seedsweep.spec import GROUP, KIND, Framework
+from seedsweep.spec import GROUP, KIND, VERSION, Framework
 from seedsweep_cli.local_training import PACKAGES
 from seedsweep_cli.terminal import say
 from seedsweep_jobs.datasets import invented
@@ -102,7 +102,7 @@ def _sweep(folder: Path, framework: Framework, gpu: Gpu | None) -> dict[str, Any
     common = {"framework": framework, "params": {"epochs": 1}}
     experiments = [{"model": model, "dataset": file} | common for model, file in datasets.items()]
     return {
-        "apiVersion": f"{GROUP}/v1alpha1",
+        "apiVersion": f"{GROUP}/{VERSION}",
         "kind": KIND,
         "metadata": {"name": "doctor"},
         "spec": {"seeds": {"count": _SEEDS}, "gpus": int(bool(gpu)), "experiments": experiments},

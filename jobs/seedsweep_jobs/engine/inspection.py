@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from seedsweep_jobs.engine.devices import seed_globals
 from seedsweep_jobs.engine.dropout import SuppliedDropout
-from seedsweep_jobs.engine.lanes import flat_recurrent_weights, form, trainable, untrained
+from seedsweep_jobs.engine.lanes import all_tensors, flat_recurrent_weights, form, trainable
 from seedsweep_jobs.engine.recurrence import written_out_gru
 from seedsweep_jobs.engine.substitution import Substitution
 from seedsweep_jobs.engine.work import Work
@@ -56,7 +56,7 @@ def inspect(work: Work, samples: int) -> Traits:
     first, second = (
         work.problem.batch(work.order(seed, 1)[:samples].to(work.device)) for seed in (0, 1)
     )
-    tensors, has_flat_weights = _state(module), bool(flat_recurrent_weights(module))
+    tensors, has_flat_weights = all_tensors(module), bool(flat_recurrent_weights(module))
     addresses = [tensor.data_ptr() for tensor in tensors.values()]
     held = [tensor.detach() for tensor in tensors.values()]  # So that no address is reused.
     saved = {tensor.data_ptr(): tensor.nbytes for tensor in [*first[0], first[1]]}
@@ -79,7 +79,7 @@ def inspect(work: Work, samples: int) -> Traits:
             raise TypeError(f"the module returned a {type(output).__name__}; return one tensor")
         loss = work.problem.loss(output, first[1], kept=0)
     loss.backward()
-    replaces_tensors = addresses != [tensor.data_ptr() for tensor in _state(module).values()]
+    replaces_tensors = addresses != [tensor.data_ptr() for tensor in all_tensors(module).values()]
     del held
     with torch.no_grad(), SuppliedDropout(None) as dropout, written_out_gru():
         module(*first[0])
@@ -104,10 +104,12 @@ def inspect(work: Work, samples: int) -> Traits:
 @torch.no_grad()
 def _hidden_state(work: Work, module: nn.Module, inputs: list[Tensor]) -> str | None:
     other = work.build(1)
-    theirs = _state(other)
-    if {n: form(t) for n, t in theirs.items()} != {n: form(t) for n, t in _state(module).items()}:
+    theirs = all_tensors(other)
+    if {n: form(t) for n, t in theirs.items()} != {
+        n: form(t) for n, t in all_tensors(module).items()
+    }:
         return "its tensors change their shapes or types"
-    for name, tensor in _state(module).items():
+    for name, tensor in all_tensors(module).items():
         tensor.data = theirs[name].clone()
     attributes, outputs = _attributes(module), []
     for each in (module, other):
@@ -126,10 +128,6 @@ def _hidden_state(work: Work, module: nn.Module, inputs: list[Tensor]) -> str | 
     if not alike:
         return "it has random or changing state that is neither a parameter nor a buffer"
     return None
-
-
-def _state(module: nn.Module) -> dict[str, Tensor]:
-    return {**trainable(module), **untrained(module)}
 
 
 def _host_generators(device: torch.device) -> bytes:

@@ -28,6 +28,10 @@ def untrained(module: nn.Module) -> dict[str, Tensor]:
     return {name: each for name, each in tensors.items() if each.layout == torch.strided}
 
 
+def all_tensors(module: nn.Module) -> dict[str, Tensor]:
+    return {**trainable(module), **untrained(module)}
+
+
 def form(tensor: Tensor) -> tuple[torch.Size, torch.dtype]:
     return tensor.shape, tensor.dtype
 
@@ -153,10 +157,8 @@ class Lanes:
     def save_best(self, lanes: list[int]) -> dict[int, State]:
         """Copies the weights of all these lanes at once, and leaves the copies on the device."""
         chosen = np.isin(np.arange(self.width), lanes)
-        mask, (copies, states) = (
-            torch.from_numpy(chosen[:, None]).to(self.weights.device),
-            self._best,
-        )
+        mask = torch.from_numpy(chosen[:, None]).to(self.weights.device)
+        copies, states = self._best
         for name, rows in self.as_bytes(optimizer=False).items():
             torch.where(mask, rows, copies[name], out=copies[name])
         return {lane: states[lane] for lane in lanes}
@@ -181,7 +183,7 @@ class Lanes:
         return {name: each.view(self.width, -1).view(torch.uint8) for name, each in stacked.items()}
 
     def _fits(self, module: nn.Module) -> bool:
-        theirs = {**trainable(module), **untrained(module)}
+        theirs = all_tensors(module)
         ours = self.parameters | self.buffers
         return {name: tensor.shape for name, tensor in theirs.items()} == {
             name: stacked.shape[1:] for name, stacked in ours.items()

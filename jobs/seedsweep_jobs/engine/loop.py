@@ -73,9 +73,9 @@ class Pack(Loop):
         val_losses = self._validate(epochs)
         finite = lanes.weights.isfinite().all(1).tolist()
         loss_sums, norm_sums = lanes.loss_sums.tolist(), lanes.norm_sums.tolist()
-        results = {}
+        results, samples = {}, sum(sizes)
         for lane, val_loss in zip(epochs, val_losses, strict=True):
-            figures = {"train_loss": loss_sums[lane] / sum(sizes), "val_loss": val_loss}
+            figures = {"train_loss": loss_sums[lane] / samples, "val_loss": val_loss}
             if self._recipe.gradient_norms:
                 total, squares = norm_sums[lane]
                 figures |= norm_figures(total, squares, len(sizes))

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from seedsweep.errors import InputError
 from seedsweep_jobs.engine.devices import require_deterministic_kernels, seed_globals
 from seedsweep_jobs.engine.inspection import FEW_SAMPLES, summary
-from seedsweep_jobs.engine.lanes import form, trainable, untrained
+from seedsweep_jobs.engine.lanes import all_tensors, form, trainable
 from seedsweep_jobs.engine.work import Work
 from seedsweep_jobs.training.loop import first_line
 from seedsweep_jobs.training.streams import Purpose, stream
@@ -98,7 +98,7 @@ def _refuse_shared_parameters(first: nn.Module, second: nn.Module) -> None:
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
-    tensors = {**trainable(module), **untrained(module)}
+    tensors = all_tensors(module)
     return {name: each for name, each in tensors.items() if not nn.parameter.is_lazy(each)}
 
 

@@ -22,7 +22,7 @@ from seedsweep_jobs.engine.work import Work
 from seedsweep_jobs.training.run import Epoch
 
 
-class Batch(NamedTuple):
+class StepInputs(NamedTuple):
     """What one step takes, each with a row per lane."""
 
     indices: Tensor
@@ -56,10 +56,10 @@ class Stepper(ABC):
         indices, *rest = (torch.from_numpy(each).to(work.device) for each in (order, factors, keys))
         self.lanes.loss_sums.zero_()
         self.lanes.norm_sums.zero_()
-        self._train([*map(Batch, indices.split(sizes, 1), *rest)], epochs)
+        self._train([*map(StepInputs, indices.split(sizes, 1), *rest)], epochs)
 
     @abstractmethod
-    def _train(self, batches: Sequence[Batch], epochs: Mapping[int, Epoch]) -> None: ...
+    def _train(self, batches: Sequence[StepInputs], epochs: Mapping[int, Epoch]) -> None: ...
 
     @torch.no_grad()
     def _descend(self, rows: slice, losses: Tensor, samples: int, factors: Tensor) -> None:
@@ -91,11 +91,11 @@ class StackedStepper(Stepper):
         self._graphed = graphs.GraphedStep(self._step, work.device) if work.on_gpu else None
         self._recorded = RecordedStep(self._step)
 
-    def _train(self, batches: Sequence[Batch], epochs: Mapping[int, Epoch]) -> None:
+    def _train(self, batches: Sequence[StepInputs], epochs: Mapping[int, Epoch]) -> None:
         step = self._graphed or self._recorded
         noise = self.noise if isinstance(self.noise, LaneNoise) else None
-        for lane, drawn in self.work.draw(epochs).items():
-            if noise:
+        if noise:
+            for lane, drawn in self.work.draw(epochs).items():
                 noise.seed(lane, drawn.dropout)
         with graphs.side_streams([self._graphed]) if self._graphed else nullcontext():
             for batch in batches:
@@ -141,7 +141,7 @@ class SeparateStepper(Stepper):
         self._own_gradients = [[each[lane] for each in self._gradients] for lane in every]
         self._captured: list[nn.Module] = []
 
-    def _train(self, batches: Sequence[Batch], epochs: Mapping[int, Epoch]) -> None:
+    def _train(self, batches: Sequence[StepInputs], epochs: Mapping[int, Epoch]) -> None:
         for lane, drawn in self.work.draw(epochs).items():
             seed_globals(drawn.dropout, self.work.device)
             if self._graphed:
