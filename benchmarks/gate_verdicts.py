@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from seedsweep.spec import COMPARED_FIGURES, Expectation
 from seedsweep_analysis import analyze_files
 from seedsweep_analysis.experiments import Experiment, Run
 from seedsweep_analysis.gates import judge
+from seedsweep_core.spec import COMPARED_FIGURES, Expectation
 
 
 def main() -> None:

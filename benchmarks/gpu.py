@@ -41,9 +41,9 @@ def measure(name: str, args: argparse.Namespace) -> str:
     """The pool trains two waves of seeds, and its second wave gives its pace for the rest."""
     import training
 
-    from seedsweep_jobs.training.data import samples_of
-    from seedsweep_jobs.training.order import Order
-    from seedsweep_jobs.training.timetable import Timetable
+    from seedsweep_jobs.trainer.common.data import samples_of
+    from seedsweep_jobs.trainer.common.order import Order
+    from seedsweep_jobs.trainer.common.timetable import Timetable
 
     case = yaml.safe_load(args.cases.read_text())[name]
     target = case.pop("target")

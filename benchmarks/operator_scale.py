@@ -24,7 +24,7 @@ from harness.cluster.release import HOME, NAMESPACES, Release, restricted_namesp
 from harness.cluster.setup import GPUS, ready_cluster
 from harness.cluster.state import AUDIT_LOG
 from harness.polling import wait_for
-from seedsweep import layout
+from seedsweep_core import layout
 
 SPACE = NAMESPACES[1]
 OPERATOR = ("-n", HOME, "deployment/seedsweep-operator")
@@ -32,10 +32,10 @@ SEEDS, STORED = 100, 98
 IDLE_SECONDS = 70  # longer than a watch lasts
 FILL = f"""
 import sys
-from seedsweep import layout
-from seedsweep.handoff import load_plan
-from seedsweep.records import RunRecord
-from seedsweep.store import open_store
+from seedsweep_core import layout
+from seedsweep_core.messages import load_plan
+from seedsweep_core.records import RunRecord
+from seedsweep_core.store import open_store
 store = open_store(sys.argv[1])
 for each in load_plan(store, sys.argv[2]).experiments:
     prefix = layout.runs_prefix(each.fingerprint)

@@ -23,16 +23,16 @@ from peers import limit
 from stopwatch import Reading, timed
 from sweeps import RUN, write_sweep
 
-from seedsweep import layout
-from seedsweep.catalogue import catalogue
-from seedsweep.history import plan_of, revisions
-from seedsweep.ledger import read_runs
-from seedsweep.records import RunRecord
-from seedsweep.store import open_store
+from seedsweep_core import layout
+from seedsweep_core.catalogue import catalogue
+from seedsweep_core.history import plan_of, revisions
+from seedsweep_core.ledger import read_runs
+from seedsweep_core.records import RunRecord
+from seedsweep_core.store import open_store
 from seedsweep_jobs.datasets import invented
 from seedsweep_jobs.launch.machine import cpu_allowance
-from seedsweep_jobs.runner.trainers import ALLOCATOR_SETTINGS
-from seedsweep_jobs.training.order import Order
+from seedsweep_jobs.runner.trainer_client import ALLOCATOR_SETTINGS
+from seedsweep_jobs.trainer.common.order import Order
 
 HERE = Path(__file__).resolve().parent
 OWN_MODULE = HERE.parent / "examples/own-module/forecaster.py"

@@ -6,14 +6,16 @@ import sys
 from collections.abc import Sequence
 from datetime import datetime, timezone
 
-from seedsweep import layout
-from seedsweep.errors import InputError, StoreError
-from seedsweep.handoff import STORE_EXIT_CODE, Revision, load_plan
-from seedsweep.ledger import read_tallies
-from seedsweep.plan import Plan
-from seedsweep.store import Store, open_store
 from seedsweep_analysis.figures import figures_of
 from seedsweep_analysis.sweep import analyse_sweep, next_round
+from seedsweep_core import layout
+from seedsweep_core.errors import InputError, StoreError
+from seedsweep_core.exit_codes import STORE_EXIT_CODE
+from seedsweep_core.history import Revision
+from seedsweep_core.ledger import read_tallies
+from seedsweep_core.messages import load_plan
+from seedsweep_core.plan import Plan
+from seedsweep_core.store import Store, open_store
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

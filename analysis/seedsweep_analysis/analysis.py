@@ -6,9 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seedsweep.errors import InputError, suggest
-from seedsweep.escapes import printable
-from seedsweep.handoff import EXPECTATIONS_FILE
 from seedsweep_analysis import checks, questions
 from seedsweep_analysis.experiments import Experiment, Roles
 from seedsweep_analysis.findings import Finding, find
@@ -19,6 +16,9 @@ from seedsweep_analysis.questions import landscape, length, shape, size
 from seedsweep_analysis.questions.sources import Sources, sources
 from seedsweep_analysis.ranking import Comparison, Group, rank
 from seedsweep_analysis.rounds import Rounds
+from seedsweep_core.errors import InputError, suggest
+from seedsweep_core.published import EXPECTATIONS_FILE
+from seedsweep_core.user_text import printable
 
 if TYPE_CHECKING:
     import pandas as pd

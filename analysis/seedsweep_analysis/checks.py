@@ -11,8 +11,8 @@ from seedsweep_analysis.stats import intervals, normality
 from seedsweep_analysis.wording import exactly, listed
 
 if TYPE_CHECKING:
-    from seedsweep.ledger import DeterminismCheck
-    from seedsweep.records import Failure, RunRecord
+    from seedsweep_core.ledger import DeterminismCheck
+    from seedsweep_core.records import Failure, RunRecord
 
 _DIGITS = re.compile(r"0x[0-9a-f]+|\d+")
 

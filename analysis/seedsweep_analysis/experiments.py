@@ -18,8 +18,8 @@ from seedsweep_analysis.stats.intervals import share_no_worse
 from seedsweep_analysis.wording import text_of, without_prefix
 
 if TYPE_CHECKING:
-    from seedsweep.ledger import DeterminismCheck
-    from seedsweep.records import Failure
+    from seedsweep_core.ledger import DeterminismCheck
+    from seedsweep_core.records import Failure
 
 Seed: TypeAlias = int | str
 Status: TypeAlias = Literal["ok", "diverged", "failed", "missing"]

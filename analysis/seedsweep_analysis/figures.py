@@ -4,20 +4,20 @@ from itertools import islice
 
 import numpy as np
 
-from seedsweep.escapes import printable
-from seedsweep.handoff import (
-    HISTOGRAM_BINS,
-    MAX_OTHER_METRICS,
-    ExperimentFigures,
-    Figures,
-    Judgement,
-)
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.decisions import on_expectations
 from seedsweep_analysis.experiments import Experiment, Metric
 from seedsweep_analysis.gates import overall
 from seedsweep_analysis.stats import LARGEST, Floats
 from seedsweep_analysis.stats.distribution import percentiles
+from seedsweep_core.published import (
+    HISTOGRAM_BINS,
+    MAX_OTHER_METRICS,
+    ExperimentStatistics,
+    Judgement,
+    PublishedStatistics,
+)
+from seedsweep_core.user_text import printable
 
 _FROM_SUMMARY = (
     *("mean", "median", "iqm", "min", "max", "range", "std", "std_population", "skewness"),
@@ -26,9 +26,9 @@ _FROM_SUMMARY = (
 )
 
 
-def figures_of(analysis: Analysis, interim: bool = False) -> Figures:
+def figures_of(analysis: Analysis, interim: bool = False) -> PublishedStatistics:
     others = ((each, metric) for each in analysis.experiments for metric in each.metrics[1:])
-    return Figures(
+    return PublishedStatistics(
         experiments=[_figures(each, each.metric) for each in analysis.experiments],
         other_metrics=[_figures(*pair) for pair in islice(others, MAX_OTHER_METRICS)],
         findings=[printable(finding.text) for finding in analysis.findings],
@@ -43,13 +43,13 @@ def _judgement(analysis: Analysis) -> Judgement | None:
     return Judgement(verdict=overall(judged), message=printable(on_expectations(judged)))
 
 
-def _figures(experiment: Experiment, metric: Metric) -> ExperimentFigures:
+def _figures(experiment: Experiment, metric: Metric) -> ExperimentStatistics:
     headline = metric == experiment.metric
     distribution = experiment.distribution if headline else experiment.describe_metric(metric)
     given = np.array([r.scores[metric.name] for r in experiment.scored if metric.name in r.scores])
     scores = given[np.abs(given) <= LARGEST]
     diverged = len(experiment.unscored["diverged"]) + len(given) - len(scores)
-    return ExperimentFigures(
+    return ExperimentStatistics(
         name=experiment.name,
         metric=metric.name,
         goal=metric.goal,

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from seedsweep import layout
-from seedsweep.errors import StoreError
-from seedsweep.ledger import ExperimentRuns
-from seedsweep.plan import Plan
-from seedsweep.store import Store
-from seedsweep.values import file_name
+from seedsweep_core import layout
+from seedsweep_core.errors import StoreError
+from seedsweep_core.ledger import ExperimentRuns
+from seedsweep_core.plan import Plan
+from seedsweep_core.store import Store
+from seedsweep_core.values import file_name
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from seedsweep.ledger import gives_up
 from seedsweep_analysis.stats import Floats, is_constant, sequential, standardise
 from seedsweep_analysis.stats.intervals import ERROR
+from seedsweep_core.ledger import gives_up
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from seedsweep.catalogue import catalogue
-from seedsweep.handoff import Round
-from seedsweep.ledger import ExperimentRuns, read_runs
-from seedsweep.plan import Baseline, EngineTask, Gate, Plan, PlannedExperiment
-from seedsweep.records import RunRecord
-from seedsweep.store import Store
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.experiments import Experiment, Metric, Roles, Run
 from seedsweep_analysis.factors import EPOCH, first_named
@@ -19,6 +13,12 @@ from seedsweep_analysis.gates import Judged, judge
 from seedsweep_analysis.kept_weights import settle_weights
 from seedsweep_analysis.rounds import Results, Rounds, until_precise, until_ranked
 from seedsweep_analysis.stats import LARGEST
+from seedsweep_core.catalogue import catalogue
+from seedsweep_core.ledger import ExperimentRuns, read_runs
+from seedsweep_core.messages import Round
+from seedsweep_core.plan import Baseline, EngineTask, Gate, Plan, PlannedExperiment
+from seedsweep_core.records import RunRecord
+from seedsweep_core.store import Store
 
 _SIZE = "parameters"
 

@@ -4,7 +4,7 @@ import json
 from functools import cache
 from pathlib import Path
 
-from seedsweep_jobs.training.order import Order
+from seedsweep_jobs.trainer.common.order import Order
 
 
 @cache

@@ -7,9 +7,9 @@ import keras
 import tensorflow as tf
 
 from peers import job
-from seedsweep_jobs.training.data import Split, samples_of
-from seedsweep_jobs.training.order import Order
-from seedsweep_jobs.training.timetable import learning_rate
+from seedsweep_jobs.trainer.common.data import Split, samples_of
+from seedsweep_jobs.trainer.common.order import Order
+from seedsweep_jobs.trainer.common.timetable import learning_rate
 
 tf.config.threading.set_intra_op_parallelism_threads(1)
 tf.config.threading.set_inter_op_parallelism_threads(1)

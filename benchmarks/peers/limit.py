@@ -8,8 +8,8 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from seedsweep_jobs.training.data import samples_of
-from seedsweep_jobs.training.order import Order
+from seedsweep_jobs.trainer.common.data import samples_of
+from seedsweep_jobs.trainer.common.order import Order
 
 
 @cache

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from seedsweep_jobs.training.data import Split
-from seedsweep_jobs.training.order import Order
-from seedsweep_jobs.training.timetable import learning_rate
+from seedsweep_jobs.trainer.common.data import Split
+from seedsweep_jobs.trainer.common.order import Order
+from seedsweep_jobs.trainer.common.timetable import learning_rate
 
 Batches = Callable[[Split], Iterable[list[Tensor]]]
 """Of each batch: the module's arguments, then the targets."""

@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from peers import job
 from peers.torch_epochs import fit
-from seedsweep_jobs.training.data import Split, samples_of
-from seedsweep_jobs.training.order import Order
+from seedsweep_jobs.trainer.common.data import Split, samples_of
+from seedsweep_jobs.trainer.common.order import Order
 
 
 class Samples(Dataset):

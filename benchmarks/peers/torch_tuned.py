@@ -12,8 +12,8 @@ from torch.nn import functional
 from peers import job
 from peers.torch_epochs import fit
 from seedsweep_jobs.models.nlinear import NLinear
-from seedsweep_jobs.training.data import Split, samples_of
-from seedsweep_jobs.training.order import Order
+from seedsweep_jobs.trainer.common.data import Split, samples_of
+from seedsweep_jobs.trainer.common.order import Order
 
 
 class NLinearAlongTime(torch.nn.Linear):

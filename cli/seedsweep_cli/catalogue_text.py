@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from seedsweep.catalogue import FORECAST_PARAMETERS, Dataset, Model, Recipe, catalogue
-from seedsweep.errors import InputError, suggest
-from seedsweep.values import as_text
+from seedsweep_core.catalogue import FORECAST_PARAMETERS, Dataset, Model, Recipe, catalogue
+from seedsweep_core.errors import InputError, suggest
+from seedsweep_core.values import as_text
 from seedsweep_jobs.prepare.fit import IMAGE_PARAMETERS
 
 _HEADLINE = ("epochs", "optimizer", "lr", "batch_size")

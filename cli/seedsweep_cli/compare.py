@@ -2,8 +2,8 @@
 
 import argparse
 
-from seedsweep.errors import InputError
 from seedsweep_cli.options import add_out_argument, add_store_argument, output_folder
+from seedsweep_core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

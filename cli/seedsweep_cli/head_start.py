@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
-from seedsweep.catalogue import catalogue
-from seedsweep.plan import Plan
-from seedsweep.spec import SweepSpec
-from seedsweep.values import as_text
 from seedsweep_cli.local_sweep import LocalSweep
+from seedsweep_core.catalogue import catalogue
+from seedsweep_core.plan import Plan
+from seedsweep_core.spec import SweepSpec
+from seedsweep_core.values import as_text
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.prepare.matrix import expand
-from seedsweep_jobs.runner.trainers import Trainer
+from seedsweep_jobs.runner.trainer_client import Trainer
 
 
 class HeadStart:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from seedsweep_cli.options import add_store_argument
 
 if TYPE_CHECKING:
-    from seedsweep.ledger import ExperimentRuns
+    from seedsweep_core.ledger import ExperimentRuns
 
 _EXPERIMENTS_SHOWN = 3
 
@@ -19,10 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from seedsweep.history import plan_of, revisions, sweep_names
-    from seedsweep.ledger import read_runs, read_tallies
     from seedsweep_cli.local_history import commit_of, locate, no_results
     from seedsweep_cli.terminal import say
+    from seedsweep_core.history import plan_of, revisions, sweep_names
+    from seedsweep_core.ledger import read_runs, read_tallies
 
     wanted, store = locate(args.sweep, args.store)
     rows = [["REVISION", "DATE", "COMMIT", "RUNS", "HEADLINE"]]

@@ -9,14 +9,14 @@ from datetime import datetime, timezone
 from functools import cached_property
 from pathlib import Path
 
-from seedsweep import layout
-from seedsweep.errors import InputError, suggest
-from seedsweep.handoff import Prepared, Revision
-from seedsweep.history import numbered, plan_of, revisions, sweep_names
-from seedsweep.layout import STATE_FOLDER
-from seedsweep.plan import Plan, PlannedExperiment
-from seedsweep.store import Store, open_store
-from seedsweep.values import digest
+from seedsweep_core import layout
+from seedsweep_core.errors import InputError, suggest
+from seedsweep_core.history import Revision, numbered, plan_of, revisions, sweep_names
+from seedsweep_core.layout import STATE_FOLDER
+from seedsweep_core.messages import Prepared
+from seedsweep_core.plan import Plan, PlannedExperiment
+from seedsweep_core.store import Store, open_store
+from seedsweep_core.values import digest
 
 _EARLIER_SHOWN = 5
 
@@ -174,7 +174,7 @@ def locate(text: str, store: str | None) -> tuple[str, Store]:
         (".yaml", ".yml", ".json")
     ):
         return text, open_store(store or STATE_FOLDER)
-    from seedsweep.sweep_file import load_sweep
+    from seedsweep_core.sweep_file import load_sweep
 
     name = load_sweep(Path(text)).metadata.name
     return name, open_store(store or Path(text).parent / STATE_FOLDER)

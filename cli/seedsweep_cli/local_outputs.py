@@ -4,8 +4,6 @@ from pathlib import Path
 
 from rich.console import Console
 
-from seedsweep.handoff import EXPECTATIONS_FILE, VERDICT_EXIT_CODES
-from seedsweep.store import FolderStore, Store
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.gates import overall
 from seedsweep_analysis.sweep import analyse_sweep
@@ -13,6 +11,9 @@ from seedsweep_cli.local_history import Stored, note_on
 from seedsweep_cli.summary_table import print_summary
 from seedsweep_cli.terminal import say
 from seedsweep_cli.weights import copy_weights
+from seedsweep_core.exit_codes import VERDICT_EXIT_CODES
+from seedsweep_core.published import EXPECTATIONS_FILE
+from seedsweep_core.store import FolderStore, Store
 
 
 def analysis_of(stored: Stored) -> Analysis:

@@ -3,16 +3,23 @@
 import argparse
 from contextlib import closing
 
-from seedsweep.errors import InputError
-from seedsweep.ledger import GIVE_UP_AFTER, Pack, Tally, missing_repeats, missing_runs, read_tallies
-from seedsweep.plan import Plan
 from seedsweep_cli.head_start import HeadStart, importing_the_report
 from seedsweep_cli.local_history import note_on
 from seedsweep_cli.local_sweep import LocalSweep
 from seedsweep_cli.local_training import check_runnable, training
 from seedsweep_cli.options import output_folder
 from seedsweep_cli.terminal import first_few, say
-from seedsweep_jobs.inputs.tracker import Tracker
+from seedsweep_core.errors import InputError
+from seedsweep_core.ledger import (
+    GIVE_UP_AFTER,
+    SeedGroup,
+    Tally,
+    missing_repeats,
+    missing_runs,
+    read_tallies,
+)
+from seedsweep_core.plan import Plan
+from seedsweep_jobs.reuse.tracker import Tracker
 
 
 def run_sweep(args: argparse.Namespace) -> int:
@@ -93,11 +100,11 @@ def _wanted(sweep: LocalSweep) -> tuple[Plan, dict[str, Tally]]:
     return plan, read_tallies(sweep.store, plan, sweep.attempt)
 
 
-def _count(packs: list[Pack]) -> int:
+def _count(packs: list[SeedGroup]) -> int:
     return sum(len(pack.seeds) for pack in packs)
 
 
-def _of_shard(plan: Plan, packs: list[Pack], index: int, count: int) -> list[Pack]:
+def _of_shard(plan: Plan, packs: list[SeedGroup], index: int, count: int) -> list[SeedGroup]:
     """A run's shard follows from its place in the plan, never from what is stored."""
     places = {seed: place for place, seed in enumerate(plan.seeds)}
     starts = {each.fingerprint: n * len(places) for n, each in enumerate(plan.experiments)}
@@ -111,7 +118,7 @@ def _of_shard(plan: Plan, packs: list[Pack], index: int, count: int) -> list[Pac
 def _train(
     sweep: LocalSweep,
     tracker: Tracker,
-    packs: list[Pack],
+    packs: list[SeedGroup],
     shard: tuple[int, int],
     head_start: HeadStart,
 ) -> tuple[Plan, dict[str, Tally]]:

@@ -7,20 +7,20 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from seedsweep.errors import InputError
-from seedsweep.ledger import Tally, read_tallies, read_tally
-from seedsweep.plan import PlannedExperiment
-from seedsweep.spec import SweepSpec
-from seedsweep.store import FolderStore, open_store
-from seedsweep.sweep_file import load_sweep
 from seedsweep_cli.local_history import LocalHistory
 from seedsweep_cli.terminal import first_few
+from seedsweep_core.errors import InputError
+from seedsweep_core.ledger import Tally, read_tallies, read_tally
+from seedsweep_core.plan import PlannedExperiment
+from seedsweep_core.spec import SweepSpec
+from seedsweep_core.store import FolderStore, open_store
+from seedsweep_core.sweep_file import load_sweep
 from seedsweep_jobs.inputs.present import Present
-from seedsweep_jobs.inputs.versions import Chosen, Source, Version, Versions
+from seedsweep_jobs.inputs.project_files import STORE_MARK
+from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.prepare.baselines import baseline_files
 from seedsweep_jobs.prepare.planner import OnMachine, make_plan
-from seedsweep_jobs.prepare.project_files import STORE_MARK
-from seedsweep_jobs.prepare.workspace import Workspace
+from seedsweep_jobs.reuse.versions import Chosen, Source, Version, Versions
 
 _OF_FIRST_RELEASE = "seedsweep 0.2.0 did not record what its runs read"
 
@@ -105,7 +105,7 @@ class LocalSweep:
         chosen = self.versions.choose(experiment, self.plan.seeds, self._again)
         if not keep or experiment.code is None:
             return chosen
-        from seedsweep_jobs.inputs.keeping import as_if_now
+        from seedsweep_jobs.reuse.keeping import as_if_now
 
         before = self.history.last_with_runs(experiment.name, unless=chosen.experiment.fingerprint)
         # A new engine is no change of the user's, and is made when the old one could be wrong.

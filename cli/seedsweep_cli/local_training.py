@@ -6,21 +6,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from seedsweep.errors import InputError
-from seedsweep.ledger import Pack
-from seedsweep.plan import CommandTask, Plan
-from seedsweep.spec import Framework
-from seedsweep.store import Store
 from seedsweep_cli.local_sweep import LocalSweep
-from seedsweep_jobs.inputs.tracker import Tracker
+from seedsweep_core.errors import InputError
+from seedsweep_core.ledger import SeedGroup
+from seedsweep_core.plan import CommandTask, Plan
+from seedsweep_core.spec import Framework
+from seedsweep_core.store import Store
 from seedsweep_jobs.launch.local import LocalLauncher
+from seedsweep_jobs.reuse.tracker import Tracker
 from seedsweep_jobs.runner.runner import Runner
-from seedsweep_jobs.runner.trainers import Trainer
+from seedsweep_jobs.runner.trainer_client import Trainer
 
 PACKAGES: dict[Framework, str] = {"pytorch": "torch", "tensorflow": "tensorflow"}
 
 
-def check_runnable(plan: Plan, packs: list[Pack]) -> None:
+def check_runnable(plan: Plan, packs: list[SeedGroup]) -> None:
     due = {pack.fingerprint for pack in packs}
     for experiment in (each for each in plan.experiments if each.fingerprint in due):
         if not isinstance(experiment.task, CommandTask):
@@ -43,7 +43,7 @@ def training(
     store: Store,
     launcher: LocalLauncher,
     started: Sequence[Trainer] = (),
-) -> Iterator[Callable[[list[Pack]], None]]:
+) -> Iterator[Callable[[list[SeedGroup]], None]]:
     """Gives a function that trains packs. Its trainers stay alive from one call to the next."""
     from seedsweep_cli.progress import Progress
 
@@ -53,7 +53,7 @@ def training(
     progress = Progress(store, sweep.history.record)
     runner = Runner(store, plan, sweep.attempt, launcher, progress, tracker, started)
 
-    def train(packs: list[Pack]) -> None:
+    def train(packs: list[SeedGroup]) -> None:
         progress.expect(sum(len(pack.seeds) for pack in packs if not pack.repeat))
         runner.run(packs)
 

@@ -16,10 +16,10 @@ from typing import Any
 
 import psutil
 
-from seedsweep.errors import GpuError
-from seedsweep.spec import GROUP, KIND, VERSION, Framework
 from seedsweep_cli.local_training import PACKAGES
 from seedsweep_cli.terminal import say
+from seedsweep_core.errors import GpuError
+from seedsweep_core.spec import GROUP, KIND, VERSION, Framework
 from seedsweep_jobs.datasets import invented
 from seedsweep_jobs.launch.machine import Gpu, cpu_allowance, visible_gpus
 

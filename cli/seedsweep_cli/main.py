@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from seedsweep.errors import GpuError, InputError, StoreError
 from seedsweep_cli.terminal import say, tolerate_any_text
+from seedsweep_core.errors import GpuError, InputError, StoreError
 
 COMMANDS = {
     "run": "train what is missing of a sweep on this machine, then analyse it",

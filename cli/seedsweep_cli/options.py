@@ -6,11 +6,11 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from seedsweep.errors import InputError
 from seedsweep_cli.terminal import first_few
+from seedsweep_core.errors import InputError
 
 if TYPE_CHECKING:
-    from seedsweep.plan import Plan, PlannedExperiment
+    from seedsweep_core.plan import Plan, PlannedExperiment
 
 KUBECTL_OPTIONS = ("namespace", "context", "kubeconfig")
 

@@ -13,11 +13,11 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from seedsweep.errors import StoreError
-from seedsweep.plan import PlannedExperiment
-from seedsweep.records import RunRecord
-from seedsweep.store import Store
 from seedsweep_cli.terminal import say
+from seedsweep_core.errors import StoreError
+from seedsweep_core.plan import PlannedExperiment
+from seedsweep_core.records import RunRecord
+from seedsweep_core.store import Store
 from seedsweep_jobs.runner.run_logs import RunLogs
 
 LOG_EVERY_SECONDS = 5

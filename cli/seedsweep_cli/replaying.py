@@ -10,14 +10,6 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from seedsweep import layout
-from seedsweep.errors import InputError
-from seedsweep.handoff import load_plan
-from seedsweep.ledger import ExperimentRuns, Pack, read_runs
-from seedsweep.plan import CommandTask, EngineTask, Plan, PlannedExperiment
-from seedsweep.records import RunRecord
-from seedsweep.store import FolderStore, Store
-from seedsweep.values import file_name
 from seedsweep_analysis.experiments import Experiment
 from seedsweep_analysis.replay import Replay
 from seedsweep_analysis.sweep import experiment_of
@@ -25,9 +17,17 @@ from seedsweep_cli.local_sweep import LocalSweep
 from seedsweep_cli.local_training import check_runnable, training
 from seedsweep_cli.options import KUBECTL_OPTIONS, choose_experiment, output_folder
 from seedsweep_cli.terminal import first_few, say, say_json
-from seedsweep_jobs.inputs.tracker import Tracker
-from seedsweep_jobs.inputs.versions import Chosen, Versions
+from seedsweep_core import layout
+from seedsweep_core.errors import InputError
+from seedsweep_core.ledger import ExperimentRuns, SeedGroup, read_runs
+from seedsweep_core.messages import load_plan
+from seedsweep_core.plan import CommandTask, EngineTask, Plan, PlannedExperiment
+from seedsweep_core.records import RunRecord
+from seedsweep_core.store import FolderStore, Store
+from seedsweep_core.values import file_name
 from seedsweep_jobs.launch.local import LocalLauncher
+from seedsweep_jobs.reuse.tracker import Tracker
+from seedsweep_jobs.reuse.versions import Chosen, Versions
 
 EXIT_DIFFERS = 3
 _WEIGHTS_FILE, _SCALING_FILE = "weights.safetensors", "scaling.npz"
@@ -125,7 +125,7 @@ def _train(sweep: LocalSweep, planned: PlannedExperiment, seed: int, out: Path) 
     changes = {"experiments": [planned], "seeds": [seed], "keep_weights": "all"}
     plan, packs = (
         sweep.plan.model_copy(update=changes),
-        [Pack(fingerprint=fingerprint, seeds=[seed])],
+        [SeedGroup(fingerprint=fingerprint, seeds=[seed])],
     )
     check_runnable(plan, packs)
     with tempfile.TemporaryDirectory(prefix="seedsweep-") as folder:

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from seedsweep import layout
-from seedsweep.errors import InputError
-from seedsweep.handoff import Prepared, RunLog
-from seedsweep.history import sweep_names
-from seedsweep.plan import Plan, PlannedExperiment
-from seedsweep.records import RunRecord
-from seedsweep.store import Store
 from seedsweep_cli.local_history import Stored, locate
 from seedsweep_cli.options import KUBECTL_OPTIONS, choose_experiment, sweep_name
 from seedsweep_cli.terminal import first_few, say, say_json
+from seedsweep_core import layout
+from seedsweep_core.errors import InputError
+from seedsweep_core.history import sweep_names
+from seedsweep_core.messages import Prepared
+from seedsweep_core.plan import Plan, PlannedExperiment
+from seedsweep_core.records import RunLog, RunRecord
+from seedsweep_core.store import Store
 
 _POLL_SECONDS = 2
 

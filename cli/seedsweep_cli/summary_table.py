@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from seedsweep.escapes import printable
 from seedsweep_analysis.wording import counted, number
+from seedsweep_core.user_text import printable
 
 if TYPE_CHECKING:
     from seedsweep_analysis.analysis import Analysis

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from seedsweep.escapes import printable
+from seedsweep_core.user_text import printable
 
 
 def say(text: str, aside: bool = False) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from seedsweep.errors import StoreError
-from seedsweep.store import FolderStore, Store
 from seedsweep_cli.terminal import say
+from seedsweep_core.errors import StoreError
+from seedsweep_core.store import FolderStore, Store
 
 _FILE = re.compile(r"weights/(\w[\w=.-]*/seed-\d+\.safetensors|scaling-\w+\.npz)")
 

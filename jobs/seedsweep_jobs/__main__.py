@@ -9,25 +9,19 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
-from seedsweep.errors import GpuError, InputError, StoreError
-from seedsweep.handoff import (
-    GPU_EXIT_CODE,
-    STORE_EXIT_CODE,
-    Assignment,
-    Prepared,
-    PrepareRequest,
-    load_plan,
-)
-from seedsweep.plan import PlannedExperiment
-from seedsweep.records import RunRecord
-from seedsweep.store import Store, open_store
-from seedsweep.sweep_file import parse_sweep
-from seedsweep_jobs.inputs.in_pod import PodWitness, with_versions
+from seedsweep_core.errors import GpuError, InputError, StoreError
+from seedsweep_core.exit_codes import GPU_EXIT_CODE, STORE_EXIT_CODE
+from seedsweep_core.messages import Assignment, Prepared, PrepareRequest, load_plan
+from seedsweep_core.plan import PlannedExperiment
+from seedsweep_core.records import RunRecord
+from seedsweep_core.store import Store, open_store
+from seedsweep_core.sweep_file import parse_sweep
 from seedsweep_jobs.launch.base import Interrupted
 from seedsweep_jobs.launch.machine import node_name
 from seedsweep_jobs.launch.pod import PodLauncher
 from seedsweep_jobs.prepare.planner import OnCluster, make_plan
 from seedsweep_jobs.prepare.snapshot import Unpacked, unpack
+from seedsweep_jobs.reuse.in_pod import PodWitness, with_versions
 from seedsweep_jobs.runner.heartbeat import HeartbeatWriter
 from seedsweep_jobs.runner.recorder import Witness
 from seedsweep_jobs.runner.run_logs import RunLogs
@@ -87,7 +81,7 @@ def run(args: argparse.Namespace) -> None:
             code = Unpacked(store, plan.snapshot, Path(tempfile.mkdtemp(), "code"))
             witness = PodWitness(store, code, root, *launcher.variables(["PYTHONPATH"]))
         name = f"{index}-{uuid.uuid4().hex[:8]}.json"
-        key = assignment.heartbeats and assignment.heartbeats + name
+        key = assignment.heartbeats + name
         heartbeat = HeartbeatWriter(store, key, args.gpus, lambda: launcher.idle_gpu)
         observer = PodObserver(store, heartbeat)
         with heartbeat, observer.kept(), closing(witness):

@@ -19,16 +19,16 @@ from typing import Any
 import kopf
 import prometheus_client
 
-from seedsweep.spec import GROUP, VERSION
-from seedsweep.store import Store, open_store
-from seedsweep.values import digest
+from seedsweep_core.spec import GROUP, VERSION
+from seedsweep_core.store import Store, open_store
+from seedsweep_core.sweep_object import PLURAL, RETRY_ANNOTATION, SWEEP_LABEL
+from seedsweep_core.values import digest
 from seedsweep_operator import health
 from seedsweep_operator.api import Access, Api
 from seedsweep_operator.controller import Controller
 from seedsweep_operator.gauges import Gauges
 from seedsweep_operator.kube import Kube
 from seedsweep_operator.settings import Settings
-from seedsweep_operator.sweep import PLURAL, RETRY_ANNOTATION, SWEEP_LABEL
 from seedsweep_operator.work_queue import Key, WorkQueue
 
 # For each namespace, so that one whose store hangs holds up no other.

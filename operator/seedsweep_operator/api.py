@@ -12,8 +12,7 @@ from urllib.parse import urlencode
 
 import urllib3
 
-from seedsweep_operator.settings import Manifest
-from seedsweep_operator.sweep import API_VERSION, PLURAL
+from seedsweep_core.sweep_object import API_VERSION, PLURAL, Manifest
 
 _ROOTS = {
     PLURAL: f"apis/{API_VERSION}",

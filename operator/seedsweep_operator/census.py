@@ -7,15 +7,15 @@ others are listed in turn, or when a heartbeat shows that their pod has stored s
 import itertools
 from collections.abc import Mapping, Sequence
 
-from seedsweep import ledger
-from seedsweep.ledger import Pack, Tally
-from seedsweep.plan import Plan
-from seedsweep.store import Store
+from seedsweep_core import ledger
+from seedsweep_core.ledger import SeedGroup, Tally
+from seedsweep_core.plan import Plan
+from seedsweep_core.store import Store
 
 _LISTED_IN_TURN = 8
 
 
-def settled(packs: Sequence[Pack], tallies: Mapping[str, Tally]) -> int:
+def settled(packs: Sequence[SeedGroup], tallies: Mapping[str, Tally]) -> int:
     """How many of their seeds need no more training."""
     count = 0
     for pack in packs:
@@ -34,7 +34,7 @@ class Census:
         self._running: set[str] = set()
 
     def tallies(
-        self, running: set[str], indexes: Sequence[tuple[Sequence[Pack], int]]
+        self, running: set[str], indexes: Sequence[tuple[Sequence[SeedGroup], int]]
     ) -> dict[str, Tally]:
         """Exact if one of the `running` Jobs has ended since the last call, or none runs.
 
@@ -71,7 +71,7 @@ class Census:
         self._listed_at[fingerprint] = next(self._clock)
         self._tallies[fingerprint] = tally
 
-    def _catch_up(self, packs: Sequence[Pack], stored: int) -> None:
+    def _catch_up(self, packs: Sequence[SeedGroup], stored: int) -> None:
         """A pod takes its packs in order, so the first listings find what it has stored."""
         behind = stored - settled(packs, self._tallies)
         for pack in packs:

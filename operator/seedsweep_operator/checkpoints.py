@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-from seedsweep import layout
-from seedsweep.handoff import Prepared
-from seedsweep.store import Store
-from seedsweep_operator.sweep import SweepObject
+from seedsweep_core import layout
+from seedsweep_core.messages import Prepared
+from seedsweep_core.store import Store
+from seedsweep_core.sweep_object import SweepObject
 
 _ROOT = layout.checkpoints_prefix("").removesuffix("/")
 

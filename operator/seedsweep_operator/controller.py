@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import partial
 
-from seedsweep import layout
-from seedsweep.errors import StoreError
-from seedsweep.handoff import Figures
-from seedsweep.store import Store
+from seedsweep_core import layout
+from seedsweep_core.errors import StoreError
+from seedsweep_core.published import PublishedStatistics
+from seedsweep_core.status import Phase, Reason, Status
+from seedsweep_core.store import Store
 from seedsweep_operator.api import ApiError
 from seedsweep_operator.gauges import Gauges
 from seedsweep_operator.housekeeping import clean_up_time
@@ -29,7 +30,6 @@ from seedsweep_operator.snapshot import (
     Snapshot,
     Verdict,
 )
-from seedsweep_operator.status import Phase, Reason, Status
 from seedsweep_operator.summary import summarize
 from seedsweep_operator.work_queue import Key
 
@@ -169,8 +169,10 @@ def _next_look(seen: Snapshot, status: Status) -> float | None:
     return _WHILE_WAITING if waits else _WHILE_PODS_START
 
 
-def _reported_figures(seen: Snapshot, status: Status, store: Store) -> Figures | None:
+def _reported_figures(seen: Snapshot, status: Status, store: Store) -> PublishedStatistics | None:
     """A finished sweep's, which are not observed again but must outlast a restart."""
     if seen.store_error or not (status.report or "").startswith(f"{store.url}/"):
         return None
-    return Figures.find(store, layout.figures_key(str(status.report).removeprefix(f"{store.url}/")))
+    return PublishedStatistics.find(
+        store, layout.figures_key(str(status.report).removeprefix(f"{store.url}/"))
+    )

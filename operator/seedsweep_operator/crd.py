@@ -4,10 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from seedsweep.spec import GROUP, KIND, MAX_EXPERIMENTS, MAX_RUNS, VERSION, SweepSpec
-from seedsweep_operator.settings import Manifest
-from seedsweep_operator.status import Status
-from seedsweep_operator.sweep import PLURAL
+from seedsweep_core.spec import GROUP, KIND, MAX_EXPERIMENTS, MAX_RUNS, VERSION, SweepSpec
+from seedsweep_core.status import Status
+from seedsweep_core.sweep_object import PLURAL, Manifest
 
 UNTYPED = "x-kubernetes-preserve-unknown-fields"
 _KEPT = ("type", "description", "enum", "format", "pattern", "required", "default")

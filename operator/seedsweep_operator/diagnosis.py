@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import chain
 
+from seedsweep_core.status import Reason
 from seedsweep_operator.job_view import QUEUE_LABEL, JobView, PodView, Step, moment
-from seedsweep_operator.status import Reason
 
 # Until then, a Job without pods or a pod without containers is only on its way.
 PATIENCE_SECONDS = 5

@@ -6,9 +6,9 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from seedsweep.handoff import Figures, Verdict
+from seedsweep_core.published import PublishedStatistics, Verdict
+from seedsweep_core.status import Phase, Status
 from seedsweep_operator.score_gauges import Sample, Scores, scores_of
-from seedsweep_operator.status import Phase, Status
 from seedsweep_operator.work_queue import Key
 
 _OF_A_METRIC = ("experiment", "metric")
@@ -37,7 +37,7 @@ class Gauges(Collector):
     def __init__(self) -> None:
         self._sweeps: dict[Key, tuple[Status, list[Scores]]] = {}
 
-    def show(self, key: Key, status: Status, figures: Figures | None) -> None:
+    def show(self, key: Key, status: Status, figures: PublishedStatistics | None) -> None:
         self._sweeps[key] = status, scores_of(figures) if figures else []
 
     def forget(self, key: Key) -> None:

@@ -6,7 +6,7 @@ from typing import ParamSpec, TypeVar
 
 from prometheus_client import Counter, Histogram
 
-from seedsweep.store import Store
+from seedsweep_core.store import Store
 
 P = ParamSpec("P")
 R = TypeVar("R")

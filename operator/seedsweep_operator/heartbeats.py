@@ -5,8 +5,8 @@ from collections import defaultdict
 
 from pydantic import ValidationError
 
-from seedsweep.handoff import Heartbeat
-from seedsweep.store import Store
+from seedsweep_core.messages import Heartbeat
+from seedsweep_core.store import Store
 from seedsweep_operator.snapshot import Heartbeats
 
 _KEY = re.compile(r"([0-9a-f]+)/([0-9]{1,6})-[\w-]+\.json")

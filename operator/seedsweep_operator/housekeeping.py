@@ -2,12 +2,12 @@
 
 from datetime import datetime, timedelta
 
+from seedsweep_core.status import Phase, Status
+from seedsweep_core.sweep_object import SweepObject
 from seedsweep_operator.job_view import QUEUE_LABEL, JobView, Step, moment
 from seedsweep_operator.jobs import queue_labels
 from seedsweep_operator.settings import Settings
 from seedsweep_operator.snapshot import Snapshot
-from seedsweep_operator.status import Phase, Status
-from seedsweep_operator.sweep import SweepObject
 
 _BEFORE_ANOTHER_TRY = timedelta(seconds=10)
 

@@ -1,6 +1,6 @@
 """When to analyse a sweep that is still training. No sweep waits for this, or fails of it."""
 
-from seedsweep.plan import Plan
+from seedsweep_core.plan import Plan
 from seedsweep_operator import pods
 from seedsweep_operator.job_view import Step
 from seedsweep_operator.jobs import single_job

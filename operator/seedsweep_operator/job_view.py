@@ -7,10 +7,9 @@ from datetime import datetime, timedelta
 from enum import Enum
 from typing import Final
 
-from seedsweep.handoff import GPU_EXIT_CODE, STORE_EXIT_CODE
-from seedsweep.spec import GROUP
-from seedsweep_operator.settings import Manifest
-from seedsweep_operator.sweep import STEP_LABEL
+from seedsweep_core.exit_codes import GPU_EXIT_CODE, STORE_EXIT_CODE
+from seedsweep_core.spec import GROUP
+from seedsweep_core.sweep_object import STEP_LABEL, Manifest
 
 # The annotations from which the operator recognises its Jobs after a restart.
 ATTEMPT: Final = f"{GROUP}/attempt"

@@ -6,13 +6,12 @@ from dataclasses import replace
 from datetime import datetime
 from http import HTTPStatus
 
-from seedsweep.spec import KIND
+from seedsweep_core.spec import KIND
+from seedsweep_core.status import Status
+from seedsweep_core.sweep_object import API_VERSION, PLURAL, SWEEP_LABEL, Manifest, SweepObject
 from seedsweep_operator.api import Api, ApiError
 from seedsweep_operator.diagnosis import PATIENCE_SECONDS
 from seedsweep_operator.job_view import JobView, PodView, moment
-from seedsweep_operator.settings import Manifest
-from seedsweep_operator.status import Status
-from seedsweep_operator.sweep import API_VERSION, PLURAL, SWEEP_LABEL, SweepObject
 
 _PODS_EXPLAINED = 3
 _OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)

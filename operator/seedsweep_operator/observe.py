@@ -11,22 +11,23 @@ from dataclasses import replace
 from itertools import chain, islice, takewhile, zip_longest
 from typing import Any
 
-from seedsweep import layout, ledger
-from seedsweep.documents import D
-from seedsweep.errors import InputError, StoreError
-from seedsweep.handoff import Assignment, Figures, Prepared, Round
-from seedsweep.plan import Plan
-from seedsweep.records import RunRecord
-from seedsweep.spec import MAX_EXPERIMENTS, MAX_RUNS
-from seedsweep.store import Store
+from seedsweep_core import layout, ledger
+from seedsweep_core.documents import D
+from seedsweep_core.errors import InputError, StoreError
+from seedsweep_core.messages import Assignment, Prepared, Round
+from seedsweep_core.plan import Plan
+from seedsweep_core.published import PublishedStatistics
+from seedsweep_core.records import RunRecord
+from seedsweep_core.spec import MAX_EXPERIMENTS, MAX_RUNS
+from seedsweep_core.status import MAX_FAILURES
+from seedsweep_core.store import Store
+from seedsweep_core.sweep_object import SweepObject
 from seedsweep_operator.census import Census
 from seedsweep_operator.checkpoints import dropped_checkpoints
 from seedsweep_operator.heartbeats import HeartbeatReader
 from seedsweep_operator.interim import MILESTONES
 from seedsweep_operator.rounds import MAX_ROUNDS
 from seedsweep_operator.snapshot import PinnedImage, Snapshot
-from seedsweep_operator.status import MAX_FAILURES
-from seedsweep_operator.sweep import SweepObject
 
 
 class Reader:
@@ -111,7 +112,9 @@ class Reader:
             seen,
             first_hosts=self._first_hosts(seen, plan),
             failures=self._some_failures(seen),
-            figures=self._find(Figures, layout.figures_key(sweep.report_prefix(tallies))),
+            figures=self._find(
+                PublishedStatistics, layout.figures_key(sweep.report_prefix(tallies))
+            ),
             milestone=milestone,
             interim_figures=interim_figures,
             dropped_checkpoints=self._dropped_checkpoints(seen),
@@ -121,17 +124,19 @@ class Reader:
         keys = (sweep.round_key(number) for number in range(1, MAX_ROUNDS + 1))
         return [*filter(None, takewhile(bool, (self._find(Round, key) for key in keys)))]
 
-    def _latest_interim(self, sweep: SweepObject, last: int) -> tuple[int, Figures | None]:
+    def _latest_interim(
+        self, sweep: SweepObject, last: int
+    ) -> tuple[int, PublishedStatistics | None]:
         keys = self._store.keys(sweep.interim_prefix)
         for milestone in range(last, 0, -1):
             if (key := layout.figures_key(f"{sweep.interim_prefix}{milestone}")) in keys:
                 with suppress(StoreError):  # no sweep waits for these
-                    return milestone, self._find(Figures, key)
+                    return milestone, self._find(PublishedStatistics, key)
                 return milestone, None
         return 0, None
 
     def _first_hosts(self, seen: Snapshot, plan: Plan) -> dict[str, str]:
-        def read(pack: ledger.Pack) -> None:
+        def read(pack: ledger.SeedGroup) -> None:
             key = layout.seed_key(layout.runs_prefix(pack.fingerprint), pack.seeds[0])
             host = RunRecord.load(self._store, key).host
             self._hosts[pack.fingerprint] = host if _is_node_name(host) else ""

@@ -4,8 +4,8 @@ import heapq
 import math
 from collections.abc import Mapping, Sequence
 
-from seedsweep.ledger import Pack
-from seedsweep.plan import PlannedExperiment
+from seedsweep_core.ledger import SeedGroup
+from seedsweep_core.plan import PlannedExperiment
 
 # Several indexes for each pod even out slow nodes and long runs.
 INDEXES_PER_POD = 3
@@ -15,15 +15,15 @@ _LANES_PER_GPU = 128
 
 
 def into_indexes(
-    packs: Sequence[Pack], experiments: Mapping[str, PlannedExperiment], pods: int, gpus: int
-) -> list[list[Pack]]:
+    packs: Sequence[SeedGroup], experiments: Mapping[str, PlannedExperiment], pods: int, gpus: int
+) -> list[list[SeedGroup]]:
     """Each seed lands in exactly one index, and no index is empty.
 
     Experiments that can share a pack are cut as one, so that a pod's lanes are full.
     """
     total = sum(len(pack.seeds) for pack in packs)
     devices = max(gpus, 1)
-    alike: dict[str, list[Pack]] = {}
+    alike: dict[str, list[SeedGroup]] = {}
     for pack in packs:
         task = experiments[pack.fingerprint].task
         key = task.pack_key if task.kind == "engine" else pack.fingerprint
@@ -38,7 +38,7 @@ def into_indexes(
             size = max(math.ceil(total / (pods * INDEXES_PER_POD)), task.runs_per_gpu * devices)
         pieces += _cut(group, size)
 
-    indexes: list[list[Pack]] = [[] for _ in range(min(len(pieces), pods * INDEXES_PER_POD))]
+    indexes: list[list[SeedGroup]] = [[] for _ in range(min(len(pieces), pods * INDEXES_PER_POD))]
     loads = [(0, position) for position in range(len(indexes))]
     for piece in pieces:
         load, position = loads[0]
@@ -47,11 +47,11 @@ def into_indexes(
     return indexes
 
 
-def _cut(packs: Sequence[Pack], size: int) -> list[list[Pack]]:
+def _cut(packs: Sequence[SeedGroup], size: int) -> list[list[SeedGroup]]:
     """Into equal pieces of at most so many runs, which may span experiments."""
     total = sum(len(pack.seeds) for pack in packs)
     count = math.ceil(total / size)
-    pieces: list[list[Pack]] = [[] for _ in range(count)]
+    pieces: list[list[SeedGroup]] = [[] for _ in range(count)]
     part = start = 0
     for pack in packs:
         seeds = pack.seeds

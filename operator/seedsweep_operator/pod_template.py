@@ -4,9 +4,10 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
-from seedsweep.errors import InputError
-from seedsweep.spec import Experiment, SweepSpec
-from seedsweep_operator.settings import Manifest, Settings
+from seedsweep_core.errors import InputError
+from seedsweep_core.spec import Experiment, SweepSpec
+from seedsweep_core.sweep_object import Manifest
+from seedsweep_operator.settings import Settings
 
 TRAIN = "train"
 RUNNER = "runner"

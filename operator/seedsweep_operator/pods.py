@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from seedsweep.errors import InputError
-from seedsweep.spec import Experiment
-from seedsweep.store.mounted_keys import KEYS_VARIABLE
+from seedsweep_core.errors import InputError
+from seedsweep_core.spec import Experiment
+from seedsweep_core.store.mounted_keys import KEYS_VARIABLE
+from seedsweep_core.sweep_object import Manifest, SweepObject
 from seedsweep_operator.pod_template import KEYS, TRAIN, containers, merge, user_template
-from seedsweep_operator.settings import Manifest, Settings
-from seedsweep_operator.sweep import SweepObject
+from seedsweep_operator.settings import Settings
 
 # The id that images most often give their own user, so that its files stay readable.
 _USER = 1000

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from seedsweep.ledger import Tally
-from seedsweep.plan import Plan
+from seedsweep_core.ledger import Tally
+from seedsweep_core.plan import Plan
+from seedsweep_core.status import Runs
 from seedsweep_operator.census import settled
 from seedsweep_operator.job_view import Step
 from seedsweep_operator.snapshot import Heartbeats, Snapshot
-from seedsweep_operator.status import Runs
 
 _MOST_GPU_SECONDS = 2**53
 

@@ -2,10 +2,10 @@
 
 from datetime import datetime, timedelta
 
+from seedsweep_core.status import Reason, Status
 from seedsweep_operator.job_view import timestamp
 from seedsweep_operator.kube import Kube
 from seedsweep_operator.snapshot import Snapshot, Verdict
-from seedsweep_operator.status import Reason, Status
 
 _BETWEEN_COUNTS = timedelta(seconds=4)
 _BETWEEN_ESTIMATES = timedelta(seconds=10)

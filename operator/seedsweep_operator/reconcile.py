@@ -6,15 +6,15 @@ removal of Jobs need only the cluster, so they go on while the store is down.
 
 from dataclasses import replace
 
-from seedsweep.errors import InputError
+from seedsweep_core.errors import InputError
+from seedsweep_core.status import Pause, Phase, Reason
+from seedsweep_core.sweep_object import SweepObject
 from seedsweep_operator.diagnosis import holdup
 from seedsweep_operator.housekeeping import unwanted_jobs
 from seedsweep_operator.settings import Settings
 from seedsweep_operator.snapshot import Action, Decision, DeleteJob, Remove, Snapshot, Verdict
 from seedsweep_operator.stages import advance
 from seedsweep_operator.startup import release_gpus
-from seedsweep_operator.status import Pause, Phase, Reason
-from seedsweep_operator.sweep import SweepObject
 
 
 def reconcile(settings: Settings, seen: Snapshot) -> Decision:

@@ -1,10 +1,11 @@
 """The rounds of a sweep with `until`. An analysis Job decides each, and this only asks it to."""
 
-from seedsweep.plan import Plan
+from seedsweep_core.plan import Plan
+from seedsweep_core.sweep_object import Manifest
 from seedsweep_operator import pods
 from seedsweep_operator.job_view import Step
 from seedsweep_operator.jobs import single_job
-from seedsweep_operator.settings import Manifest, Settings
+from seedsweep_operator.settings import Settings
 from seedsweep_operator.snapshot import Snapshot
 
 # Rounds grow by a third, so the largest sweep has fewer than 40.

@@ -5,9 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 
-from seedsweep.handoff import HISTOGRAM_BINS, MAX_OTHER_METRICS, ExperimentFigures, Figures
-from seedsweep.spec import MAX_RUNS
-from seedsweep.values import digest
+from seedsweep_core.published import (
+    HISTOGRAM_BINS,
+    MAX_OTHER_METRICS,
+    ExperimentStatistics,
+    PublishedStatistics,
+)
+from seedsweep_core.spec import MAX_RUNS
+from seedsweep_core.values import digest
 
 MAX_EXPERIMENTS = 100
 MAX_HISTOGRAMS = 50
@@ -43,7 +48,7 @@ class Scores:
             yield "score_bin_center", (*labels, f"{place:02}"), center
 
 
-def scores_of(figures: Figures) -> list[Scores]:
+def scores_of(figures: PublishedStatistics) -> list[Scores]:
     """Headline metrics come first, so they are the last to go without a histogram."""
     found: dict[tuple[str, str], Scores] = {}
     counted: set[str] = set()
@@ -69,7 +74,7 @@ def scores_of(figures: Figures) -> list[Scores]:
     return list(found.values())
 
 
-def _statistics(figures: ExperimentFigures) -> Iterator[tuple[str, float]]:
+def _statistics(figures: ExperimentStatistics) -> Iterator[tuple[str, float]]:
     for name, value in chain(figures.values.items(), figures.percentiles.items()):
         if value is not None and math.isfinite(value):
             yield _label(name), value

@@ -1,11 +1,9 @@
 """The administrator's settings, which the chart writes from its values."""
 
-from typing import Any
-
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
-Manifest = dict[str, Any]
+from seedsweep_core.sweep_object import Manifest
 
 
 class StoreAddress(BaseModel):

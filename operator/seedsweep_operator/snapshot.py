@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from seedsweep.documents import Document
-from seedsweep.handoff import Assignment, Figures, Heartbeat, Prepared, Round
-from seedsweep.ledger import Tally
-from seedsweep.plan import Plan
-from seedsweep.records import RunRecord
+from seedsweep_core.documents import Document
+from seedsweep_core.ledger import Tally
+from seedsweep_core.messages import Assignment, Heartbeat, Prepared, Round
+from seedsweep_core.plan import Plan
+from seedsweep_core.published import PublishedStatistics
+from seedsweep_core.records import RunRecord
+from seedsweep_core.status import Pause, Phase, Reason
+from seedsweep_core.sweep_object import Manifest, SweepObject
 from seedsweep_operator.job_view import JobView, Step
-from seedsweep_operator.settings import Manifest
-from seedsweep_operator.status import Pause, Phase, Reason
-from seedsweep_operator.sweep import SweepObject
 
 Heartbeats = Mapping[tuple[str, int], Sequence[Heartbeat]]
 """By a Job's work and an index of it: those of its pods, in the order in which they ran."""
@@ -44,10 +44,10 @@ class Snapshot:
     """By fingerprint, the node that trained the seed whose repeat is due."""
     failures: Sequence[RunRecord] = ()
     """A few of them."""
-    figures: Figures | None = None
+    figures: PublishedStatistics | None = None
     milestone: int = 0
     """The latest that has interim figures."""
-    interim_figures: Figures | None = None
+    interim_figures: PublishedStatistics | None = None
     dropped_checkpoints: Sequence[str] = ()
     """The prefixes of those that no sweep will resume from."""
 

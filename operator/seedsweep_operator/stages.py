@@ -7,11 +7,13 @@ goes in rounds, each decided by an analysis Job.
 from collections.abc import Collection
 from itertools import islice
 
-from seedsweep.errors import InputError
-from seedsweep.handoff import PrepareRequest
-from seedsweep.ledger import missing_runs
-from seedsweep.plan import Plan
-from seedsweep.values import digest
+from seedsweep_core.errors import InputError
+from seedsweep_core.ledger import missing_runs
+from seedsweep_core.messages import PrepareRequest
+from seedsweep_core.plan import Plan
+from seedsweep_core.status import Phase, Reason
+from seedsweep_core.sweep_object import RETRY_ANNOTATION
+from seedsweep_core.values import digest
 from seedsweep_operator import pods
 from seedsweep_operator.diagnosis import failure, out_of_memory
 from seedsweep_operator.interim import interim_actions
@@ -31,8 +33,6 @@ from seedsweep_operator.snapshot import (
     Snapshot,
     Verdict,
 )
-from seedsweep_operator.status import Phase, Reason
-from seedsweep_operator.sweep import RETRY_ANNOTATION
 from seedsweep_operator.training import Training
 
 _HOW_TO_RETRY = f"To try again, edit the sweep or give it a new {RETRY_ANNOTATION} annotation."

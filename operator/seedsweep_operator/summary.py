@@ -4,12 +4,9 @@ import math
 from dataclasses import asdict
 from typing import Any, Literal
 
-from seedsweep.handoff import HISTOGRAM_BINS, ExperimentFigures, Figures
-from seedsweep.plan import Plan
-from seedsweep_operator.job_view import timestamp
-from seedsweep_operator.progress import cost, count_runs, duration, pace
-from seedsweep_operator.snapshot import Snapshot, Verdict
-from seedsweep_operator.status import (
+from seedsweep_core.plan import Plan
+from seedsweep_core.published import HISTOGRAM_BINS, ExperimentStatistics, PublishedStatistics
+from seedsweep_core.status import (
     EXPECTATIONS_MET,
     MAX_EXPERIMENTS,
     MAX_FAILURES,
@@ -23,6 +20,9 @@ from seedsweep_operator.status import (
     Status,
     fitting,
 )
+from seedsweep_operator.job_view import timestamp
+from seedsweep_operator.progress import cost, count_runs, duration, pace
+from seedsweep_operator.snapshot import Snapshot, Verdict
 
 _STATISTICS = ("mean", "std", "median", "min", "max", "skewness", "cvar")
 _COSTS = ("gpu_seconds", "retries", "preemptions")
@@ -147,12 +147,12 @@ def _failures(seen: Snapshot, plan: Plan) -> list[FailedRun]:
     ]
 
 
-def finite_figures(experiment: ExperimentFigures) -> dict[str, float]:
+def finite_figures(experiment: ExperimentStatistics) -> dict[str, float]:
     values = experiment.values.items()
     return {name: value for name, value in values if value is not None and math.isfinite(value)}
 
 
-def _relay(figures: Figures) -> dict[str, Any]:
+def _relay(figures: PublishedStatistics) -> dict[str, Any]:
     experiments = [
         ExperimentStatus(
             **each.model_dump(include={"name", "metric", "diverged", "failed"}),

@@ -7,15 +7,16 @@ its next round takes whatever that Job left missing. All lanes together stay wit
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from seedsweep.handoff import Assignment
-from seedsweep.ledger import Pack, missing_repeats, missing_runs
-from seedsweep.plan import Plan
-from seedsweep.values import digest
+from seedsweep_core.ledger import SeedGroup, missing_repeats, missing_runs
+from seedsweep_core.messages import Assignment
+from seedsweep_core.plan import Plan
+from seedsweep_core.sweep_object import Manifest
+from seedsweep_core.values import digest
 from seedsweep_operator.diagnosis import failure
 from seedsweep_operator.job_view import QUEUE_LABEL, JobView, Step
 from seedsweep_operator.jobs import indexed_job, queue_labels
 from seedsweep_operator.packing import into_indexes, share_pods
-from seedsweep_operator.settings import Manifest, Settings
+from seedsweep_operator.settings import Settings
 from seedsweep_operator.snapshot import (
     Action,
     CheckJob,
@@ -37,7 +38,7 @@ class Lane:
     step: Step
     shape: Shape
     avoid_node: str = ""
-    packs: list[Pack] = field(default_factory=list)
+    packs: list[SeedGroup] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -193,16 +194,18 @@ class Training:
             packs = [part for pack in packs for part in self._apart(pack)]
         return [self._round(lane, each) for each in (indexes, [[pack] for pack in packs])]
 
-    def _apart(self, pack: Pack) -> list[Pack]:
+    def _apart(self, pack: SeedGroup) -> list[SeedGroup]:
         """A command that has worked for some seeds may kill its pod for just a few."""
         is_command = self._experiments[pack.fingerprint].task.kind == "command"
         if not (is_command and self._seen.tallies[pack.fingerprint].done):
             return [pack]
         return [pack.model_copy(update={"seeds": [seed]}) for seed in pack.seeds]
 
-    def _round(self, lane: Lane, indexes: list[list[Pack]]) -> Round:
+    def _round(self, lane: Lane, indexes: list[list[SeedGroup]]) -> Round:
         sweep = self._sweep
-        assignment = Assignment(plan_key=sweep.plan_key, attempt=sweep.attempt, indexes=indexes)
+        assignment = Assignment(
+            plan_key=sweep.plan_key, attempt=sweep.attempt, indexes=indexes, heartbeats=""
+        )
         work = digest(assignment.model_dump(exclude={"heartbeats"}))
         heartbeats = f"{sweep.heartbeats_prefix}{work}/"
         return Round(lane, assignment.model_copy(update={"heartbeats": heartbeats}), work)

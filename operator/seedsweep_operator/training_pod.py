@@ -6,15 +6,15 @@ from functools import cached_property
 
 from kubernetes.utils import parse_quantity
 
-from seedsweep.errors import InputError
-from seedsweep.handoff import driver_command
-from seedsweep.plan import PlannedExperiment
-from seedsweep.spec import Experiment, Framework, SweepSpec
-from seedsweep.values import digest
+from seedsweep_core.driver import driver_command
+from seedsweep_core.errors import InputError
+from seedsweep_core.plan import PlannedExperiment
+from seedsweep_core.spec import Experiment, Framework, SweepSpec
+from seedsweep_core.sweep_object import Manifest, SweepObject
+from seedsweep_core.values import digest
 from seedsweep_operator import pods
 from seedsweep_operator.pod_template import RUNNER, TRAIN, containers, merge, user_template
-from seedsweep_operator.settings import Manifest, Settings
-from seedsweep_operator.sweep import SweepObject
+from seedsweep_operator.settings import Settings
 
 EXCHANGE = "/seedsweep"
 _HOME = "/home/seedsweep"

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from seedsweep.ledger import save_run
-from seedsweep.plan import CommandTask, Plan, PlannedExperiment
-from seedsweep.records import RunRecord
-from seedsweep.spec import Metric
-from seedsweep.store import FolderStore
 from seedsweep_analysis.sweep import analyse_sweep
+from seedsweep_core.ledger import save_run
+from seedsweep_core.plan import CommandTask, Plan, PlannedExperiment
+from seedsweep_core.records import RunRecord
+from seedsweep_core.spec import Metric
+from seedsweep_core.store import FolderStore
 
 
 class Sweep:

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seedsweep.handoff import HISTOGRAM_BINS
 from seedsweep_analysis.figures import histogram
 from seedsweep_analysis.stats.distribution import percentiles
+from seedsweep_core.published import HISTOGRAM_BINS
 
 SCORES = st.lists(st.floats(-1e6, 1e6), max_size=40).map(lambda each: np.array(each, dtype=float))
 

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from seedsweep.spec import Expectation, Figure
 from seedsweep_analysis.experiments import Experiment, Metric, Run
 from seedsweep_analysis.gates import judge
 from seedsweep_analysis.outputs import expectations_md
+from seedsweep_core.spec import Expectation, Figure
 
 DIVERGED, FAILED = math.nan, None
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from harness.browser import chromium, offline_page
-from seedsweep.records import Failure
 from seedsweep_analysis import analyze
+from seedsweep_core.records import Failure
 
 
 @pytest.fixture(scope="module")

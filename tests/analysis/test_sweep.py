@@ -8,11 +8,12 @@ import pytest
 from rich.console import Console
 from scipy import stats
 
-from seedsweep.handoff import Figures, Prepared
-from seedsweep.records import Failure
 from seedsweep_analysis import analyze_files
 from seedsweep_cli.summary_table import print_summary
 from seedsweep_cli.terminal import tolerate_any_text
+from seedsweep_core.messages import Prepared
+from seedsweep_core.published import PublishedStatistics
+from seedsweep_core.records import Failure
 
 SCORES = np.random.default_rng(0).normal(0.4, 0.01, 20).tolist()
 
@@ -181,7 +182,7 @@ def test_the_job_stores_the_outputs_and_figures_without_slow_imports(troubled):
     assert "numpy" in imported and not imported & {"pandas", "scipy.stats", "torch"}
     names = ["figures.json", "report.html", "results.csv", "summary.json"]
     assert troubled.store.keys("out/") == [f"out/{name}" for name in names]
-    (figures,) = Figures.load(troubled.store, "out/figures.json").experiments
+    (figures,) = PublishedStatistics.load(troubled.store, "out/figures.json").experiments
     (expected,) = json.loads(troubled.store.get("out/summary.json"))["experiments"]
     assert (figures.n, figures.diverged, figures.failed, figures.missing) == (12, 1, 3, 4)
     assert figures.values["mean"] and figures.values.items() <= expected.items()

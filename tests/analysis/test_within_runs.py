@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
-from seedsweep.catalogue import Recipe
-from seedsweep.plan import EngineTask
 from seedsweep_analysis import analyze_files
+from seedsweep_core.catalogue import Recipe
+from seedsweep_core.plan import EngineTask
 
 RANDOM = np.random.default_rng(0)
 LUCK = RANDOM.normal(0, 0.01, 20)

@@ -7,8 +7,8 @@ import yaml
 
 from harness import tools
 from harness.cluster.release import CHART
-from seedsweep.spec import GROUP, KIND
-from seedsweep_operator.status import EXPECTATIONS_MET, Condition
+from seedsweep_core.spec import GROUP, KIND
+from seedsweep_core.status import EXPECTATIONS_MET, Condition
 
 
 def as_lua(value):

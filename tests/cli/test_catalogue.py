@@ -5,8 +5,8 @@ import re
 
 import numpy as np
 
-from seedsweep.catalogue import catalogue
 from seedsweep_cli.main import main
+from seedsweep_core.catalogue import catalogue
 
 
 def test_list_shows_every_name_and_each_ones_settings(capsys):

@@ -7,14 +7,14 @@ import sys
 import pytest
 
 from harness.sweeps import MODEL, plan_of, sweep_object
-from seedsweep.handoff import Prepared
-from seedsweep.ledger import save_run
-from seedsweep.records import RunRecord
-from seedsweep.store import FolderStore
 from seedsweep_cli.cluster import watching
 from seedsweep_cli.cluster.status_view import histogram, progress_line
 from seedsweep_cli.main import main
-from seedsweep_operator.status import Runs, Status
+from seedsweep_core.ledger import save_run
+from seedsweep_core.messages import Prepared
+from seedsweep_core.records import RunRecord
+from seedsweep_core.status import Runs, Status
+from seedsweep_core.store import FolderStore
 
 # Each watch prints the next of the files `events-*`, and ends as the API server's do.
 KUBECTL = f"""#!/bin/sh

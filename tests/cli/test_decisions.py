@@ -10,12 +10,13 @@ from safetensors.torch import load_file
 
 from harness.project import shell, sweep_of
 from harness.tools import REPO
-from seedsweep import layout
-from seedsweep.handoff import Figures, Prepared, Round
-from seedsweep.history import plan_of, revisions
-from seedsweep.store import FolderStore
 from seedsweep_analysis.__main__ import main as analysis_job
 from seedsweep_cli.main import main
+from seedsweep_core import layout
+from seedsweep_core.history import plan_of, revisions
+from seedsweep_core.messages import Prepared, Round
+from seedsweep_core.published import PublishedStatistics
+from seedsweep_core.store import FolderStore
 
 MODULE = """
 from torch import nn
@@ -288,7 +289,7 @@ def test_the_job_that_decides_a_round_leaves_an_interim_report(project, seedswee
     assert analysis_job([*job, "--interim", "--round", "round.json"]) == 0
     upcoming = Round.load(store, "round.json")
     assert ([*upcoming.reach.values()], upcoming.final) == ([10, 10], False)
-    interim, answer = Figures.load(store, "so-far/figures.json").findings[:2]
+    interim, answer = PublishedStatistics.load(store, "so-far/figures.json").findings[:2]
     assert interim == "These are interim figures, with 6 of 20 runs still to come."
     assert answer.startswith("There is no answer yet for low against high.")
 

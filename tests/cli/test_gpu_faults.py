@@ -10,13 +10,13 @@ import pytest
 import torch
 
 from harness.project import series_text, shell
-from seedsweep.errors import GpuError
 from seedsweep_cli import machine_check
 from seedsweep_cli.main import main
-from seedsweep_jobs.engine import backend
+from seedsweep_core.errors import GpuError
 from seedsweep_jobs.launch import pod
 from seedsweep_jobs.launch.local import LocalLauncher
-from seedsweep_jobs.training import cuda_driver
+from seedsweep_jobs.trainer.common import cuda_driver
+from seedsweep_jobs.trainer.torch_engine import backend
 
 SMALL = {"model": "nlinear", "dataset": "load.csv", "params": {"horizon": 12, "lookback": 24}}
 # As on a node whose fabric manager is not running: NVML lists the GPU, and CUDA does not start.

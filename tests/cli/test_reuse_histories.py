@@ -15,9 +15,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from harness.project import Project
-from seedsweep.history import plan_of, revisions
-from seedsweep.ledger import read_runs
-from seedsweep.store import FolderStore
+from seedsweep_core.history import plan_of, revisions
+from seedsweep_core.ledger import read_runs
+from seedsweep_core.store import FolderStore
 
 # Each run reports the number that it found in each of its inputs, as a metric.
 PYTHON = """

@@ -13,12 +13,11 @@ from hypothesis import strategies as st
 
 from harness.polling import wait_for
 from harness.sweeps import plan_of, sweep_object
-from seedsweep import layout
-from seedsweep.courier import CourierStore
-from seedsweep.errors import StoreError
-from seedsweep.handoff import RunLog
-from seedsweep.records import RunRecord
-from seedsweep.store import FolderStore
+from seedsweep_core import layout
+from seedsweep_core.errors import StoreError
+from seedsweep_core.records import RunLog, RunRecord
+from seedsweep_core.store import FolderStore
+from seedsweep_core.store.proxy import ProxyStore
 from seedsweep_jobs.launch.base import Seat
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.runner import run_logs
@@ -96,7 +95,7 @@ def test_the_courier_is_a_store_like_any_other(tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     environment = os.environ | {"SEEDSWEEP_STORE": str(tmp_path / "store")}
     with subprocess.Popen(COURIER, env=environment, **pipes) as process:
-        store = CourierStore(process.stdin, process.stdout, lambda: "it has gone")
+        store = ProxyStore(process.stdin, process.stdout, lambda: "it has gone")
         content = bytes(range(256)) * 5000
         assert (store.url, store.get("a/b"), store.exists("a/b")) == (
             f"{tmp_path}/store",

@@ -146,7 +146,7 @@ def test_a_seed_that_kills_its_trainer_fails_alone(project):
         "fragile.py",
         """
         import os, torch
-        from seedsweep_jobs.training.streams import Purpose, as_integer, stream
+        from seedsweep_jobs.trainer.common.streams import Purpose, as_integer, stream
         from seedsweep_jobs.models.nlinear import NLinear
 
         def net(lookback, horizon):

@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 
 from harness.project import SCORE
-from seedsweep.ledger import missing_runs, read_runs, read_tallies
-from seedsweep.store import FolderStore
-from seedsweep.sweep_file import load_sweep
 from seedsweep_cli.cluster.shipment import gather
-from seedsweep_jobs.inputs.in_pod import PodWitness, with_versions
+from seedsweep_core.ledger import missing_runs, read_runs, read_tallies
+from seedsweep_core.store import FolderStore
+from seedsweep_core.sweep_file import load_sweep
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.prepare.planner import OnCluster, make_plan
 from seedsweep_jobs.prepare.snapshot import Unpacked
+from seedsweep_jobs.reuse.in_pod import PodWitness, with_versions
 from seedsweep_jobs.runner.run_logs import RunLogs
 from seedsweep_jobs.runner.runner import Runner
 

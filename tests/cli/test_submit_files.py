@@ -11,12 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seedsweep import layout
-from seedsweep.errors import InputError
-from seedsweep.store import FolderStore
-from seedsweep.sweep_file import load_sweep
 from seedsweep_cli.cluster.shipment import gather
 from seedsweep_cli.main import main
+from seedsweep_core import layout
+from seedsweep_core.errors import InputError
+from seedsweep_core.store import FolderStore
+from seedsweep_core.sweep_file import load_sweep
 from seedsweep_jobs.prepare.snapshot import MAX_BYTES, CodeSnapshot, unpack
 
 METRICS = [{"name": "score", "goal": "max", "pattern": r"score: (\S+)"}]

@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.project import shell, sweep_of
-from seedsweep import ledger
-from seedsweep.records import RunRecord
-from seedsweep.store import open_store
-from seedsweep.sweep_file import parse_sweep
+from seedsweep_core import ledger
+from seedsweep_core.records import RunRecord
+from seedsweep_core.store import open_store
+from seedsweep_core.sweep_file import parse_sweep
 from seedsweep_jobs.prepare.planner import OnCluster, make_plan
 
 writes = st.tuples(

@@ -4,7 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seedsweep.numerals import NUMBER, AmbiguousNumber, UnreadableNumber, parse_number, read_column
+from seedsweep_core.numerals import (
+    NUMBER,
+    AmbiguousNumber,
+    UnreadableNumber,
+    parse_number,
+    read_column,
+)
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from harness.polling import wait_for
 from harness.project import project, shell  # noqa: F401
 from harness.s3 import s3_server, s3_url  # noqa: F401
 from harness.s3_proxy import proxy, self_signed
-from seedsweep.errors import StoreError
-from seedsweep.store import StoreRefusal, open_store, s3, s3_client
+from seedsweep_core.errors import StoreError
+from seedsweep_core.store import StoreRefusal, open_store, s3, s3_client
 
 # ruff: noqa: F811
 

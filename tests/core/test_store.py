@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.s3 import s3_server, s3_url  # noqa: F401
-from seedsweep.errors import InputError, StoreError
-from seedsweep.records import RunRecord
-from seedsweep.store import open_store
+from seedsweep_core.errors import InputError, StoreError
+from seedsweep_core.records import RunRecord
+from seedsweep_core.store import open_store
 
 
 @pytest.fixture(params=["folder", "s3"])

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.project import sweep_of
-from seedsweep.errors import InputError
-from seedsweep.sweep_file import load_sweep, parse_sweep
-from seedsweep.values import as_text, canonical, fill
+from seedsweep_core.errors import InputError
+from seedsweep_core.sweep_file import load_sweep, parse_sweep
+from seedsweep_core.values import as_text, canonical, fill
 
 HEAD = "apiVersion: seedsweep.dev/v1alpha1\nkind: SeedSweep\nmetadata: {name: test}\n"
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seedsweep.errors import InputError
-from seedsweep.tabular import json_documents, leaves, read_delimited
+from seedsweep_core.errors import InputError
+from seedsweep_core.tabular import json_documents, leaves, read_delimited
 
 
 def read(text, wanted=None, needed=None):

@@ -12,26 +12,19 @@ from contextlib import suppress
 from datetime import timedelta
 
 from harness.sweeps import NOW, SETTINGS, plan_of
-from seedsweep import layout, ledger
-from seedsweep.errors import StoreError
-from seedsweep.handoff import (
-    Assignment,
-    ExperimentFigures,
-    Figures,
-    Heartbeat,
-    Prepared,
-    PrepareRequest,
-    load_plan,
-)
-from seedsweep.records import Failure, RunRecord
-from seedsweep.store import Store
-from seedsweep.sweep_file import parse_sweep
 from seedsweep_analysis.sweep import next_round
+from seedsweep_core import layout, ledger
+from seedsweep_core.errors import StoreError
+from seedsweep_core.messages import Assignment, Heartbeat, Prepared, PrepareRequest, load_plan
+from seedsweep_core.published import ExperimentStatistics, PublishedStatistics
+from seedsweep_core.records import Failure, RunRecord
+from seedsweep_core.store import Store
+from seedsweep_core.sweep_file import parse_sweep
+from seedsweep_core.sweep_object import SweepObject
 from seedsweep_operator.api import ApiError
 from seedsweep_operator.controller import Controller
 from seedsweep_operator.job_view import JobView, PodView, Step, timestamp
 from seedsweep_operator.kube import RefusedError
-from seedsweep_operator.sweep import SweepObject
 
 
 class MemoryStore(Store):
@@ -233,10 +226,10 @@ class History(Surroundings):
         tallies = ledger.read_tallies(self.store, plan, option(job, "--attempt"))
         rest = {"metric": "score", "goal": "max", "diverged": 0, "failed": 0, "values": {"mean": 1}}
         experiments = [
-            ExperimentFigures(name=each.name, n=len(tallies[each.fingerprint].done), **rest)
+            ExperimentStatistics(name=each.name, n=len(tallies[each.fingerprint].done), **rest)
             for each in plan.experiments
         ]
-        Figures(experiments=experiments, expectations=self.judgement).save(
+        PublishedStatistics(experiments=experiments, expectations=self.judgement).save(
             self.store, layout.figures_key(option(job, "--output"))
         )
 

@@ -1,12 +1,12 @@
 """From an experiment in a sweep file to what a trainer gets, through prepare and a real store."""
 
 from harness.project import sweep_of
-from seedsweep import layout
-from seedsweep.store import open_store
-from seedsweep.sweep_file import parse_sweep
+from seedsweep_core import layout
+from seedsweep_core.store import open_store
+from seedsweep_core.sweep_file import parse_sweep
+from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.prepare.planner import OnMachine, make_plan
-from seedsweep_jobs.prepare.workspace import Workspace
-from seedsweep_jobs.training.order import Order
+from seedsweep_jobs.trainer.common.order import Order
 
 STORE = ".seedsweep"
 

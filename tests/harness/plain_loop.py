@@ -6,8 +6,8 @@ import torch
 from torch.nn.functional import mse_loss
 
 from harness.modules import HORIZON, LOOKBACK
-from seedsweep_jobs.engine.loop import Pack
-from seedsweep_jobs.training.timetable import learning_rate
+from seedsweep_jobs.trainer.common.timetable import learning_rate
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
 
 # After 21 steps, in float32. cuDNN may use TF32, whose rounding is a thousand times coarser.
 TOLERANCE = {"rtol": 1e-4, "atol": 2e-5}

@@ -8,10 +8,10 @@ from contextlib import nullcontext
 
 import torch
 
-from seedsweep_jobs.engine import graphs, selection
-from seedsweep_jobs.engine.recording import RecordedStep
-from seedsweep_jobs.engine.work import Work
-from seedsweep_jobs.training.streams import as_integer
+from seedsweep_jobs.trainer.common.streams import as_integer
+from seedsweep_jobs.trainer.torch_engine import graphs, selection
+from seedsweep_jobs.trainer.torch_engine.recording import RecordedStep
+from seedsweep_jobs.trainer.torch_engine.work import Work
 
 
 class ReplayedStep(RecordedStep):

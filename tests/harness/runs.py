@@ -2,7 +2,7 @@
 
 import io
 
-from seedsweep_jobs.training import checkpoint
+from seedsweep_jobs.trainer.common import checkpoint
 
 
 def train_all(loop, arrivals, at_once=1000):

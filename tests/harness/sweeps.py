@@ -2,12 +2,12 @@
 
 from datetime import datetime, timezone
 
-from seedsweep.catalogue import Recipe
-from seedsweep.plan import CommandTask, EngineTask, Plan, PlannedExperiment
-from seedsweep.spec import Metric
-from seedsweep.values import digest
+from seedsweep_core.catalogue import Recipe
+from seedsweep_core.plan import CommandTask, EngineTask, Plan, PlannedExperiment
+from seedsweep_core.spec import Metric
+from seedsweep_core.sweep_object import SweepObject
+from seedsweep_core.values import digest
 from seedsweep_operator.settings import Settings
-from seedsweep_operator.sweep import SweepObject
 
 NOW = datetime(2026, 1, 1, tzinfo=timezone.utc)
 SETTINGS = Settings(

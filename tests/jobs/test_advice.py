@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from harness.project import SCORE
-from seedsweep.plan import CommandTask
-from seedsweep.spec import Metric
+from seedsweep_core.plan import CommandTask
+from seedsweep_core.spec import Metric
 from seedsweep_jobs.launch.base import Seat
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.runner.commands import run_command

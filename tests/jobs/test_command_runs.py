@@ -11,13 +11,13 @@ from types import SimpleNamespace
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
-from seedsweep.plan import CommandTask
-from seedsweep.spec import EnvVar, Metric
+from seedsweep_core.plan import CommandTask
+from seedsweep_core.spec import EnvVar, Metric
 from seedsweep_jobs.launch.base import Seat
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.launch.pod import PodLauncher
 from seedsweep_jobs.runner.commands import run_command
-from seedsweep_jobs.runner.score_files import ScoreFiles
+from seedsweep_jobs.scores.files import ScoreFiles
 
 SECRETS = {"TOKEN": "hf_a/b+c'd9", "KEY": "-----BEGIN-----\nMIIEvQIBADAN\n", "OFFSET": "7"}
 
@@ -33,7 +33,7 @@ def place(request, tmp_path_factory):
         yield launcher, folder
         launcher.close()
         return
-    script = files("seedsweep").joinpath("driver.sh").read_text()
+    script = files("seedsweep_core").joinpath("driver.sh").read_text()
     # On its way out, the driver would signal other tests' processes, which a pod does not have.
     script = script.replace('signal KILL ""', ":").replace('signal TERM ""', ":")
     umask, command = os.umask(0o22), ["/bin/sh", "-c", script, "driver", folder]

@@ -12,10 +12,10 @@ from PIL import Image
 
 from harness.project import series_text
 from harness.s3 import s3_server, s3_url  # noqa: F401
-from seedsweep import layout
-from seedsweep.catalogue import Dataset, Download, catalogue
-from seedsweep.errors import InputError
-from seedsweep.store import open_store
+from seedsweep_core import layout
+from seedsweep_core.catalogue import Dataset, Download, catalogue
+from seedsweep_core.errors import InputError
+from seedsweep_core.store import open_store
 from seedsweep_jobs.datasets.sources import Sources
 from seedsweep_jobs.datasets.staging import DataOptions, Stager
 

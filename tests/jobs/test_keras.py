@@ -9,19 +9,19 @@ import pytest
 import tensorflow as tf
 
 from harness.runs import interrupted, results, train_all
-from seedsweep.catalogue import Recipe, catalogue
-from seedsweep.errors import GpuError
+from seedsweep_core.catalogue import Recipe, catalogue
+from seedsweep_core.errors import GpuError
 from seedsweep_jobs.datasets.series import read_series
 from seedsweep_jobs.datasets.splits import supervised
-from seedsweep_jobs.keras_engine.backend import (
+from seedsweep_jobs.trainer.common.data import shapes_of
+from seedsweep_jobs.trainer.common.order import Order, bind_factory
+from seedsweep_jobs.trainer.common.timetable import Timetable, learning_rate
+from seedsweep_jobs.trainer.keras_engine.backend import (
     _refuse_newer_gpu,
     _use_device,
     count_gpus,
     open_loop,
 )
-from seedsweep_jobs.training.data import shapes_of
-from seedsweep_jobs.training.order import Order, bind_factory
-from seedsweep_jobs.training.timetable import Timetable, learning_rate
 
 DEVICE = "cuda:0" if count_gpus() else "cpu"
 

@@ -6,10 +6,10 @@ import pytest
 
 from harness.orders import order_in, plan_in
 from harness.project import series_text
-from seedsweep.errors import InputError
-from seedsweep.ledger import Pack
 from seedsweep_cli import local_training
-from seedsweep_jobs.training.order import bind_factory
+from seedsweep_core.errors import InputError
+from seedsweep_core.ledger import SeedGroup
+from seedsweep_jobs.trainer.common.order import bind_factory
 
 SMALL = {"dataset": "load.csv", "params": {"horizon": 12, "lookback": 24}}
 
@@ -54,7 +54,7 @@ def test_a_slip_names_its_fix(folder, model, params, message):
 )
 def test_an_experiment_needs_only_its_own_framework(folder, monkeypatch, framework, package):
     plan = plan_in(folder, SMALL | {"model": "tsmixer", "framework": framework})
-    packs = [Pack(fingerprint=plan.experiments[0].fingerprint, seeds=[0])]
+    packs = [SeedGroup(fingerprint=plan.experiments[0].fingerprint, seeds=[0])]
     monkeypatch.setattr(local_training, "find_spec", lambda name: name == package)
     local_training.check_runnable(plan, packs)
     monkeypatch.setattr(local_training, "find_spec", lambda name: name != package)

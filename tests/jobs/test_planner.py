@@ -1,11 +1,11 @@
 import pytest
 
 from harness.project import SCORE, series_text, shell, sweep_of
-from seedsweep.errors import InputError
-from seedsweep.store import open_store
-from seedsweep.sweep_file import parse_sweep
+from seedsweep_core.errors import InputError
+from seedsweep_core.store import open_store
+from seedsweep_core.sweep_file import parse_sweep
+from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.prepare.planner import OnCluster, OnMachine, make_plan
-from seedsweep_jobs.prepare.workspace import Workspace
 
 MODEL = {"model": "nlinear", "dataset": "load.csv"}
 

@@ -10,8 +10,8 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file, save_file
 
 from harness.orders import order_in, plan_in
-from seedsweep.catalogue import catalogue
-from seedsweep.errors import InputError
+from seedsweep_core.catalogue import catalogue
+from seedsweep_core.errors import InputError
 
 GOOGLE = "google/vit-base-patch16-224"
 

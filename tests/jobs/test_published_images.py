@@ -11,7 +11,7 @@ from PIL import Image
 
 from harness import image_archives as archives
 from harness.orders import order_in, plan_in
-from seedsweep.errors import InputError
+from seedsweep_core.errors import InputError
 
 RESNET = {"model": "resnet18", "dataset": "cifar10"}
 

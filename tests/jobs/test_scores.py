@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tqdm import tqdm
 
-from seedsweep.spec import Metric
-from seedsweep_jobs.runner.printed_scores import PrintedScores
-from seedsweep_jobs.runner.score_formats import points_in_file
-from seedsweep_jobs.runner.scores import NoScore
+from seedsweep_core.spec import Metric
+from seedsweep_jobs.scores.formats import points_in_file
+from seedsweep_jobs.scores.printed import PrintedScores
+from seedsweep_jobs.scores.values import NoScore
 
 SOURCES = [
     {"label": "acc"},

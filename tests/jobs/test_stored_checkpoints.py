@@ -5,8 +5,8 @@ import io
 import pytest
 
 from harness.polling import wait_for
-from seedsweep.errors import StoreError
-from seedsweep.store import open_store
+from seedsweep_core.errors import StoreError
+from seedsweep_core.store import open_store
 from seedsweep_jobs.runner import checkpoints as module
 
 

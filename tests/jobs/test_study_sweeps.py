@@ -9,11 +9,11 @@ import pytest
 
 from harness.orders import plan_in
 from harness.project import series_text
-from seedsweep.errors import InputError
-from seedsweep.store import open_store
-from seedsweep.sweep_file import load_sweep
+from seedsweep_core.errors import InputError
+from seedsweep_core.store import open_store
+from seedsweep_core.sweep_file import load_sweep
+from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.prepare.planner import OnMachine, make_plan
-from seedsweep_jobs.prepare.workspace import Workspace
 
 STUDY = Path(__file__).parents[2] / "examples/study"
 

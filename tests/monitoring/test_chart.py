@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from harness import prometheus, tools
+from seedsweep_core.status import Phase, Reason
 from seedsweep_operator.gauges import FAMILIES
-from seedsweep_operator.status import Phase, Reason
 
 UNIT_TESTS = Path(__file__).with_name("alerts.test.yaml")
 

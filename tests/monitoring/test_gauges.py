@@ -10,14 +10,14 @@ from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness import tools
-from seedsweep.errors import StoreError
-from seedsweep.handoff import ExperimentFigures, Figures
-from seedsweep.store import FolderStore
 from seedsweep_analysis import analyze
 from seedsweep_analysis.figures import figures_of
+from seedsweep_core.errors import StoreError
+from seedsweep_core.published import ExperimentStatistics, PublishedStatistics
+from seedsweep_core.status import Interim, Phase, Runs, Status
+from seedsweep_core.store import FolderStore
 from seedsweep_operator import health
 from seedsweep_operator.gauges import FAMILIES, Gauges
-from seedsweep_operator.status import Interim, Phase, Runs, Status
 
 KEY = "lab", "study"
 TRAINING = Status(
@@ -96,7 +96,7 @@ def test_the_largest_sweep_has_a_bounded_number_of_series(figures):
     wide = {"values": one.values | dict.fromkeys(map(str, range(500)), 1), "histogram": [1] * 500}
     many = [one.model_copy(update=wide | {"name": f"{'x' * 5000}{n}"}) for n in range(1000)]
     others = [each.model_copy(update={"metric": "other"}) for each in many]
-    found = samples(exposed(TRAINING, Figures(experiments=many, other_metrics=others)))
+    found = samples(exposed(TRAINING, PublishedStatistics(experiments=many, other_metrics=others)))
     assert 0.9 * MOST_SERIES < len(found) <= MOST_SERIES
     assert max(len(text) for each in found for text in each.labels.values()) <= 250
 
@@ -104,7 +104,7 @@ def test_the_largest_sweep_has_a_bounded_number_of_series(figures):
 NAMES = st.sampled_from(["a", 'a "b" \\ \n}', "ü" * 300]) | st.text(max_size=3)
 COUNTS = st.integers() | st.just(10**400)
 ANY_FIGURES = st.builds(
-    ExperimentFigures,
+    ExperimentStatistics,
     name=NAMES,
     metric=NAMES,
     goal=st.just("min"),
@@ -119,7 +119,9 @@ ANY_FIGURES = st.builds(
 
 @given(st.lists(ANY_FIGURES, max_size=4), st.lists(ANY_FIGURES, max_size=2))
 def test_whatever_the_store_holds_each_series_is_served_once(experiments, others):
-    found = samples(exposed(TRAINING, Figures(experiments=experiments, other_metrics=others)))
+    found = samples(
+        exposed(TRAINING, PublishedStatistics(experiments=experiments, other_metrics=others))
+    )
     assert len({(each.name, *each.labels.items()) for each in found}) == len(found)
 
 

@@ -6,9 +6,10 @@ import pytest
 
 from harness.history import History
 from harness.sweeps import MODEL, plan_of, sweep_object
-from seedsweep import layout
-from seedsweep.handoff import ExperimentFigures, Figures, Prepared
-from seedsweep.records import Failure, RunRecord
+from seedsweep_core import layout
+from seedsweep_core.messages import Prepared
+from seedsweep_core.published import ExperimentStatistics, PublishedStatistics
+from seedsweep_core.records import Failure, RunRecord
 from seedsweep_operator import controller
 from seedsweep_operator.crd import custom_resource_definition
 from seedsweep_operator.job_view import Step
@@ -88,8 +89,8 @@ def test_the_largest_status_is_under_32_kib(character):
     history.reconcile()
     values = dict.fromkeys(["mean", "std", "median", "min", "max", "skewness", "cvar", text], long)
     counts = dict.fromkeys(["n", "diverged", "failed"], huge) | {"histogram": [huge] * 99}
-    experiment = ExperimentFigures(name=text, metric=text, goal="max", values=values, **counts)
-    figures = Figures(experiments=[experiment] * 50, findings=[text] * 9)
+    experiment = ExperimentStatistics(name=text, metric=text, goal="max", values=values, **counts)
+    figures = PublishedStatistics(experiments=[experiment] * 50, findings=[text] * 9)
     figures.save(history.store, layout.figures_key(history.created[-1].lane))
     status = history.finish()
     assert (len(status.experiments), len(status.failures)) == (20, 5)

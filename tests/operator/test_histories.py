@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 from harness.history import History
 from harness.sweeps import MODEL, plan_of, sweep_object
-from seedsweep import ledger
-from seedsweep.catalogue import Recipe
-from seedsweep.handoff import STORE_EXIT_CODE
-from seedsweep.plan import EngineTask
 from seedsweep_analysis.sweep import next_round
+from seedsweep_core import ledger
+from seedsweep_core.catalogue import Recipe
+from seedsweep_core.exit_codes import STORE_EXIT_CODE
+from seedsweep_core.plan import EngineTask
+from seedsweep_core.status import Phase
 from seedsweep_operator.job_view import Step
 from seedsweep_operator.packing import INDEXES_PER_POD, into_indexes, share_pods
-from seedsweep_operator.status import Phase
 
 HISTORIES = int(os.environ.get("SEEDSWEEP_HISTORIES", 500))
 POOL = [
@@ -140,7 +140,7 @@ def check_ending(history):
 def test_packing_places_each_seed_once_in_few_indexes(counts, pods, gpus):
     experiments = {each.fingerprint: each for each in plan_of(sweep_object(*POOL).spec).experiments}
     packs = [
-        ledger.Pack(fingerprint=fingerprint, seeds=list(range(count)))
+        ledger.SeedGroup(fingerprint=fingerprint, seeds=list(range(count)))
         for fingerprint, count in zip(experiments, counts, strict=True)
     ]
     indexes = into_indexes(packs, experiments, pods, gpus)
@@ -158,7 +158,7 @@ def test_packing_places_each_seed_once_in_few_indexes(counts, pods, gpus):
 )
 def test_engine_packs_are_as_large_as_keeps_the_pods_busy(seeds, pods, sizes):
     [model] = plan_of(sweep_object().spec).experiments
-    pack = ledger.Pack(fingerprint=model.fingerprint, seeds=list(range(seeds)))
+    pack = ledger.SeedGroup(fingerprint=model.fingerprint, seeds=list(range(seeds)))
     indexes = into_indexes([pack], {model.fingerprint: model}, pods, gpus=1)
     assert [len(pack.seeds) for index in indexes for pack in index] == sizes
 
@@ -176,7 +176,7 @@ def test_experiments_that_can_share_a_pack_share_a_pod(varied, pods, sizes):
         )
         for value in range(1, 21)
     }
-    packs = [ledger.Pack(fingerprint=name, seeds=list(range(5))) for name in experiments]
+    packs = [ledger.SeedGroup(fingerprint=name, seeds=list(range(5))) for name in experiments]
     indexes = into_indexes(packs, experiments, pods, gpus=1)
     assert [sum(len(pack.seeds) for pack in index) for index in indexes] == sizes
     placed = {

@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 
 from harness.sweeps import NOW
+from seedsweep_core.sweep_object import STEP_LABEL
 from seedsweep_operator.diagnosis import holdup
 from seedsweep_operator.job_view import JobView, PodView, timestamp
-from seedsweep_operator.sweep import STEP_LABEL
 
 HOUR = timedelta(hours=1)
 FAILED = [{"type": "Failed", "status": "True", "lastTransitionTime": timestamp(NOW)}]

@@ -6,10 +6,11 @@ import pytest
 
 from harness.history import History
 from harness.sweeps import MODEL, SETTINGS, plan_of, sweep_object
-from seedsweep import layout
-from seedsweep.handoff import GPU_EXIT_CODE, STORE_EXIT_CODE, Prepared
+from seedsweep_core import layout
+from seedsweep_core.exit_codes import GPU_EXIT_CODE, STORE_EXIT_CODE
+from seedsweep_core.messages import Prepared
+from seedsweep_core.status import Phase
 from seedsweep_operator.job_view import QUEUE_LABEL, PodView, Step, timestamp
-from seedsweep_operator.status import Phase
 
 SCRIPT = {"name": "script", "command": ["train"]}
 MINIMUM = "kueue.x-k8s.io/job-min-parallelism"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness.sweeps import MODEL, SETTINGS, sweep_object
-from seedsweep.errors import InputError
+from seedsweep_core.errors import InputError
 from seedsweep_operator import pods
 from seedsweep_operator.pod_template import containers
 from seedsweep_operator.settings import StoreAddress

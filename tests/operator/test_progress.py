@@ -4,7 +4,7 @@ import pytest
 
 from harness.history import History
 from harness.sweeps import MODEL, plan_of, sweep_object
-from seedsweep.handoff import Prepared
+from seedsweep_core.messages import Prepared
 from seedsweep_operator.job_view import Step
 from seedsweep_operator.progress import duration
 

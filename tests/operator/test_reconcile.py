@@ -6,10 +6,10 @@ import pytest
 
 from harness.history import History
 from harness.sweeps import MODEL, sweep_object
-from seedsweep.handoff import Prepared
+from seedsweep_core.messages import Prepared
+from seedsweep_core.status import Phase
+from seedsweep_core.sweep_object import RETRY_ANNOTATION
 from seedsweep_operator.job_view import Step
-from seedsweep_operator.status import Phase
-from seedsweep_operator.sweep import RETRY_ANNOTATION
 
 SCRIPT = {"name": "script", "command": ["train"], "image": "mine:1"}
 

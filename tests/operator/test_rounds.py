@@ -4,10 +4,11 @@ import pytest
 
 from harness.history import History, command_of
 from harness.sweeps import MODEL, plan_of, sweep_object
-from seedsweep.handoff import Judgement, Round
+from seedsweep_core.messages import Round
+from seedsweep_core.published import Judgement
+from seedsweep_core.status import Phase
 from seedsweep_operator.job_view import Step
 from seedsweep_operator.rounds import MAX_ROUNDS
-from seedsweep_operator.status import Phase
 
 UNTIL = {"count": 100, "until": "ranked"}
 

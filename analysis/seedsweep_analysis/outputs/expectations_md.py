@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from seedsweep.handoff import Verdict
 from seedsweep_analysis.decisions import bad_seeds, tally
 from seedsweep_analysis.gates import Judged, overall
 from seedsweep_analysis.outputs.paper import in_markdown
+from seedsweep_core.published import Verdict
 
 # GitHub takes 65,536 characters in a comment.
 _MOST_CHARACTERS = 60_000

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from seedsweep.escapes import printable
 from seedsweep_analysis.experiments import Experiment, Metric
 from seedsweep_analysis.factors import grouped
 from seedsweep_analysis.ranking import Group
 from seedsweep_analysis.wording import UNDEFINED, listed, plus_minus
+from seedsweep_core.user_text import printable
 
 COLUMNS_PER_TABLE = 4
 

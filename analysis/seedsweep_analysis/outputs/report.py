@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 from markupsafe import Markup
 
-from seedsweep.escapes import printable
 from seedsweep_analysis import checks, findings, trust, wording
 from seedsweep_analysis.outputs import paper, plots
 from seedsweep_analysis.questions import landscape, length, sources
 from seedsweep_analysis.stats import comparison
+from seedsweep_core.user_text import printable
 
 if TYPE_CHECKING:
     from seedsweep_analysis.analysis import Analysis

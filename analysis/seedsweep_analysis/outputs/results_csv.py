@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from seedsweep.cells import LEADING_COLUMNS, quoted
 from seedsweep_analysis.experiments import Experiment, Run
 from seedsweep_analysis.wording import text_of
+from seedsweep_core.layout import LEADING_COLUMNS
+from seedsweep_core.user_text import quoted
 
 SHARPNESS = "measured_sharpness"  # `sharpness` is the parameter that asks for it.
 RUN_DIR = "run_dir"

@@ -8,8 +8,8 @@ import numpy as np
 from markupsafe import Markup, escape
 from numpy.typing import ArrayLike
 
-from seedsweep.escapes import printable
 from seedsweep_analysis.stats import Floats
+from seedsweep_core.user_text import printable
 
 # Blue, vermilion and green stay apart under the common kinds of colour blindness.
 INK, MUTED, GRID, BLUE, BAD, GOOD = "#1d2733", "#5d6b7a", "#e6eaef", "#2166ac", "#d55e00", "#00876c"

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from seedsweep.handoff import Verdict
 from seedsweep_analysis.stats.intervals import ERROR, Interval, log_choose
+from seedsweep_core.published import Verdict
 
 
 def within(interval: Interval, lowest: float | None, highest: float | None) -> Verdict:

@@ -6,9 +6,9 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-from seedsweep.errors import InputError
-from seedsweep.escapes import without_colours
-from seedsweep.numerals import (
+from seedsweep_analysis.tables.table import Table
+from seedsweep_core.errors import InputError
+from seedsweep_core.numerals import (
     AmbiguousNumber,
     UnreadableNumber,
     decimal_marks,
@@ -16,7 +16,7 @@ from seedsweep.numerals import (
     read_column,
     readings,
 )
-from seedsweep_analysis.tables.table import Table
+from seedsweep_core.user_text import without_colours
 
 # A setting such as `007`, `10%` or `[64]` stays as it is spelt.
 _KEPT_AS_TEXT = re.compile(r"0\d|.*[%\])]$")

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from seedsweep.errors import InputError, suggest
 from seedsweep_analysis.experiments import Metric
 from seedsweep_analysis.factors import first_named
 from seedsweep_analysis.tables import logs, trackers
@@ -10,6 +9,7 @@ from seedsweep_analysis.tables.options import NONE, Options
 from seedsweep_analysis.tables.seeds import name_seeds
 from seedsweep_analysis.tables.table import FILE, MEASURED, SEED, STATUS, Table, stack
 from seedsweep_analysis.wording import listed
+from seedsweep_core.errors import InputError, suggest
 
 MODEL = "model"
 

@@ -7,14 +7,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from seedsweep.cells import unquoted
-from seedsweep.errors import InputError, suggest
-from seedsweep.tabular import Grid, Row, Wanted, json_documents, leaves, read_delimited, read_rows
 from seedsweep_analysis.factors import plain
 from seedsweep_analysis.tables.cells import as_number
 from seedsweep_analysis.tables.options import Options
 from seedsweep_analysis.tables.table import INDEX, Table
 from seedsweep_analysis.wording import listed
+from seedsweep_core.errors import InputError, suggest
+from seedsweep_core.tabular import (
+    Grid,
+    Row,
+    Wanted,
+    json_documents,
+    leaves,
+    read_delimited,
+    read_rows,
+)
+from seedsweep_core.user_text import unquoted
 
 
 def read_file(path: Path, metrics: Sequence[str], options: Options) -> Table:

@@ -5,11 +5,11 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 
-from seedsweep.errors import InputError
-from seedsweep.numerals import parse_number
 from seedsweep_analysis.tables.cells import as_number
 from seedsweep_analysis.tables.table import Table
 from seedsweep_analysis.wording import listed
+from seedsweep_core.errors import InputError
+from seedsweep_core.numerals import parse_number
 
 _CONDITION = re.compile(r"(.+?)\s*(!=|<=|>=|==?|<|>)\s*(.*)", re.DOTALL)
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}

@@ -12,7 +12,6 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
-from seedsweep.errors import InputError
 from seedsweep_analysis.experiments import Seed
 from seedsweep_analysis.factors import MODEL, PROBLEM, fewest, grouped, plain
 from seedsweep_analysis.tables import trackers
@@ -20,6 +19,7 @@ from seedsweep_analysis.tables.cells import has_digit, mostly
 from seedsweep_analysis.tables.options import NONE, Options
 from seedsweep_analysis.tables.table import CONFIGURED
 from seedsweep_analysis.wording import listed
+from seedsweep_core.errors import InputError
 
 _RATES = ("lr", "learningrate")
 _SETTINGS = (*MODEL, *PROBLEM, *_RATES, "framework", "optimizer", "batchsize")

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
-from seedsweep.errors import InputError
-from seedsweep.numerals import is_missing
 from seedsweep_analysis.factors import first_named, grouped, plain
 from seedsweep_analysis.tables import filters
 from seedsweep_analysis.tables.cells import as_number
@@ -14,6 +12,8 @@ from seedsweep_analysis.tables.seeds import read_seeds, seed_like
 from seedsweep_analysis.tables.table import CONFIGURED, FILE, MEASURED, SEED, STATUS, Table, stack
 from seedsweep_analysis.tables.trackers import PROGRESS
 from seedsweep_analysis.wording import listed
+from seedsweep_core.errors import InputError
+from seedsweep_core.numerals import is_missing
 
 _SHORTEST_LOG = 3
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
-from seedsweep.errors import InputError
 from seedsweep_analysis.experiments import Metric
+from seedsweep_core.errors import InputError
 
 NONE = "none"
 """In place of a column's name: the table has no such column."""

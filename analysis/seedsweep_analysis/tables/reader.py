@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from seedsweep.errors import InputError
 from seedsweep_analysis import factors as names
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.experiments import Experiment, Metric, Roles, Status
@@ -27,6 +26,7 @@ from seedsweep_analysis.tables.runs import RunReader
 from seedsweep_analysis.tables.seeds import read_seeds
 from seedsweep_analysis.tables.table import CONFIGURED, FILE, SEED, STATUS, Table
 from seedsweep_analysis.wording import counted, listed
+from seedsweep_core.errors import InputError
 
 
 def analyse_tables(

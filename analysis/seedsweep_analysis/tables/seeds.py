@@ -4,9 +4,6 @@ import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping
 
-from seedsweep.cells import LEADING_COLUMNS
-from seedsweep.errors import InputError
-from seedsweep.numerals import is_missing, parse_number, readings
 from seedsweep_analysis.experiments import Seed
 from seedsweep_analysis.factors import first_named, plain
 from seedsweep_analysis.tables import run_names, suspect_rows
@@ -15,6 +12,9 @@ from seedsweep_analysis.tables.options import NONE
 from seedsweep_analysis.tables.table import SEED, Table
 from seedsweep_analysis.tables.trackers import PROGRESS
 from seedsweep_analysis.wording import listed
+from seedsweep_core.errors import InputError
+from seedsweep_core.layout import LEADING_COLUMNS
+from seedsweep_core.numerals import is_missing, parse_number, readings
 
 _USUAL = ("seed", "randomseed", "randomstate", "rngseed", "manualseed", "seedeverything", "seeds")
 # A spreadsheet has rounded a seed such as 3.66E+09, whereas R writes 100000 as 1e+05.

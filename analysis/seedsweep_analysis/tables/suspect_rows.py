@@ -10,13 +10,13 @@ from decimal import Decimal
 from itertools import islice, pairwise
 from typing import Any
 
-from seedsweep.errors import InputError
 from seedsweep_analysis.experiments import Experiment, Metric
 from seedsweep_analysis.factors import MODEL, PROBLEM, grouped, plain
 from seedsweep_analysis.tables.cells import has_digit
 from seedsweep_analysis.tables.options import NONE, Options
 from seedsweep_analysis.tables.table import INDEX, SEED, Table
 from seedsweep_analysis.wording import listed, text_of
+from seedsweep_core.errors import InputError
 
 _STATISTIC = (
     r"(?:grand ?)?total|sum|count|mean|average|avg|median|overall|min(?:imum)?|max(?:imum)?"

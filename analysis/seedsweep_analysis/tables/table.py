@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from seedsweep.errors import InputError, suggest
 from seedsweep_analysis.factors import plain
 from seedsweep_analysis.wording import listed, without_prefix
+from seedsweep_core.errors import InputError, suggest
 
 SEED, STATUS, FILE = "seed", "status", "file"
 INDEX = "index"

@@ -5,14 +5,14 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from seedsweep.cells import LEADING_COLUMNS
-from seedsweep.errors import InputError
 from seedsweep_analysis.experiments import Status
 from seedsweep_analysis.factors import plain
 from seedsweep_analysis.outputs.results_csv import RUN_DIR, SHARPNESS
 from seedsweep_analysis.tables.files import from_records
 from seedsweep_analysis.tables.table import CONFIGURED, MEASURED, Table
 from seedsweep_analysis.wording import without_prefix
+from seedsweep_core.errors import InputError
+from seedsweep_core.layout import LEADING_COLUMNS
 
 # Names as `plain` spells them.
 STATUS = ("status", "state", "runstatus", "runstate", "jobstate")

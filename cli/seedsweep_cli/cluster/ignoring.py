@@ -12,16 +12,16 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from seedsweep.errors import InputError
-from seedsweep.layout import STATE_FOLDER
-from seedsweep_jobs.prepare.project_files import (
+from seedsweep_core.errors import InputError
+from seedsweep_core.layout import STATE_FOLDER
+from seedsweep_jobs.inputs.project_files import (
     NEVER_ENTERED,
     holds_no_code,
     is_our_output,
     is_sweep_file,
     start_of,
 )
-from seedsweep_jobs.prepare.workspace import Workspace
+from seedsweep_jobs.inputs.workspace import Workspace
 
 IGNORE_FILE = ".seedsweepignore"
 

@@ -10,10 +10,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
-from seedsweep.courier import DEPLOYMENT, CourierStore
-from seedsweep.errors import InputError
-from seedsweep.store import Store
 from seedsweep_cli.options import KUBECTL_OPTIONS
+from seedsweep_core.errors import InputError
+from seedsweep_core.store import Store
+from seedsweep_core.store.proxy import DEPLOYMENT, ProxyStore
 
 SWEEPS = "seedsweeps.seedsweep.dev"
 
@@ -100,4 +100,4 @@ class Kubectl:
                     "false. You need the right to `exec` into it, which the `edit` role has."
                 )
 
-            yield CourierStore(courier.stdin, courier.stdout, why_gone)
+            yield ProxyStore(courier.stdin, courier.stdout, why_gone)

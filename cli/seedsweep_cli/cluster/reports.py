@@ -5,16 +5,16 @@ import json
 from pathlib import Path
 from typing import Any
 
-from seedsweep.errors import InputError, StoreError
-from seedsweep.handoff import EXPECTATIONS_FILE, Revision
-from seedsweep.history import numbered, revisions
-from seedsweep.store import FolderStore, Store
 from seedsweep_cli.cluster.kubectl import Kubectl
 from seedsweep_cli.cluster.sweeps import current_status, find_sweep, no_such_sweep
 from seedsweep_cli.options import output_folder
 from seedsweep_cli.terminal import say, say_json
 from seedsweep_cli.weights import copy_weights
-from seedsweep_operator.sweep import SweepObject
+from seedsweep_core.errors import InputError, StoreError
+from seedsweep_core.history import Revision, numbered, revisions
+from seedsweep_core.published import EXPECTATIONS_FILE
+from seedsweep_core.store import FolderStore, Store
+from seedsweep_core.sweep_object import SweepObject
 
 OUTPUTS = ("results.csv", "summary.json", "report.html")
 

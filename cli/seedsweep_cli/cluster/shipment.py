@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
-from seedsweep.errors import InputError
-from seedsweep.spec import SweepSpec
-from seedsweep.values import as_text
 from seedsweep_cli.cluster.ignoring import IGNORE_FILE, Rules
 from seedsweep_cli.terminal import first_few
+from seedsweep_core.errors import InputError
+from seedsweep_core.spec import SweepSpec
+from seedsweep_core.values import as_text
+from seedsweep_jobs.inputs.project_files import Choice, named_paths, script_among
 from seedsweep_jobs.prepare.baselines import baseline_files
 from seedsweep_jobs.prepare.commands import resolve_command
 from seedsweep_jobs.prepare.matrix import expand
-from seedsweep_jobs.prepare.project_files import Choice, named_paths, script_among
 from seedsweep_jobs.prepare.snapshot import MAX_BYTES, MAX_FILES, CodeSnapshot
 
 _HOW_TO_SHRINK = f"List what runs do not need in {IGNORE_FILE}, and keep large data on a volume."

@@ -10,7 +10,7 @@ from rich.table import Column, Table
 
 from seedsweep_analysis.wording import counted, number
 from seedsweep_cli.summary_table import plain_text
-from seedsweep_operator.status import EXPECTATIONS_MET, ExperimentStatus, Phase, Status
+from seedsweep_core.status import EXPECTATIONS_MET, ExperimentStatus, Phase, Status
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _TAIL_LINES = 3

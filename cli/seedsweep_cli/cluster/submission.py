@@ -4,15 +4,15 @@ import argparse
 import shlex
 from typing import Any
 
-from seedsweep import layout
-from seedsweep.errors import InputError
-from seedsweep.spec import KIND
-from seedsweep.sweep_file import load_sweep
 from seedsweep_cli.cluster.kubectl import Kubectl
 from seedsweep_cli.cluster.shipment import Shipment, gather, size_in_words
 from seedsweep_cli.terminal import first_few, say, say_json
+from seedsweep_core import layout
+from seedsweep_core.errors import InputError
+from seedsweep_core.spec import KIND
+from seedsweep_core.sweep_file import load_sweep
+from seedsweep_core.sweep_object import RETRY_ANNOTATION, SweepObject
 from seedsweep_jobs.prepare.snapshot import CodeSnapshot
-from seedsweep_operator.sweep import RETRY_ANNOTATION, SweepObject
 
 
 def submit(args: argparse.Namespace) -> int:

@@ -2,10 +2,10 @@
 
 from pydantic import ValidationError
 
-from seedsweep.errors import InputError
 from seedsweep_cli.cluster.kubectl import Kubectl
-from seedsweep_operator.status import Status
-from seedsweep_operator.sweep import SweepObject
+from seedsweep_core.errors import InputError
+from seedsweep_core.status import Status
+from seedsweep_core.sweep_object import SweepObject
 
 
 def find_sweep(kubectl: Kubectl, name: str) -> SweepObject | None:

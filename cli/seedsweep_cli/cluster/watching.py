@@ -9,13 +9,13 @@ from contextlib import closing
 from rich.console import Console
 from rich.live import Live
 
-from seedsweep.handoff import VERDICT_EXIT_CODES
 from seedsweep_cli.cluster.kubectl import SWEEPS, Kubectl, KubectlError
 from seedsweep_cli.cluster.status_view import per_cent, progress_line, status_view
 from seedsweep_cli.cluster.sweeps import current_status, find_sweep, no_such_sweep
 from seedsweep_cli.terminal import say, say_json
-from seedsweep_operator.status import Phase, Status
-from seedsweep_operator.sweep import SweepObject
+from seedsweep_core.exit_codes import VERDICT_EXIT_CODES
+from seedsweep_core.status import Phase, Status
+from seedsweep_core.sweep_object import SweepObject
 
 # Together they outlast a restart of the API server.
 _RETRY_PAUSES = (1, 2, 4, 8, 15, 30, 30)

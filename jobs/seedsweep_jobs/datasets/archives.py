@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from seedsweep.errors import InputError
+from seedsweep_core.errors import InputError
 from seedsweep_jobs.datasets.images import MAX_BYTES, is_hidden
 
 Contents = dict[PurePosixPath, bytes]

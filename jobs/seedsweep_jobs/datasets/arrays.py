@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from seedsweep.errors import InputError
+from seedsweep_core.errors import InputError
 from seedsweep_jobs.datasets.splits import Array, Parsed, Samples, supervised
 
 _SPLIT_NAMES = (("train", ""), ("val", "valid", "validation"), ("test",))

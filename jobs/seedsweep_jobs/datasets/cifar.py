@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from seedsweep.errors import InputError
+from seedsweep_core.errors import InputError
 from seedsweep_jobs.datasets.archives import read_archive
 from seedsweep_jobs.datasets.splits import Samples
 

@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageOps
 
-from seedsweep.errors import InputError
+from seedsweep_core.errors import InputError
 from seedsweep_jobs.datasets.splits import Array, Parsed, Samples, supervised
 
 MAX_BYTES = 16 * 2**30

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from PIL import Image
 
-from seedsweep.catalogue import Dataset, Images
-from seedsweep.errors import InputError
+from seedsweep_core.catalogue import Dataset, Images
+from seedsweep_core.errors import InputError
 from seedsweep_jobs.datasets.archives import Contents, read_archive
 from seedsweep_jobs.datasets.cifar import read_cifar
 from seedsweep_jobs.datasets.images import SPLIT_NAMES, check_room, decode_all

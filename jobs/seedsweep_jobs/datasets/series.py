@@ -11,9 +11,9 @@ from typing import IO
 
 import numpy as np
 
-from seedsweep.errors import InputError, suggest
-from seedsweep.numerals import decimal_marks, is_missing, parse_number, readings
-from seedsweep.tabular import Row, is_whole, read_delimited
+from seedsweep_core.errors import InputError, suggest
+from seedsweep_core.numerals import decimal_marks, is_missing, parse_number, readings
+from seedsweep_core.tabular import Row, is_whole, read_delimited
 from seedsweep_jobs.datasets.splits import Array, Parsed, mean_and_scale
 from seedsweep_jobs.datasets.times import read_times
 

@@ -5,8 +5,8 @@ from collections.abc import Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from seedsweep import layout
-from seedsweep.documents import Document
+from seedsweep_core import layout
+from seedsweep_core.documents import Document
 from seedsweep_jobs.datasets.sources import Sources
 
 if TYPE_CHECKING:

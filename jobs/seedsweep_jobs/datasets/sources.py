@@ -6,11 +6,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from seedsweep import layout
-from seedsweep.catalogue import Download, catalogue
-from seedsweep.errors import InputError, suggest
-from seedsweep.store import Store, StoreRefusal, open_store
-from seedsweep.values import digest as digest_of
+from seedsweep_core import layout
+from seedsweep_core.catalogue import Download, catalogue
+from seedsweep_core.errors import InputError, suggest
+from seedsweep_core.store import Store, StoreRefusal, open_store
+from seedsweep_core.values import digest as digest_of
 
 
 @dataclass(frozen=True)

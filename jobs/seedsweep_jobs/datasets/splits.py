@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from seedsweep.errors import InputError
+from seedsweep_core.errors import InputError
 
 Array = np.ndarray[Any, Any]
 Samples = tuple[Array, Array]

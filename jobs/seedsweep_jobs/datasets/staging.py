@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import ConfigDict, Field
 
-from seedsweep import layout
-from seedsweep.catalogue import Dataset, Problem, catalogue
-from seedsweep.documents import Part
-from seedsweep.errors import InputError
-from seedsweep.values import digest
+from seedsweep_core import layout
+from seedsweep_core.catalogue import Dataset, Problem, catalogue
+from seedsweep_core.documents import Part
+from seedsweep_core.errors import InputError
+from seedsweep_core.values import digest
 from seedsweep_jobs.datasets.shelf import PENDING, Shelf, Shelved, arrays_digest
 from seedsweep_jobs.datasets.sources import Sources, file_digest
 from seedsweep_jobs.datasets.weights import StagedWeights, stage_weights

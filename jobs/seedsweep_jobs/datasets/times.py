@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from seedsweep.errors import InputError
+from seedsweep_core.errors import InputError
 from seedsweep_jobs.datasets.splits import Array
 
 _ZONE = re.compile(r"(?<=\d:\d\d)(\.\d+)? ?(Z|UTC|[-+]\d\d:?\d\d)$")

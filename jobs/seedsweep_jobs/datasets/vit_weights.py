@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from seedsweep.errors import InputError
+from seedsweep_core.errors import InputError
 from seedsweep_jobs.datasets.splits import Array
 
 # Our name, timm's, and transformers'. Several names are stacked.

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from seedsweep import layout
-from seedsweep.errors import InputError
-from seedsweep.values import digest
+from seedsweep_core import layout
+from seedsweep_core.errors import InputError
+from seedsweep_core.values import digest
 from seedsweep_jobs.datasets.shelf import PENDING, Shelf, Shelved, arrays_digest
 from seedsweep_jobs.datasets.sources import file_digest
 

@@ -8,15 +8,14 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-import seedsweep
+import seedsweep_core
 import seedsweep_jobs
-from seedsweep.plan import CommandTask, PlannedExperiment
-from seedsweep.values import fill
+from seedsweep_core.plan import CommandTask, PlannedExperiment
+from seedsweep_core.values import fill
 from seedsweep_jobs.inputs.footprint import Footprint, Input, Inputs, Kind
 from seedsweep_jobs.inputs.monitor import Monitor, Observed
 from seedsweep_jobs.inputs.present import CIRCUMSTANCES, PATH_KINDS, Present, program_path
-from seedsweep_jobs.inputs.shim.sitecustomize import Crowds
-from seedsweep_jobs.prepare.project_files import (
+from seedsweep_jobs.inputs.project_files import (
     Choice,
     files_below,
     is_below,
@@ -27,7 +26,8 @@ from seedsweep_jobs.prepare.project_files import (
     scripts_in,
     start_of,
 )
-from seedsweep_jobs.prepare.workspace import (
+from seedsweep_jobs.inputs.shim.sitecustomize import Crowds
+from seedsweep_jobs.inputs.workspace import (
     ABSENT,
     OURS,
     THERE,
@@ -39,8 +39,8 @@ from seedsweep_jobs.prepare.workspace import (
 
 # Unlike UNKNOWN, it lets a run join, since later runs may show that only an editor opened the file.
 _AS_BEFORE = "as before an edit"
-_OUR_PACKAGES = re.compile(r"/seedsweep(_jobs)?(/|$)")
-_OUR_FOLDERS = tuple(f"{package.__path__[0]}/" for package in (seedsweep, seedsweep_jobs))
+_OUR_PACKAGES = re.compile(r"/seedsweep(_core|_jobs)?(/|$)")
+_OUR_FOLDERS = tuple(f"{package.__path__[0]}/" for package in (seedsweep_core, seedsweep_jobs))
 
 
 @dataclass

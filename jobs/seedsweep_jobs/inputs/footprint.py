@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from seedsweep import layout
-from seedsweep.documents import Document
-from seedsweep.store import Store
-from seedsweep.values import digest
+from seedsweep_core import layout
+from seedsweep_core.documents import Document
+from seedsweep_core.store import Store
+from seedsweep_core.values import digest
 
 Kind = Literal[
     "file", "entry", "listing", "matches", "folder", "project", "package", "program", "variable"

@@ -13,12 +13,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from seedsweep.errors import StoreError
+from seedsweep_core.errors import StoreError
 from seedsweep_jobs.inputs.footprint import Input, Inputs
 from seedsweep_jobs.inputs.notices import Activity, Notices
+from seedsweep_jobs.inputs.project_files import is_below
 from seedsweep_jobs.inputs.trace import Event, Tail, events_in
-from seedsweep_jobs.prepare.project_files import is_below
-from seedsweep_jobs.prepare.workspace import (
+from seedsweep_jobs.inputs.workspace import (
     ABSENT,
     UNKNOWN,
     Made,

@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from seedsweep_jobs.inputs.project_files import folders_below
 from seedsweep_jobs.inputs.shim.sitecustomize import source_of
-from seedsweep_jobs.prepare.project_files import folders_below
 
 _CLOSE_WRITE, _CLOSE_NOWRITE, _OPEN, _MOVED_TO, _CREATE = 0x8, 0x10, 0x20, 0x80, 0x100
 _OVERFLOW, _IS_FOLDER = 0x4000, 0x40000000

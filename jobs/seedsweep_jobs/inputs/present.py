@@ -12,12 +12,12 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
-from seedsweep.layout import STATE_FOLDER
-from seedsweep.store import Store
-from seedsweep.values import digest
+from seedsweep_core.layout import STATE_FOLDER
+from seedsweep_core.store import Store
+from seedsweep_core.values import digest
 from seedsweep_jobs.inputs.footprint import Footprint, Input, Inputs, Kind, Library
-from seedsweep_jobs.prepare.project_files import NEVER_ENTERED, Choice, files_below
-from seedsweep_jobs.prepare.workspace import (
+from seedsweep_jobs.inputs.project_files import NEVER_ENTERED, Choice, files_below
+from seedsweep_jobs.inputs.workspace import (
     ABSENT,
     OURS,
     THERE,

@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from seedsweep.errors import GpuError
+from seedsweep_core.errors import GpuError
 from seedsweep_jobs.launch import reaper
 from seedsweep_jobs.launch.base import MARK, MAX_FILE_BYTES, Interrupted, Launcher, Process, Seat
 from seedsweep_jobs.launch.machine import cpu_allowance, visible_gpus

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from seedsweep.errors import GpuError
+from seedsweep_core.errors import GpuError
 
 
 class Gpu(NamedTuple):

@@ -1,4 +1,4 @@
-"""Runs processes in a pod's `train` container, through named pipes to seedsweep/driver.sh.
+"""Runs processes in a pod's `train` container, through named pipes to seedsweep_core/driver.sh.
 
 The runner holds the store's credentials, so it never opens a path that user code chose: even
 result files are read by the other container, and arrive through a pipe.
@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from seedsweep.errors import GpuError
+from seedsweep_core.errors import GpuError
 from seedsweep_jobs.launch.base import MARK, MAX_FILE_BYTES, Interrupted, Launcher, Process, Seat
 from seedsweep_jobs.launch.secrets import Secrets
 

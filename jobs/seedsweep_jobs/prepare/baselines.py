@@ -6,15 +6,16 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from seedsweep.cells import LEADING_COLUMNS, unquoted
-from seedsweep.errors import InputError
-from seedsweep.history import plan_of, revisions
-from seedsweep.ledger import read_runs
-from seedsweep.numerals import parse_number
-from seedsweep.spec import Sweep, SweepSpec
-from seedsweep.store import Store
-from seedsweep.tabular import read_delimited
-from seedsweep.values import file_name
+from seedsweep_core.errors import InputError
+from seedsweep_core.history import plan_of, revisions
+from seedsweep_core.layout import LEADING_COLUMNS
+from seedsweep_core.ledger import read_runs
+from seedsweep_core.numerals import parse_number
+from seedsweep_core.spec import Sweep, SweepSpec
+from seedsweep_core.store import Store
+from seedsweep_core.tabular import read_delimited
+from seedsweep_core.user_text import unquoted
+from seedsweep_core.values import file_name
 from seedsweep_jobs.datasets.sources import Sources
 
 _STATUSES = ("ok", "diverged", "failed", "missing")

@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 
-from seedsweep.errors import InputError, suggest
-from seedsweep.plan import CommandTask
-from seedsweep.values import as_text, digest, fill, placeholders
+from seedsweep_core.errors import InputError, suggest
+from seedsweep_core.plan import CommandTask
+from seedsweep_core.values import as_text, digest, fill, placeholders
 from seedsweep_jobs.launch.shells import is_shell
 from seedsweep_jobs.prepare.matrix import Cell
 from seedsweep_jobs.prepare.resolved import Resolved

@@ -1,7 +1,7 @@
 """Checks that a model, its recipe and its data fit each other, before anything is trained."""
 
-from seedsweep.catalogue import FORECAST_PARAMETERS, Model, Recipe
-from seedsweep.errors import InputError
+from seedsweep_core.catalogue import FORECAST_PARAMETERS, Model, Recipe
+from seedsweep_core.errors import InputError
 from seedsweep_jobs.datasets.staging import Staged
 from seedsweep_jobs.prepare.matrix import Cell
 

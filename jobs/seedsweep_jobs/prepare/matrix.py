@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from seedsweep.errors import InputError, suggest
-from seedsweep.spec import MAX_EXPERIMENTS, MAX_RUNS, Experiment, SweepSpec
-from seedsweep.values import as_text
+from seedsweep_core.errors import InputError, suggest
+from seedsweep_core.spec import MAX_EXPERIMENTS, MAX_RUNS, Experiment, SweepSpec
+from seedsweep_core.values import as_text
 
 OWN_FIELDS = ("model", "dataset", "framework")
 FIXED_COLUMNS = ("experiment", "seed", "status", "seconds")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from seedsweep.catalogue import (
+from seedsweep_core.catalogue import (
     FORECAST_PARAMETERS,
     METRICS,
     Implementation,
@@ -14,11 +14,11 @@ from seedsweep.catalogue import (
     Recipe,
     catalogue,
 )
-from seedsweep.errors import InputError, suggest
-from seedsweep.plan import EngineTask
-from seedsweep.spec import Framework, Metric
-from seedsweep.sweep_file import explain
-from seedsweep.values import as_text
+from seedsweep_core.errors import InputError, suggest
+from seedsweep_core.plan import EngineTask
+from seedsweep_core.spec import Framework, Metric
+from seedsweep_core.sweep_file import explain
+from seedsweep_core.values import as_text
 from seedsweep_jobs.datasets.staging import DataOptions, Staged, Stager
 from seedsweep_jobs.prepare.fit import check_fit
 from seedsweep_jobs.prepare.matrix import OWN_FIELDS, Cell

@@ -6,22 +6,22 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from seedsweep.errors import InputError, suggest
-from seedsweep.plan import Plan, PlannedExperiment
-from seedsweep.spec import Sweep, SweepSpec
-from seedsweep.store import Store
-from seedsweep.values import as_text, digest
+from seedsweep_core.errors import InputError, suggest
+from seedsweep_core.plan import Plan, PlannedExperiment
+from seedsweep_core.spec import Sweep, SweepSpec
+from seedsweep_core.store import Store
+from seedsweep_core.values import as_text, digest
 from seedsweep_jobs.datasets.sources import Sources
 from seedsweep_jobs.datasets.staging import Stager
+from seedsweep_jobs.inputs.project_files import Choice, module_file
+from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.prepare.baselines import read_baselines
 from seedsweep_jobs.prepare.commands import resolve_command
 from seedsweep_jobs.prepare.matrix import FIXED_COLUMNS, Cell, expand
 from seedsweep_jobs.prepare.models import resolve_model
-from seedsweep_jobs.prepare.project_files import Choice, module_file
 from seedsweep_jobs.prepare.questions import check_questions, resolve_gates
 from seedsweep_jobs.prepare.resolved import Resolved
 from seedsweep_jobs.prepare.snapshot import Unpacked
-from seedsweep_jobs.prepare.workspace import Workspace
 
 _NEVER_COMPARED = ("dataset", "horizon")
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from seedsweep.catalogue import Model, catalogue
-from seedsweep.errors import InputError
+from seedsweep_core.catalogue import Model, catalogue
+from seedsweep_core.errors import InputError
 from seedsweep_jobs.datasets.staging import Staged, Stager
 from seedsweep_jobs.datasets.weights import StagedWeights
 from seedsweep_jobs.prepare.matrix import Cell

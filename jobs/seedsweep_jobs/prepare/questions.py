@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from seedsweep import layout
-from seedsweep.errors import InputError, suggest
-from seedsweep.plan import Baseline, EngineTask, Gate, Plan, PlannedExperiment
-from seedsweep.spec import Expectation, SweepSpec
-from seedsweep.store import Store
-from seedsweep.values import digest
+from seedsweep_core import layout
+from seedsweep_core.errors import InputError, suggest
+from seedsweep_core.plan import Baseline, EngineTask, Gate, Plan, PlannedExperiment
+from seedsweep_core.spec import Expectation, SweepSpec
+from seedsweep_core.store import Store
+from seedsweep_core.values import digest
 from seedsweep_jobs.prepare.baselines import Earlier, scores_of, spaced
 
 MAX_PAIRS = 10_000

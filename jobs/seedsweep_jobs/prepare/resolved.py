@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from seedsweep.plan import CommandTask, EngineTask
-from seedsweep.spec import Metric
+from seedsweep_core.plan import CommandTask, EngineTask
+from seedsweep_core.spec import Metric
 
 
 @dataclass

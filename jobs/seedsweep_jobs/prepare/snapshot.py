@@ -9,14 +9,14 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-from seedsweep import layout
-from seedsweep.documents import Document, Part
-from seedsweep.errors import InputError
-from seedsweep.store import Store
-from seedsweep.store.base import checked
-from seedsweep.values import digest
+from seedsweep_core import layout
+from seedsweep_core.documents import Document, Part
+from seedsweep_core.errors import InputError
+from seedsweep_core.store import Store
+from seedsweep_core.store.base import checked
+from seedsweep_core.values import digest
 from seedsweep_jobs.datasets.sources import file_digest
-from seedsweep_jobs.prepare.project_files import Choice, is_below
+from seedsweep_jobs.inputs.project_files import Choice, is_below
 
 MAX_BYTES = 100 * 2**20
 MAX_FILES = 20_000

@@ -5,8 +5,8 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from seedsweep.spec import Metric
-from seedsweep.values import fill
+from seedsweep_core.spec import Metric
+from seedsweep_core.values import fill
 
 _VARIABLE = re.compile(r"(?:--?[\w-]+=|[\w.]+=)?(?:\$\{?(\w+)\}?|\{\{?(\w+)\}\}?)")
 _OPERATORS = ("|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1")

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from seedsweep.ledger import gives_up
-from seedsweep.plan import PlannedExperiment
+from seedsweep_core.ledger import gives_up
+from seedsweep_core.plan import PlannedExperiment
 
 
 @dataclass(eq=False)

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from seedsweep import layout
-from seedsweep.errors import StoreError
-from seedsweep.store import Store
+from seedsweep_core import layout
+from seedsweep_core.errors import StoreError
+from seedsweep_core.store import Store
 
 SAVE_EVERY_SECONDS = 180
 

@@ -11,17 +11,17 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 
-from seedsweep.plan import CommandTask, PlannedExperiment
-from seedsweep.records import Failure, Outcome
-from seedsweep.spec import Metric
-from seedsweep.values import fill
+from seedsweep_core.plan import CommandTask, PlannedExperiment
+from seedsweep_core.records import Failure, Outcome
+from seedsweep_core.spec import Metric
+from seedsweep_core.values import fill
 from seedsweep_jobs.launch.base import Launcher, Seat
 from seedsweep_jobs.launch.shells import watched
 from seedsweep_jobs.runner import advice
 from seedsweep_jobs.runner.output import Output
-from seedsweep_jobs.runner.printed_scores import PrintedScores
-from seedsweep_jobs.runner.score_files import ScoreFiles
-from seedsweep_jobs.runner.scores import NoScore
+from seedsweep_jobs.scores.files import ScoreFiles
+from seedsweep_jobs.scores.printed import PrintedScores
+from seedsweep_jobs.scores.values import NoScore
 
 MAX_MESSAGE = 500
 START_OF_TRY = "seedsweep: running "

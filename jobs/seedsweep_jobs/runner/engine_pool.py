@@ -5,13 +5,13 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from seedsweep.records import Failure, Outcome
-from seedsweep.spec import Framework
+from seedsweep_core.records import Failure, Outcome
+from seedsweep_core.spec import Framework
 from seedsweep_jobs.launch.base import Launcher
 from seedsweep_jobs.runner.backlog import Backlog, Batch, Taken
 from seedsweep_jobs.runner.feeding import Feeder, Supplies
 from seedsweep_jobs.runner.recorder import Recorder
-from seedsweep_jobs.runner.trainers import Trainer, TrainerFailed
+from seedsweep_jobs.runner.trainer_client import Trainer, TrainerFailed
 
 
 class EnginePool:

@@ -7,15 +7,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from seedsweep import layout
-from seedsweep.lane_settings import LANE_FIELDS
-from seedsweep.plan import EngineTask
-from seedsweep.records import Outcome
-from seedsweep.store import Store
+from seedsweep_core import layout
+from seedsweep_core.lane_settings import LANE_FIELDS
+from seedsweep_core.plan import EngineTask
+from seedsweep_core.records import Outcome
+from seedsweep_core.store import Store
 from seedsweep_jobs.runner.backlog import Backlog, Batch, Taken
 from seedsweep_jobs.runner.checkpoints import Checkpoints
 from seedsweep_jobs.runner.recorder import Recorder
-from seedsweep_jobs.runner.trainers import Trainer
+from seedsweep_jobs.runner.trainer_client import Trainer
 
 
 class Supplies:

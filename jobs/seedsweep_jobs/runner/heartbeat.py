@@ -8,10 +8,10 @@ from datetime import datetime, timezone
 from types import TracebackType
 from typing import Literal
 
-from seedsweep.errors import StoreError
-from seedsweep.handoff import Heartbeat
-from seedsweep.records import RunRecord
-from seedsweep.store import Store
+from seedsweep_core.errors import StoreError
+from seedsweep_core.messages import Heartbeat
+from seedsweep_core.records import RunRecord
+from seedsweep_core.store import Store
 from seedsweep_jobs.launch.base import Interrupted
 from seedsweep_jobs.launch.machine import node_name
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import IO
 
-from seedsweep.escapes import printable
+from seedsweep_core.user_text import printable
 from seedsweep_jobs.launch.base import Process
 from seedsweep_jobs.launch.shells import FAILED_STEP
 

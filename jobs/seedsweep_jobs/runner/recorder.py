@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from datetime import datetime, timezone
 from typing import TypeVar
 
-from seedsweep.errors import StoreError
-from seedsweep.ledger import save_run
-from seedsweep.plan import PlannedExperiment
-from seedsweep.records import Outcome, RunRecord
-from seedsweep.store import Store
+from seedsweep_core.errors import StoreError
+from seedsweep_core.ledger import save_run
+from seedsweep_core.plan import PlannedExperiment
+from seedsweep_core.records import Outcome, RunRecord
+from seedsweep_core.store import Store
 from seedsweep_jobs.launch.machine import node_name
 from seedsweep_jobs.runner.backlog import Batch
 from seedsweep_jobs.runner.checkpoints import Checkpoints

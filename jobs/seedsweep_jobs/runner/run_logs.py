@@ -6,12 +6,11 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from seedsweep import layout
-from seedsweep.errors import StoreError
-from seedsweep.handoff import RunLog
-from seedsweep.plan import PlannedExperiment
-from seedsweep.records import RunRecord
-from seedsweep.store import Store
+from seedsweep_core import layout
+from seedsweep_core.errors import StoreError
+from seedsweep_core.plan import PlannedExperiment
+from seedsweep_core.records import RunLog, RunRecord
+from seedsweep_core.store import Store
 from seedsweep_jobs.runner.recorder import Observer
 
 HEAD_CHARACTERS = 2**16

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from seedsweep.ledger import Pack, Tally, read_tally
-from seedsweep.plan import CommandTask, Plan
-from seedsweep.spec import Framework
-from seedsweep.store import Store
+from seedsweep_core.ledger import SeedGroup, Tally, read_tally
+from seedsweep_core.plan import CommandTask, Plan
+from seedsweep_core.spec import Framework
+from seedsweep_core.store import Store
 from seedsweep_jobs.launch.base import Interrupted, Launcher, Seat
 from seedsweep_jobs.runner.backlog import Backlog, Batch
 from seedsweep_jobs.runner.checkpoints import Checkpoints
@@ -19,7 +19,7 @@ from seedsweep_jobs.runner.commands import run_command, run_dir_of
 from seedsweep_jobs.runner.engine_pool import EnginePool
 from seedsweep_jobs.runner.feeding import Supplies
 from seedsweep_jobs.runner.recorder import Observer, Recorder, Witness
-from seedsweep_jobs.runner.trainers import Trainer
+from seedsweep_jobs.runner.trainer_client import Trainer
 from seedsweep_jobs.runner.weights import Weights
 
 
@@ -47,7 +47,7 @@ class Runner:
         self._engine = EnginePool(launcher, self._recorder, supplies, started)
         self._stopping = threading.Event()
 
-    def run(self, packs: Sequence[Pack]) -> None:
+    def run(self, packs: Sequence[SeedGroup]) -> None:
         """Runs that the store already has are skipped."""
         fingerprints = [*{pack.fingerprint for pack in packs}]
         tallies = dict(zip(fingerprints, self._store.map(self._tally, fingerprints), strict=True))
@@ -80,7 +80,7 @@ class Runner:
     def _tally(self, fingerprint: str) -> Tally:
         return read_tally(self._store, fingerprint, self._plan.seeds, self._attempt)
 
-    def _batch(self, pack: Pack, tally: Tally) -> Batch:
+    def _batch(self, pack: SeedGroup, tally: Tally) -> Batch:
         stored = [tally.repeated] if pack.repeat else [tally.done, tally.failed]
         waiting = deque(seed for seed in pack.seeds if not any(seed in each for each in stored))
         experiment = self._experiments[pack.fingerprint]

@@ -8,10 +8,10 @@ import threading
 from pathlib import Path
 from typing import IO
 
-from seedsweep import layout
-from seedsweep.plan import Plan
-from seedsweep.records import RunRecord
-from seedsweep.store import Store
+from seedsweep_core import layout
+from seedsweep_core.plan import Plan
+from seedsweep_core.records import RunRecord
+from seedsweep_core.store import Store
 from seedsweep_jobs.runner.checkpoints import RunKey, receive_file
 
 

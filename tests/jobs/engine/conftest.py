@@ -5,11 +5,11 @@ import torch
 from harness.modules import CHANNELS, HORIZON, LOOKBACK
 from harness.pretend_gpu import pretend_gpu
 from harness.runs import train_all
-from seedsweep.catalogue import Recipe
-from seedsweep_jobs.engine.devices import use_device
-from seedsweep_jobs.engine.loop import Pack
-from seedsweep_jobs.engine.problems import Forecast
-from seedsweep_jobs.engine.work import Work
+from seedsweep_core.catalogue import Recipe
+from seedsweep_jobs.trainer.torch_engine.devices import use_device
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.problems import Forecast
+from seedsweep_jobs.trainer.torch_engine.work import Work
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.cuda)])

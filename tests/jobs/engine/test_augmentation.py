@@ -6,11 +6,11 @@ import torch
 from torch import nn
 
 from harness.runs import results
-from seedsweep.catalogue import Recipe
-from seedsweep_jobs.engine.loop import Pack
-from seedsweep_jobs.engine.problems import problem_for
-from seedsweep_jobs.engine.work import Work
-from seedsweep_jobs.training.run import Epoch
+from seedsweep_core.catalogue import Recipe
+from seedsweep_jobs.trainer.common.run import Epoch
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.problems import problem_for
+from seedsweep_jobs.trainer.torch_engine.work import Work
 
 IMAGES = np.random.default_rng(0).integers(1, 256, (300, 3, 8, 12), np.uint8)
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from harness.modules import MODULES
 from harness.runs import interrupted, results, saved
-from seedsweep_jobs.engine.loop import Pack
-from seedsweep_jobs.training import checkpoint
-from seedsweep_jobs.training.run import Run
+from seedsweep_jobs.trainer.common import checkpoint
+from seedsweep_jobs.trainer.common.run import Run
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
 
 RUN = Run(3, {"val_loss": [0.5]}, state={"weights": np.arange(40, dtype=np.uint8)})
 

@@ -10,16 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import mse_loss
 
-from seedsweep.catalogue import Recipe, catalogue
+from seedsweep_core.catalogue import Recipe, catalogue
 from seedsweep_jobs.datasets import invented
 from seedsweep_jobs.datasets.series import read_series
-from seedsweep_jobs.engine.loop import Pack
-from seedsweep_jobs.engine.problems import Forecast
-from seedsweep_jobs.engine.work import Work
 from seedsweep_jobs.models.autoformer import AutoCorrelation
-from seedsweep_jobs.training.order import bind_factory
-from seedsweep_jobs.training.run import Run
-from seedsweep_jobs.training.streams import through_buffer
+from seedsweep_jobs.trainer.common.order import bind_factory
+from seedsweep_jobs.trainer.common.run import Run
+from seedsweep_jobs.trainer.common.streams import through_buffer
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.problems import Forecast
+from seedsweep_jobs.trainer.torch_engine.work import Work
 
 CHANNELS = {"weather": 21, "traffic": 862}
 NARROW = {"nlinear": {}, "tsmixer": {}, "itransformer": {"width": 32}, "autoformer": {"width": 32}}

@@ -15,13 +15,13 @@ from torch.overrides import TorchFunctionMode
 from harness.modules import MODULES, AlongTime, LongShortTerm
 from harness.plain_loop import CUDNN_TOLERANCE, check
 from harness.runs import interrupted, results, train_all
-from seedsweep.lane_settings import LaneSettings
-from seedsweep_jobs.engine import graphs, lanes, optimizer, selection
-from seedsweep_jobs.engine.dropout import PackNoise
-from seedsweep_jobs.engine.loop import Pack
-from seedsweep_jobs.engine.recording import KernelWatcher
-from seedsweep_jobs.engine.steppers import SeparateStepper
-from seedsweep_jobs.training.run import Epoch, Run
+from seedsweep_core.lane_settings import LaneSettings
+from seedsweep_jobs.trainer.common.run import Epoch, Run
+from seedsweep_jobs.trainer.torch_engine import graphs, lanes, optimizer, selection
+from seedsweep_jobs.trainer.torch_engine.dropout import PackNoise
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.recording import KernelWatcher
+from seedsweep_jobs.trainer.torch_engine.steppers import SeparateStepper
 
 pytestmark = pytest.mark.usefixtures("gpu_paths")
 
@@ -63,8 +63,12 @@ def host_work(work, width, monkeypatch):
 def test_an_epochs_host_work_does_not_grow_with_the_lanes(make_work, monkeypatch):
     work = make_work(MODULES["dropout"], patience=3, validation="full-batches", shuffle="buffer")
     # A recording pads operands by their size, which is no work that a graph has.
-    monkeypatch.setattr("seedsweep_jobs.engine.remainders.has_remainder", lambda *_: False)
-    monkeypatch.setattr("seedsweep_jobs.engine.probe.agrees_in_every_lane", lambda *_: True)
+    monkeypatch.setattr(
+        "seedsweep_jobs.trainer.torch_engine.remainders.has_remainder", lambda *_: False
+    )
+    monkeypatch.setattr(
+        "seedsweep_jobs.trainer.torch_engine.probe.agrees_in_every_lane", lambda *_: True
+    )
     (kernels, transfers), wide = (host_work(work, width, monkeypatch) for width in (4, 128))
     assert (kernels, transfers) == wide
     assert 0 < transfers.total() <= 8
@@ -114,7 +118,7 @@ def test_validating_all_lanes_at_once_gives_each_lanes_own_losses(make_work, tra
     monkeypatch.setitem(selection.STACK_LIMITS, "cuda", (2**18, 4))  # For several chunks.
     assert len(Pack(work)._stepper.validator.chunks) > 1
     together = train(work, range(3))
-    monkeypatch.setattr("seedsweep_jobs.engine.steppers.PackValidator", None)
+    monkeypatch.setattr("seedsweep_jobs.trainer.torch_engine.steppers.PackValidator", None)
     for seed, run in train(work, range(3)).items():
         assert together[seed].val_loss == pytest.approx(run.val_loss, rel=1e-5)
 

@@ -12,12 +12,12 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector
 
 from harness.orders import order_in
-from seedsweep.catalogue import catalogue
+from seedsweep_core.catalogue import catalogue
 from seedsweep_jobs.datasets import invented
-from seedsweep_jobs.engine.loop import Pack
-from seedsweep_jobs.engine.problems import problem_for
-from seedsweep_jobs.engine.work import Work
 from seedsweep_jobs.models.vit import ViT
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.problems import problem_for
+from seedsweep_jobs.trainer.torch_engine.work import Work
 
 SMALL, LARGE = (32, (10, 100)), (224, (102, 21))
 PARAMETERS = {

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 
 from harness.modules import MODULES, AdaptivePool, AlongTime
-from seedsweep_jobs.engine.dropout import LaneNoise, SuppliedDropout
-from seedsweep_jobs.engine.loop import Pack
-from seedsweep_jobs.engine.problems import problem_for
-from seedsweep_jobs.engine.work import Work
-from seedsweep_jobs.training.run import Run
+from seedsweep_jobs.trainer.common.run import Run
+from seedsweep_jobs.trainer.torch_engine.dropout import LaneNoise, SuppliedDropout
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.problems import problem_for
+from seedsweep_jobs.trainer.torch_engine.work import Work
 
 
 def bits(run):
@@ -195,7 +195,7 @@ def test_an_output_of_the_wrong_shape_is_refused(make_work):
 
 def test_the_engine_needs_only_torch_and_numpy():
     program = (
-        "import sys, seedsweep_jobs.trainer, seedsweep_jobs.engine.backend,"
+        "import sys, seedsweep_jobs.trainer.main, seedsweep_jobs.trainer.torch_engine.backend,"
         "seedsweep_jobs.models.nlinear;"
         "print({'pydantic', 'yaml', 'pandas', 'boto3', 'torch._dynamo'} & {*sys.modules})"
     )

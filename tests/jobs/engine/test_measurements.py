@@ -7,8 +7,8 @@ from torch.nn.functional import mse_loss
 
 from harness.modules import MODULES, AlongTime
 from harness.runs import train_all
-from seedsweep_jobs.engine.loop import Pack
-from seedsweep_jobs.training.streams import Purpose, stream
+from seedsweep_jobs.trainer.common.streams import Purpose, stream
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
 
 ALL = {"test_epochs": [1, 2, 4], "gradient_norms": True, "sharpness": True}
 

@@ -4,10 +4,10 @@ import pytest
 
 from harness.modules import MODULES
 from harness.runs import results
-from seedsweep.lane_settings import LaneSettings
-from seedsweep_jobs.engine.loop import Pack
-from seedsweep_jobs.engine.selection import STACK_LIMITS
-from seedsweep_jobs.training.run import Request, Run
+from seedsweep_core.lane_settings import LaneSettings
+from seedsweep_jobs.trainer.common.run import Request, Run
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.selection import STACK_LIMITS
 
 EXPERIMENTS = [
     {"lr": 0.03, "epochs": 6, "patience": 1},

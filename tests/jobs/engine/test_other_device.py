@@ -10,13 +10,13 @@ import torch
 from harness.modules import Branches
 from harness.orders import order_in
 from harness.pretend_gpu import pretend_gpu
-from seedsweep.catalogue import catalogue
-from seedsweep_jobs.engine.lanes import Lanes
-from seedsweep_jobs.engine.optimizer import COEFFICIENTS
-from seedsweep_jobs.engine.problems import problem_for
-from seedsweep_jobs.engine.recording import KernelWatcher, _tensors
-from seedsweep_jobs.engine.steppers import SeparateStepper, StackedStepper
-from seedsweep_jobs.engine.work import Work
+from seedsweep_core.catalogue import catalogue
+from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
+from seedsweep_jobs.trainer.torch_engine.optimizer import COEFFICIENTS
+from seedsweep_jobs.trainer.torch_engine.problems import problem_for
+from seedsweep_jobs.trainer.torch_engine.recording import KernelWatcher, _tensors
+from seedsweep_jobs.trainer.torch_engine.steppers import SeparateStepper, StackedStepper
+from seedsweep_jobs.trainer.torch_engine.work import Work
 
 STACKED = ["nlinear", "tsmixer", "itransformer"]
 SEPARATE = [*STACKED, "autoformer", "resnet20", "resnet18", "vit-s8"]

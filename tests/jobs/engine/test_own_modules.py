@@ -13,11 +13,11 @@ from torch import nn
 from harness.modules import CHANNELS, AlongTime
 from harness.runs import results
 from harness.tools import REPO
-from seedsweep.catalogue import Recipe
-from seedsweep.errors import InputError
-from seedsweep_jobs.engine.backend import open_loop
-from seedsweep_jobs.engine.loop import Pack
-from seedsweep_jobs.training.order import Order, bind_factory
+from seedsweep_core.catalogue import Recipe
+from seedsweep_core.errors import InputError
+from seedsweep_jobs.trainer.common.order import Order, bind_factory
+from seedsweep_jobs.trainer.torch_engine.backend import open_loop
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
 
 
 def with_dropout(rate):

@@ -5,8 +5,8 @@ from torch.nn.functional import l1_loss
 
 from harness.modules import LOOKBACK, MODULES, WITHOUT_RANDOMNESS
 from harness.plain_loop import CUDNN_TOLERANCE, TOLERANCE, check, plain_epochs, windows
-from seedsweep.catalogue import Recipe
-from seedsweep_jobs.training.timetable import learning_rate
+from seedsweep_core.catalogue import Recipe
+from seedsweep_jobs.trainer.common.timetable import learning_rate
 
 
 @pytest.mark.parametrize("name", WITHOUT_RANDOMNESS)

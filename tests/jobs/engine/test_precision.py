@@ -9,11 +9,11 @@ from torch import nn
 
 from harness.modules import MODULES
 from harness.runs import results
-from seedsweep.catalogue import Recipe
-from seedsweep_jobs.engine.devices import use_device
-from seedsweep_jobs.engine.loop import Pack
-from seedsweep_jobs.engine.problems import problem_for
-from seedsweep_jobs.engine.work import Work
+from seedsweep_core.catalogue import Recipe
+from seedsweep_jobs.trainer.torch_engine.devices import use_device
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.problems import problem_for
+from seedsweep_jobs.trainer.torch_engine.work import Work
 
 sizes = st.sampled_from([1, 7, 16, 33, 96, 256, 720])
 

@@ -10,13 +10,13 @@ import pandas as pd
 import pytest
 import torch
 
-from seedsweep.catalogue import Recipe, catalogue
+from seedsweep_core.catalogue import Recipe, catalogue
 from seedsweep_jobs.datasets.series import read_series
-from seedsweep_jobs.engine.devices import use_device
-from seedsweep_jobs.engine.problems import Forecast
-from seedsweep_jobs.engine.work import Work
 from seedsweep_jobs.models.nlinear import NLinear
-from seedsweep_jobs.training.timetable import Timetable
+from seedsweep_jobs.trainer.common.timetable import Timetable
+from seedsweep_jobs.trainer.torch_engine.devices import use_device
+from seedsweep_jobs.trainer.torch_engine.problems import Forecast
+from seedsweep_jobs.trainer.torch_engine.work import Work
 
 SEEDS = int(os.environ.get("STUDY_SEEDS", 4))
 

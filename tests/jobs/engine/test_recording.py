@@ -6,8 +6,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seedsweep_jobs.engine.recording import RecordedStep, _Recorder
-from seedsweep_jobs.engine.reuse import address_of, reuse_memory
+from seedsweep_jobs.trainer.torch_engine.recording import RecordedStep, _Recorder
+from seedsweep_jobs.trainer.torch_engine.reuse import address_of, reuse_memory
 
 SIDE = 8
 OPERATIONS = [

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 from harness.modules import MODULES
-from seedsweep_jobs.engine.devices import use_device
-from seedsweep_jobs.engine.dropout import SuppliedDropout
-from seedsweep_jobs.engine.loop import Pack
-from seedsweep_jobs.engine.recurrence import written_out_gru
+from seedsweep_jobs.trainer.torch_engine.devices import use_device
+from seedsweep_jobs.trainer.torch_engine.dropout import SuppliedDropout
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.recurrence import written_out_gru
 
 SIZES = st.integers(1, 5)
 FLAGS = dict.fromkeys(["bias", "batch_first", "bidirectional"], st.booleans())

@@ -6,13 +6,13 @@ import torch
 from torch import nn
 
 from harness.modules import AlongTime, Recurrent, attention, wide
-from seedsweep.catalogue import Recipe
-from seedsweep_jobs.engine.devices import use_device
-from seedsweep_jobs.engine.inspection import inspect
-from seedsweep_jobs.engine.library import onednn_is_faster
-from seedsweep_jobs.engine.loop import Pack
-from seedsweep_jobs.engine.problems import problem_for
-from seedsweep_jobs.engine.work import Work
+from seedsweep_core.catalogue import Recipe
+from seedsweep_jobs.trainer.torch_engine.devices import use_device
+from seedsweep_jobs.trainer.torch_engine.inspection import inspect
+from seedsweep_jobs.trainer.torch_engine.library import onednn_is_faster
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.problems import problem_for
+from seedsweep_jobs.trainer.torch_engine.work import Work
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ from safetensors.torch import load
 from torch import nn
 
 from harness.runs import results
-from seedsweep.catalogue import Recipe
-from seedsweep_jobs.engine.loop import Pack
-from seedsweep_jobs.engine.problems import problem_for
-from seedsweep_jobs.engine.work import Work
-from seedsweep_jobs.training.weights_file import encode
+from seedsweep_core.catalogue import Recipe
+from seedsweep_jobs.trainer.common.weights_file import encode
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.problems import problem_for
+from seedsweep_jobs.trainer.torch_engine.work import Work
 
 SOURCES = ["initialisation", "order", "dropout", "augmentation"]
 

@@ -12,9 +12,9 @@ from torch.utils.checkpoint import checkpoint
 
 from harness.modules import CHANNELS, AlongTime
 from harness.plain_loop import check
-from seedsweep_jobs.engine.devices import use_device
-from seedsweep_jobs.engine.dropout import SuppliedDropout
-from seedsweep_jobs.engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.devices import use_device
+from seedsweep_jobs.trainer.torch_engine.dropout import SuppliedDropout
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
 
 
 def module_with(inside=lambda self, hidden: hidden, prepare=None, **parts):

@@ -1,0 +1,148 @@
+"""The built-in models and data sets, and the parameters that say how a module is trained."""
+
+from functools import cache
+from importlib.resources import files
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import ConfigDict, Field
+
+from seedsweep_core.documents import Part
+from seedsweep_core.lane_settings import Schedule
+from seedsweep_core.spec import Goal, Seed
+
+Problem = Literal["forecast", "classify", "regress"]
+Positive = Annotated[int, Field(ge=1)]
+
+METRICS: dict[Problem, dict[str, Goal]] = {
+    "forecast": {"mae": "min", "mse": "min"},
+    "regress": {"mae": "min", "mse": "min"},
+    "classify": {"accuracy": "max", "loss": "min"},
+}
+
+
+class Recipe(Part):
+    """The defaults are those of a user's own module; catalogue.yaml has each built-in model's."""
+
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    epochs: Annotated[int, Field(ge=1, le=100_000)] = 10
+    batch_size: Positive = 32
+    drop_last: bool = False
+    """Leave out an epoch's short last batch."""
+    shuffle: Literal["full", "buffer"] = "full"
+    """With `buffer`, shuffle once, then each epoch within 8 batches, as tf.data does."""
+    lr: Annotated[float, Field(gt=0)] = 1e-3
+    schedule: Schedule = "constant"
+    warmup: Annotated[int, Field(ge=0)] = 0
+    """So many first epochs use a tenth of the rate."""
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """SGD's momentum, or Adam's first beta."""
+    eps: Annotated[float, Field(gt=0)] = 1e-8
+    weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    patience: Annotated[int, Field(ge=0)] = 0
+    """Stop after so many epochs without a better validation loss, and test the best weights.
+    With 0, train every epoch and test the last weights."""
+    validation: Literal["all", "full-batches"] = "all"
+    """With `full-batches`, a random remainder is left out each epoch, as in the study."""
+    bf16: bool = False
+    """Take matrix products and convolutions in bfloat16, as torch.autocast does."""
+    lookback: Positive = 96
+    horizon: Positive = 96
+    shift: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Move each training image at random by up to this share of its side, and fill with black."""
+    mirror: bool = False
+    """Mirror half of the training images, at random."""
+    test_epochs: list[Positive] = Field(default_factory=list)
+    """Also record the test scores that the run would have if it ended after these epochs."""
+    gradient_norms: bool = False
+    """Record the mean and the variance of the gradient's norm within each epoch."""
+    sharpness: bool = False
+    """Record how much the validation loss rises when the tested weights are perturbed."""
+    seed_varies: Literal["all", "initialisation", "order", "dropout", "augmentation"] = "all"
+    """The one source of randomness that follows the seed. The others are those of `held_seed`."""
+    held_seed: Seed = 0
+
+
+FORECAST_PARAMETERS = ("lookback", "horizon")
+
+
+class Implementation(Part):
+    factory: str
+    revision: int
+    """Raised when a change to the model's code changes its scores."""
+
+
+class Pretrained(Part):
+    weights: str
+    """The default, as `OWNER/NAME@REVISION` on the Hugging Face hub."""
+    recipe: dict[str, Any]
+    """What fine-tuning changes in the model's recipe."""
+
+
+class Model(Implementation):
+    """Its own factory builds a PyTorch module."""
+
+    tensorflow: Implementation | None = None
+    """The same model in Keras, with the same recipe and arguments."""
+    problem: Problem
+    family: str | None = None
+    needs_dates: bool = False
+    reduction: int = 0
+    """Images with no longer side reach the last batch norm as a single pixel."""
+    pretrained: Pretrained | None = None
+    recipe: dict[str, Any]
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    """Those of the factory that a sweep may set, with their defaults."""
+    fixed: dict[str, Any] = Field(default_factory=dict)
+    """Arguments that only the model's name sets."""
+    by_dataset: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """Other defaults, of both kinds."""
+
+
+class Download(Part):
+    url: str
+    sha256: str | None
+    """None where none is published."""
+
+    @property
+    def file(self) -> str:
+        return self.url.rpartition("/")[2]
+
+
+class Images(Part):
+    layout: Literal["cifar", "flowers", "classes", "splits"]
+    size: int
+    mean: tuple[float, float, float]
+    deviation: tuple[float, float, float]
+    """Of red, green and blue, on a scale of 0 to 1."""
+
+
+class Dataset(Part):
+    files: list[Download]
+    samples: tuple[int, int, int]
+    """The published file's rows or images for training, validation and testing."""
+    cut: bool = False
+    """Whether those counts define a series' splits, in place of 70%, 10% and 20%."""
+    images: Images | None = None
+
+    @property
+    def ends(self) -> tuple[int, int, int]:
+        train, validation, test = self.samples
+        return train, train + validation, train + validation + test
+
+    @property
+    def borders(self) -> tuple[int, int, int] | None:
+        return self.ends if self.cut else None
+
+
+class Catalogue(Part):
+    models: dict[str, Model]
+    datasets: dict[str, Dataset]
+
+
+@cache
+def catalogue() -> Catalogue:
+    text = files("seedsweep_core").joinpath("catalogue.yaml").read_text()
+    return Catalogue.model_validate(yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))

@@ -1,0 +1,146 @@
+"""A sweep with everything resolved: what prepare stores, and all later steps read."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from seedsweep_core.catalogue import Recipe
+from seedsweep_core.documents import Document, Part
+from seedsweep_core.lane_settings import LANE_FIELDS
+from seedsweep_core.spec import EnvVar, Expectation, Framework, Keeping, Metric, Question
+from seedsweep_core.values import as_text, digest
+
+
+class EngineTask(Part):
+    """Train a PyTorch module on the packed engine, or a Keras model."""
+
+    kind: Literal["engine"] = "engine"
+    framework: Framework = "pytorch"
+    factory: str
+    """`package.module:factory`, also for catalogue models."""
+    arguments: dict[str, Any]
+    """Keyword arguments for the factory."""
+    recipe: Recipe
+    data: str
+    """The digest of the staged arrays; see `layout.data_key`."""
+    weights: str | None = None
+    """Likewise of pretrained weights, which the factory gets as `weights`, by name."""
+    scaling: str | None = None
+    """Likewise of the mean and scale of the inputs, for whoever uses a run's weights."""
+
+    @property
+    def own_module(self) -> str | None:
+        """The Python module with the user's factory. None for a model of the catalogue."""
+        module = self.factory.partition(":")[0]
+        return None if module.startswith("seedsweep_jobs.") else module
+
+    def shared(self) -> "EngineTask":
+        """With defaults in place of all that each lane of a pack has for itself."""
+        # Keras compiles the decay into its step.
+        own = LANE_FIELDS if self.framework == "pytorch" else LANE_FIELDS - {"weight_decay"}
+        defaults = Recipe().model_dump(include=set(own))
+        return self.model_copy(update={"recipe": self.recipe.model_copy(update=defaults)})
+
+    @property
+    def pack_key(self) -> str:
+        """Equal for tasks whose runs can share a pack."""
+        return digest(self.shared().model_dump())
+
+
+class CommandTask(Part):
+    """Run a user's program once per seed. Only $(seed) and $(run_dir) differ between runs."""
+
+    kind: Literal["command"] = "command"
+    command: list[str]
+    params: dict[str, Any]
+    env: list[EnvVar]
+    timeout: float | None
+    retries: int
+    runs_per_gpu: int
+    run_dir: str | None
+
+
+class PlannedExperiment(Part):
+    name: str
+    factors: dict[str, Any]
+    """Model, dataset and each parameter that the file names, where they apply to this one."""
+    metrics: list[Metric]
+    """The first is the headline."""
+    task: Annotated[EngineTask | CommandTask, Field(discriminator="kind")]
+    fingerprint: str
+    ingredients: dict[str, str]
+    """What the sweep says about its runs, by readable name, so that a change can be named."""
+    code: list[str] | None = None
+    """The experiment's `code`. None if runs are not observed: their code is ours, or an image."""
+    version: int | None = None
+    """Among the states of code and data under which an experiment like this was run."""
+    check_determinism: bool
+    entry: int
+    """Its position in `spec.experiments`, which has its `gpus` and `podTemplate`."""
+    gpus: int | None = None
+    """As the experiment or the sweep sets it."""
+    image: str | None
+    """The user's image, by digest on a cluster; None for the chart's training image."""
+
+    @property
+    def varies_one_source(self) -> bool:
+        return self.factors.get("seed_varies") not in (None, "all")
+
+
+class Gate(Part):
+    expectation: Expectation
+    experiments: list[int]
+    """Those that it is about, by their places in the plan."""
+    baseline: str | None = None
+    """The key of its `Baseline`."""
+
+
+class Baseline(Document):
+    scores: dict[str, dict[str, float | None]]
+    """By the name of the experiment that is held to them, and by seed. None is a diverged run."""
+
+
+class Plan(Document):
+    name: str
+    seeds: list[int]
+    experiments: list[PlannedExperiment]
+    """Their names are distinct, and so are their fingerprints."""
+    compare_within: list[str]
+    """Scores are ranked only where these factors agree. Includes dataset and horizon, if any."""
+    notes: list[str] = Field(default_factory=list)
+    """What the user should know about the inputs, though it does not stop the sweep."""
+    snapshot: str | None = None
+    """The digest of the submitted code in which pods run; see `code_snapshot`."""
+    until: Question | None = None
+    precision: float | None = None
+    gates: list[Gate] = Field(default_factory=list)
+    keep_weights: Keeping | None = None
+    reach: dict[str, int] | None = Field(default=None, exclude=True)
+    """By fingerprint, how many of the first seeds are wanted so far. None is all of them."""
+
+    def up_to(self, reach: Mapping[str, int]) -> "Plan":
+        """The plan as far as the rounds of `until` have taken it."""
+        counts = {
+            each.fingerprint: max(0, min(reach.get(each.fingerprint, 0), len(self.seeds)))
+            for each in self.experiments
+        }
+        return self.model_copy(update={"reach": counts})
+
+    def seeds_of(self, fingerprint: str) -> list[int]:
+        return self.seeds if self.reach is None else self.seeds[: self.reach[fingerprint]]
+
+    @property
+    def runs(self) -> int:
+        if self.reach is not None:
+            return sum(self.reach.values())
+        return len(self.seeds) * len(self.experiments)
+
+    def rivals(self) -> list[list[str]]:
+        """The names of the experiments that can be ranked against each other, in groups."""
+        groups = defaultdict(list)
+        for each in self.experiments:
+            shared = (as_text(each.factors.get(name)) for name in self.compare_within)
+            groups[(each.metrics[0].name, *shared)].append(each.name)
+        return list(groups.values())

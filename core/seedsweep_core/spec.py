@@ -1,0 +1,322 @@
+"""The SeedSweep, defined once: the CRD and the field reference are generated from these models."""
+
+import re
+from collections import Counter
+from typing import Annotated, Any, Final, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+
+from seedsweep_core.errors import suggest
+from seedsweep_core.values import INT64_MAX, Value, as_text, canonical
+
+GROUP: Final = "seedsweep.dev"
+VERSION: Final = "v1alpha1"
+KIND: Final = "SeedSweep"
+
+MAX_SEEDS = 100_000
+MAX_EXPERIMENTS = 10_000
+MAX_RUNS = 1_000_000
+
+Goal = Literal["min", "max"]
+Framework = Literal["pytorch", "tensorflow"]
+Question = Literal["ranked", "precise"]
+Keeping = Literal["all", "extremes"]
+Figure = Literal[
+    "mean", "median", "iqm", "min", "max", "range", "std", "std_population", "cvar",
+    "p05", "p25", "p75", "p95", "next_seed_bound", "next_seed_share",
+    "skewness", "shapiro_w", "shapiro_p",
+    "lower_outliers", "upper_outliers", "underperforming", "overperforming",
+    "n", "diverged", "failed",
+]  # fmt: skip
+COMPARED_FIGURES: tuple[Figure, ...] = ("mean", "cvar")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+        frozen=True,
+        strict=True,
+        defer_build=True,
+    )
+
+    @classmethod
+    def field_names(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_fields_only(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known = cls.field_names()
+        for name in given:
+            if name not in known:
+                raise ValueError(f"unknown field '{name}'. {_instead(name, known)}")
+        return canonical(given)
+
+
+def _instead(name: str, known: list[str]) -> str:
+    """A field that is known elsewhere was more likely misplaced than misspelt."""
+    homes = {
+        "`metadata`": list(Metadata.model_fields),
+        "`spec`": SweepSpec.field_names(),
+        "`spec.seeds`": Seeds.field_names(),
+        "an experiment": Experiment.field_names(),
+        "one of an experiment's `metrics`": Metric.field_names(),
+    }
+    found = [home for home, names in homes.items() if name in names]
+    if found and name.removesuffix("s") not in known:
+        return f"It belongs in {' or in '.join(found)}."
+    return suggest(name, known) + " A parameter goes under `params`." * ("params" in known)
+
+
+def _seconds(duration: Any) -> Any:
+    if not isinstance(duration, str):
+        return duration
+    if not re.fullmatch(r"(\d+(\.\d+)?[smhd])+", duration):
+        raise ValueError(f"'{duration}' is not a duration; write seconds, or 90s, 30m, 1h30m")
+    unit_seconds = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+    return sum(float(n) * unit_seconds[unit] for n, unit in re.findall(r"([\d.]+)(\w)", duration))
+
+
+def _one_group(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(f"'{pattern}' is not a regular expression: {error}") from None
+    if groups != 1:
+        raise ValueError(
+            f"'{pattern}' has {groups} groups; put exactly one around the number, as in "
+            r"'acc: (\S+)', and write any other as (?:...)"
+        )
+    return pattern
+
+
+def _has_a_word(label: str) -> str:
+    if not re.search(r"\w", label):
+        raise ValueError(f"'{label}' has no letter or digit; give the words before the number")
+    return label
+
+
+def _env_as_list(env: Any) -> Any:
+    return [{"name": k, "value": v} for k, v in env.items()] if isinstance(env, dict) else env
+
+
+Untyped = WithJsonSchema({})
+Seed = Annotated[int, Field(ge=0, le=INT64_MAX, json_schema_extra={"format": "int64"})]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+
+
+class Seeds(Section):
+    count: Annotated[int, Field(ge=1, le=MAX_SEEDS)] | None = None
+    """Train seeds 0 to count - 1. Raising it later trains only the new seeds."""
+    listed: Annotated[list[Seed], Field(min_length=1, max_length=MAX_SEEDS)] | None = Field(
+        None, alias="list"
+    )
+    """Train exactly these seeds, each named once."""
+    until: Question | None = None
+    """Stop an experiment once it is ranked, or its mean is precise. `count` is then a maximum."""
+    precision: Annotated[Finite, Field(gt=0)] | None = None
+    """For `until: precise`: the mean is wanted to within plus or minus this."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_way(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or len(canonical(given).keys() & {"count", "list"}) != 1:
+            raise ValueError("give either `count: 100` or `list: [3, 14, 15]`")
+        return given
+
+    @model_validator(mode="after")
+    def _no_repeats(self) -> "Seeds":
+        repeated = [seed for seed, times in Counter(self.listed or []).items() if times > 1]
+        if repeated:
+            raise ValueError(f"duplicate seeds {repeated[:10]} in `list`; name each seed once")
+        return self
+
+    @model_validator(mode="after")
+    def _precision_if_asked(self) -> "Seeds":
+        if (self.until == "precise") != (self.precision is not None):
+            raise ValueError("`until: precise` and `precision`, such as 0.001, go together")
+        return self
+
+    def values(self) -> list[int]:
+        return self.listed or list(range(self.count or 0))
+
+
+class Metric(Section):
+    name: Name
+    """The metric's column in the results."""
+    goal: Goal
+    """Whether lower (min) or higher (max) is better."""
+    label: Annotated[Name, AfterValidator(_has_a_word)] | None = None
+    """The words that the command prints before the number, such as `test acc`, in any case."""
+    pattern: Annotated[str, AfterValidator(_one_group)] | None = None
+    """A regular expression for a line of the command's output, with one group: the number."""
+    file: str | None = None
+    """A JSON or CSV file that the command writes, or with `tag` a folder. It may be a glob."""
+    key: str | None = None
+    """The key or column in the file; `a.b` reaches into nested JSON. The default is the name."""
+    tag: str | None = None
+    """A TensorBoard scalar, looked for under `file`, or else under $(run_dir)."""
+    take: Literal["last", "best", "mean"] = "last"
+    """Which value of a series is the score: the last, the best, or the mean of the last few."""
+    window: Annotated[int, Field(ge=1)] = 5
+    """How many values `take: mean` averages."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> "Metric":
+        sources = [self.label, self.pattern, self.file or self.key or self.tag]
+        if sum(map(bool, sources)) > 1 or (self.tag and self.key):
+            raise ValueError("give one source: `label`, `pattern`, `file` with `key`, or `tag`")
+        return self
+
+    @property
+    def is_printed(self) -> bool:
+        return bool(self.label or self.pattern)
+
+
+class EnvVar(Section):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+    """The variable's name."""
+    value: Annotated[Any, AfterValidator(as_text)] = ""
+    """Its value, in which $(seed), $(run_dir) and parameters are replaced."""
+    value_from: dict[str, Any] | None = None
+    """As in a pod, such as a secretKeyRef; `run` takes it from your shell. It is masked in logs."""
+
+
+class Experiment(Section):
+    name: Name | None = None
+    """The experiment's name in results. The default is made from its model and data set."""
+    model: Name | None = None
+    """A catalogue name, or `package.module:factory` for your own PyTorch module."""
+    dataset: str | None = None
+    """A catalogue name, a path or an s3:// URL."""
+    framework: Framework | None = None
+    """What trains the model: pytorch (the default), or tensorflow for those that have both."""
+    params: dict[str, Value] = Field(default_factory=dict)
+    """Overrides of the model's recipe, or values for a command's $(name) placeholders."""
+    matrix: dict[str, list[Value]] | None = None
+    """Lists of values for parameters, model or dataset. Each combination is an experiment."""
+    exclude: list[dict[str, Value]] = Field(default_factory=list)
+    """Combinations to drop from the matrix; an entry drops all that agree with it."""
+    command: Annotated[list[Value], Field(min_length=1)] | None = None
+    """A program and its arguments, run once per seed with no shell."""
+    image: str | None = None
+    """The image that holds the command or your own module. `seedsweep run` ignores it."""
+    metrics: Annotated[list[Metric], Field(max_length=32)] = Field(default_factory=list)
+    """What to measure. The first is the headline."""
+    env: Annotated[list[EnvVar], BeforeValidator(_env_as_list), Untyped] = Field(
+        default_factory=list
+    )
+    """A command's environment variables: a mapping, or a list as in a pod."""
+    code: list[str] | None = None
+    """The files whose change means new runs, as globs; `!glob` leaves files out."""
+    timeout: Annotated[Annotated[float, Field(gt=0)] | None, BeforeValidator(_seconds), Untyped] = (
+        None
+    )
+    """A command's time limit per try: seconds, or 90s, 30m, 1h30m."""
+    retries: Annotated[int, Field(ge=0, le=10)] = 0
+    """How often a failed run of a command is tried again before it counts as failed."""
+    runs_per_gpu: Annotated[int, Field(ge=1, le=128)] = 1
+    """How many runs of a command share a GPU."""
+    run_dir: str | None = None
+    """The folder that holds every run's $(run_dir). Put it on a volume to outlive the pod."""
+    check_determinism: bool | None = None
+    """Train one seed twice and compare. On for models (one epoch), off for commands (one run)."""
+    gpus: Annotated[int, Field(ge=0, le=64)] | None = None
+    """GPUs per training pod, in place of the sweep's."""
+    pod_template: dict[str, Any] = Field(default_factory=dict)
+    """A PodTemplateSpec merged over the sweep's."""
+
+
+class Expectation(Section):
+    figure: Figure | None = None
+    """A figure of the report. With `baseline`: mean or cvar, and both by default."""
+    min: Finite | None = None
+    """The figure is at least this."""
+    max: Finite | None = None
+    """The figure is at most this."""
+    baseline: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    """Be no worse than this: a results.csv, or the name of an earlier sweep in the store."""
+    margin: Annotated[Finite, Field(ge=0)] | None = None
+    """How much worse than the baseline is still acceptable, in the metric's units."""
+    experiment: Name | None = None
+    """The experiments that it is about: a name, or a pattern with `*`. The default is all."""
+    metric: Name | None = None
+    """The default is each experiment's headline metric."""
+
+    @model_validator(mode="after")
+    def _bound_or_baseline(self) -> "Expectation":
+        bounded = self.min is not None or self.max is not None
+        if bounded == bool(self.baseline) or (bounded and not self.figure):
+            raise ValueError("give either `figure` with `min` or `max`, or a `baseline`")
+        if self.baseline and self.figure not in (None, *COMPARED_FIGURES):
+            raise ValueError(f"a baseline is compared in mean or cvar, not in {self.figure}")
+        if bounded and self.margin is not None:
+            raise ValueError("`margin` is for a `baseline`; move the bound instead")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"`min` {self.min:g} is above `max` {self.max:g}; swap them")
+        return self
+
+
+class SweepSpec(Section):
+    seeds: Seeds
+    """The seeds under which every experiment is trained."""
+    experiments: Annotated[list[Experiment], Field(min_length=1, max_length=1000)]
+    """The configurations to train."""
+    compare_within: list[str] = Field(default_factory=list)
+    """Scores are ranked only where these parameters agree, as do dataset and horizon."""
+    expect: Annotated[list[Expectation], Field(max_length=100)] = Field(default_factory=list)
+    """What the results must show. The verdict becomes a condition and the exit status."""
+    keep_weights: Keeping | None = None
+    """Keep the models' weights: of all seeds, or of the best and worst by validation loss."""
+    parallelism: Annotated[int, Field(ge=1, le=10_000)] = 4
+    """Training pods at once. `seedsweep run` ignores it and uses the whole machine."""
+    gpus: Annotated[int, Field(ge=0, le=64)] | None = None
+    """GPUs per training pod. The default is the chart's."""
+    pod_template: dict[str, Any] = Field(default_factory=dict)
+    """A PodTemplateSpec, merged by name into training pods; the container is `train`."""
+    snapshot: Annotated[str, Field(pattern="^[0-9a-f]{24}$")] | None = None
+    """The code that `seedsweep submit` put in the store. Commands and your modules run in it."""
+    suspend: bool = False
+    """Stop the sweep's pods until this is false again. Runs and checkpoints stay."""
+    startup_seconds: Annotated[int, Field(ge=1, le=86_400)] = 300
+    """How long a training pod that cannot start keeps its GPUs. The next try is twice as late."""
+    keep_jobs_seconds: Annotated[int, Field(ge=0, le=2_592_000)] = 3600
+    """How long Jobs and their pods stay after the sweep has ended."""
+
+
+class Metadata(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    name: str
+
+    @model_validator(mode="after")
+    def _kubernetes_name(self) -> "Metadata":
+        if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", self.name):
+            raise ValueError(
+                f"name '{self.name}' must be at most 63 lower-case letters, digits, '-' and '.', "
+                "with a letter or digit at each end"
+            )
+        return self
+
+
+class Sweep(Section):
+    api_version: Literal["seedsweep.dev/v1alpha1"]
+    kind: Literal["SeedSweep"]
+    metadata: Metadata
+    spec: SweepSpec
+    status: Any = None
+    """Ignored, so that the output of `kubectl get -o yaml` runs as it is."""

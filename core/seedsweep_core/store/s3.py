@@ -1,0 +1,136 @@
+"""A store under a prefix of an S3 bucket, on AWS or on any server that speaks its API."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from boto3.exceptions import Boto3Error
+from botocore.exceptions import BotoCoreError, ClientError
+
+from seedsweep_core.errors import InputError, StoreError
+from seedsweep_core.store.base import R, Store, T, checked
+from seedsweep_core.store.s3_client import CONNECTIONS, code_of, connect, explain, status_of
+
+_ABSENT = {"NoSuchKey", "404"}
+_RACE_LOST = {409, 412}
+_NOT_UNDERSTOOD = {400, 405, 501}
+_RACE_TRIES = 5
+WARY_BYTES = 32 * 2**20
+WARY_KEYS = 250_000
+
+
+class S3Store(Store):
+    def __init__(self, url: str, endpoint: str | None = None, wary: bool = False) -> None:
+        self.url = url.rstrip("/")
+        self._bucket, _, prefix = self.url.removeprefix("s3://").partition("/")
+        if not url.removeprefix("s3://").partition("/")[0]:
+            raise InputError(f"'{url}' names no bucket; write s3://bucket/prefix")
+        self._prefix = f"{prefix}/" if prefix else ""
+        self._wary = wary
+        self._takes_conditions = True
+        with self._explained():
+            self._client = connect(endpoint, wary)
+
+    def get(self, key: str) -> bytes | None:
+        with self._explained(), self._unless_absent(key):
+            found = self._client.get_object(Bucket=self._bucket, Key=self._full(key))
+            if self._wary and found.get("ContentLength", 0) > WARY_BYTES:
+                found["Body"].close()
+                raise StoreError(f"{self.url}/{key} is too large to be seedsweep's; remove it")
+            return found["Body"].read()
+        return None
+
+    def put(self, key: str, content: bytes) -> None:
+        with self._explained():
+            self._client.put_object(Bucket=self._bucket, Key=self._full(key), Body=content)
+
+    def put_if_absent(self, key: str, content: bytes) -> bool:
+        """Looks before it writes, because some servers take the condition and ignore it.
+
+        On those, and on ones that refuse it, writers that overlap may each be told True. The key
+        then holds one writer's bytes, whole, and no later writer changes them.
+        """
+        for _ in range(_RACE_TRIES):
+            if self.exists(key):
+                return False
+            if self._create(key, content):
+                return True
+        raise StoreError(f"{self.url} keeps refusing a conditional write of {key}")
+
+    def _create(self, key: str, content: bytes) -> bool:
+        """False if another write came first or is under way; that one may yet fail."""
+        if self._takes_conditions:
+            with self._explained():
+                try:
+                    self._client.put_object(
+                        Bucket=self._bucket, Key=self._full(key), Body=content, IfNoneMatch="*"
+                    )
+                    return True
+                except ClientError as error:
+                    if status_of(error) in _RACE_LOST:
+                        return False
+                    if status_of(error) not in _NOT_UNDERSTOOD or "Timeout" in code_of(error):
+                        raise
+        self.put(key, content)
+        self._takes_conditions = False  # only now is it clear that the condition was the fault
+        return True
+
+    def delete(self, key: str) -> None:
+        with self._explained(), self._unless_absent(key):
+            self._client.delete_object(Bucket=self._bucket, Key=self._full(key))
+
+    def exists(self, key: str) -> bool:
+        with self._explained(), self._unless_absent(key):
+            self._client.head_object(Bucket=self._bucket, Key=self._full(key))
+            return True
+        return False
+
+    def keys(self, prefix: str) -> list[str]:
+        pages = self._client.get_paginator("list_objects_v2").paginate(
+            Bucket=self._bucket, Prefix=self._full(prefix)
+        )
+        full: list[str] = []
+        with self._explained():
+            for page in pages:
+                full += [entry["Key"] for entry in page.get("Contents", [])]
+                if self._wary and len(full) > WARY_KEYS:
+                    raise StoreError(f"{self.url}/{prefix} has over {WARY_KEYS} keys; remove some")
+        return sorted(key[len(self._prefix) :] for key in full if not key.endswith("/"))
+
+    def upload(self, key: str, file: Path) -> None:
+        with self._explained():
+            self._client.upload_file(str(file), self._bucket, self._full(key))
+
+    def download(self, key: str, file: Path) -> None:
+        with self._explained():
+            self._client.download_file(self._bucket, self._full(key), str(file))
+
+    def map(self, request: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        with ThreadPoolExecutor(CONNECTIONS) as pool:
+            return list(pool.map(request, items))
+
+    def _full(self, key: str) -> str:
+        return self._prefix + checked(key)
+
+    @contextmanager
+    def _unless_absent(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except ClientError as error:
+            if code_of(error) in _ABSENT:
+                return
+            if status_of(error) != 403:
+                raise
+            # AWS hides a missing key behind 403 from those who may not list the whole bucket.
+            full = self._full(key)
+            listed = self._client.list_objects_v2(Bucket=self._bucket, Prefix=full, MaxKeys=1)
+            if any(entry["Key"] == full for entry in listed.get("Contents", [])):
+                raise
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (ClientError, BotoCoreError, Boto3Error) as error:
+            raise explain(self.url, error) from error

@@ -1,0 +1,135 @@
+"""A SeedSweep object, and the names and store keys that follow from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Final
+
+from seedsweep_core import layout
+from seedsweep_core.ledger import Tally
+from seedsweep_core.spec import GROUP, KIND, VERSION, SweepSpec
+from seedsweep_core.status import Status
+from seedsweep_core.sweep_file import parse_sweep
+from seedsweep_core.values import digest
+
+Manifest = dict[str, Any]
+
+API_VERSION: Final = f"{GROUP}/{VERSION}"
+PLURAL: Final = "seedsweeps"
+
+SWEEP_LABEL: Final = f"{GROUP}/sweep"
+STEP_LABEL: Final = f"{GROUP}/step"
+RETRY_ANNOTATION: Final = f"{GROUP}/retry"
+
+# These say when pods run and how long they stay. Changing them retries nothing.
+_NO_EDITS = ("suspend", "startupSeconds", "keepJobsSeconds")
+
+
+@dataclass(frozen=True)
+class SweepObject:
+    body: Manifest
+
+    @property
+    def name(self) -> str:
+        return str(self.body["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.body["metadata"]["namespace"])
+
+    @property
+    def uid(self) -> str:
+        return str(self.body["metadata"]["uid"])
+
+    @property
+    def generation(self) -> int:
+        return int(self.body["metadata"]["generation"])
+
+    @property
+    def document(self) -> Manifest:
+        """The sweep as its author wrote it."""
+        head = {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": self.name}}
+        return head | {"spec": self.body["spec"]}
+
+    @cached_property
+    def spec(self) -> SweepSpec:
+        """Raises InputError for what the CRD's schema lets through."""
+        return parse_sweep(self.document).spec
+
+    @cached_property
+    def status(self) -> Status:
+        return Status.model_validate(self.body.get("status", {}))
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(self.body["metadata"].get("labels", {}))
+
+    def option(self, name: str) -> Any:
+        """A plain field of the spec, which the CRD has checked, even if the rest is invalid."""
+        field = SweepSpec.model_fields[name]
+        return self.body["spec"].get(field.alias, field.default)
+
+    @property
+    def _retry(self) -> object:
+        return self.body["metadata"].get("annotations", {}).get(RETRY_ANNOTATION)
+
+    @cached_property
+    def spec_digest(self) -> str:
+        edits = {name: value for name, value in self.body["spec"].items() if name not in _NO_EDITS}
+        return digest([self.uid, edits, self._retry])[:12]
+
+    @cached_property
+    def attempt(self) -> str:
+        """Changes with each edit and each new retry annotation, and failed runs are tried again."""
+        if self.status.attempt and self.status.spec_digest == self.spec_digest:
+            return self.status.attempt
+        return digest([self.uid, self.generation, self._retry])[:12]
+
+    @property
+    def finished(self) -> bool:
+        return self.status.attempt == self.attempt and self.status.phase.is_final
+
+    def job_name(self, step: str, lane: str, number: int) -> str:
+        """Short enough that a pod's host name, which adds the index, stays within 63 characters."""
+        stem = self.name.replace(".", "-")[:30].rstrip("-")
+        return f"{stem}-{step}-{digest([self.attempt, lane])[:8]}-{number}"
+
+    @property
+    def request_key(self) -> str:
+        return self._key("requests", self.attempt)
+
+    @property
+    def plan_key(self) -> str:
+        return layout.plan_key(self.name, self.attempt)
+
+    @property
+    def plans_prefix(self) -> str:
+        return self.plan_key.rpartition("/")[0] + "/"
+
+    @property
+    def heartbeats_prefix(self) -> str:
+        """Holds a folder for each assignment of this sweep object, in whichever attempt."""
+        return f"{layout.sweep_prefix(self.name)}heartbeats/{digest(self.uid)[:12]}/"
+
+    @property
+    def interim_prefix(self) -> str:
+        """Holds a folder for each milestone."""
+        return f"{layout.sweep_prefix(self.name)}interim/{self.attempt}/"
+
+    def round_key(self, number: int) -> str:
+        return self._key("rounds", f"{self.attempt}/{number}")
+
+    def image_key(self, image: str) -> str:
+        """Outlasts edits, so that a tag that moves never changes a sweep's code half-way."""
+        return self._key("images", digest([self.uid, image]))
+
+    def assignment_key(self, work: str) -> str:
+        return self._key("assignments", work)
+
+    def report_prefix(self, tallies: Mapping[str, Tally]) -> str:
+        """Tallies only grow within an attempt, so their sizes tell one report from another."""
+        sizes = {k: [len(t.done), len(t.failed), len(t.repeated)] for k, t in tallies.items()}
+        return f"{layout.sweep_prefix(self.name)}reports/{digest([self.attempt, sizes])[:12]}"
+
+    def _key(self, folder: str, name: str) -> str:
+        return f"{layout.sweep_prefix(self.name)}{folder}/{name}.json"

@@ -1,0 +1,137 @@
+"""Gives a stored run the scores of other metrics, from what it printed and what it left."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from seedsweep_core import layout
+from seedsweep_core.plan import CommandTask, PlannedExperiment
+from seedsweep_core.records import RunLog, RunRecord
+from seedsweep_core.spec import Metric
+from seedsweep_core.store import FolderStore, Store
+from seedsweep_core.values import placeholders
+from seedsweep_jobs.launch.local import LocalFiles
+from seedsweep_jobs.launch.secrets import MASK
+from seedsweep_jobs.launch.shells import may_hide_crash
+from seedsweep_jobs.prepare.commands import SCORE_READER_INGREDIENT
+from seedsweep_jobs.runner.commands import START_OF_TRY
+from seedsweep_jobs.scores.files import ScoreFiles
+from seedsweep_jobs.scores.formats import points_in_file
+from seedsweep_jobs.scores.printed import PrintedScores
+from seedsweep_jobs.scores.values import NoScore, Series
+
+# What the code must contain for 0.2.0 to have misread `(\S+)`: as in `91.3 %`, or a progress bar.
+_SPACED_PERCENT = re.compile(rb"\s%(%|\s*(\\n)?[\"'])|[\"']%[\"']")
+_BAR = re.compile(rb"\\r|tqdm|progress|lightning|keras|transformers|ignite|fastai", re.IGNORECASE)
+
+
+class Rescorer:
+    def __init__(self, store: Store, folder: Path | None) -> None:
+        """`folder` is where commands run. Without it, no file is read."""
+        self._store, self._folder, self._files = store, folder, folder and LocalFiles(folder)
+
+    def __call__(
+        self, record: RunRecord, was: dict[str, str], experiment: PlannedExperiment
+    ) -> RunRecord | None:
+        """`was` has the ingredients under which it was scored. None if it must be trained again."""
+        task, now = experiment.task, experiment.ingredients
+        if not isinstance(task, CommandTask):
+            return record
+        of_first_readers = SCORE_READER_INGREDIENT not in was
+        if of_first_readers and self._may_have_crashed(task):
+            return None
+        if of_first_readers and self._folder and not record.run_dir:  # 0.2.0 did not record it.
+            home = self._store.root if isinstance(self._store, FolderStore) else layout.STATE_FOLDER
+            top = task.run_dir or f"{home}/run-dirs"
+            if (run_dir := self._folder / top / record.fingerprint / str(record.seed)).is_dir():
+                record = record.model_copy(update={"run_dir": str(run_dir)})
+        same_readers = was.get(SCORE_READER_INGREDIENT) == now[SCORE_READER_INGREDIENT]
+        scores, series = {}, {}
+        for metric in experiment.metrics:
+            name, key = metric.name, f"metric {metric.name}"
+            unchanged = was.get(key) == now[key]
+            if unchanged and (same_readers or self._was_read_rightly(metric, record, was)):
+                scores[name], series[name] = record.metrics[name], record.series.get(name, [])
+                continue
+            try:
+                found = self._read_again(metric, record, experiment, was)
+                scores[name], series[name] = found.score(), list(found.values)
+            except (NoScore, OSError):
+                return None
+        finite = all(score is not None and math.isfinite(score) for score in scores.values())
+        changes = {"metrics": scores, "series": {k: v for k, v in series.items() if v}}
+        return record.model_copy(update=changes | {"status": "ok" if finite else "diverged"})
+
+    def _read_again(
+        self, metric: Metric, record: RunRecord, experiment: PlannedExperiment, was: dict[str, str]
+    ) -> Series:
+        if metric.is_printed:
+            return self._in_log(metric, record)
+        if not (metric.file or metric.tag):
+            points = points_in_file("the result", record.result.encode(), metric.key or metric.name)
+            return Series(metric, (each.value for each in points))
+        if not self._files or record.retries:  # Its folder mixes the tries.
+            raise NoScore
+        assert isinstance(experiment.task, CommandTask)
+        run_dir = record.run_dir or os.devnull
+        values = {**experiment.task.params, "seed": record.seed, "run_dir": run_dir}
+        files = ScoreFiles(self._files, metric, values)
+        if files.is_shared:  # It is still this run's if it gives a score that the run has.
+            others = (e for e in experiment.metrics if e.file == metric.file and e is not metric)
+            known = next((e for e in others if f"metric {e.name}" in was), None)
+            if "seed" not in placeholders(metric.file or "") or not known:
+                raise NoScore
+            if (
+                ScoreFiles(self._files, known, values).series().score()
+                != record.metrics[known.name]
+            ):
+                raise NoScore
+        return files.series()
+
+    def _in_log(self, metric: Metric, record: RunRecord) -> Series:
+        key = layout.seed_key(layout.logs_prefix(record.fingerprint), record.seed)
+        if (log := RunLog.find(self._store, key)) is None:
+            raise NoScore
+        whole = log.length == len(log.head) + len(log.tail)
+        text = f"\n{log.head}{log.tail}" if whole else log.tail
+        lines = text.rpartition(f"\n{START_OF_TRY}")[2].split("\n")[1:]
+        # A bar's order among the other lines is lost, and so is what a mask hides.
+        unclear = {line for line in lines if "\r" in line or MASK in line}
+        if _scan(metric, "\n".join(unclear).replace("\r", "")).count:
+            raise NoScore
+        found = _scan(metric, "\n".join(line for line in lines if line not in unclear))
+        if not whole and metric.take != "last":
+            raise NoScore
+        return found if whole else Series(metric, [found.score()])
+
+    def _may_have_crashed(self, task: CommandTask) -> bool:
+        """0.2.0 took no notice of a crash before a pipe, or before a script's next step."""
+        return not self._files or may_hide_crash(task.command, self._files.read)
+
+    def _was_read_rightly(self, metric: Metric, record: RunRecord, was: dict[str, str]) -> bool:
+        """By 0.2.0, which kept no log. What is in $(run_dir) is read again in any case."""
+        score = record.metrics[metric.name]
+        if SCORE_READER_INGREDIENT in was or metric.tag:
+            return False
+        if not metric.pattern:
+            in_run_dir = "run_dir" in placeholders(metric.file or "")
+            return record.status == "ok" and not (metric.file and (in_run_dir or record.retries))
+        risks = [_SPACED_PERCENT] * (abs(score or 0) > 1) + [_BAR] * (metric.name in record.series)
+        whole_word = r"(\S+)" in metric.pattern
+        return whole_word and not any(r.search(text) for r in risks for text in self._code(was))
+
+    def _code(self, was: dict[str, str]) -> Iterator[bytes]:
+        yield was["command"].encode()
+        for name in (key.removeprefix("file ") for key in was if key.startswith("file ")):
+            with suppress(OSError):
+                if self._files and (name.endswith(".py") or name in was["command"]):
+                    yield self._files.read(name)
+
+
+def _scan(metric: Metric, text: str) -> Series:
+    scanner = PrintedScores(metric)
+    scanner.scan(f"{text}\n")
+    return scanner.series()

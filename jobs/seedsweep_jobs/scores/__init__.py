@@ -1,0 +1,1 @@
+"""Reads a run's scores from what its command printed, or from the files that it wrote."""

@@ -1,0 +1,46 @@
+"""A run between two epochs as an .npz file: plain arrays and JSON, so loading one runs no code."""
+
+import json
+from typing import IO, Any
+
+import numpy as np
+
+from seedsweep_jobs.trainer.common.run import Run
+
+FORMAT = 1
+_STATES = ("state", "best_state")
+_UNWRITTEN = (*_STATES, "request")
+
+
+class Unusable(Exception):
+    """The run starts again, and loses only time."""
+
+
+def write(file: IO[bytes], run: Run, conditions: dict[str, Any]) -> None:
+    """`conditions` are all that can change a bit of the result."""
+    fields = {name: value for name, value in vars(run).items() if name not in _UNWRITTEN}
+    arrays = {
+        f"{kind} {name}": array for kind in _STATES for name, array in getattr(run, kind).items()
+    }
+    header = {"format": FORMAT, "conditions": conditions, "run": fields, "arrays": [*arrays]}
+    np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+
+
+def read(file: IO[bytes], seed: int, conditions: dict[str, Any]) -> Run:
+    try:
+        with np.lib.npyio.NpzFile(file) as archive:
+            header = json.loads(archive["header"].tobytes())
+            if header["format"] != FORMAT or header["conditions"] != conditions:
+                raise Unusable("it was saved on other hardware or software")
+            run = Run(**header["run"])
+            for key in header["arrays"]:
+                kind, _, name = key.partition(" ")
+                getattr(run, kind)[name] = archive[key]
+    except (Unusable, MemoryError):
+        raise
+    except Exception:  # A damaged zip file can raise nearly anything.
+        raise Unusable("it is damaged") from None
+    if run.seed != seed or not run.state:
+        raise Unusable("it is damaged")
+    run.epoch_scores = {int(epoch): scores for epoch, scores in run.epoch_scores.items()}
+    return run

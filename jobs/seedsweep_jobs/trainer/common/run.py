@@ -1,0 +1,61 @@
+"""One seed's training, as it stands between two epochs."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from seedsweep_core.lane_settings import LaneSettings
+
+State = dict[str, Any]
+"""NumPy arrays by name. While a run has a lane, its best weights may be tensors on the device."""
+Scores = dict[str, float]
+
+
+class Epoch(NamedTuple):
+    """What one lane trains next."""
+
+    seed: int
+    number: int
+    """Counted from 1."""
+    settings: LaneSettings
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the runner asks of one run. A checkpoint holds none of it."""
+
+    number: int = 0
+    """Tells runs apart in messages, since two experiments in a pack may have the same seed."""
+    settings: LaneSettings | None = None
+    """None for those of the pack's own recipe."""
+    stop_after: int | None = None
+    """Cuts the run short without changing its schedule."""
+
+
+@dataclass
+class Run:
+    seed: int
+    series: dict[str, list[float]] = field(default_factory=dict)
+    best_epoch: int | None = None
+    diverged: bool = False
+    scores: Scores = field(default_factory=dict)
+    """On the test set, of the weights of `tested_epoch`."""
+    tested_epoch: int | None = None
+    epoch_scores: dict[int, Scores] = field(default_factory=dict)
+    sharpness: float | None = None
+    seconds: float = 0.0
+    best_state: State = field(default_factory=dict)
+    state: State = field(default_factory=dict)
+    """Weights and optimiser, held here only while the run has no lane."""
+    request: Request = field(default_factory=Request)
+
+    @property
+    def train_loss(self) -> list[float]:
+        return self.series.get("train_loss", [])
+
+    @property
+    def val_loss(self) -> list[float]:
+        return self.series.get("val_loss", [])
+
+    @property
+    def epochs(self) -> int:
+        return len(self.val_loss)

@@ -1,0 +1,90 @@
+"""All that a recipe and a seed decide about an epoch before it begins."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from seedsweep_jobs.trainer.common.streams import (
+    SOURCES,
+    Array,
+    Purpose,
+    permutation,
+    stream,
+    through_buffer,
+)
+
+if TYPE_CHECKING:
+    from seedsweep_core.catalogue import Recipe
+    from seedsweep_core.lane_settings import LaneSettings
+
+
+def learning_rate(recipe: Recipe | LaneSettings, epoch: int) -> float:
+    """The rate throughout an epoch, counted from 1."""
+    if epoch <= recipe.warmup:
+        return recipe.lr / 10
+    match recipe.schedule:
+        case "constant":
+            return recipe.lr
+        case "halving":
+            return recipe.lr * 0.5 ** max(epoch - 2, 0)
+        case "step":
+            drops = sum(epoch > math.ceil(recipe.epochs * share) for share in (0.5, 0.75))
+            return recipe.lr * 0.1**drops
+        case "cosine":
+            return recipe.lr * (1 + math.cos(math.pi * (epoch - 1) / recipe.epochs)) / 2
+
+
+@dataclass(frozen=True)
+class Timetable:
+    recipe: Recipe
+    samples: range
+    """Those for training."""
+    input_shape: tuple[int, ...] = ()
+
+    @property
+    def batch_sizes(self) -> list[int]:
+        """Of each step of an epoch."""
+        full, rest = divmod(len(self.samples), self.recipe.batch_size)
+        last = [rest] if rest and not self.recipe.drop_last else []
+        return [self.recipe.batch_size] * full + last
+
+    @property
+    def augments(self) -> bool:
+        return bool(self.recipe.shift or self.recipe.mirror)
+
+    @property
+    def margins(self) -> list[int]:
+        """The pixels of padding on each edge of an image, by axis."""
+        return [round(self.recipe.shift * side) for side in self.input_shape[-2:]]
+
+    def stream(self, seed: int, purpose: Purpose, epoch: int = 0) -> np.random.SeedSequence:
+        """The run's own, unless the recipe holds this source of randomness still."""
+        varies = purpose in SOURCES[self.recipe.seed_varies]
+        return stream(seed if varies else self.recipe.held_seed, purpose, epoch)
+
+    def order(self, seed: int, epoch: int) -> Array:
+        """The training samples of an epoch, in the order of its batches."""
+        size, source = len(self.samples), self.stream(seed, Purpose.ORDER, epoch)
+        if self.recipe.shuffle == "full":
+            shuffled = permutation(source, size)
+        else:
+            once = permutation(self.stream(seed, Purpose.ORDER), size)
+            shuffled = once[through_buffer(source, size, 8 * self.recipe.batch_size)]
+        return shuffled[: sum(self.batch_sizes)] + self.samples.start
+
+    def crops(self, seed: int, epoch: int) -> Array:
+        """For each sample of `order`: its top and left in the padded image, and 1 to mirror it."""
+        generator = np.random.default_rng(self.stream(seed, Purpose.AUGMENTATION, epoch))
+        choices = [*(2 * margin + 1 for margin in self.margins), 1 + self.recipe.mirror]
+        return generator.integers(choices, size=(sum(self.batch_sizes), 3))
+
+    def validated(self, seed: int, epoch: int, size: int) -> Array | None:
+        """The validation samples that count after an epoch, if not all do."""
+        full = size - size % self.recipe.batch_size
+        if self.recipe.validation == "all" or not full:
+            return None
+        return permutation(self.stream(seed, Purpose.VALIDATION, epoch), size)[:full]

@@ -1,0 +1,35 @@
+"""Shifts and mirrors images on the device.
+
+A sample's crop travels in the upper bits of its index. So a step takes one tensor of integers and
+draws no random numbers, and can be stacked and replayed like any other.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from seedsweep_jobs.trainer.common.streams import Array
+
+_TOP, _LEFT, _MIRROR = 32, 47, 62  # The lowest bit of each.
+_OFFSET_MASK = 2**15 - 1
+
+
+def with_crops(order: Array, crops: Array) -> Array:
+    top, left, mirror = crops.T
+    tickets: Array = order | top << _TOP | left << _LEFT | mirror << _MIRROR
+    return tickets
+
+
+def samples(tickets: Tensor) -> Tensor:
+    return tickets & ((1 << _TOP) - 1)
+
+
+def cropped(tickets: Tensor, margins: list[int], images: Tensor) -> Tensor:
+    """`images` is [*tickets.shape, channels, height, width]."""
+    tickets, (height, width), (rows, columns) = tickets.flatten(), images.shape[-2:], margins
+    padded = functional.pad(images.flatten(0, -4), (columns, columns, rows, rows))
+    windows = padded.unfold(2, height, 1).unfold(3, width, 1)
+    top, left = ((tickets >> bit) & _OFFSET_MASK for bit in (_TOP, _LEFT))
+    crops = windows[torch.arange(len(tickets), device=images.device), :, top, left]
+    mirrored = (tickets >> _MIRROR).bool().view(-1, 1, 1, 1)
+    return torch.where(mirrored, crops.flip(-1), crops).reshape(images.shape)

@@ -1,0 +1,56 @@
+"""The engine as a trainer's process sees it; see `training.order.Backend`."""
+
+import torch
+
+from seedsweep_core.errors import GpuError
+from seedsweep_jobs.trainer.common.loop import first_line
+from seedsweep_jobs.trainer.common.order import Order
+from seedsweep_jobs.trainer.common.streams import Purpose, stream
+from seedsweep_jobs.trainer.torch_engine.devices import memory_for, seed_globals, use_device
+from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.own_modules import users_globals
+from seedsweep_jobs.trainer.torch_engine.problems import problem_for
+from seedsweep_jobs.trainer.torch_engine.work import Work
+
+
+def count_gpus() -> int:
+    """torch counts through NVML, which also lists GPUs on which CUDA cannot start."""
+    if count := torch.cuda.device_count():
+        try:
+            torch.cuda.init()
+        except Exception as error:
+            raise GpuError(f"torch cannot start CUDA: {first_line(error)}") from None
+    return count
+
+
+def built_for_cuda() -> bool:
+    return torch.version.cuda is not None
+
+
+def seed_imports() -> None:
+    seed_globals(stream(0, Purpose.INITIALISATION), torch.device("cpu"))
+
+
+def open_loop(order: Order) -> Pack:
+    recipe, device = order.recipe, _working_device(order.device)
+    with memory_for(1):
+        problem = problem_for(order.arrays, recipe.lookback, recipe.horizon, device)
+    before = order.built_in or users_globals(order.factory)
+    pack = Pack(Work(order.factory, problem, recipe, order.built_in), order.most_lanes)
+    pack.changes_globals = not order.built_in and users_globals(order.factory) != before
+    return pack
+
+
+def _working_device(name: str) -> torch.device:
+    """Tried before any of the user's model runs on it, so that an error cannot be the model's."""
+    if name == "cpu":
+        return use_device(name)
+    try:
+        with memory_for(1):
+            ones = torch.ones(8, 8, device=(device := use_device(name)))
+            total = (ones @ ones).sum().item()
+    except RuntimeError as error:
+        raise GpuError(f"torch cannot compute on {name}: {first_line(error)}") from None
+    if total != 8**3:
+        raise GpuError(f"{name} computes a simple product wrongly")
+    return device

@@ -1,0 +1,180 @@
+"""Runs a module plainly, to learn its size and whether its lanes could ever be shared."""
+
+import pickle
+import random
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from seedsweep_jobs.trainer.common.streams import Purpose, stream
+from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
+from seedsweep_jobs.trainer.torch_engine.dropout import SuppliedDropout
+from seedsweep_jobs.trainer.torch_engine.lanes import (
+    all_tensors,
+    flat_recurrent_weights,
+    form,
+    trainable,
+)
+from seedsweep_jobs.trainer.torch_engine.recurrence import written_out_gru
+from seedsweep_jobs.trainer.torch_engine.substitution import Substitution
+from seedsweep_jobs.trainer.torch_engine.work import Work
+
+FEW_SAMPLES = 2  # A large module's whole batch takes a CPU seconds.
+_MODULE_INTERNALS = frozenset(vars(nn.Module()))
+_BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks", "_post_accumulate_grad_hooks")
+_PICKLED = np.ndarray | np.generic | np.random.Generator | np.random.RandomState | random.Random
+
+
+@dataclass(frozen=True)
+class Traits:
+    parameters: int
+    activation_bytes: int
+    """One step's batch, and what it keeps for its backward pass."""
+    largest_bytes: int
+    """Of one tensor among those."""
+    noise_demand: int
+    """Dropout decisions in one step."""
+    convolves: bool
+    hidden_state: str | None
+    """Why parameters and buffers do not say all about a run, if they do not."""
+    replaces_tensors: bool
+    hooks_gradients: bool
+    switches_itself: bool
+    """Whether a part has its own `train` or `eval`, which may change its tensors."""
+    has_flat_weights: bool
+
+    @property
+    def lane_bytes(self) -> int:
+        return self.activation_bytes + 16 * self.parameters  # With gradients and two moments.
+
+
+def inspect(work: Work, samples: int) -> Traits:
+    """With fewer samples than a batch has, the sizes are estimates."""
+    module, scale = work.build(0), work.batch_sizes[0] / samples
+    first, second = (
+        work.problem.batch(work.order(seed, 1)[:samples].to(work.device)) for seed in (0, 1)
+    )
+    tensors, has_flat_weights = all_tensors(module), bool(flat_recurrent_weights(module))
+    addresses = [tensor.data_ptr() for tensor in tensors.values()]
+    held = [tensor.detach() for tensor in tensors.values()]  # So that no address is reused.
+    saved = {tensor.data_ptr(): tensor.nbytes for tensor in [*first[0], first[1]]}
+
+    def note(tensor: Tensor) -> Tensor:
+        if tensor.layout == torch.strided:
+            saved[tensor.data_ptr()] = tensor.nbytes
+        return tensor.detach()
+
+    parts = [*module.modules(), *module.parameters()]
+    hooks = [getattr(each, kind, None) for each in parts for kind in _BACKWARD_HOOKS]
+
+    def register_hook(tensor: Tensor, hook: Any) -> Any:
+        hooks.append(hook)
+        return Tensor.register_hook(tensor, hook)  # type: ignore[no-untyped-call]
+
+    watching = Substitution({Tensor.register_hook: register_hook})
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), watching:
+        if not isinstance(output := module(*first[0]), Tensor):
+            raise TypeError(f"the module returned a {type(output).__name__}; return one tensor")
+        loss = work.problem.loss(output, first[1], kept=0)
+    loss.backward()
+    replaces_tensors = addresses != [tensor.data_ptr() for tensor in all_tensors(module).values()]
+    del held
+    with torch.no_grad(), SuppliedDropout(None) as dropout, written_out_gru():
+        module(*first[0])
+    sizes = [size for address, size in saved.items() if address not in addresses]
+    return Traits(
+        parameters=sum(parameter.numel() for parameter in trainable(module).values()),
+        activation_bytes=round(scale * sum(sizes)),
+        largest_bytes=round(scale * max(sizes)),
+        noise_demand=round(scale * dropout.used),
+        convolves=any(isinstance(part, nn.modules.conv._ConvNd) for part in module.modules()),
+        hidden_state=_hidden_state(work, module, second[0]),
+        replaces_tensors=replaces_tensors,
+        hooks_gradients=any(hooks),
+        switches_itself=any(
+            (type(part).train, type(part).eval) != (nn.Module.train, nn.Module.eval)
+            for part in module.modules()
+        ),
+        has_flat_weights=has_flat_weights,
+    )
+
+
+@torch.no_grad()
+def _hidden_state(work: Work, module: nn.Module, inputs: list[Tensor]) -> str | None:
+    other = work.build(1)
+    theirs = all_tensors(other)
+    if {n: form(t) for n, t in theirs.items()} != {
+        n: form(t) for n, t in all_tensors(module).items()
+    }:
+        return "its tensors change their shapes or types"
+    for name, tensor in all_tensors(module).items():
+        tensor.data = theirs[name].clone()
+    attributes, outputs = _attributes(module), []
+    for each in (module, other):
+        seed_globals(stream(0, Purpose.DROPOUT), work.device)
+        generators = _host_generators(work.device)
+        outputs.append(each(*map(torch.clone, inputs)).nan_to_num())
+        if generators != _host_generators(work.device):
+            return "it draws random numbers outside torch's generator for the device"
+    alike = torch.equal(*outputs) and _contents(module) == _contents(other)
+    later = [_attributes(module)]
+    with suppress(Exception):  # It may need whole batches.
+        module(*(each[:-1] for each in inputs))  # A cache may follow the size of the batch.
+        later.append(_attributes(module))
+    if changed := [name for each in later for name in each if each[name] != attributes.get(name)]:
+        return f"its forward pass changes `{changed[0]}`, which is no buffer"
+    if not alike:
+        return "it has random or changing state that is neither a parameter nor a buffer"
+    return None
+
+
+def _host_generators(device: torch.device) -> bytes:
+    host = torch.get_rng_state().numpy() if device.type == "cuda" else None
+    return pickle.dumps((random.getstate(), np.random.get_state(), host))
+
+
+def _attributes(module: nn.Module) -> dict[str, Any]:
+    return {
+        f"{path}.{name}".lstrip("."): summary(value)
+        for path, part in module.named_modules()
+        for name, value in vars(part).items()
+        if name not in _MODULE_INTERNALS
+    }
+
+
+def _contents(module: nn.Module) -> list[int]:
+    """Only the hashes of its arrays. A plain number, such as when it was built, may well differ."""
+    return [leaf for leaf in tree_leaves(_attributes(module)) if isinstance(leaf, int)]
+
+
+def summary(value: Any, depth: int = 4) -> Any:
+    """Equal for equal values, also inside a module's helper objects."""
+    if isinstance(value, nn.Parameter | nn.Module | ModuleType | type) or not depth:
+        return None
+    if isinstance(value, torch.Generator):
+        value = value.get_state()
+    if isinstance(value, Tensor | _PICKLED):
+        with suppress(Exception):
+            return hash(_bytes_of(value) if isinstance(value, Tensor) else pickle.dumps(value))
+        return None
+    if isinstance(value, list | tuple | deque):
+        return [summary(item, depth - 1) for item in value]
+    if isinstance(value, dict):
+        return [summary(item, depth - 1) for item in (*value, *value.values())]
+    if isinstance(value, int | float | str):
+        return repr(value)
+    with suppress(Exception):  # A proxy may raise anything.
+        return summary(dict(vars(value)), depth)
+    return []
+
+
+def _bytes_of(tensor: Tensor) -> bytes:
+    values = tensor if tensor.layout == torch.strided else tensor.to_sparse_coo()._values()
+    return values.detach().cpu().flatten().clone().view(torch.uint8).numpy().tobytes()

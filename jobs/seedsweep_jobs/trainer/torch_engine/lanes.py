@@ -1,0 +1,190 @@
+"""The state of a pack: a row per lane in a few large tensors.
+
+Each lane also has an ordinary module whose parameters and buffers are views of its rows, so a
+lane can be evaluated, saved or trained without knowing about the others.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+from operator import attrgetter
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seedsweep_jobs.trainer.common.run import State
+
+# In floats. Rows and parameters then start on cache lines, and no vector loop has a remainder.
+ALIGNMENT = 64
+
+
+def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: tensor for name, tensor in module.named_parameters() if tensor.requires_grad}
+
+
+def untrained(module: nn.Module) -> dict[str, Tensor]:
+    frozen = {name: p for name, p in module.named_parameters() if not p.requires_grad}
+    tensors = {**frozen, **dict(module.named_buffers())}
+    return {name: each for name, each in tensors.items() if each.layout == torch.strided}
+
+
+def all_tensors(module: nn.Module) -> dict[str, Tensor]:
+    return {**trainable(module), **untrained(module)}
+
+
+def form(tensor: Tensor) -> tuple[torch.Size, torch.dtype]:
+    return tensor.shape, tensor.dtype
+
+
+def on_host(state: State) -> State:
+    return {
+        name: torch.as_tensor(each).to("cpu", copy=True).numpy() for name, each in state.items()
+    }
+
+
+def flat_recurrent_weights(module: nn.Module) -> dict[nn.Parameter, nn.Module]:
+    """Parameters that cuDNN has laid out in one block for their layer, each with that layer."""
+    found: dict[nn.Parameter, nn.Module] = {}
+    for layer in module.modules():
+        own = list(layer.parameters(recurse=False)) if isinstance(layer, nn.RNNBase) else []
+        blocks = {each.untyped_storage().data_ptr() for each in own}
+        if len(blocks) == 1 and all(each.requires_grad and each.is_contiguous() for each in own):
+            found |= dict.fromkeys(own, layer)
+    return found
+
+
+def _aligned(floats: int) -> int:
+    return -(-floats // ALIGNMENT) * ALIGNMENT
+
+
+def _based_at(block: Tensor, row: Tensor) -> Tensor:
+    """The same memory as `row`, in a storage that starts with the block that holds it.
+
+    cuDNN takes weights as they lie only if they fill their storage from its start.
+    """
+    start = block.storage_offset() * block.element_size()
+    storage = block.untyped_storage()[start : start + block.nbytes]
+    offset = row.storage_offset() - block.storage_offset()
+    return row.new_empty(0).set_(storage, offset, row.shape, row.stride())
+
+
+class Lanes:
+    def __init__(self, example: nn.Module, width: int, flat: bool = False) -> None:
+        """With `flat`, cuDNN need not compact recurrent weights at every call."""
+        parameters, layers = trainable(example), flat_recurrent_weights(example)
+        if not parameters:
+            raise ValueError("the module has no parameters to train")
+        self.width = width
+        self._places: dict[str, tuple[slice, torch.Size, torch.dtype]] = {}
+        blocks: dict[nn.Module, slice] = {}
+        size = 0
+        for name, parameter in parameters.items():
+            if parameter.dtype not in (torch.float32, torch.complex64):
+                raise TypeError(f"parameter {name} is {parameter.dtype}; the engine trains float32")
+            start, floats = size, parameter.nbytes // 4
+            if (layer := layers.get(parameter)) is None:
+                size += _aligned(floats)
+            else:
+                if layer not in blocks:
+                    blocks[layer] = slice(size, size + parameter.untyped_storage().nbytes() // 4)
+                    size = _aligned(blocks[layer].stop)
+                start = blocks[layer].start + parameter.storage_offset()
+            self._places[name] = slice(start, start + floats), parameter.shape, parameter.dtype
+        device = next(iter(parameters.values())).device
+        self.weights = torch.zeros(width, size, device=device)
+        self.gradients = torch.zeros_like(self.weights)
+        self.moments = torch.zeros(2, width, size, device=device)
+        self.loss_sums = torch.zeros(width, device=device)
+        self.norm_sums = torch.zeros(width, 2, dtype=torch.float64, device=device)
+        """Of each step's gradient norm, and of its square."""
+        self.parameters = self.named(self.weights)
+        self.buffers = {
+            name: tensor.new_zeros(width, *tensor.shape)
+            for name, tensor in untrained(example).items()
+        }
+        self.modules: dict[int, nn.Module] = {}
+        stacked = self.parameters | self.buffers
+        self._getters = [attrgetter(name) for name in stacked]
+        rows: dict[str, Iterable[Tensor]] = {name: each.unbind() for name, each in stacked.items()}
+        for name, parameter in parameters.items():
+            if flat and parameter in layers:
+                rows[name] = map(_based_at, self.weights[:, blocks[layers[parameter]]], rows[name])
+        self._own_rows = list(zip(*rows.values(), strict=True))
+
+    def named(self, flat: Tensor) -> dict[str, Tensor]:
+        """Views of [lanes, size] in the shapes of the parameters."""
+        return {
+            name: flat[:, place].view(dtype).view(len(flat), *shape)
+            for name, (place, shape, dtype) in self._places.items()
+        }
+
+    def adopt(self, lane: int, module: nn.Module) -> None:
+        """Move a newly built module into a lane, with a fresh optimiser."""
+        if not self._fits(module):
+            raise ValueError("the factory builds modules of different shapes for different seeds")
+        self.modules[lane] = module
+        self.moments[:, lane] = 0
+        self.gradients[lane] = 0
+        self.weights[lane] = 0  # An idle lane can leave NaN in the gaps between parameters.
+        self.reclaim(lane)
+
+    def reclaim(self, lane: int) -> None:
+        """Take back tensors that the module replaced, as by `self.weight.data = ...`.
+
+        One that has changed its form, as a growing cache does, stays the module's own affair.
+        """
+        for getter, row in zip(self._getters, self._own_rows[lane], strict=True):
+            tensor = getter(self.modules[lane])
+            if tensor.data_ptr() != row.data_ptr() and form(tensor) == form(row):
+                row.copy_(tensor.detach())
+                tensor.data = row
+
+    def check_frozen(self, lane: int) -> None:
+        if thawed := trainable(self.modules[lane]).keys() - self.parameters.keys():
+            raise ValueError(
+                f"`{min(thawed)}` became trainable during training, and has no optimiser; "
+                "make it trainable from the start, and detach it while it should rest"
+            )
+
+    def leaves(self, lane: int) -> list[Tensor]:
+        """The lane's own module's parameters, in the order of `parameters`."""
+        return [getter(self.modules[lane]) for getter in self._getters[: len(self.parameters)]]
+
+    def save(self, lane: int, optimizer: bool) -> State:
+        """As bytes, since NumPy lacks some of torch's types."""
+        return on_host({name: rows[lane] for name, rows in self.as_bytes(optimizer).items()})
+
+    def save_best(self, lanes: list[int]) -> dict[int, State]:
+        """Copies the weights of all these lanes at once, and leaves the copies on the device."""
+        chosen = np.isin(np.arange(self.width), lanes)
+        mask = torch.from_numpy(chosen[:, None]).to(self.weights.device)
+        copies, states = self._best
+        for name, rows in self.as_bytes(optimizer=False).items():
+            torch.where(mask, rows, copies[name], out=copies[name])
+        return {lane: states[lane] for lane in lanes}
+
+    @cached_property
+    def _best(self) -> tuple[dict[str, Tensor], list[State]]:
+        copies = {name: each.clone() for name, each in self.as_bytes(optimizer=False).items()}
+        lanes = zip(*copies.values(), strict=True)
+        return copies, [dict(zip(copies, rows, strict=True)) for rows in lanes]
+
+    def restore(self, lane: int, state: State) -> None:
+        rows = self.as_bytes(optimizer=True)
+        for name, saved in state.items():
+            rows[name][lane].copy_(torch.as_tensor(saved))
+
+    def as_bytes(self, optimizer: bool) -> dict[str, Tensor]:
+        """Views of all that a run's state consists of, each as [lanes, bytes]."""
+        stacked = {f"buffer {name}": each for name, each in self.buffers.items() if each.numel()}
+        stacked["weights"] = self.weights
+        if optimizer:
+            stacked |= {"first moment": self.moments[0], "second moment": self.moments[1]}
+        return {name: each.view(self.width, -1).view(torch.uint8) for name, each in stacked.items()}
+
+    def _fits(self, module: nn.Module) -> bool:
+        theirs = all_tensors(module)
+        ours = self.parameters | self.buffers
+        return {name: tensor.shape for name, tensor in theirs.items()} == {
+            name: stacked.shape[1:] for name, stacked in ours.items()
+        }

@@ -1,0 +1,87 @@
+"""Chooses the library for a CPU's matrix products. A choice holds for the process, until the next.
+
+torch uses MKL, which leaves AVX-512 unused on AMD processors. oneDNN is twice as fast there, but
+takes ten microseconds to set a product up.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from seedsweep_jobs.trainer.common.host import processor_model
+from seedsweep_jobs.trainer.torch_engine.recording import KernelWatcher
+
+LEAST_OPERATIONS = 2e6  # Of a product that repays oneDNN.
+LONGEST_WRITTEN_OUT = 256
+
+_aten = torch.ops.aten
+_PRODUCTS = {_aten.mm.default, _aten.bmm.default, _aten.addmm.default, _aten.baddbmm.default}
+_CHECKED_SHAPES = ((1, 40, 7, 64), (4, 224, 96, 96), (1, 256, 512, 256))
+
+
+class Survey(KernelWatcher):
+    """The products of one forward pass."""
+
+    def __init__(self, module: nn.Module, inputs: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.products = self.operations = self.longest_attention = 0
+        self._samples, self._on_cpu = len(inputs[0]), inputs[0].is_cpu
+        torch.backends.cuda.enable_flash_sdp(True)  # Despite its name, also the CPU's switch.
+        if self._on_cpu and onednn_is_faster():
+            with suppress(Exception), self:  # An error comes again, in plain view.
+                module.eval()(*inputs)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _PRODUCTS:
+            self.products += 1
+            self.operations += 2 * args[-2].numel() * args[-1].shape[-1]
+        elif func is _aten._scaled_dot_product_flash_attention_for_cpu.default:
+            lengths = (each.shape[-2] for each in args[:2])
+            self.longest_attention = max(self.longest_attention, *lengths)
+        return func(*args, **(kwargs or {}))
+
+    def choose_attention(self) -> None:
+        """The fused kernel takes many small products. Written out, long ones would fill memory."""
+        torch.backends.cuda.enable_flash_sdp(not 0 < self.longest_attention <= LONGEST_WRITTEN_OUT)
+
+    def choose_library(self, samples: int) -> None:
+        """For steps of so many samples, in all lanes together."""
+        operations = self.operations * samples / self._samples
+        use_onednn(self._on_cpu and operations >= self.products * LEAST_OPERATIONS)
+
+
+def use_onednn(wanted: bool) -> None:
+    """Never for work on a GPU, where the same switch would allow TF32."""
+    torch.set_float32_matmul_precision("medium" if wanted and onednn_is_faster() else "highest")
+
+
+def library() -> str:
+    # The counterpart of the setter refuses to answer once a module has allowed TF32.
+    switch: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    return "onednn" if switch.fp32_precision == "bf16" else "default"
+
+
+@cache
+def onednn_is_faster() -> bool:
+    """The only switch to oneDNN also permits bfloat16 inside a product.
+
+    oneDNN makes use of that only on Intel's AMX units, and a check makes sure.
+    """
+    if "AMD" not in processor_model() or torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return False
+    torch.set_float32_matmul_precision("medium")
+    exact = all(_keeps_float32(*shape) for shape in _CHECKED_SHAPES)
+    torch.set_float32_matmul_precision("highest")
+    return exact
+
+
+def _keeps_float32(lanes: int, rows: int, inner: int, columns: int) -> bool:
+    values = torch.full((lanes, rows, inner), 1 + 2**-23)
+    first_only = torch.zeros(lanes, inner, columns)
+    first_only[:, 0] = 1
+    results = (values @ first_only, values[0] @ first_only[0], first_only.mT @ values.mT)
+    return all(bool((each == values[0, 0, 0]).all()) for each in results)

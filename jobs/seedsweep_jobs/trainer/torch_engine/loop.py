@@ -1,0 +1,139 @@
+"""The common training loop, over the lanes of a PyTorch pack."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from seedsweep_jobs.trainer.common.loop import Loop, norm_figures
+from seedsweep_jobs.trainer.common.run import Epoch, Run, Scores, State
+from seedsweep_jobs.trainer.common.sharpness import Landscape
+from seedsweep_jobs.trainer.common.weights_file import RawTensor
+from seedsweep_jobs.trainer.torch_engine import devices, own_modules
+from seedsweep_jobs.trainer.torch_engine.evaluation import Evaluator
+from seedsweep_jobs.trainer.torch_engine.lanes import on_host
+from seedsweep_jobs.trainer.torch_engine.selection import Selection
+from seedsweep_jobs.trainer.torch_engine.work import Work
+
+
+class Pack(Loop):
+    def __init__(self, work: Work, most_lanes: int | None = None) -> None:
+        super().__init__(work.recipe)
+        if not work.built_in:
+            with devices.memory_for(1):
+                work = own_modules.checked(work)
+        self.selection = selection = Selection(work, most_lanes)
+        self.width, self.resumable = selection.width, not selection.traits.hidden_state
+        self._work, self._evaluator = work, Evaluator(work, selection.traits)
+        self.description = {
+            "parameters": selection.traits.parameters,
+            "device": devices.device_model(work.device),
+            "environment": {
+                **devices.versions(work.device),
+                "stepper": selection.name,
+                "pack_width": selection.width,
+                "narrowed_for_memory": most_lanes is not None,
+                "not_stacked_because": selection.reason,
+                "deterministic_kernels": selection.deterministic,
+            },
+        }
+        self._stepper = selection.stepper_for(self.width)
+        self._idle_seconds = 0.0
+        """What the lanes without a run have cost since the stepper last changed."""
+        if work.on_gpu:
+            self.description["environment"]["slower_paths"] = "; ".join(selection.slower_paths)
+        self.notes += [f"{what}, since {why}" for what, why in selection.slower_paths.items()]
+        if selection.reason:
+            how = "one after another" if self.width == 1 else f"{self.width} at a time"
+            self.notes.append(f"seeds train {how}, not stacked: {selection.reason}")
+        if not selection.deterministic:
+            self.notes.append("an operation has no deterministic kernel, so a seed may not repeat")
+
+    def train(self, more: Callable[[int], Sequence[int | Run]]) -> Iterator[Run]:
+        with devices.memory_for(self.width):
+            yield from super().train(more)
+
+    def _make_room(self, runs: int) -> None:
+        new = self.selection.stepper_for(runs, self._idle_seconds)
+        if self._stepper is not new:
+            self._idle_seconds = 0
+            for lane, previous in enumerate(self.running):
+                new.lanes.adopt(lane, self._stepper.lanes.modules[previous])
+                new.lanes.restore(lane, self._save(previous, optimizer=True))
+            self.running = dict(enumerate(self.running.values()))
+        self._stepper = new
+
+    def _begin(self, lane: int, seed: int) -> None:
+        self._stepper.lanes.adopt(lane, self._work.build(seed))
+
+    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, tuple[dict[str, float], bool]]:
+        started, lanes, sizes = time.perf_counter(), self._stepper.lanes, self._work.batch_sizes
+        self._stepper.train_epoch(epochs)
+        val_losses = self._validate(epochs)
+        finite = lanes.weights.isfinite().all(1).tolist()
+        loss_sums, norm_sums = lanes.loss_sums.tolist(), lanes.norm_sums.tolist()
+        results, samples = {}, sum(sizes)
+        for lane, val_loss in zip(epochs, val_losses, strict=True):
+            figures = {"train_loss": loss_sums[lane] / samples, "val_loss": val_loss}
+            if self._recipe.gradient_norms:
+                total, squares = norm_sums[lane]
+                figures |= norm_figures(total, squares, len(sizes))
+            results[lane] = figures, finite[lane]
+        self._idle_seconds += (time.perf_counter() - started) * (1 - len(epochs) / lanes.width)
+        return results
+
+    def _validate(self, epochs: dict[int, Epoch]) -> list[float]:
+        lanes, validator = self._stepper.lanes, self._stepper.validator
+        counted = {lane: drawn.validated for lane, drawn in self._work.draw(epochs).items()}
+        if validator:
+            losses = validator.losses(validator.chunks)
+        else:
+            validate = self._evaluator.validation_loss
+            losses = torch.stack(
+                [validate(lanes.modules[n], epochs[n], counted[n]) for n in epochs]
+            )
+        if self._work.on_gpu:  # The next epoch's batches are shuffled while the device works.
+            self._work.draw(
+                {n: each._replace(number=each.number + 1) for n, each in epochs.items()}
+            )
+        if validator:
+            # On the host, since the order of a sum on a GPU follows the pack's width.
+            rows = losses.numpy(force=True).astype(np.float64)[list(epochs)]
+            samples = [each for each in counted.values() if each is not None]
+            rows = np.take_along_axis(rows, np.stack(samples), 1) if samples else rows
+            return list(map(float, rows.mean(1)))
+        for lane in epochs:
+            lanes.reclaim(lane)
+            lanes.check_frozen(lane)
+        return list(map(float, losses.tolist()))
+
+    def _save(self, lane: int, optimizer: bool) -> State:
+        return self._stepper.lanes.save(lane, optimizer)
+
+    def _save_best(self, lanes: list[int]) -> dict[int, State]:
+        return self._stepper.lanes.save_best(lanes)
+
+    def _on_host(self, best: State) -> State:
+        return on_host(best)
+
+    def _restore(self, lane: int, state: State) -> None:
+        self._stepper.lanes.reclaim(lane)
+        self._stepper.lanes.restore(lane, state)
+
+    def _export(self, lane: int) -> dict[str, RawTensor]:
+        return {
+            name: RawTensor(
+                str(tensor.dtype).removeprefix("torch."),
+                tuple(tensor.shape),
+                tensor.contiguous().view(-1).view(torch.uint8).cpu().numpy().tobytes(),
+            )
+            for name, tensor in self._stepper.lanes.modules[lane].state_dict().items()
+            if isinstance(tensor, torch.Tensor)
+        }
+
+    def _test(self, lane: int, seed: int) -> Scores:
+        return self._evaluator.test_scores(self._stepper.lanes.modules[lane], seed)
+
+    def _landscape(self, lane: int, seed: int) -> Landscape:
+        return self._evaluator.landscape(self._stepper.lanes.modules[lane], seed)

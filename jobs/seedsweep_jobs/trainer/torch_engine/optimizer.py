@@ -1,0 +1,112 @@
+"""Adam, AdamW and SGD as torch.optim defines them, with a rate and a step count per lane."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seedsweep_jobs.trainer.common.run import Epoch
+from seedsweep_jobs.trainer.common.streams import Array
+from seedsweep_jobs.trainer.common.timetable import learning_rate
+from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
+
+if TYPE_CHECKING:
+    from seedsweep_core.catalogue import Recipe
+
+BETA2 = 0.999
+COEFFICIENTS = 5
+_STEP_SIZE, _EPSILON, _DECAY, _RATE, _COUNT = range(COEFFICIENTS)
+
+
+def coefficients(recipe: Recipe, epochs: Mapping[int, Epoch], width: int, steps: int) -> Array:
+    """[steps, lanes, COEFFICIENTS]: all that varies between steps and lanes. Idle lanes get 0."""
+    rates = np.array([learning_rate(each.settings, each.number) for each in epochs.values()])
+    decays = np.array([each.settings.weight_decay for each in epochs.values()])
+    numbers = [each.number for each in epochs.values()]
+    by_number = {number: _step_factors(recipe, number, steps) for number in set(numbers)}
+    count, step_size, epsilon = np.stack([by_number[number] for number in numbers], -1)
+    decays = 1 - rates * decays if recipe.optimizer == "adamw" else decays
+    columns = np.broadcast_arrays(-rates * step_size, epsilon, decays, rates, count)
+    table = np.zeros((steps, width, COEFFICIENTS), np.float32)
+    table[:, list(epochs)] = np.stack(columns, -1)
+    return table
+
+
+def _step_factors(recipe: Recipe, epoch: int, steps: int) -> Array:
+    """Each step's count, and what Adam's bias corrections make of its size and of `eps`."""
+    count = np.arange(1, steps + 1) + (epoch - 1) * steps
+    if recipe.optimizer == "sgd":
+        return np.stack([count, np.ones(steps), np.zeros(steps)])
+    second = np.sqrt(1 - BETA2**count)
+    return np.stack([count, second / (1 - recipe.momentum**count), recipe.eps * second])
+
+
+def update_together(recipe: Recipe, lanes: Lanes, rows: slice, factors: Tensor) -> None:
+    """One step for these lanes, in few kernels, since a GPU pays for each.
+
+    A decay of 0 is applied too, so that a lane's kernels do not depend on its mates' decays.
+    """
+    weights, gradients, (first, second) = (
+        lanes.weights[rows],
+        lanes.gradients[rows],
+        lanes.moments[:, rows],
+    )
+    column = factors.unsqueeze(-1).unbind(1)
+    if recipe.optimizer == "adamw":
+        weights.mul_(column[_DECAY])
+    else:
+        gradients.addcmul_(weights, column[_DECAY])
+    if recipe.optimizer == "sgd":
+        direction = first.mul_(recipe.momentum).add_(gradients)
+    else:
+        first.lerp_(gradients, 1 - recipe.momentum)
+        second.mul_(BETA2).addcmul_(gradients, gradients, value=1 - BETA2)
+        denominator = torch.sqrt(second, out=gradients).add_(column[_EPSILON])
+        direction = torch.div(first, denominator, out=gradients)
+    weights.addcmul_(direction, column[_STEP_SIZE])
+
+
+class LaneByLane:
+    """A CPU pays for each pass over memory. torch's fused Adam makes one, and takes one lane."""
+
+    def __init__(self, recipe: Recipe, lanes: Lanes) -> None:
+        self._recipe, self._lanes = recipe, lanes
+        self._factors = torch.zeros(lanes.width, COEFFICIENTS)
+        self._first, self._step_sizes = lanes.moments[0], self._factors[:, _STEP_SIZE, None]
+        tensors = lanes.weights, lanes.gradients, *lanes.moments
+        self._rows = [[[row] for row in rows] for rows in zip(*tensors, strict=True)]
+        self._rates = self._factors[:, _RATE].unbind()
+        self._counts = self._factors[:, _COUNT].unbind()
+
+    def update(self, epochs: Mapping[int, Epoch], factors: Tensor) -> None:
+        self._factors.copy_(factors)
+        (self._sgd if self._recipe.optimizer == "sgd" else self._adam)(epochs)
+
+    def _sgd(self, epochs: Mapping[int, Epoch]) -> None:
+        for lane, epoch in epochs.items():
+            if decay := epoch.settings.weight_decay:
+                (weights,), (gradients,), *_ = self._rows[lane]
+                gradients.add_(weights, alpha=decay)
+        self._first.mul_(self._recipe.momentum).add_(self._lanes.gradients)
+        self._lanes.weights.addcmul_(self._first, self._step_sizes)
+
+    def _adam(self, epochs: Mapping[int, Epoch]) -> None:
+        recipe = self._recipe
+        kernel: Any = torch._fused_adamw_ if recipe.optimizer == "adamw" else torch._fused_adam_
+        for lane, epoch in epochs.items():
+            kernel(
+                *self._rows[lane],
+                [],
+                [self._counts[lane]],
+                lr=self._rates[lane],
+                beta1=recipe.momentum,
+                beta2=BETA2,
+                weight_decay=epoch.settings.weight_decay,
+                eps=recipe.eps,
+                amsgrad=False,
+                maximize=False,
+            )

@@ -1,0 +1,176 @@
+"""Refuses a user's module that the engine would train otherwise than its author means."""
+
+import copy
+import inspect
+import site
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from seedsweep_core.errors import InputError
+from seedsweep_jobs.trainer.common.loop import first_line
+from seedsweep_jobs.trainer.common.streams import Purpose, stream
+from seedsweep_jobs.trainer.torch_engine.devices import require_deterministic_kernels, seed_globals
+from seedsweep_jobs.trainer.torch_engine.inspection import FEW_SAMPLES, summary
+from seedsweep_jobs.trainer.torch_engine.lanes import all_tensors, form, trainable
+from seedsweep_jobs.trainer.torch_engine.work import Work
+
+_LOSS_METHODS = (
+    *("training_step", "train_step", "loss"),
+    *("compute_loss", "get_loss", "loss_fn", "loss_function"),
+)
+_SEED = 0
+
+
+def checked(work: Work) -> Work:
+    """The work as it is safe to train. Call this before the factory's first call."""
+    require_deterministic_kernels(False)  # Selection finds out whether the module can have them.
+    first, second = work.new_module(_SEED), work.new_module(_SEED)
+    _refuse_own_loss(first)
+    _refuse_shared_parameters(first, second)
+    if _memory(first) & _memory(second):  # Such as frozen weights that are loaded once.
+        first, second, factory = copy.deepcopy(first), copy.deepcopy(second), work.factory
+        work = replace(work, factory=lambda: copy.deepcopy(factory()))
+    work.problem.suit(work.new_module(_SEED))
+    _refuse_unlike_builds(work, first, second)
+    _refuse_unfit_last_batch(work, first)
+    return work
+
+
+def users_globals(factory: Callable[[], nn.Module]) -> dict[str, Any]:
+    """What the user's own Python modules hold, in a form that is equal while that is the same."""
+    package = getattr(factory, "func", factory).__module__.partition(".")[0]
+    libraries = (sys.prefix, sys.base_prefix, site.getusersitepackages(), *site.getsitepackages())
+
+    def is_users(name: str, file: str) -> bool:
+        top = name.partition(".")[0]
+        installed = (
+            file.startswith(libraries) or "-packages/" in file or top.startswith("seedsweep")
+        )
+        return top == package or (file.startswith("/") and not installed)
+
+    def held_by(owner: Any, depth: int = 2) -> Any:
+        """A module's or a class's variables, with the default arguments of its functions."""
+        if inspect.isfunction(owner):
+            return summary([owner.__defaults__, owner.__kwdefaults__])
+        if not depth or not (inspect.ismodule(owner) or inspect.isclass(owner)):
+            return summary(owner)
+        return {
+            name: held_by(value, depth - 1)
+            for name, value in list(vars(owner).items())
+            if not inspect.ismodule(value) and (name == "__init__" or not name.startswith("__"))
+        }
+
+    return {
+        name: held_by(module)
+        for name, module in list(sys.modules.items())
+        if inspect.ismodule(module) and is_users(name, str(vars(module).get("__file__")))
+    }
+
+
+def _refuse_own_loss(module: nn.Module) -> None:
+    for name in _LOSS_METHODS:
+        # Lightning's base class has a `training_step` that only warns.
+        owner = next((kind for kind in type(module).__mro__ if name in vars(kind)), nn.Module)
+        inherited = owner.__name__ == "LightningModule"
+        if inspect.isroutine(vars(owner).get(name)) and not inherited:
+            raise InputError(
+                f"the module defines `{name}`, which the engine would ignore, since it trains on "
+                "its own loss (mean squared error or cross-entropy). To train with your loss, "
+                "sweep your training script as a `command`. If the engine's loss is what you "
+                f"want, return nn.Sequential(module) from the factory, or rename `{name}`"
+            )
+
+
+def _refuse_shared_parameters(first: nn.Module, second: nn.Module) -> None:
+    theirs = set(second.parameters())
+    for name, parameter in trainable(first).items():
+        if parameter in theirs:
+            raise InputError(
+                f"every call of the factory returns the same parameter `{name}`, so all seeds "
+                "would share it. Build that layer inside the factory. If every seed should start "
+                "from the same weights, as from a pretrained backbone, use copy.deepcopy(layer)"
+            )
+
+
+def _tensors(module: nn.Module) -> dict[str, Tensor]:
+    tensors = all_tensors(module)
+    return {name: each for name, each in tensors.items() if not nn.parameter.is_lazy(each)}
+
+
+def _memory(module: nn.Module) -> set[int]:
+    return {each.data_ptr() for each in _tensors(module).values() if each.numel()}
+
+
+def _refuse_unlike_builds(work: Work, first: nn.Module, second: nn.Module) -> None:
+    ours, theirs = _tensors(first), _tensors(second)
+    names = [name for name in ours | theirs if not _close(ours.get(name), theirs.get(name))]
+    if not names and all(map(_close, _response(work, first), _response(work, second))):
+        return
+    raise InputError(
+        "two calls of the factory under one seed built modules that "
+        f"{f'differ in `{names[0]}`' if names else 'compute different things'}, so a run would "
+        "depend on the runs before it. The factory must change nothing that outlasts its call, "
+        "such as a global dict or a default argument, and must draw random numbers from the "
+        "global generators of torch, NumPy or Python, which seedsweep seeds for each run"
+    )
+
+
+def _close(ours: Tensor | None, theirs: Tensor | None) -> bool:
+    """Not to the bit, since a few kernels are not deterministic."""
+    if ours is None or theirs is None or form(ours) != form(theirs):
+        return False
+    return torch.allclose(ours, theirs, rtol=1e-4, atol=1e-6, equal_nan=True)
+
+
+def _response(work: Work, module: nn.Module) -> list[Tensor]:
+    """What goes into each layer, and the output, for a training batch. A layer that starts at
+    zero would hide a difference from the output alone."""
+    seen: list[Tensor] = []
+
+    def note(*values: object) -> None:
+        tensors = (each for each in values if isinstance(each, Tensor) and each.is_floating_point())
+        seen.extend(each.float().abs().mean() for each in tensors if each.layout == torch.strided)
+
+    seed_globals(stream(_SEED, Purpose.DROPOUT), work.device)
+    module = work.ready(module, _SEED)
+    for part in module.modules():
+        if not isinstance(part, torch.jit.ScriptModule):
+            part.register_forward_pre_hook(lambda _, given: note(*given))
+    try:
+        note(_output(work, module, FEW_SAMPLES)[0])
+    except Exception:  # It may need whole batches.
+        note(_output(work, module, work.batch_sizes[0])[0])
+    return seen
+
+
+@torch.no_grad()
+def _output(work: Work, module: nn.Module, samples: int) -> tuple[Tensor, Tensor]:
+    inputs, targets = work.problem.batch(work.order(_SEED, 1)[:samples].to(work.device))
+    return module(*inputs), targets
+
+
+def _refuse_unfit_last_batch(work: Work, module: nn.Module) -> None:
+    """Batch norm needs two samples, and some modules are written for one size of batch."""
+    full, last = work.batch_sizes[0], work.batch_sizes[-1]
+
+    def fault(samples: int) -> str | None:
+        try:
+            finite = work.problem.loss(*_output(work, module, samples), kept=0).isfinite()
+        except Exception as error:
+            return f"it fails with: {first_line(error)}"
+        return None if finite else "its loss is not finite"
+
+    if full == last or not fault(min(last, FEW_SAMPLES)):
+        return
+    # If a whole batch fails too, the error comes again, in plain view.
+    if not (cause := fault(last)) or fault(full):
+        return
+    raise InputError(
+        f"the last batch of each epoch has only {last} of {full} samples, and the module cannot "
+        f"train on that: {cause}. Set `drop_last: true` in `params`, or choose another `batch_size`"
+    )

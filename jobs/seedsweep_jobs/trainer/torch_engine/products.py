@@ -1,0 +1,77 @@
+"""How matrix products are taken: in what precision, and in what shapes."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.nn import functional
+
+from seedsweep_jobs.trainer.torch_engine.library import library
+from seedsweep_jobs.trainer.torch_engine.substitution import Substitution
+
+_LINEAR, _EMBEDDING = functional.linear, functional.embedding
+
+
+def forward(module: Callable[..., Tensor], inputs: Sequence[Tensor], bf16: bool) -> Tensor:
+    """Weights, gradients and losses stay float32 either way."""
+    if not bf16:
+        return module(*inputs)
+    # A replayed step must cast the weights anew.
+    with torch.autocast(inputs[0].device.type, torch.bfloat16, cache_enabled=False):
+        return module(*inputs).float()
+
+
+def forward_with(
+    template: nn.Module,
+    state: dict[str, Tensor],
+    inputs: Sequence[Tensor],
+    bf16: bool,
+    *substitutions: Substitution,
+) -> Tensor:
+    """One lane's forward pass under vmap: the template's code on that lane's tensors."""
+    with ExitStack() as active:
+        for each in (Substitution({_LINEAR: _linear, _EMBEDDING: _embedding}), *substitutions):
+            active.enter_context(each)
+        return forward(lambda *given: functional_call(template, state, given), inputs, bf16)
+
+
+def _embedding(input: Tensor, weight: Tensor, padding_idx: int | None, **options: Any) -> Tensor:
+    """vmap joins the lanes' tables, and would keep only the first one's padding from training."""
+    rows = _EMBEDDING(input, weight, **options)
+    if padding_idx is None:
+        return rows
+    return torch.where((input == padding_idx % len(weight))[..., None], rows.detach(), rows)
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """vmap would take a small product for each sample of a strided input."""
+    if input.dim() < 2 or weight.dim() != 2:
+        return _LINEAR(input, weight, bias)
+    product: Callable[..., Tensor] = _Product.apply
+    rows = product(input.flatten(0, -2), weight)
+    rows = rows if bias is None else rows + bias.to(rows.dtype)
+    return torch.unflatten(rows, 0, input.shape[:-1])
+
+
+class _Product(torch.autograd.Function):
+    """`rows @ weight.T`, with no transposing copy of the weight or of its gradient."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(rows: Tensor, weight: Tensor) -> Tensor:
+        # oneDNN needs the lanes' weights to follow each other without gaps.
+        return rows @ (weight.clone() if weight.is_cpu and library() == "onednn" else weight).mT
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        context.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        rows, weight = (each.conj().to(gradient.dtype) for each in context.saved_tensors)
+        of_rows, of_weight = context.needs_input_grad
+        return gradient @ weight if of_rows else None, gradient.mT @ rows if of_weight else None
