@@ -56,7 +56,7 @@ WHEEL_PYTHON ?= 3.12
 gpu-wheels:
 	$(PYTHON) -m pip download --quiet --only-binary :all: --python-version $(WHEEL_PYTHON) --dest .wheels $(WHEELS)
 
-# DATA is one or more folders with the data that docs/performance.md names.
+# DATA is one or more folders with the data that docs/explanation/performance.md names.
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/training.py $(BENCH_ARGS) --data $(DATA)
 	$(BIN)/python benchmarks/overheads.py

@@ -23,7 +23,7 @@ store:
   # PEM certificates that vouch for that server, in place of the public authorities.
   caBundle: ""
   # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, under this name in the release's
-  # namespace and in each one above. Bundled servers also read NAME-servers: see docs/cloud.md.
+  # namespace and in each one above. Bundled servers also read NAME-servers: see docs/how-to/cloud.md.
   # If it is empty, roles give access to your own bucket, and bundled servers get generated keys.
   existingSecret: ""
   # More variables for the containers that talk to the store.

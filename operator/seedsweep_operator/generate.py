@@ -54,7 +54,7 @@ def generated_files() -> dict[Path, str]:
     ]
     return {
         Path("charts/seedsweep/files/crd.yaml"): f"# {_NOTICE}\n{crd}",
-        Path("docs/sweep-fields.md"): "\n\n".join(reference) + "\n",
+        Path("docs/reference/sweep-file.md"): "\n\n".join(reference) + "\n",
     }
 
 

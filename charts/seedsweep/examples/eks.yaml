@@ -1,5 +1,5 @@
 # Amazon EKS, with results in S3 and a role for each namespace. This has not been run on EKS.
-# docs/cloud.md has the roles' policies.
+# docs/how-to/cloud.md has the roles' policies.
 namespaces: [research]
 
 images:

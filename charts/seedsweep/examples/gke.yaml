@@ -1,5 +1,5 @@
 # GKE Standard, with training on Spot VMs and results on the bundled servers. This has not been run
-# on GKE. docs/cloud.md shows how to use Cloud Storage instead.
+# on GKE. docs/how-to/cloud.md shows how to use Cloud Storage instead.
 namespaces: [research]
 
 images:

@@ -17,5 +17,5 @@
 {{- end }}
 {{- end }}
 {{- if and (include "seedsweep.generatesKeys" .) (.Capabilities.APIVersions.Has "argoproj.io/v1alpha1/Application") (not (lookup "v1" "Namespace" "" "kube-system")) }}
-{{- fail "Argo CD cannot read the generated credentials back, so each sync would replace them. Set store.existingSecret: see docs/cloud.md." }}
+{{- fail "Argo CD cannot read the generated credentials back, so each sync would replace them. Set store.existingSecret: see docs/how-to/cloud.md." }}
 {{- end }}
