@@ -1,11 +1,11 @@
-"""Parses the command line. Subcommands import what they need only when they run."""
+"""Parses the command line, and turns a command's errors into messages and exit codes."""
 
 import argparse
 import atexit
 import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from importlib import import_module
 
 from seedsweep_cli.terminal import say, tolerate_any_text
@@ -30,7 +30,11 @@ EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED, EXIT_READER_GONE = 1, 2, 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _parser()
+    # Garbage collection, at exit too, would take an eighth of a short command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    argv = sys.argv[1:] if argv is None else argv
+    parser = make_parser(argv[:1])
     args = parser.parse_args(argv)
     if args.version:
         from importlib.metadata import version
@@ -41,9 +45,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return EXIT_BAD_INPUT
     tolerate_any_text()
-    # Collections, the one at exit included, would take an eighth of a short command.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     try:
         status: int = args.main(args)
     except (InputError, StoreError) as error:
@@ -64,15 +65,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser(wanted: Container[str] = COMMANDS) -> argparse.ArgumentParser:
+    """Only the wanted commands are imported and get their arguments, since imports are slow."""
     parser = argparse.ArgumentParser(
         prog="seedsweep", description="Measure a model's score as a distribution over seeds."
     )
     parser.add_argument("--version", action="store_true", help="show the version and exit")
     commands = parser.add_subparsers(metavar="COMMAND")
     for name, summary in COMMANDS.items():
-        module = import_module(f"seedsweep_cli.{name}")
         command = commands.add_parser(name, help=summary, description=summary)
-        module.add_arguments(command)
-        command.set_defaults(main=module.main)
+        if name in wanted:
+            module = import_module(f"seedsweep_cli.commands.{name}")
+            module.add_arguments(command)
+            command.set_defaults(main=module.main)
     return parser

@@ -4,13 +4,10 @@ import argparse
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from seedsweep_cli.terminal import first_few
 from seedsweep_core.errors import InputError
-
-if TYPE_CHECKING:
-    from seedsweep_core.plan import Plan, PlannedExperiment
+from seedsweep_core.plan import Plan, PlannedExperiment
 
 KUBECTL_OPTIONS = ("namespace", "context", "kubeconfig")
 
@@ -52,7 +49,7 @@ def add_experiment_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def choose_experiment(plan: "Plan", wanted: str | None) -> "PlannedExperiment":
+def choose_experiment(plan: Plan, wanted: str | None) -> PlannedExperiment:
     words = set((wanted or "").split())
     named = [each for each in plan.experiments if each.name == wanted]
     found = named or [each for each in plan.experiments if words <= {*each.name.split()}]

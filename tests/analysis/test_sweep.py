@@ -9,8 +9,8 @@ from rich.console import Console
 from scipy import stats
 
 from seedsweep_analysis import analyze_files
-from seedsweep_cli.summary_table import print_summary
 from seedsweep_cli.terminal import tolerate_any_text
+from seedsweep_cli.terminal.summary import print_summary
 from seedsweep_core.messages import Prepared
 from seedsweep_core.published import PublishedStatistics
 from seedsweep_core.records import Failure

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from harness.sweeps import MODEL, plan_of, sweep_object
-from seedsweep_cli.cluster import watching
-from seedsweep_cli.cluster.status_view import histogram, progress_line
+from seedsweep_cli.commands import watch
 from seedsweep_cli.main import main
+from seedsweep_cli.terminal.status import histogram, progress_line
 from seedsweep_core.ledger import save_run
 from seedsweep_core.messages import Prepared
 from seedsweep_core.records import RunRecord
@@ -43,7 +43,7 @@ def cluster(tmp_path, monkeypatch):
     (tmp_path / "kubectl").chmod(0o755)
     (tmp_path / "sweep.json").write_text(json.dumps(body(phase="Training")))
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr(watching, "_RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr(watch, "_RETRY_PAUSES", (0, 0))
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

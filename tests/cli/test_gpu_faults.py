@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from harness.project import series_text, shell
-from seedsweep_cli import machine_check
+from seedsweep_cli.commands import doctor
 from seedsweep_cli.main import main
 from seedsweep_core.errors import GpuError
 from seedsweep_jobs.launch import pod
@@ -114,7 +114,7 @@ def test_doctor_trains_on_what_the_machine_has(capsys):
 
 def test_doctor_names_a_broken_driver(nvidia_smi, monkeypatch, capsys):
     nvidia_smi(MISMATCH)
-    monkeypatch.setattr(machine_check, "PACKAGES", {"pytorch": "absent"})
+    monkeypatch.setattr(doctor, "PACKAGES", {"pytorch": "absent"})
     assert main(["doctor"]) == 1
     said = capsys.readouterr().out
     assert "version mismatch. Reinstall NVIDIA's driver" in said and "pip install absent" in said
@@ -122,6 +122,6 @@ def test_doctor_names_a_broken_driver(nvidia_smi, monkeypatch, capsys):
 
 def test_doctor_names_a_gpu_that_training_does_not_use(nvidia_smi, monkeypatch, capsys):
     nvidia_smi("echo '0, GPU-absent, NVIDIA Invented'")
-    monkeypatch.setattr(machine_check, "PACKAGES", {"pytorch": "torch"})
+    monkeypatch.setattr(doctor, "PACKAGES", {"pytorch": "torch"})
     assert main(["doctor"]) == 1
     assert "PyTorch on NVIDIA Invented (GPU-absent): it trained on" in capsys.readouterr().out

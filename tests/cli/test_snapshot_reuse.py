@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.project import SCORE
-from seedsweep_cli.cluster.shipment import gather
+from seedsweep_cli.cluster.bundle import gather
 from seedsweep_core.ledger import missing_runs, read_runs, read_tallies
 from seedsweep_core.store import FolderStore
 from seedsweep_core.sweep_file import load_sweep
@@ -36,10 +36,10 @@ def submit(project, tmp_path):
         for name, text in edits.items():
             project.write(name, text)
         sweep = load_sweep(project.folder / "sweep.yaml")
-        shipment = gather(sweep.spec, project.folder)
-        shipment.snapshot.upload(store, shipment.paths)
+        bundle = gather(sweep.spec, project.folder)
+        bundle.snapshot.upload(store, bundle.paths)
         own, shared = (
-            Unpacked(store, shipment.snapshot.digest, Path(tempfile.mkdtemp(dir=tmp_path), "code"))
+            Unpacked(store, bundle.snapshot.digest, Path(tempfile.mkdtemp(dir=tmp_path), "code"))
             for _ in range(2)
         )
         plan = with_versions(store, make_plan(sweep, store, OnCluster("uid", code=own)), own)

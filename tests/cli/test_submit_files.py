@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seedsweep_cli.cluster.shipment import gather
+from seedsweep_cli.cluster.bundle import gather
 from seedsweep_cli.main import main
 from seedsweep_core import layout
 from seedsweep_core.errors import InputError
@@ -42,12 +42,12 @@ def sweep_in(folder, *experiments, seeds=2, **fields):
     return folder / "sweep.yaml"
 
 
-def shipment(file):
+def bundle(file):
     return gather(load_sweep(file).spec, file.parent)
 
 
 def sent(file):
-    return set(shipment(file).snapshot.from_folder)
+    return set(bundle(file).snapshot.from_folder)
 
 
 def git(folder, *arguments):
@@ -108,11 +108,11 @@ def test_an_ignored_file_that_the_sweep_names_is_reported_and_can_be_brought_bac
     write(tmp_path, "train.py", "data/a.csv", "data/.env", **{".gitignore": "data/\ntrain.py"})
     file = sweep_in(tmp_path, {"command": ["python", "train.py", "data/a.csv"], "metrics": METRICS})
     with pytest.raises(InputError, match=r"add the line !train\.py"):
-        shipment(file)
+        bundle(file)
     write(tmp_path, **{".seedsweepignore": "!train.py"})
-    assert "!data/a.csv" in shipment(file).notes[0]
+    assert "!data/a.csv" in bundle(file).notes[0]
     write(tmp_path, **{".seedsweepignore": "!train.py\n!data/"})
-    assert (sent(file), shipment(file).notes) == ({"train.py", "data/a.csv"}, [])
+    assert (sent(file), bundle(file).notes) == ({"train.py", "data/a.csv"}, [])
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_keys_and_hidden_files_come_back_only_by_name(tmp_path, lines, more):
     write(tmp_path, "train.py", "lib/a.py", "data/a.csv", *private, **rules)
     assert sent(sweep_in(tmp_path)) == {"train.py", "lib/a.py", *more}
     if lines == "!data/":
-        assert "stay behind: lib/b.key" in shipment(tmp_path / "sweep.yaml").notes[0]
+        assert "stay behind: lib/b.key" in bundle(tmp_path / "sweep.yaml").notes[0]
 
 
 def test_links_are_copied_only_if_they_lead_to_what_is_sent(tmp_path):
@@ -144,7 +144,7 @@ def test_links_are_copied_only_if_they_lead_to_what_is_sent(tmp_path):
     (folder / "loop").symlink_to(".")
     file = sweep_in(folder)
     assert sent(file) == {"train.py", "same.py", "lib/a.py", "twin/a.py"}
-    assert "out is a link to ../private" in shipment(file).notes[-1]
+    assert "out is a link to ../private" in bundle(file).notes[-1]
     write(folder, **{".seedsweepignore": "!out"})
     assert "out/keys.txt" in sent(file)
 
@@ -154,12 +154,12 @@ def test_a_script_above_the_sweep_file_runs_from_the_same_place(tmp_path):
     experiment = {"command": ["python", "../src/train.py", "/etc/passwd"], "metrics": METRICS}
     file = sweep_in(tmp_path / "project/sweeps", experiment | {"code": [".", "../shared"]})
     assert sent(file) == {"../src/train.py", "../src/lib.py", "../shared/b.py"}
-    assert shipment(file).snapshot.folder == "sweeps"
+    assert bundle(file).snapshot.folder == "sweeps"
 
 
 def test_a_built_in_model_needs_only_its_own_data_file(tmp_path):
     write(tmp_path, "train.py", "data/mine.csv", "big/mine.csv", **{".gitignore": "big/"})
-    assert shipment(sweep_in(tmp_path, {"model": "nlinear", "dataset": "etth1"})) is None
+    assert bundle(sweep_in(tmp_path, {"model": "nlinear", "dataset": "etth1"})) is None
     datasets = {"dataset": ["data/mine.csv", "big/mine.csv"]}
     assert sent(sweep_in(tmp_path, {"model": "nlinear", "matrix": datasets})) == {"data/mine.csv"}
     held = {"expect": [{"baseline": "data/mine.csv"}]}
@@ -185,7 +185,7 @@ def test_files_arrive_with_their_bytes_and_their_right_to_run(files):
         for file, (content, executable) in files.items():
             write(folder / "lib", **{file: content})
             (folder / "lib" / file).chmod(0o700 if executable else 0o600)
-        found = shipment(sweep_in(folder))
+        found = bundle(sweep_in(folder))
         assert found.snapshot.upload(store, found.paths)
         assert not found.snapshot.upload(store, found.paths)
         unpack(store, found.snapshot.digest, Path(name, "pod"))
@@ -196,7 +196,7 @@ def test_files_arrive_with_their_bytes_and_their_right_to_run(files):
 def test_a_snapshot_that_is_missing_changed_or_leads_outside_is_refused(tmp_path):
     store = FolderStore(tmp_path / "store")
     write(tmp_path / "study", "train.py")
-    found = shipment(sweep_in(tmp_path / "study"))
+    found = bundle(sweep_in(tmp_path / "study"))
     name = found.snapshot.digest
     with pytest.raises(InputError, match="use `seedsweep submit`"):
         unpack(store, name, tmp_path / "first")

@@ -6,7 +6,7 @@ import pytest
 
 from harness.orders import order_in, plan_in
 from harness.project import series_text
-from seedsweep_cli import local_training
+from seedsweep_cli.local import training
 from seedsweep_core.errors import InputError
 from seedsweep_core.ledger import SeedGroup
 from seedsweep_jobs.trainer.common.order import bind_factory
@@ -55,8 +55,8 @@ def test_a_slip_names_its_fix(folder, model, params, message):
 def test_an_experiment_needs_only_its_own_framework(folder, monkeypatch, framework, package):
     plan = plan_in(folder, SMALL | {"model": "tsmixer", "framework": framework})
     packs = [SeedGroup(fingerprint=plan.experiments[0].fingerprint, seeds=[0])]
-    monkeypatch.setattr(local_training, "find_spec", lambda name: name == package)
-    local_training.check_runnable(plan, packs)
-    monkeypatch.setattr(local_training, "find_spec", lambda name: name != package)
+    monkeypatch.setattr(training, "find_spec", lambda name: name == package)
+    training.check_runnable(plan, packs)
+    monkeypatch.setattr(training, "find_spec", lambda name: name != package)
     with pytest.raises(InputError, match=f"pip install {package}"):
-        local_training.check_runnable(plan, packs)
+        training.check_runnable(plan, packs)

@@ -10,10 +10,18 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
-from seedsweep_cli.options import KUBECTL_OPTIONS
+from pydantic import ValidationError
+
+from seedsweep_cli.options import (
+    KUBECTL_OPTIONS,
+)
+from seedsweep_cli.terminal import say
 from seedsweep_core.errors import InputError
+from seedsweep_core.history import Revision, numbered, revisions
+from seedsweep_core.status import Status
 from seedsweep_core.store import Store
 from seedsweep_core.store.proxy import DEPLOYMENT, ProxyStore
+from seedsweep_core.sweep_object import SweepObject
 
 SWEEPS = "seedsweeps.seedsweep.dev"
 
@@ -101,3 +109,33 @@ class Kubectl:
                 )
 
             yield ProxyStore(courier.stdin, courier.stdout, why_gone)
+
+
+def find_sweep(kubectl: Kubectl, name: str) -> SweepObject | None:
+    body = kubectl.sweep(name)
+    return SweepObject(body) if body else None
+
+
+def no_such_sweep(name: str) -> InputError:
+    return InputError(
+        f"there is no sweep '{name}' in this namespace; see `kubectl get seedsweeps`, or give -n"
+    )
+
+
+def current_status(sweep: SweepObject) -> Status:
+    """Empty while the operator has yet to see the latest edit or retry."""
+    try:
+        return sweep.status if sweep.status.attempt == sweep.attempt else Status()
+    except ValidationError:
+        raise InputError(f"cannot read the status of {sweep.name}; upgrade seedsweep") from None
+
+
+def find_revision(store: Store, name: str, number: int | None) -> Revision:
+    """With no number, the last one of a sweep that has been deleted."""
+    known = revisions(store, name)
+    if number is None:
+        if not known:
+            raise no_such_sweep(name)
+        say(f"The sweep {name} has been deleted. This is its last revision.", aside=True)
+        return known[-1]
+    return numbered(known, name, number)

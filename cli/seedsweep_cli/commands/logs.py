@@ -1,4 +1,4 @@
-"""The steps of `seedsweep logs`. All that it shows comes from the store, and none from a pod."""
+"""`seedsweep logs`: shows what one run printed, on this machine or on a cluster."""
 
 import argparse
 import time
@@ -6,8 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from seedsweep_cli.local_history import Stored, locate
-from seedsweep_cli.options import KUBECTL_OPTIONS, choose_experiment, sweep_name
+from seedsweep_cli.local.history import Stored, locate
+from seedsweep_cli.options import (
+    KUBECTL_OPTIONS,
+    add_cluster_arguments,
+    add_experiment_argument,
+    add_revision_argument,
+    add_store_argument,
+    choose_experiment,
+    sweep_name,
+)
 from seedsweep_cli.terminal import first_few, say, say_json
 from seedsweep_core import layout
 from seedsweep_core.errors import InputError
@@ -18,6 +26,18 @@ from seedsweep_core.records import RunLog, RunRecord
 from seedsweep_core.store import Store
 
 _POLL_SECONDS = 2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", metavar="FILE_OR_NAME", help="the sweep")
+    add("--seed", type=int, required=True, metavar="N", help="the run's seed")
+    add_experiment_argument(parser)
+    add("-f", "--follow", action="store_true", help="keep printing until the run ends")
+    add_revision_argument(parser)
+    add_store_argument(parser)
+    add("--cluster", action="store_true", help="the sweep on the cluster, even if one ran here")
+    add_cluster_arguments(parser, name=False)
 
 
 @dataclass(frozen=True)
@@ -56,7 +76,7 @@ class _Printer:
         self._seen = log
 
 
-def show_log(args: argparse.Namespace) -> int:
+def main(args: argparse.Namespace) -> int:
     if args.cluster or any(getattr(args, name) for name in KUBECTL_OPTIONS) or not _is_local(args):
         return _show_from_cluster(args)
     stored = Stored.named(args.name, args.store, args.revision)
@@ -71,9 +91,7 @@ def _is_local(args: argparse.Namespace) -> bool:
 
 
 def _show_from_cluster(args: argparse.Namespace) -> int:
-    from seedsweep_cli.cluster.kubectl import Kubectl
-    from seedsweep_cli.cluster.reports import find_revision
-    from seedsweep_cli.cluster.sweeps import current_status, find_sweep
+    from seedsweep_cli.cluster.kubectl import Kubectl, current_status, find_revision, find_sweep
 
     try:
         args.name = (

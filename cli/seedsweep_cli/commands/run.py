@@ -3,6 +3,7 @@
 import argparse
 import re
 
+from seedsweep_cli.local.run import run_sweep
 from seedsweep_cli.options import add_out_argument, add_sweep_arguments
 
 
@@ -28,8 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from seedsweep_cli.local_run import run_sweep
-
     return run_sweep(args)
 
 

@@ -1,7 +1,11 @@
 """`seedsweep compare`: one report on revisions of a sweep, or of several. It trains nothing."""
 
 import argparse
+from dataclasses import replace
 
+from seedsweep_analysis.analysis import Analysis
+from seedsweep_cli.local.history import Stored, describe
+from seedsweep_cli.local.outputs import analysis_of, write_outputs
 from seedsweep_cli.options import add_out_argument, add_store_argument, output_folder
 from seedsweep_core.errors import InputError
 
@@ -14,12 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from dataclasses import replace
-
-    from seedsweep_analysis.analysis import Analysis
-    from seedsweep_cli.local_history import Stored, describe
-    from seedsweep_cli.local_outputs import analysis_of, write_outputs
-
     named = [Stored.named(text, args.store) for text in [args.first, *args.others]]
     sides = {f"{each.name}@{each.number}": each for each in named}
     if len(sides) < len(named):

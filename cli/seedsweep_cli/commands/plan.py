@@ -2,7 +2,9 @@
 
 import argparse
 
+from seedsweep_cli.local.sweep import LocalSweep
 from seedsweep_cli.options import add_sweep_arguments
+from seedsweep_cli.terminal import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -10,9 +12,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from seedsweep_cli.local_sweep import LocalSweep
-    from seedsweep_cli.terminal import say
-
     sweep = LocalSweep(args, to_run=False)
     plan, versions = sweep.plan, {each.experiment.name: each for each in sweep.chosen}
     width = max(len(name) for name in ["experiment", *(each.name for each in plan.experiments)])

@@ -2,17 +2,22 @@
 
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from importlib.util import find_spec
 
-from seedsweep_cli.local_sweep import LocalSweep
+from seedsweep_cli.local.sweep import LocalSweep
+from seedsweep_core.catalogue import catalogue
 from seedsweep_core.errors import InputError
 from seedsweep_core.ledger import SeedGroup
 from seedsweep_core.plan import CommandTask, Plan
-from seedsweep_core.spec import Framework
+from seedsweep_core.spec import Framework, SweepSpec
 from seedsweep_core.store import Store
+from seedsweep_core.values import as_text
 from seedsweep_jobs.launch.local import LocalLauncher
+from seedsweep_jobs.prepare.matrix import expand
 from seedsweep_jobs.reuse.tracker import Tracker
 from seedsweep_jobs.runner.runner import Runner
 from seedsweep_jobs.runner.trainer_client import Trainer
@@ -45,7 +50,7 @@ def training(
     started: Sequence[Trainer] = (),
 ) -> Iterator[Callable[[list[SeedGroup]], None]]:
     """Gives a function that trains packs. Its trainers stay alive from one call to the next."""
-    from seedsweep_cli.progress import Progress
+    from seedsweep_cli.terminal.progress import Progress
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # Under nohup, a hang-up stays ignored.
@@ -62,3 +67,55 @@ def training(
             yield train
         finally:
             launcher.stop()  # What runs write as they are stopped is theirs too.
+
+
+class HeadStart:
+    """Trainers that import torch while the plan is made."""
+
+    def __init__(self, workers: int | None) -> None:
+        self._workers = workers
+        self._launcher: LocalLauncher | None = None
+        self.trainers: list[Trainer] = []
+
+    def begin(self, sweep: LocalSweep, spec: SweepSpec) -> None:
+        """Only on a sweep's first run, which reads its data. Later plans take a moment.
+
+        And only for built-in models, since a user's module is watched from its trainer's start.
+        """
+        if sweep.history.revisions:
+            return
+        cells = expand(spec)
+        if not all(
+            as_text(cell.settings.get("model")) in catalogue().models
+            and cell.settings.get("framework", "pytorch") == "pytorch"
+            for cell in cells
+        ):
+            return
+        launcher = self.launcher(sweep)
+        use_gpus = spec.gpus != 0 and launcher.may_have_gpus()
+        count = 1 if use_gpus else self._workers or launcher.cpus
+        runs = len(cells) * len(spec.seeds.values())
+        self.trainers = [Trainer(launcher, "pytorch", use_gpus) for _ in range(min(count, runs))]
+
+    def launcher(self, sweep: LocalSweep) -> LocalLauncher:
+        if not self._launcher:
+            self._launcher = LocalLauncher(sweep.workspace.folder, sweep.run_dirs, self._workers)
+        return self._launcher
+
+    def close(self) -> None:
+        if self._launcher:
+            self._launcher.close()
+
+
+@contextmanager
+def importing_the_report(plan: Plan) -> Iterator[None]:
+    """While models train, this process has little to do. A command's score readers import too."""
+    models_only = all(each.task.kind == "engine" for each in plan.experiments)
+    thread = threading.Thread(
+        target=import_module, args=["seedsweep_cli.local.outputs"], daemon=True
+    )
+    if models_only:
+        thread.start()
+    yield
+    if models_only:
+        thread.join()

@@ -1,5 +1,6 @@
-"""The steps of `seedsweep watch`. It reads only the sweep's status, so `view` rights are enough."""
+"""`seedsweep watch`: follows a sweep on a cluster until it ends."""
 
+import argparse
 import json
 import shlex
 import time
@@ -9,16 +10,31 @@ from contextlib import closing
 from rich.console import Console
 from rich.live import Live
 
-from seedsweep_cli.cluster.kubectl import SWEEPS, Kubectl, KubectlError
-from seedsweep_cli.cluster.status_view import per_cent, progress_line, status_view
-from seedsweep_cli.cluster.sweeps import current_status, find_sweep, no_such_sweep
+from seedsweep_cli.cluster.kubectl import (
+    SWEEPS,
+    Kubectl,
+    KubectlError,
+    current_status,
+    find_sweep,
+    no_such_sweep,
+)
+from seedsweep_cli.options import add_cluster_arguments
 from seedsweep_cli.terminal import say, say_json
+from seedsweep_cli.terminal.status import per_cent, progress_line, status_view
 from seedsweep_core.exit_codes import VERDICT_EXIT_CODES
 from seedsweep_core.status import Phase, Status
 from seedsweep_core.sweep_object import SweepObject
 
 # Together they outlast a restart of the API server.
 _RETRY_PAUSES = (1, 2, 4, 8, 15, 30, 30)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_cluster_arguments(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    return watch(Kubectl(args), args.name, as_json=bool(args.output))
 
 
 def watch(kubectl: Kubectl, name: str, as_json: bool) -> int:

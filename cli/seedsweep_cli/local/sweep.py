@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from seedsweep_cli.local_history import LocalHistory
+from seedsweep_cli.local.history import LocalHistory
 from seedsweep_cli.terminal import first_few
 from seedsweep_core.errors import InputError
 from seedsweep_core.ledger import Tally, read_tallies, read_tally

@@ -3,7 +3,12 @@
 import argparse
 from pathlib import Path
 
+from rich.console import Console
+
+from seedsweep_analysis import analyze_files
+from seedsweep_analysis.tables.options import Options
 from seedsweep_cli.terminal import say
+from seedsweep_cli.terminal.summary import print_summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,12 +54,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from rich.console import Console
-
-    from seedsweep_analysis import analyze_files
-    from seedsweep_analysis.tables.options import Options
-    from seedsweep_cli.summary_table import print_summary
-
     given = {name: getattr(args, name) for name in Options.__annotations__}
     options = {name: value for name, value in given.items() if value is not None}
     analysis = analyze_files(args.files, args.metric, **options)

@@ -1,4 +1,4 @@
-"""The steps of `seedsweep replay`.
+"""`seedsweep replay`: trains one stored run again on this machine, and compares the two.
 
 What runs always comes from the sweep file and the code beside it. A store supplies only records,
 since others may be able to write to it. The replay adds no run to any store.
@@ -13,9 +13,17 @@ from pathlib import Path
 from seedsweep_analysis.experiments import Experiment
 from seedsweep_analysis.replay import Replay
 from seedsweep_analysis.sweep import experiment_of
-from seedsweep_cli.local_sweep import LocalSweep
-from seedsweep_cli.local_training import check_runnable, training
-from seedsweep_cli.options import KUBECTL_OPTIONS, choose_experiment, output_folder
+from seedsweep_cli.local.sweep import LocalSweep
+from seedsweep_cli.local.training import check_runnable, training
+from seedsweep_cli.options import (
+    KUBECTL_OPTIONS,
+    add_cluster_arguments,
+    add_experiment_argument,
+    add_out_argument,
+    add_sweep_arguments,
+    choose_experiment,
+    output_folder,
+)
 from seedsweep_cli.terminal import first_few, say, say_json
 from seedsweep_core import layout
 from seedsweep_core.errors import InputError
@@ -33,7 +41,23 @@ EXIT_DIFFERS = 3
 _WEIGHTS_FILE, _SCALING_FILE = "weights.safetensors", "scaling.npz"
 
 
-def replay(args: argparse.Namespace) -> int:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_sweep_arguments(parser)
+    add = parser.add_argument
+    add("--seed", type=_seed, default="worst", metavar="N", help="or best, or worst (the default)")
+    add_experiment_argument(parser)
+    add_out_argument(parser)
+    add("--cluster", action="store_true", help="take the run from the sweep on the cluster")
+    add_cluster_arguments(parser, name=False)
+
+
+def _seed(text: str) -> int | str:
+    if not text.isdecimal() and text not in ("best", "worst"):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a seed's number, best or worst")
+    return int(text) if text.isdecimal() else text
+
+
+def main(args: argparse.Namespace) -> int:
     if not args.cluster and any(getattr(args, name) for name in KUBECTL_OPTIONS):
         raise InputError("--namespace, --context and --kubeconfig are for --cluster")
     sweep = LocalSweep(args, to_run=True)
@@ -78,9 +102,7 @@ def _read(
 def _from_cluster(
     args: argparse.Namespace, name: str, planned: PlannedExperiment
 ) -> tuple[ExperimentRuns, Experiment, list[str]]:
-    from seedsweep_cli.cluster.kubectl import Kubectl
-    from seedsweep_cli.cluster.reports import find_revision
-    from seedsweep_cli.cluster.sweeps import find_sweep
+    from seedsweep_cli.cluster.kubectl import Kubectl, find_revision, find_sweep
 
     kubectl = Kubectl(args)
     sweep = find_sweep(kubectl, name)

@@ -1,33 +1,43 @@
-"""Finds a sweep's reports, by its status or else by the revisions in the store, and copies them."""
+"""`seedsweep fetch`: brings a sweep's three outputs from a cluster's store to a folder."""
 
 import argparse
 import json
 from pathlib import Path
 from typing import Any
 
-from seedsweep_cli.cluster.kubectl import Kubectl
-from seedsweep_cli.cluster.sweeps import current_status, find_sweep, no_such_sweep
-from seedsweep_cli.options import output_folder
+from seedsweep_cli.cluster.kubectl import (
+    Kubectl,
+    current_status,
+    find_revision,
+    find_sweep,
+    no_such_sweep,
+)
+from seedsweep_cli.options import (
+    add_cluster_arguments,
+    add_out_argument,
+    add_revision_argument,
+    output_folder,
+)
 from seedsweep_cli.terminal import say, say_json
 from seedsweep_cli.weights import copy_weights
 from seedsweep_core.errors import InputError, StoreError
-from seedsweep_core.history import Revision, numbered, revisions
+from seedsweep_core.history import revisions
 from seedsweep_core.published import EXPECTATIONS_FILE
-from seedsweep_core.store import FolderStore, Store
+from seedsweep_core.store import FolderStore
 from seedsweep_core.sweep_object import SweepObject
 
 OUTPUTS = ("results.csv", "summary.json", "report.html")
 
 
-def find_revision(store: Store, name: str, number: int | None) -> Revision:
-    """With no number, the last one of a sweep that has been deleted."""
-    known = revisions(store, name)
-    if number is None:
-        if not known:
-            raise no_such_sweep(name)
-        say(f"The sweep {name} has been deleted. This is its last revision.", aside=True)
-        return known[-1]
-    return numbered(known, name, number)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_out_argument(parser)
+    add_revision_argument(parser)
+    parser.add_argument("--list", action="store_true", help="list the revisions, and fetch nothing")
+    add_cluster_arguments(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    return list_revisions(args) if args.list else fetch(args)
 
 
 def list_revisions(args: argparse.Namespace) -> int:

@@ -2,6 +2,8 @@
 
 import argparse
 
+from seedsweep_cli.local.history import Stored
+from seedsweep_cli.local.outputs import analysis_of, write_outputs
 from seedsweep_cli.options import add_out_argument, add_store_argument, output_folder
 
 
@@ -14,9 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from seedsweep_cli.local_history import Stored
-    from seedsweep_cli.local_outputs import analysis_of, write_outputs
-
     stored = Stored.named(args.sweep, args.store)
     is_last = stored.number == len(stored.known)
     out = output_folder(args.out, stored.name if is_last else f"{stored.name}@{stored.number}")

@@ -7,9 +7,9 @@ from rich.console import Console
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.gates import overall
 from seedsweep_analysis.sweep import analyse_sweep
-from seedsweep_cli.local_history import Stored, note_on
-from seedsweep_cli.summary_table import print_summary
+from seedsweep_cli.local.history import Stored, note_on
 from seedsweep_cli.terminal import say
+from seedsweep_cli.terminal.summary import print_summary
 from seedsweep_cli.weights import copy_weights
 from seedsweep_core.exit_codes import VERDICT_EXIT_CODES
 from seedsweep_core.published import EXPECTATIONS_FILE

@@ -1,11 +1,13 @@
-"""The steps of `seedsweep submit`: check the file, store its code, then apply it."""
+"""`seedsweep submit`: applies a sweep file to a cluster, with a snapshot of its code."""
 
 import argparse
 import shlex
+from pathlib import Path
 from typing import Any
 
+from seedsweep_cli.cluster.bundle import CodeBundle, gather, size_in_words
 from seedsweep_cli.cluster.kubectl import Kubectl
-from seedsweep_cli.cluster.shipment import Shipment, gather, size_in_words
+from seedsweep_cli.options import add_cluster_arguments
 from seedsweep_cli.terminal import first_few, say, say_json
 from seedsweep_core import layout
 from seedsweep_core.errors import InputError
@@ -15,16 +17,24 @@ from seedsweep_core.sweep_object import RETRY_ANNOTATION, SweepObject
 from seedsweep_jobs.prepare.snapshot import CodeSnapshot
 
 
-def submit(args: argparse.Namespace) -> int:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="the sweep file")
+    add("-w", "--watch", action="store_true", help="then follow the sweep until it ends")
+    add("--dry-run", action="store_true", help="list the files that would be sent, and stop")
+    add_cluster_arguments(parser, name=False)
+
+
+def main(args: argparse.Namespace) -> int:
     sweep = load_sweep(args.file)
     try:
-        shipment = gather(sweep.spec, args.file.parent)
+        bundle = gather(sweep.spec, args.file.parent)
     except InputError as error:
         raise InputError(f"{args.file}: {error}") from None
-    for note in shipment.notes if shipment else ():
+    for note in bundle.notes if bundle else ():
         say(note, aside=True)
     if args.dry_run:
-        _list_files(shipment, as_json=bool(args.output))
+        _list_files(bundle, as_json=bool(args.output))
         return 0
 
     kubectl, name = Kubectl(args), sweep.metadata.name
@@ -36,9 +46,9 @@ def submit(args: argparse.Namespace) -> int:
         kubectl.options["namespace"] = namespace
     before = kubectl.sweep(name)
     wanted["spec"].pop("snapshot", None)
-    if shipment:
-        _send(kubectl, shipment, before["spec"].get("snapshot") if before else None)
-        wanted["spec"]["snapshot"] = shipment.snapshot.digest
+    if bundle:
+        _send(kubectl, bundle, before["spec"].get("snapshot") if before else None)
+        wanted["spec"]["snapshot"] = bundle.snapshot.digest
     listed = {"apiVersion": "v1", "kind": "List", "items": objects}
     applied = _the_sweep(kubectl.objects("apply", "--filename=-", given=listed))
 
@@ -47,7 +57,7 @@ def submit(args: argparse.Namespace) -> int:
     elif not args.watch:
         say_json(applied)
     if args.watch:
-        from seedsweep_cli.cluster.watching import watch
+        from seedsweep_cli.commands.watch import watch
 
         return watch(kubectl, name, as_json=bool(args.output))
     return 0
@@ -63,21 +73,21 @@ def _describe(snapshot: CodeSnapshot) -> str:
     return f"Snapshot {snapshot.digest}: {count:,} file{'s' * (count != 1)}, {size}"
 
 
-def _list_files(shipment: Shipment | None, as_json: bool) -> None:
-    files = shipment.snapshot.from_folder if shipment else {}
+def _list_files(bundle: CodeBundle | None, as_json: bool) -> None:
+    files = bundle.snapshot.from_folder if bundle else {}
     if as_json:
         sizes = {name: each.size for name, each in files.items()}
-        say_json({"snapshot": shipment.snapshot.digest if shipment else None, "files": sizes})
+        say_json({"snapshot": bundle.snapshot.digest if bundle else None, "files": sizes})
         return
     for name in files:
         say(name)
-    say(_describe(shipment.snapshot) if shipment else "The sweep needs no files.", aside=True)
+    say(_describe(bundle.snapshot) if bundle else "The sweep needs no files.", aside=True)
 
 
-def _send(kubectl: Kubectl, shipment: Shipment, earlier: str | None) -> None:
-    snapshot = shipment.snapshot
+def _send(kubectl: Kubectl, bundle: CodeBundle, earlier: str | None) -> None:
+    snapshot = bundle.snapshot
     with kubectl.store() as store:
-        snapshot.upload(store, shipment.paths)
+        snapshot.upload(store, bundle.paths)
         last = CodeSnapshot.find(store, layout.snapshot_key(earlier)) if earlier else None
     line = _describe(snapshot)
     if last:

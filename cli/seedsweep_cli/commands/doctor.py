@@ -1,5 +1,6 @@
-"""Tries this machine with a small sweep, through the very command that a user would run."""
+"""`seedsweep doctor`: says what this machine can run, and trains for a moment on each GPU."""
 
+import argparse
 import csv
 import json
 import os
@@ -16,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from seedsweep_cli.local_training import PACKAGES
+from seedsweep_cli.local.training import PACKAGES
 from seedsweep_cli.terminal import say
 from seedsweep_core.errors import GpuError
 from seedsweep_core.spec import GROUP, KIND, VERSION, Framework
@@ -28,7 +29,11 @@ _SEEDS = 4
 _MOST_SECONDS = 300
 
 
-def check_machine() -> int:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def main(args: argparse.Namespace) -> int:
     memory = psutil.virtual_memory().total / 2**30
     say(f"seedsweep {version('seedsweep')} on Python {platform.python_version()}")
     say(f"This machine has {cpu_allowance()} usable cores and {memory:.0f} GiB of memory.")

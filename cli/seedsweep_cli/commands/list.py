@@ -1,15 +1,28 @@
-"""The catalogue in words, with parameters written as a sweep file takes them."""
+"""`seedsweep list`: the built-in models and data sets."""
 
+import argparse
 import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from seedsweep_cli.terminal import say
 from seedsweep_core.catalogue import FORECAST_PARAMETERS, Dataset, Model, Recipe, catalogue
 from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.values import as_text
 from seedsweep_jobs.prepare.fit import IMAGE_PARAMETERS
 
 _HEADLINE = ("epochs", "optimizer", "lr", "batch_size")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "name", nargs="?", metavar="NAME", help="show all that is set for this model or data set"
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    say(describe(args.name) if args.name else overview())
+    return 0
 
 
 def overview() -> str:

@@ -1,12 +1,12 @@
 """`seedsweep history`: lists the sweeps of a store, and their revisions."""
 
 import argparse
-from typing import TYPE_CHECKING
 
+from seedsweep_cli.local.history import commit_of, locate, no_results
 from seedsweep_cli.options import add_store_argument
-
-if TYPE_CHECKING:
-    from seedsweep_core.ledger import ExperimentRuns
+from seedsweep_cli.terminal import say
+from seedsweep_core.history import plan_of, revisions, sweep_names
+from seedsweep_core.ledger import ExperimentRuns, read_runs, read_tallies
 
 _EXPERIMENTS_SHOWN = 3
 
@@ -19,11 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from seedsweep_cli.local_history import commit_of, locate, no_results
-    from seedsweep_cli.terminal import say
-    from seedsweep_core.history import plan_of, revisions, sweep_names
-    from seedsweep_core.ledger import read_runs, read_tallies
-
     wanted, store = locate(args.sweep, args.store)
     rows = [["REVISION", "DATE", "COMMIT", "RUNS", "HEADLINE"]]
     for name in [wanted] if wanted else sweep_names(store):
@@ -48,7 +43,7 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _headline(runs: "ExperimentRuns") -> str:
+def _headline(runs: ExperimentRuns) -> str:
     metric = runs.experiment.metrics[0].name
     scores = [each.metrics[metric] or 0 for each in runs.records if each.status == "ok"]
     words = [f"mean {metric} {sum(scores) / len(scores):.4g}" if scores else "no score"]

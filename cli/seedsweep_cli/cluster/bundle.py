@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
-from seedsweep_cli.cluster.ignoring import IGNORE_FILE, Rules
+from seedsweep_cli.cluster.ignore_rules import IGNORE_FILE, Rules
 from seedsweep_cli.terminal import first_few
 from seedsweep_core.errors import InputError
 from seedsweep_core.spec import SweepSpec
@@ -22,7 +22,7 @@ _TOO_MANY = f"a snapshot holds at most {MAX_FILES:,} files. {_HOW_TO_SHRINK}"
 
 
 @dataclass
-class Shipment:
+class CodeBundle:
     snapshot: CodeSnapshot
     paths: dict[str, Path]
     """By their names in the snapshot."""
@@ -40,7 +40,7 @@ class _Needs:
     scripts: set[str] = field(default_factory=set)
 
 
-def gather(spec: SweepSpec, folder: Path) -> Shipment | None:
+def gather(spec: SweepSpec, folder: Path) -> CodeBundle | None:
     """None for a sweep that needs no file of this machine."""
     folder = folder.resolve()
     try:
@@ -52,7 +52,7 @@ def gather(spec: SweepSpec, folder: Path) -> Shipment | None:
         places = {name: Path(os.path.normpath(folder / name)) for name in names}
         root = Path(os.path.commonpath([folder, *(place.parent for place in places.values())]))
         paths = {place.relative_to(root).as_posix(): place for place in places.values()}
-        return Shipment(CodeSnapshot.of(folder.relative_to(root).as_posix(), paths), paths, notes)
+        return CodeBundle(CodeSnapshot.of(folder.relative_to(root).as_posix(), paths), paths, notes)
     except OSError as error:
         problem = f"cannot read {error.filename}: {error.strerror}"
         raise InputError(f"{problem}. Mend that, or list it in {IGNORE_FILE}") from None

@@ -3,10 +3,9 @@
 import argparse
 from contextlib import closing
 
-from seedsweep_cli.head_start import HeadStart, importing_the_report
-from seedsweep_cli.local_history import note_on
-from seedsweep_cli.local_sweep import LocalSweep
-from seedsweep_cli.local_training import check_runnable, training
+from seedsweep_cli.local.history import note_on
+from seedsweep_cli.local.sweep import LocalSweep
+from seedsweep_cli.local.training import HeadStart, check_runnable, importing_the_report, training
 from seedsweep_cli.options import output_folder
 from seedsweep_cli.terminal import first_few, say
 from seedsweep_core.errors import InputError
@@ -72,7 +71,7 @@ def _run(args: argparse.Namespace, head_start: HeadStart) -> int:
         say(f"This shard is done. {left} runs of other shards are not stored yet.")
         return failed
     from seedsweep_analysis.sweep import analyse_sweep
-    from seedsweep_cli.local_outputs import write_outputs
+    from seedsweep_cli.local.outputs import write_outputs
 
     noted = sweep.plan.model_copy(update={"notes": [*plan.notes, note_on(known)]})
     analysis = analyse_sweep(sweep.store, noted, sweep.attempt)

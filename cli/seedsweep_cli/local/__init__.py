@@ -1,0 +1,1 @@
+"""A sweep on this machine: its plan, its training, its history and its outputs."""
