@@ -1,91 +1,99 @@
-# The namespaces that may hold sweeps. Each must exist, and none may be the release's own.
+# The namespaces where sweeps may run. They must exist, and must not include the release's own.
 namespaces: [default]
 
-# Keeps those namespaces from each other's bundled servers and, if there are several, from the gauges.
+# Create NetworkPolicies that block each of those namespaces from the others' bundled stores and,
+# if there are several, from the operator's metrics.
 networkPolicies: true
 
 images:
   # Where you pushed seedsweep-control, -torch and -tensorflow. `localhost` is for images that
   # were loaded into the nodes by hand.
   registry: localhost
-  # The default is the chart's appVersion.
+  # The images' tag. The default is the chart's appVersion.
   tag: ""
-  # Names of Secrets, in the release's namespace and in each one above.
+  # Names of pull Secrets. They must exist in the release's namespace and in each of `namespaces`.
   pullSecrets: []
 
 store:
-  # s3://bucket/prefix of a bucket of your own, under which each namespace gets a folder.
+  # Your own bucket, as s3://bucket/prefix. Each namespace gets a folder under the prefix.
   # If it is empty, the chart runs an S3 server on a volume for each namespace.
   url: ""
-  # For a server other than AWS.
+  # The URL of the S3 server, if it is not AWS.
   endpoint: ""
   region: us-east-1
-  # PEM certificates that vouch for that server, in place of the public authorities.
+  # PEM certificates to trust for that server, instead of the public authorities.
   caBundle: ""
-  # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, under this name in the release's
-  # namespace and in each one above. Bundled servers also read NAME-servers: see docs/how-to/cloud.md.
-  # If it is empty, roles give access to your own bucket, and bundled servers get generated keys.
+  # The name of a Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. It must exist in the
+  # release's namespace and in each of `namespaces`. Bundled servers also need a Secret called
+  # NAME-servers: see "Argo CD" in docs/how-to/cloud.md. If this is empty, your own bucket is
+  # reached through IAM roles, and the chart generates keys for bundled servers.
   existingSecret: ""
-  # More variables for the containers that talk to the store.
+  # Extra environment variables for the containers that talk to the store.
   env: {}
-  # Annotations of the service accounts, by namespace. The release's namespace is the operator's.
+  # Service account annotations, such as IRSA roles, keyed by namespace. The entry for the
+  # release's namespace applies to the operator.
   serviceAccountAnnotations: {}
+  # The S3 servers that the chart runs when `url` is empty.
   bundled:
     image: docker.io/chrislusf/seaweedfs:4.18
+    # The size of each server's volume.
     size: 20Gi
-    # The default is the cluster's.
+    # If this is empty, the cluster's default StorageClass is used.
     storageClass: ""
     resources:
       requests: {cpu: 100m, memory: 1Gi}
 
 training:
-  # GPUs per training pod, where a sweep does not say.
+  # GPUs per training pod, unless a sweep sets `gpus`. Use 0 on a cluster without GPUs.
   gpus: 1
-  # Or a slice, such as nvidia.com/mig-1g.10gb.
+  # The GPU resource that pods request. It can be a MIG slice, such as nvidia.com/mig-1g.10gb.
   gpuResource: nvidia.com/gpu
-  # For pods with a GPU. k3s and RKE2 give a container its GPU only with `nvidia` here.
+  # The runtime class of GPU pods. On k3s and RKE2, set it to `nvidia`, or pods cannot see their GPU.
   runtimeClassName: ""
-  # How long a pod that is told to stop has to store its checkpoint.
+  # How much time a stopping pod gets to store its checkpoint.
   terminationGracePeriodSeconds: 120
-  # A PodTemplateSpec that lies under every sweep's.
+  # A default PodTemplateSpec for all training pods. A sweep's own is merged over it.
   podTemplate: {}
 
-# For every Job of a sweep that has no such label of its own.
+# Kueue settings for all Jobs. A sweep's own kueue.x-k8s.io/ labels override them.
 kueue:
-  # A LocalQueue of this name must exist in each namespace above.
+  # A LocalQueue of this name must exist in each of `namespaces`.
   queueName: ""
-  # A WorkloadPriorityClass.
+  # The name of a WorkloadPriorityClass.
   priorityClass: ""
 
 # An idle pod in each namespace, through which `seedsweep submit`, `logs` and `fetch` reach the store.
+# Those commands do not work without it.
 courier:
   enabled: true
 
 monitoring:
-  # `auto` makes each where the cluster has the Prometheus Operator's CRD; or true, or false.
+  # Here and under `alerts`, `enabled` is true, false or auto. With auto, the object is created if
+  # the cluster has the Prometheus Operator's CRD. Set the `labels` that your Prometheus selects.
   serviceMonitor: {enabled: auto, interval: 5s, labels: {}}
-  # `labels` go on the PrometheusRule, `alertLabels` on each alert.
+  # `labels` go on the PrometheusRule, and `alertLabels` on each alert, for routing.
+  # docs/how-to/monitoring.md explains the two durations.
   alerts: {enabled: auto, labels: {}, alertLabels: {}, stalledAfter: 2h, waitingFor: 15m}
   # ConfigMaps for Grafana's sidecar. The default namespace is the release's.
   dashboards: {enabled: true, namespace: "", labels: {grafana_dashboard: "1"}, annotations: {}}
 
-# Each takes nodeSelector, tolerations, affinity and priorityClassName. `steps` are the prepare and
-# analysis pods; training pods follow their podTemplate.
+# Where pods are scheduled. Each entry takes nodeSelector, tolerations, affinity and
+# priorityClassName. `steps` are the prepare and analysis pods. For training pods, use podTemplate.
 placement:
   operator: {}
   store: {}
   courier: {}
   steps: {}
 
-# By container. A sweep's podTemplate overrides those of `train` and `runner`.
+# Requests and limits for each container. A sweep's podTemplate can override `train` and `runner`.
 resources:
   operator:
     requests: {cpu: 50m, memory: 200Mi}
     limits: {memory: 1Gi}
   courier:
-    # On a busy node, a command's wait follows this share of the CPU.
+    # On a busy node, a lower CPU request makes `submit`, `logs` and `fetch` slower.
     requests: {cpu: 100m, memory: 64Mi}
-    # A namespace with a quota on limits takes no pod without them.
+    # Limits are set because a namespace with a quota on limits rejects pods that have none.
     limits: {cpu: "1", memory: 512Mi}
   prepare:
     requests: {cpu: 250m, memory: 512Mi}

@@ -1,4 +1,4 @@
-"""The SeedSweep, defined once: the CRD and the field reference are generated from these models."""
+"""The fields of a sweep file. The CRD and the field reference are generated from these models."""
 
 import re
 from collections import Counter
@@ -67,7 +67,7 @@ class Section(BaseModel):
 
 
 def _instead(name: str, known: list[str]) -> str:
-    """A field that is known elsewhere was more likely misplaced than misspelt."""
+    """A hint for an unknown field. If another section has it, it is probably misplaced."""
     homes = {
         "`metadata`": list(Metadata.model_fields),
         "`spec`": SweepSpec.field_names(),
@@ -125,11 +125,12 @@ class Seeds(Section):
     listed: Annotated[list[Seed], Field(min_length=1, max_length=MAX_SEEDS)] | None = Field(
         None, alias="list"
     )
-    """Train exactly these seeds, each named once."""
+    """Train exactly these seeds. Give either `list` or `count`."""
     until: Question | None = None
-    """Stop an experiment once it is ranked, or its mean is precise. `count` is then a maximum."""
+    """Stop an experiment early: with `ranked`, once each of its comparisons has a winner; with
+    `precise`, once its mean is known to within `precision`. `count` is then a maximum."""
     precision: Annotated[Finite, Field(gt=0)] | None = None
-    """For `until: precise`: the mean is wanted to within plus or minus this."""
+    """For `until: precise`: how closely the mean must be known, in the metric's units."""
 
     @model_validator(mode="before")
     @classmethod
@@ -157,21 +158,25 @@ class Seeds(Section):
 
 class Metric(Section):
     name: Name
-    """The metric's column in the results."""
+    """The metric's name, which becomes a column of the results."""
     goal: Goal
     """Whether lower (min) or higher (max) is better."""
     label: Annotated[Name, AfterValidator(_has_a_word)] | None = None
-    """The words that the command prints before the number, such as `test acc`, in any case."""
+    """The words that the command prints before the score, such as `test acc`. Case is ignored."""
     pattern: Annotated[str, AfterValidator(_one_group)] | None = None
-    """A regular expression for a line of the command's output, with one group: the number."""
+    """A regular expression that matches a line of output, with one group around the score."""
     file: str | None = None
-    """A JSON or CSV file that the command writes, or with `tag` a folder. It may be a glob."""
+    """The JSON or CSV file to which the command writes the score, as a path or a glob. With `tag`,
+    the folder of the TensorBoard logs."""
     key: str | None = None
-    """The key or column in the file; `a.b` reaches into nested JSON. The default is the name."""
+    """The score's key or column in `file`, by default the metric's name. Write `a.b` for nested
+    JSON."""
     tag: str | None = None
-    """A TensorBoard scalar, looked for under `file`, or else under $(run_dir)."""
+    """The TensorBoard scalar that holds the score. Logs are read from `file`, or else from
+    $(run_dir)."""
     take: Literal["last", "best", "mean"] = "last"
-    """Which value of a series is the score: the last, the best, or the mean of the last few."""
+    """Which value is the score if a run reports several: the last, the best, or the mean of the
+    last `window` values."""
     window: Annotated[int, Field(ge=1)] = 5
     """How many values `take: mean` averages."""
 
@@ -191,71 +196,81 @@ class EnvVar(Section):
     name: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
     """The variable's name."""
     value: Annotated[Any, AfterValidator(as_text)] = ""
-    """Its value, in which $(seed), $(run_dir) and parameters are replaced."""
+    """The variable's value. $(seed), $(run_dir) and $(PARAMETER) are filled in."""
     value_from: dict[str, Any] | None = None
-    """As in a pod, such as a secretKeyRef; `run` takes it from your shell. It is masked in logs."""
+    """A source such as a secretKeyRef, as in a pod. `seedsweep run` takes the value from your shell
+    instead. The value is masked in logs."""
 
 
 class Experiment(Section):
     name: Name | None = None
     """The experiment's name in results. The default is made from its model and data set."""
     model: Name | None = None
-    """A catalogue name, or `package.module:factory` for your own PyTorch module."""
+    """A built-in model, or `package.module:factory` for your own PyTorch module."""
     dataset: str | None = None
-    """A catalogue name, a path or an s3:// URL."""
+    """The model's data: a built-in data set, a path or an s3:// URL."""
     framework: Framework | None = None
-    """What trains the model: pytorch (the default), or tensorflow for those that have both."""
+    """The framework that trains a built-in model, pytorch by default. Only some models support
+    tensorflow."""
     params: dict[str, Value] = Field(default_factory=dict)
-    """Overrides of the model's recipe, or values for a command's $(name) placeholders."""
+    """For a model, parameters such as `lr`. For a command, values for its $(name) placeholders."""
     matrix: dict[str, list[Value]] | None = None
-    """Lists of values for parameters, model or dataset. Each combination is an experiment."""
+    """A list of values for each parameter to vary, or for `model` or `dataset`. Every combination
+    becomes an experiment."""
     exclude: list[dict[str, Value]] = Field(default_factory=list)
-    """Combinations to drop from the matrix; an entry drops all that agree with it."""
+    """Combinations to leave out of the matrix. An entry removes every combination that has all of
+    its values."""
     command: Annotated[list[Value], Field(min_length=1)] | None = None
-    """A program and its arguments, run once per seed with no shell."""
+    """A program and its arguments, to run instead of a model. It runs once per seed, without a
+    shell, and $(seed) is replaced by the seed."""
     image: str | None = None
-    """The image that holds the command or your own module. `seedsweep run` ignores it."""
+    """The container image for the command or your own module. `seedsweep run` ignores it."""
     metrics: Annotated[list[Metric], Field(max_length=32)] = Field(default_factory=list)
-    """What to measure. The first is the headline."""
+    """The scores to collect. The first is the headline metric: `until` judges it, and so does
+    `expect` by default."""
     env: Annotated[list[EnvVar], BeforeValidator(_env_as_list), Untyped] = Field(
         default_factory=list
     )
-    """A command's environment variables: a mapping, or a list as in a pod."""
+    """Environment variables for a command, as a mapping or as a list like a pod's."""
     code: list[str] | None = None
-    """The files whose change means new runs, as globs; `!glob` leaves files out."""
+    """Globs for the files that the results depend on. Changing one of them retrains the experiment.
+    `!glob` excludes files."""
     timeout: Annotated[Annotated[float, Field(gt=0)] | None, BeforeValidator(_seconds), Untyped] = (
         None
     )
-    """A command's time limit per try: seconds, or 90s, 30m, 1h30m."""
+    """The time limit for each try of a command, in seconds or written like 90s, 30m or 1h30m."""
     retries: Annotated[int, Field(ge=0, le=10)] = 0
-    """How often a failed run of a command is tried again before it counts as failed."""
+    """How many more times to try a command's run before it counts as failed."""
     runs_per_gpu: Annotated[int, Field(ge=1, le=128)] = 1
     """How many runs of a command share a GPU."""
     run_dir: str | None = None
-    """The folder that holds every run's $(run_dir). Put it on a volume to outlive the pod."""
+    """The folder in which each run's $(run_dir) is created. On a cluster, put it on a volume to
+    keep the files after the pod ends."""
     check_determinism: bool | None = None
-    """Train one seed twice and compare. On for models (one epoch), off for commands (one run)."""
+    """Train one seed twice, and report whether the results match. It is on by default for models,
+    where it costs one epoch, and off for commands, where it costs a whole run."""
     gpus: Annotated[int, Field(ge=0, le=64)] | None = None
-    """GPUs per training pod, in place of the sweep's."""
+    """GPUs per training pod for this experiment. It overrides the sweep's `gpus`."""
     pod_template: dict[str, Any] = Field(default_factory=dict)
-    """A PodTemplateSpec merged over the sweep's."""
+    """A PodTemplateSpec for this experiment, merged over the sweep's."""
 
 
 class Expectation(Section):
     figure: Figure | None = None
-    """A figure of the report. With `baseline`: mean or cvar, and both by default."""
+    """The statistic to check. With `baseline` it must be mean or cvar, and the default is both."""
     min: Finite | None = None
-    """The figure is at least this."""
+    """The lowest acceptable value of the statistic."""
     max: Finite | None = None
-    """The figure is at most this."""
+    """The highest acceptable value of the statistic."""
     baseline: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
-    """Be no worse than this: a results.csv, or the name of an earlier sweep in the store."""
+    """Earlier results that this sweep must not be worse than: a results.csv, or the name of another
+    sweep in the store."""
     margin: Annotated[Finite, Field(ge=0)] | None = None
     """How much worse than the baseline is still acceptable, in the metric's units."""
     experiment: Name | None = None
-    """The experiments that it is about: a name, or a pattern with `*`. The default is all."""
+    """The experiments to check: a name, or a pattern with `*`. The default is all of them."""
     metric: Name | None = None
-    """The default is each experiment's headline metric."""
+    """The metric to check. The default is each experiment's first metric."""
 
     @model_validator(mode="after")
     def _bound_or_baseline(self) -> "Expectation":
@@ -275,27 +290,34 @@ class SweepSpec(Section):
     seeds: Seeds
     """The seeds under which every experiment is trained."""
     experiments: Annotated[list[Experiment], Field(min_length=1, max_length=1000)]
-    """The configurations to train."""
+    """The configurations to train. Each has a `model` or a `command`."""
     compare_within: list[str] = Field(default_factory=list)
-    """Scores are ranked only where these parameters agree, as do dataset and horizon."""
+    """Parameters that make scores incomparable. Experiments are ranked against each other only if
+    they agree in these, and in data set and horizon."""
     expect: Annotated[list[Expectation], Field(max_length=100)] = Field(default_factory=list)
-    """What the results must show. The verdict becomes a condition and the exit status."""
+    """Requirements on the results. The verdict sets the exit status and, on a cluster, the
+    ExpectationsMet condition."""
     keep_weights: Keeping | None = None
-    """Keep the models' weights: of all seeds, or of the best and worst by validation loss."""
+    """Save models' trained weights: `all` for every seed, or `extremes` for the best and worst seed
+    by validation loss."""
     parallelism: Annotated[int, Field(ge=1, le=10_000)] = 4
-    """Training pods at once. `seedsweep run` ignores it and uses the whole machine."""
+    """The most training pods that run at once. `seedsweep run` ignores it and uses the whole
+    machine."""
     gpus: Annotated[int, Field(ge=0, le=64)] | None = None
-    """GPUs per training pod. The default is the chart's."""
+    """GPUs per training pod, by default the chart's `training.gpus`. With 0, `seedsweep run` uses
+    no GPU either."""
     pod_template: dict[str, Any] = Field(default_factory=dict)
-    """A PodTemplateSpec, merged by name into training pods; the container is `train`."""
+    """A PodTemplateSpec that is merged into the training pods. Your code runs in the container
+    named `train`."""
     snapshot: Annotated[str, Field(pattern="^[0-9a-f]{24}$")] | None = None
-    """The code that `seedsweep submit` put in the store. Commands and your modules run in it."""
+    """The ID of the uploaded copy of your code. `seedsweep submit` sets it."""
     suspend: bool = False
-    """Stop the sweep's pods until this is false again. Runs and checkpoints stay."""
+    """Pause the sweep and stop its pods. Finished runs and checkpoints are kept."""
     startup_seconds: Annotated[int, Field(ge=1, le=86_400)] = 300
-    """How long a training pod that cannot start keeps its GPUs. The next try is twice as late."""
+    """How long a training pod may fail to start before it is removed to free its GPUs. It is tried
+    again after twice this time."""
     keep_jobs_seconds: Annotated[int, Field(ge=0, le=2_592_000)] = 3600
-    """How long Jobs and their pods stay after the sweep has ended."""
+    """How long Jobs and their pods are kept after the sweep ends."""
 
 
 class Metadata(BaseModel):

@@ -73,7 +73,7 @@ spec:
                     maximum: 100000
                   list:
                     type: array
-                    description: Train exactly these seeds, each named once.
+                    description: Train exactly these seeds. Give either `list` or `count`.
                     minItems: 1
                     maxItems: 100000
                     items:
@@ -83,14 +83,16 @@ spec:
                     x-kubernetes-list-type: set
                   until:
                     type: string
-                    description: Stop an experiment once it is ranked, or its mean is precise. `count`
-                      is then a maximum.
+                    description: 'Stop an experiment early: with `ranked`, once each of its comparisons
+                      has a winner; with `precise`, once its mean is known to within `precision`. `count`
+                      is then a maximum.'
                     enum:
                     - ranked
                     - precise
                   precision:
                     type: number
-                    description: 'For `until: precise`: the mean is wanted to within plus or minus this.'
+                    description: 'For `until: precise`: how closely the mean must be known, in the metric''s
+                      units.'
                     minimum: 0
                     exclusiveMinimum: true
                 x-kubernetes-validations:
@@ -98,7 +100,7 @@ spec:
                   message: give either count or list
               experiments:
                 type: array
-                description: The configurations to train.
+                description: The configurations to train. Each has a `model` or a `command`.
                 minItems: 1
                 maxItems: 1000
                 items:
@@ -112,29 +114,29 @@ spec:
                       maxLength: 200
                     model:
                       type: string
-                      description: A catalogue name, or `package.module:factory` for your own PyTorch
+                      description: A built-in model, or `package.module:factory` for your own PyTorch
                         module.
                       minLength: 1
                       maxLength: 200
                     dataset:
                       type: string
-                      description: A catalogue name, a path or an s3:// URL.
+                      description: 'The model''s data: a built-in data set, a path or an s3:// URL.'
                     framework:
                       type: string
-                      description: 'What trains the model: pytorch (the default), or tensorflow for those
-                        that have both.'
+                      description: The framework that trains a built-in model, pytorch by default. Only
+                        some models support tensorflow.
                       enum:
                       - pytorch
                       - tensorflow
                     params:
                       type: object
-                      description: Overrides of the model's recipe, or values for a command's $(name)
-                        placeholders.
+                      description: For a model, parameters such as `lr`. For a command, values for its
+                        $(name) placeholders.
                       x-kubernetes-preserve-unknown-fields: true
                     matrix:
                       type: object
-                      description: Lists of values for parameters, model or dataset. Each combination
-                        is an experiment.
+                      description: A list of values for each parameter to vary, or for `model` or `dataset`.
+                        Every combination becomes an experiment.
                       additionalProperties:
                         type: array
                         items:
@@ -143,24 +145,26 @@ spec:
                         maxItems: 10000
                     exclude:
                       type: array
-                      description: Combinations to drop from the matrix; an entry drops all that agree
-                        with it.
+                      description: Combinations to leave out of the matrix. An entry removes every combination
+                        that has all of its values.
                       items:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     command:
                       type: array
-                      description: A program and its arguments, run once per seed with no shell.
+                      description: A program and its arguments, to run instead of a model. It runs once
+                        per seed, without a shell, and $(seed) is replaced by the seed.
                       minItems: 1
                       items:
                         x-kubernetes-preserve-unknown-fields: true
                     image:
                       type: string
-                      description: The image that holds the command or your own module. `seedsweep run`
-                        ignores it.
+                      description: The container image for the command or your own module. `seedsweep
+                        run` ignores it.
                     metrics:
                       type: array
-                      description: What to measure. The first is the headline.
+                      description: 'The scores to collect. The first is the headline metric: `until` judges
+                        it, and so does `expect` by default.'
                       maxItems: 32
                       items:
                         type: object
@@ -170,7 +174,7 @@ spec:
                         properties:
                           name:
                             type: string
-                            description: The metric's column in the results.
+                            description: The metric's name, which becomes a column of the results.
                             minLength: 1
                             maxLength: 200
                           goal:
@@ -181,30 +185,30 @@ spec:
                             - max
                           label:
                             type: string
-                            description: The words that the command prints before the number, such as
-                              `test acc`, in any case.
+                            description: The words that the command prints before the score, such as `test
+                              acc`. Case is ignored.
                             minLength: 1
                             maxLength: 200
                           pattern:
                             type: string
-                            description: 'A regular expression for a line of the command''s output, with
-                              one group: the number.'
+                            description: A regular expression that matches a line of output, with one
+                              group around the score.
                           file:
                             type: string
-                            description: A JSON or CSV file that the command writes, or with `tag` a folder.
-                              It may be a glob.
+                            description: The JSON or CSV file to which the command writes the score, as
+                              a path or a glob. With `tag`, the folder of the TensorBoard logs.
                           key:
                             type: string
-                            description: The key or column in the file; `a.b` reaches into nested JSON.
-                              The default is the name.
+                            description: The score's key or column in `file`, by default the metric's
+                              name. Write `a.b` for nested JSON.
                           tag:
                             type: string
-                            description: A TensorBoard scalar, looked for under `file`, or else under
-                              $(run_dir).
+                            description: The TensorBoard scalar that holds the score. Logs are read from
+                              `file`, or else from $(run_dir).
                           take:
                             type: string
-                            description: 'Which value of a series is the score: the last, the best, or
-                              the mean of the last few.'
+                            description: 'Which value is the score if a run reports several: the last,
+                              the best, or the mean of the last `window` values.'
                             enum:
                             - last
                             - best
@@ -219,21 +223,22 @@ spec:
                             has(self.key))'
                           message: 'give one source: label, pattern, file with key, or tag'
                     env:
-                      description: 'A command''s environment variables: a mapping, or a list as in a pod.'
+                      description: Environment variables for a command, as a mapping or as a list like
+                        a pod's.
                       x-kubernetes-preserve-unknown-fields: true
                     code:
                       type: array
-                      description: The files whose change means new runs, as globs; `!glob` leaves files
-                        out.
+                      description: Globs for the files that the results depend on. Changing one of them
+                        retrains the experiment. `!glob` excludes files.
                       items:
                         type: string
                     timeout:
-                      description: 'A command''s time limit per try: seconds, or 90s, 30m, 1h30m.'
+                      description: The time limit for each try of a command, in seconds or written like
+                        90s, 30m or 1h30m.
                       x-kubernetes-preserve-unknown-fields: true
                     retries:
                       type: integer
-                      description: How often a failed run of a command is tried again before it counts
-                        as failed.
+                      description: How many more times to try a command's run before it counts as failed.
                       minimum: 0
                       maximum: 10
                     runsPerGpu:
@@ -243,20 +248,22 @@ spec:
                       maximum: 128
                     runDir:
                       type: string
-                      description: The folder that holds every run's $(run_dir). Put it on a volume to
-                        outlive the pod.
+                      description: The folder in which each run's $(run_dir) is created. On a cluster,
+                        put it on a volume to keep the files after the pod ends.
                     checkDeterminism:
                       type: boolean
-                      description: Train one seed twice and compare. On for models (one epoch), off for
-                        commands (one run).
+                      description: Train one seed twice, and report whether the results match. It is on
+                        by default for models, where it costs one epoch, and off for commands, where it
+                        costs a whole run.
                     gpus:
                       type: integer
-                      description: GPUs per training pod, in place of the sweep's.
+                      description: GPUs per training pod for this experiment. It overrides the sweep's
+                        `gpus`.
                       minimum: 0
                       maximum: 64
                     podTemplate:
                       type: object
-                      description: A PodTemplateSpec merged over the sweep's.
+                      description: A PodTemplateSpec for this experiment, merged over the sweep's.
                       x-kubernetes-preserve-unknown-fields: true
                   anyOf:
                   - required:
@@ -269,21 +276,22 @@ spec:
                     - params
               compareWithin:
                 type: array
-                description: Scores are ranked only where these parameters agree, as do dataset and horizon.
+                description: Parameters that make scores incomparable. Experiments are ranked against
+                  each other only if they agree in these, and in data set and horizon.
                 items:
                   type: string
               expect:
                 type: array
-                description: What the results must show. The verdict becomes a condition and the exit
-                  status.
+                description: Requirements on the results. The verdict sets the exit status and, on a cluster,
+                  the ExpectationsMet condition.
                 maxItems: 100
                 items:
                   type: object
                   properties:
                     figure:
                       type: string
-                      description: 'A figure of the report. With `baseline`: mean or cvar, and both by
-                        default.'
+                      description: The statistic to check. With `baseline` it must be mean or cvar, and
+                        the default is both.
                       enum:
                       - mean
                       - median
@@ -312,14 +320,14 @@ spec:
                       - failed
                     min:
                       type: number
-                      description: The figure is at least this.
+                      description: The lowest acceptable value of the statistic.
                     max:
                       type: number
-                      description: The figure is at most this.
+                      description: The highest acceptable value of the statistic.
                     baseline:
                       type: string
-                      description: 'Be no worse than this: a results.csv, or the name of an earlier sweep
-                        in the store.'
+                      description: 'Earlier results that this sweep must not be worse than: a results.csv,
+                        or the name of another sweep in the store.'
                       minLength: 1
                       maxLength: 1000
                     margin:
@@ -329,13 +337,13 @@ spec:
                       minimum: 0
                     experiment:
                       type: string
-                      description: 'The experiments that it is about: a name, or a pattern with `*`. The
-                        default is all.'
+                      description: 'The experiments to check: a name, or a pattern with `*`. The default
+                        is all of them.'
                       minLength: 1
                       maxLength: 200
                     metric:
                       type: string
-                      description: The default is each experiment's headline metric.
+                      description: The metric to check. The default is each experiment's first metric.
                       minLength: 1
                       maxLength: 200
                   x-kubernetes-validations:
@@ -344,42 +352,44 @@ spec:
                     message: give either figure with min or max, or a baseline
               keepWeights:
                 type: string
-                description: 'Keep the models'' weights: of all seeds, or of the best and worst by validation
-                  loss.'
+                description: 'Save models'' trained weights: `all` for every seed, or `extremes` for the
+                  best and worst seed by validation loss.'
                 enum:
                 - all
                 - extremes
               parallelism:
                 type: integer
-                description: Training pods at once. `seedsweep run` ignores it and uses the whole machine.
+                description: The most training pods that run at once. `seedsweep run` ignores it and uses
+                  the whole machine.
                 minimum: 1
                 maximum: 10000
               gpus:
                 type: integer
-                description: GPUs per training pod. The default is the chart's.
+                description: GPUs per training pod, by default the chart's `training.gpus`. With 0, `seedsweep
+                  run` uses no GPU either.
                 minimum: 0
                 maximum: 64
               podTemplate:
                 type: object
-                description: A PodTemplateSpec, merged by name into training pods; the container is `train`.
+                description: A PodTemplateSpec that is merged into the training pods. Your code runs in
+                  the container named `train`.
                 x-kubernetes-preserve-unknown-fields: true
               snapshot:
                 type: string
-                description: The code that `seedsweep submit` put in the store. Commands and your modules
-                  run in it.
+                description: The ID of the uploaded copy of your code. `seedsweep submit` sets it.
                 pattern: ^[0-9a-f]{24}$
               suspend:
                 type: boolean
-                description: Stop the sweep's pods until this is false again. Runs and checkpoints stay.
+                description: Pause the sweep and stop its pods. Finished runs and checkpoints are kept.
               startupSeconds:
                 type: integer
-                description: How long a training pod that cannot start keeps its GPUs. The next try is
-                  twice as late.
+                description: How long a training pod may fail to start before it is removed to free its
+                  GPUs. It is tried again after twice this time.
                 minimum: 1
                 maximum: 86400
               keepJobsSeconds:
                 type: integer
-                description: How long Jobs and their pods stay after the sweep has ended.
+                description: How long Jobs and their pods are kept after the sweep ends.
                 minimum: 0
                 maximum: 2592000
             description: The experiments to train, and their seeds.
