@@ -63,7 +63,7 @@ def test_promtool_accepts_every_name(promtool, figures):
 def test_the_docs_name_every_metric(figures):
     text = exposed(TRAINING, figures) + generate_latest(REGISTRY).decode()
     names = {n for n in re.findall(r"# TYPE (seedsweep_\w+)", text) if not n.endswith("_created")}
-    docs = (tools.REPO / "docs/how-to/monitoring.md").read_text()
+    docs = (tools.REPO / "docs/reference/metrics.md").read_text()
     assert [name for name in names if f"`{name}`" not in docs] == []
 
 
