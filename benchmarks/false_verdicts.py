@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seedsweep_analysis.experiments import Experiment, Metric, Run
-from seedsweep_analysis.ranking import rank
-from seedsweep_analysis.rounds import Results, until_precise, until_ranked
+from seedsweep_analysis.runs.experiments import Experiment, Metric, Run
 from seedsweep_analysis.stats import Floats
+from seedsweep_analysis.verdicts.ranking import rank
+from seedsweep_analysis.verdicts.until import Results, until_precise, until_ranked
 
 MOST = 100
 SEEDS = (5, 10, 30, 100)

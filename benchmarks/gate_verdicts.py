@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from seedsweep_analysis import analyze_files
-from seedsweep_analysis.experiments import Experiment, Run
-from seedsweep_analysis.gates import judge
+from seedsweep_analysis.runs.experiments import Experiment, Run
+from seedsweep_analysis.verdicts.expectations import judge
 from seedsweep_core.spec import COMPARED_FIGURES, Expectation
 
 

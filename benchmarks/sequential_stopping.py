@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from seedsweep_analysis import Analysis, analyze_files
-from seedsweep_analysis.experiments import Experiment
-from seedsweep_analysis.ranking import Group
+from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_analysis.stats import Floats, sequential
 from seedsweep_analysis.stats.intervals import ERROR
+from seedsweep_analysis.verdicts.ranking import Group
 
 MOST = 100
 CLOSE = 0.9

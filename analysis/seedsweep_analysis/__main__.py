@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from datetime import datetime, timezone
 
-from seedsweep_analysis.figures import figures_of
+from seedsweep_analysis.outputs.published import figures_of
 from seedsweep_analysis.sweep import analyse_sweep, next_round
 from seedsweep_core import layout
 from seedsweep_core.errors import InputError, StoreError

@@ -6,16 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seedsweep_analysis import checks, questions
-from seedsweep_analysis.experiments import Experiment, Roles
-from seedsweep_analysis.findings import Finding, find
-from seedsweep_analysis.gates import Judged
-from seedsweep_analysis.kept_weights import Kept
+from seedsweep_analysis import questions
 from seedsweep_analysis.outputs import expectations_md, paper, report, results_csv, summary_json
 from seedsweep_analysis.questions import landscape, length, shape, size
-from seedsweep_analysis.questions.sources import Sources, sources
-from seedsweep_analysis.ranking import Comparison, Group, rank
-from seedsweep_analysis.rounds import Rounds
+from seedsweep_analysis.questions.variance import Sources, sources
+from seedsweep_analysis.runs import failures as checks
+from seedsweep_analysis.runs.experiments import Experiment, Roles
+from seedsweep_analysis.runs.weights import Kept
+from seedsweep_analysis.sentences.findings import Finding, find
+from seedsweep_analysis.verdicts.expectations import Judged
+from seedsweep_analysis.verdicts.ranking import Comparison, Group, rank
+from seedsweep_analysis.verdicts.until import Rounds
 from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.published import EXPECTATIONS_FILE
 from seedsweep_core.user_text import printable

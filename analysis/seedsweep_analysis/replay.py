@@ -8,10 +8,10 @@ from typing import Any
 
 from markupsafe import Markup
 
-from seedsweep_analysis.experiments import Experiment
+from seedsweep_analysis.formatting import counted, exactly, listed
 from seedsweep_analysis.outputs import plots, report
 from seedsweep_analysis.questions.length import series_bands
-from seedsweep_analysis.wording import counted, exactly, listed
+from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_core.records import RunRecord
 
 _UNKNOWN = "not recorded"

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from seedsweep_analysis.analysis import Analysis
-from seedsweep_analysis.experiments import Experiment, Metric, Roles, Run
-from seedsweep_analysis.factors import EPOCH, first_named
-from seedsweep_analysis.gates import Judged, judge
-from seedsweep_analysis.kept_weights import settle_weights
-from seedsweep_analysis.rounds import Results, Rounds, until_precise, until_ranked
+from seedsweep_analysis.runs.experiments import Experiment, Metric, Roles, Run
+from seedsweep_analysis.runs.factors import EPOCH, first_named
+from seedsweep_analysis.runs.weights import settle_weights
 from seedsweep_analysis.stats import LARGEST
+from seedsweep_analysis.verdicts.expectations import Judged, judge
+from seedsweep_analysis.verdicts.until import Results, Rounds, until_precise, until_ranked
 from seedsweep_core.catalogue import catalogue
 from seedsweep_core.ledger import ExperimentRuns, read_runs
 from seedsweep_core.messages import Round

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seedsweep_analysis.figures import histogram
+from seedsweep_analysis.outputs.published import histogram
 from seedsweep_analysis.stats.distribution import percentiles
 from seedsweep_core.published import HISTOGRAM_BINS
 

@@ -11,8 +11,8 @@ from scipy.integrate import quad
 from scipy.stats import norm
 
 from seedsweep_analysis import analyze_files
-from seedsweep_analysis.rounds import Results, until_precise, until_ranked
 from seedsweep_analysis.stats import sequential
+from seedsweep_analysis.verdicts.until import Results, until_precise, until_ranked
 from seedsweep_core.spec import MAX_SEEDS
 from seedsweep_operator.rounds import MAX_ROUNDS
 

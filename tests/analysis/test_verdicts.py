@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 from seedsweep_analysis import Analysis
-from seedsweep_analysis.experiments import Experiment, Metric, Roles, Run
 from seedsweep_analysis.outputs import paper, report
-from seedsweep_analysis.ranking import rank
-from seedsweep_analysis.rounds import Pair
+from seedsweep_analysis.runs.experiments import Experiment, Metric, Roles, Run
+from seedsweep_analysis.verdicts.ranking import rank
+from seedsweep_analysis.verdicts.until import Pair
 
 SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/false_verdicts.py"))
 DIVERGED, FAILED, MISSING = "diverged", "failed", "missing"

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from harness import tools
 from seedsweep_analysis import analyze
-from seedsweep_analysis.figures import figures_of
+from seedsweep_analysis.outputs.published import figures_of
 from seedsweep_core.errors import StoreError
 from seedsweep_core.published import ExperimentStatistics, PublishedStatistics
 from seedsweep_core.status import Interim, Phase, Runs, Status

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from seedsweep_analysis.decisions import bad_seeds, tally
-from seedsweep_analysis.gates import Judged, overall
 from seedsweep_analysis.outputs.paper import in_markdown
+from seedsweep_analysis.sentences.sweep import bad_seeds, tally
+from seedsweep_analysis.verdicts.expectations import Judged, overall
 from seedsweep_core.published import Verdict
 
 # GitHub takes 65,536 characters in a comment.

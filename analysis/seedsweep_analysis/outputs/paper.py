@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from seedsweep_analysis.experiments import Experiment, Metric
-from seedsweep_analysis.factors import grouped
-from seedsweep_analysis.ranking import Group
-from seedsweep_analysis.wording import UNDEFINED, listed, plus_minus
+from seedsweep_analysis.formatting import UNDEFINED, listed, plus_minus
+from seedsweep_analysis.runs.experiments import Experiment, Metric
+from seedsweep_analysis.runs.factors import grouped
+from seedsweep_analysis.verdicts.ranking import Group
 from seedsweep_core.user_text import printable
 
 COLUMNS_PER_TABLE = 4

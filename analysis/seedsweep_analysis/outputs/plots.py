@@ -6,13 +6,13 @@ import numpy as np
 from markupsafe import Markup
 from numpy.typing import ArrayLike
 
-from seedsweep_analysis.experiments import Experiment
+from seedsweep_analysis.formatting import counted, number
 from seedsweep_analysis.outputs.svg import BAD, BLUE, GOOD, INK, MUTED, Canvas, Scale
 from seedsweep_analysis.questions.length import Band, Stopping
+from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_analysis.stats import Floats
 from seedsweep_analysis.stats.distribution import outlier_sides
 from seedsweep_analysis.stats.normality import normal_scores
-from seedsweep_analysis.wording import counted, number
 
 _HEIGHT, _TOP, _BOTTOM = 250, 24, 210
 _MOST_NAMED_OUTLIERS = 50

@@ -11,9 +11,13 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 from markupsafe import Markup
 
-from seedsweep_analysis import checks, findings, trust, wording
+from seedsweep_analysis import formatting as wording
 from seedsweep_analysis.outputs import paper, plots
-from seedsweep_analysis.questions import landscape, length, sources
+from seedsweep_analysis.questions import landscape, length
+from seedsweep_analysis.questions import variance as sources
+from seedsweep_analysis.runs import failures as checks
+from seedsweep_analysis.sentences import comparisons as trust
+from seedsweep_analysis.sentences import findings
 from seedsweep_analysis.stats import comparison
 from seedsweep_core.user_text import printable
 

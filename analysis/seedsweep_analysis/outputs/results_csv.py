@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from seedsweep_analysis.experiments import Experiment, Run
-from seedsweep_analysis.wording import text_of
+from seedsweep_analysis.formatting import text_of
+from seedsweep_analysis.runs.experiments import Experiment, Run
 from seedsweep_core.layout import LEADING_COLUMNS
 from seedsweep_core.user_text import quoted
 

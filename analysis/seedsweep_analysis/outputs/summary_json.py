@@ -5,12 +5,12 @@ import math
 from dataclasses import is_dataclass
 from typing import TYPE_CHECKING, Any
 
-from seedsweep_analysis import checks
-from seedsweep_analysis.experiments import Experiment
 from seedsweep_analysis.questions.landscape import Landscape
 from seedsweep_analysis.questions.length import TrainingLength, stopping
-from seedsweep_analysis.questions.sources import Sources, tail_length
-from seedsweep_analysis.ranking import Comparison, Group
+from seedsweep_analysis.questions.variance import Sources, tail_length
+from seedsweep_analysis.runs import failures as checks
+from seedsweep_analysis.runs.experiments import Experiment
+from seedsweep_analysis.verdicts.ranking import Comparison, Group
 
 if TYPE_CHECKING:
     from seedsweep_analysis.analysis import Analysis

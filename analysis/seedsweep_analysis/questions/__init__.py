@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import bdtrc
 
-from seedsweep_analysis.experiments import Experiment, Roles
-from seedsweep_analysis.factors import grouped
-from seedsweep_analysis.wording import label
+from seedsweep_analysis.formatting import label
+from seedsweep_analysis.runs.experiments import Experiment, Roles
+from seedsweep_analysis.runs.factors import grouped
 
 # Fewer experiments or pairs than this can make no test significant.
 MIN_CASES = 5

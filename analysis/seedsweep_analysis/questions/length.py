@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seedsweep_analysis.experiments import Experiment, Roles
-from seedsweep_analysis.factors import grouped, key_of
 from seedsweep_analysis.questions import MIN_CASES
 from seedsweep_analysis.questions.shape import spearman
-from seedsweep_analysis.ranking import Comparison, best_of
+from seedsweep_analysis.runs.experiments import Experiment, Roles
+from seedsweep_analysis.runs.factors import grouped, key_of
 from seedsweep_analysis.stats import LARGEST, Floats, is_constant
+from seedsweep_analysis.verdicts.ranking import Comparison, best_of
 
 MOST_EPOCHS_DRAWN = 120
 

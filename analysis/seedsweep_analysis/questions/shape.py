@@ -7,8 +7,8 @@ from itertools import combinations
 import numpy as np
 from scipy.special import stdtr
 
-from seedsweep_analysis.experiments import Experiment, Roles
 from seedsweep_analysis.questions import MIN_CASES, at_least, holm, is_pretrained
+from seedsweep_analysis.runs.experiments import Experiment, Roles
 from seedsweep_analysis.stats import Floats, is_constant, standardise
 from seedsweep_analysis.stats.normality import SIGNIFICANCE
 

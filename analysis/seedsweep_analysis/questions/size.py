@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seedsweep_analysis.experiments import Experiment, Roles
-from seedsweep_analysis.factors import grouped, key_of
 from seedsweep_analysis.questions import MIN_CASES, at_least, holm, is_pretrained
+from seedsweep_analysis.runs.experiments import Experiment, Roles
+from seedsweep_analysis.runs.factors import grouped, key_of
 from seedsweep_analysis.stats import Floats
 
 MEASURES = ("range", "std", "underperforming", "overperforming")

@@ -10,8 +10,8 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from seedsweep_analysis.experiments import Experiment
 from seedsweep_analysis.replay import Replay
+from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_analysis.sweep import experiment_of
 from seedsweep_cli.local.sweep import LocalSweep
 from seedsweep_cli.local.training import check_runnable, training

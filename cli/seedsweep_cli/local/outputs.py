@@ -5,8 +5,8 @@ from pathlib import Path
 from rich.console import Console
 
 from seedsweep_analysis.analysis import Analysis
-from seedsweep_analysis.gates import overall
 from seedsweep_analysis.sweep import analyse_sweep
+from seedsweep_analysis.verdicts.expectations import overall
 from seedsweep_cli.local.history import Stored, note_on
 from seedsweep_cli.terminal import say
 from seedsweep_cli.terminal.summary import print_summary

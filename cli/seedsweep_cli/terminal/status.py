@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 
-from seedsweep_analysis.wording import counted, number
+from seedsweep_analysis.formatting import counted, number
 from seedsweep_cli.terminal.summary import plain_text
 from seedsweep_core.status import EXPECTATIONS_MET, ExperimentStatus, Phase, Status
 

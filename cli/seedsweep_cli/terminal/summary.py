@@ -7,12 +7,12 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from seedsweep_analysis.wording import counted, number
+from seedsweep_analysis.formatting import counted, number
 from seedsweep_core.user_text import printable
 
 if TYPE_CHECKING:
     from seedsweep_analysis.analysis import Analysis
-    from seedsweep_analysis.experiments import Experiment
+    from seedsweep_analysis.runs.experiments import Experiment
 
 MOST_ROWS = 30
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from seedsweep_analysis.factors import DATA, MODEL, distinguishing, plain
-from seedsweep_analysis.wording import label, text_of
+from seedsweep_analysis.formatting import label, text_of
+from seedsweep_analysis.runs.factors import DATA, MODEL, distinguishing, plain
 
 
 def experiment_names(factors: Sequence[Mapping[str, Any]], fallback: str) -> list[str]:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from seedsweep_analysis.factors import plain
-from seedsweep_analysis.tables.cells import as_number
-from seedsweep_analysis.tables.options import Options
-from seedsweep_analysis.tables.table import INDEX, Table
-from seedsweep_analysis.wording import listed
+from seedsweep_analysis.formatting import listed
+from seedsweep_analysis.readers.tables.cells import as_number
+from seedsweep_analysis.readers.tables.options import Options
+from seedsweep_analysis.readers.tables.table import INDEX, Table
+from seedsweep_analysis.runs.factors import plain
 from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.tabular import (
     Grid,

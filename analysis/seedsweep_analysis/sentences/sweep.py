@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from seedsweep_analysis import trust
-from seedsweep_analysis.experiments import Experiment
-from seedsweep_analysis.factors import grouped
-from seedsweep_analysis.gates import Judged, overall
-from seedsweep_analysis.kept_weights import Kept
-from seedsweep_analysis.questions.sources import Sources, tail_length
-from seedsweep_analysis.rounds import Mean, Rounds
+from seedsweep_analysis.formatting import counted, listed, number, percent, percent_at_most
+from seedsweep_analysis.questions.variance import Sources, tail_length
+from seedsweep_analysis.runs.experiments import Experiment
+from seedsweep_analysis.runs.factors import grouped
+from seedsweep_analysis.runs.weights import Kept
+from seedsweep_analysis.sentences import comparisons as trust
 from seedsweep_analysis.stats.intervals import ERROR
 from seedsweep_analysis.stats.sequential import COLLAPSE_RATE, fewest_for_a_mean
-from seedsweep_analysis.wording import counted, listed, number, percent, percent_at_most
+from seedsweep_analysis.verdicts.expectations import Judged, overall
+from seedsweep_analysis.verdicts.until import Mean, Rounds
 
 if TYPE_CHECKING:
     from seedsweep_analysis.analysis import Analysis

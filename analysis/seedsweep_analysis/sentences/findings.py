@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from seedsweep_analysis import decisions, doubts, trust
-from seedsweep_analysis.experiments import Experiment
+from seedsweep_analysis.formatting import counted, listed, number, percent, percent_at_most, span
 from seedsweep_analysis.questions.length import stopping
-from seedsweep_analysis.ranking import Group
+from seedsweep_analysis.runs.experiments import Experiment
+from seedsweep_analysis.sentences import caveats as doubts
+from seedsweep_analysis.sentences import comparisons as trust
+from seedsweep_analysis.sentences import sweep as decisions
 from seedsweep_analysis.stats import comparison, intervals
 from seedsweep_analysis.stats.normality import SIGNIFICANCE
-from seedsweep_analysis.wording import counted, listed, number, percent, percent_at_most, span
+from seedsweep_analysis.verdicts.ranking import Group
 
 if TYPE_CHECKING:
     from seedsweep_analysis.analysis import Analysis

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from seedsweep_analysis.experiments import Experiment, Seed
-from seedsweep_analysis.factors import grouped, key_of
+from seedsweep_analysis.runs.experiments import Experiment, Seed
+from seedsweep_analysis.runs.factors import grouped, key_of
 
 _PARAMETERS = ("seed_varies", "held_seed")
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from seedsweep_analysis.experiments import Metric
-from seedsweep_analysis.factors import first_named
-from seedsweep_analysis.tables import logs, trackers
-from seedsweep_analysis.tables.options import NONE, Options
-from seedsweep_analysis.tables.seeds import name_seeds
-from seedsweep_analysis.tables.table import FILE, MEASURED, SEED, STATUS, Table, stack
-from seedsweep_analysis.wording import listed
+from seedsweep_analysis.formatting import listed
+from seedsweep_analysis.readers.tables import logs, trackers
+from seedsweep_analysis.readers.tables.options import NONE, Options
+from seedsweep_analysis.readers.tables.seeds import name_seeds
+from seedsweep_analysis.readers.tables.table import FILE, MEASURED, SEED, STATUS, Table, stack
+from seedsweep_analysis.runs.experiments import Metric
+from seedsweep_analysis.runs.factors import first_named
 from seedsweep_core.errors import InputError, suggest
 
 MODEL = "model"

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from seedsweep_analysis.experiments import Seed
-from seedsweep_analysis.tables.cells import mostly
+from seedsweep_analysis.readers.tables.cells import mostly
+from seedsweep_analysis.runs.experiments import Seed
 
 _SEED = re.compile(r"(?:(?<![a-z])seed|(?<=[a-z])S(?i:eed)|Seed|SEED)[ _=:#-]{0,2}(\d{1,40})(?!\d)")
 _COUNTER = re.compile(r"(?:(?<![A-Za-z])(?i:s|r|run|rep|trial)[ _=#-]?)?(?<!\d)(\d{1,40})(?!\d)")

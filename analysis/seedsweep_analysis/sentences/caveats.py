@@ -5,11 +5,11 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from seedsweep_analysis.checks import Failures, by_device, determinism_verdict, last_line
-from seedsweep_analysis.experiments import UNSCORED, Experiment, Status
-from seedsweep_analysis.factors import grouped, key_of
+from seedsweep_analysis.formatting import counted, listed, number
+from seedsweep_analysis.runs.experiments import UNSCORED, Experiment, Status
+from seedsweep_analysis.runs.factors import grouped, key_of
+from seedsweep_analysis.runs.failures import Failures, by_device, determinism_verdict, last_line
 from seedsweep_analysis.stats.normality import SIGNIFICANCE
-from seedsweep_analysis.wording import counted, listed, number
 
 _FATES = {
     "diverged": (

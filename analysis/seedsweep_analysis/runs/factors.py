@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
-from seedsweep_analysis.wording import text_of, without_prefix
+from seedsweep_analysis.formatting import text_of, without_prefix
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)

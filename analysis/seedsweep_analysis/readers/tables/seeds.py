@@ -4,14 +4,14 @@ import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping
 
-from seedsweep_analysis.experiments import Seed
-from seedsweep_analysis.factors import first_named, plain
-from seedsweep_analysis.tables import run_names, suspect_rows
-from seedsweep_analysis.tables.cells import has_digit, mostly
-from seedsweep_analysis.tables.options import NONE
-from seedsweep_analysis.tables.table import SEED, Table
-from seedsweep_analysis.tables.trackers import PROGRESS
-from seedsweep_analysis.wording import listed
+from seedsweep_analysis.formatting import listed
+from seedsweep_analysis.readers.tables import run_names, suspect_rows
+from seedsweep_analysis.readers.tables.cells import has_digit, mostly
+from seedsweep_analysis.readers.tables.options import NONE
+from seedsweep_analysis.readers.tables.table import SEED, Table
+from seedsweep_analysis.readers.tables.trackers import PROGRESS
+from seedsweep_analysis.runs.experiments import Seed
+from seedsweep_analysis.runs.factors import first_named, plain
 from seedsweep_core.errors import InputError
 from seedsweep_core.layout import LEADING_COLUMNS
 from seedsweep_core.numerals import is_missing, parse_number, readings

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
-from seedsweep_analysis.experiments import Metric, Run, Seed, Status
-from seedsweep_analysis.factors import PROBLEM, grouped, plain
+from seedsweep_analysis.formatting import listed
+from seedsweep_analysis.readers.tables.grouping import Rows, by_option
+from seedsweep_analysis.readers.tables.options import Options
+from seedsweep_analysis.runs.experiments import Metric, Run, Seed, Status
+from seedsweep_analysis.runs.factors import PROBLEM, grouped, plain
 from seedsweep_analysis.stats import LARGEST
-from seedsweep_analysis.tables.grouping import Rows, by_option
-from seedsweep_analysis.tables.options import Options
-from seedsweep_analysis.wording import listed
 from seedsweep_core.errors import InputError
 
 

@@ -12,13 +12,13 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
-from seedsweep_analysis.experiments import Seed
-from seedsweep_analysis.factors import MODEL, PROBLEM, fewest, grouped, plain
-from seedsweep_analysis.tables import trackers
-from seedsweep_analysis.tables.cells import has_digit, mostly
-from seedsweep_analysis.tables.options import NONE, Options
-from seedsweep_analysis.tables.table import CONFIGURED
-from seedsweep_analysis.wording import listed
+from seedsweep_analysis.formatting import listed
+from seedsweep_analysis.readers.tables import trackers
+from seedsweep_analysis.readers.tables.cells import has_digit, mostly
+from seedsweep_analysis.readers.tables.options import NONE, Options
+from seedsweep_analysis.readers.tables.table import CONFIGURED
+from seedsweep_analysis.runs.experiments import Seed
+from seedsweep_analysis.runs.factors import MODEL, PROBLEM, fewest, grouped, plain
 from seedsweep_core.errors import InputError
 
 _RATES = ("lr", "learningrate")

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-from seedsweep_analysis.tables.table import Table
+from seedsweep_analysis.readers.tables.table import Table
 from seedsweep_core.errors import InputError
 from seedsweep_core.numerals import (
     AmbiguousNumber,

@@ -5,12 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from seedsweep_analysis import factors as names
 from seedsweep_analysis.analysis import Analysis
-from seedsweep_analysis.experiments import Experiment, Metric, Roles, Status
-from seedsweep_analysis.factors import first_named, grouped, plain
+from seedsweep_analysis.formatting import counted, listed
 from seedsweep_analysis.outputs.results_csv import AT_EPOCH, RUN_DIR, SHARPNESS
-from seedsweep_analysis.tables import (
+from seedsweep_analysis.readers.tables import (
     cells,
     filters,
     grouping,
@@ -19,13 +17,15 @@ from seedsweep_analysis.tables import (
     suspect_rows,
     trackers,
 )
-from seedsweep_analysis.tables.columns import combine
-from seedsweep_analysis.tables.naming import experiment_names
-from seedsweep_analysis.tables.options import NONE, Options
-from seedsweep_analysis.tables.runs import RunReader
-from seedsweep_analysis.tables.seeds import read_seeds
-from seedsweep_analysis.tables.table import CONFIGURED, FILE, SEED, STATUS, Table
-from seedsweep_analysis.wording import counted, listed
+from seedsweep_analysis.readers.tables.columns import combine
+from seedsweep_analysis.readers.tables.naming import experiment_names
+from seedsweep_analysis.readers.tables.options import NONE, Options
+from seedsweep_analysis.readers.tables.runs import RunReader
+from seedsweep_analysis.readers.tables.seeds import read_seeds
+from seedsweep_analysis.readers.tables.table import CONFIGURED, FILE, SEED, STATUS, Table
+from seedsweep_analysis.runs import factors as names
+from seedsweep_analysis.runs.experiments import Experiment, Metric, Roles, Status
+from seedsweep_analysis.runs.factors import first_named, grouped, plain
 from seedsweep_core.errors import InputError
 
 

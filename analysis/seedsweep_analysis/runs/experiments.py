@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
+from seedsweep_analysis.formatting import text_of, without_prefix
 from seedsweep_analysis.stats import LARGEST, Floats
 from seedsweep_analysis.stats.distribution import (
     Distribution,
@@ -15,7 +16,6 @@ from seedsweep_analysis.stats.distribution import (
     worse_cluster,
 )
 from seedsweep_analysis.stats.intervals import share_no_worse
-from seedsweep_analysis.wording import text_of, without_prefix
 
 if TYPE_CHECKING:
     from seedsweep_core.ledger import DeterminismCheck

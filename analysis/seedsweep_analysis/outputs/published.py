@@ -5,11 +5,11 @@ from itertools import islice
 import numpy as np
 
 from seedsweep_analysis.analysis import Analysis
-from seedsweep_analysis.decisions import on_expectations
-from seedsweep_analysis.experiments import Experiment, Metric
-from seedsweep_analysis.gates import overall
+from seedsweep_analysis.runs.experiments import Experiment, Metric
+from seedsweep_analysis.sentences.sweep import on_expectations
 from seedsweep_analysis.stats import LARGEST, Floats
 from seedsweep_analysis.stats.distribution import percentiles
+from seedsweep_analysis.verdicts.expectations import overall
 from seedsweep_core.published import (
     HISTOGRAM_BINS,
     MAX_OTHER_METRICS,

@@ -3,15 +3,23 @@
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
-from seedsweep_analysis.factors import first_named, grouped, plain
-from seedsweep_analysis.tables import filters
-from seedsweep_analysis.tables.cells import as_number
-from seedsweep_analysis.tables.options import NONE, Options
-from seedsweep_analysis.tables.run_names import without_seeds
-from seedsweep_analysis.tables.seeds import read_seeds, seed_like
-from seedsweep_analysis.tables.table import CONFIGURED, FILE, MEASURED, SEED, STATUS, Table, stack
-from seedsweep_analysis.tables.trackers import PROGRESS
-from seedsweep_analysis.wording import listed
+from seedsweep_analysis.formatting import listed
+from seedsweep_analysis.readers.tables import filters
+from seedsweep_analysis.readers.tables.cells import as_number
+from seedsweep_analysis.readers.tables.options import NONE, Options
+from seedsweep_analysis.readers.tables.run_names import without_seeds
+from seedsweep_analysis.readers.tables.seeds import read_seeds, seed_like
+from seedsweep_analysis.readers.tables.table import (
+    CONFIGURED,
+    FILE,
+    MEASURED,
+    SEED,
+    STATUS,
+    Table,
+    stack,
+)
+from seedsweep_analysis.readers.tables.trackers import PROGRESS
+from seedsweep_analysis.runs.factors import first_named, grouped, plain
 from seedsweep_core.errors import InputError
 from seedsweep_core.numerals import is_missing
 

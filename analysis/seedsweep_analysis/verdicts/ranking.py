@@ -14,13 +14,13 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from seedsweep_analysis.experiments import Experiment, Metric
-from seedsweep_analysis.factors import DATA, distinguishing, grouped, key_of, plain
-from seedsweep_analysis.rounds import Pair
+from seedsweep_analysis.formatting import label
+from seedsweep_analysis.runs.experiments import Experiment, Metric
+from seedsweep_analysis.runs.factors import DATA, distinguishing, grouped, key_of, plain
 from seedsweep_analysis.stats import LARGEST, comparison, intervals
+from seedsweep_analysis.stats.bounds import surely_more_often
 from seedsweep_analysis.stats.intervals import Interval
-from seedsweep_analysis.stats.verdicts import surely_more_often
-from seedsweep_analysis.wording import label
+from seedsweep_analysis.verdicts.until import Pair
 
 # In a larger group each experiment meets the leader and its neighbours, so the cost stays linear.
 ALL_PAIRS_UP_TO = 12

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from seedsweep_analysis.experiments import Experiment, Run, Seed
-from seedsweep_analysis.factors import grouped
+from seedsweep_analysis.formatting import exactly, listed
+from seedsweep_analysis.runs.experiments import Experiment, Run, Seed
+from seedsweep_analysis.runs.factors import grouped
 from seedsweep_analysis.stats import intervals, normality
-from seedsweep_analysis.wording import exactly, listed
 
 if TYPE_CHECKING:
     from seedsweep_core.ledger import DeterminismCheck

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from seedsweep_analysis.experiments import Experiment, Run, Status
-from seedsweep_analysis.stats import LARGEST, verdicts
+from seedsweep_analysis.formatting import counted, number, span
+from seedsweep_analysis.runs.experiments import Experiment, Run, Status
+from seedsweep_analysis.stats import LARGEST
+from seedsweep_analysis.stats import bounds as verdicts
 from seedsweep_analysis.stats.comparison import mean_difference
 from seedsweep_analysis.stats.distribution import percentiles
 from seedsweep_analysis.stats.intervals import MIN_SEEDS, Interval
-from seedsweep_analysis.wording import counted, number, span
 from seedsweep_core.published import Verdict
 from seedsweep_core.spec import COMPARED_FIGURES, Expectation
 

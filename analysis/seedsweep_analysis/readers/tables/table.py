@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from seedsweep_analysis.factors import plain
-from seedsweep_analysis.wording import listed, without_prefix
+from seedsweep_analysis.formatting import listed, without_prefix
+from seedsweep_analysis.runs.factors import plain
 from seedsweep_core.errors import InputError, suggest
 
 SEED, STATUS, FILE = "seed", "status", "file"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
-from seedsweep_analysis.experiments import Metric
+from seedsweep_analysis.runs.experiments import Metric
 from seedsweep_core.errors import InputError
 
 NONE = "none"

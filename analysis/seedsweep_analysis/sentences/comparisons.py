@@ -2,10 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from seedsweep_analysis.experiments import Experiment
-from seedsweep_analysis.ranking import Comparison, Group, Outcome
-from seedsweep_analysis.stats.comparison import MIN_SEEDS
-from seedsweep_analysis.wording import (
+from seedsweep_analysis.formatting import (
     counted,
     listed,
     number,
@@ -14,6 +11,9 @@ from seedsweep_analysis.wording import (
     percent_at_most,
     span,
 )
+from seedsweep_analysis.runs.experiments import Experiment
+from seedsweep_analysis.stats.comparison import MIN_SEEDS
+from seedsweep_analysis.verdicts.ranking import Comparison, Group, Outcome
 
 LABELS: dict[Outcome, str] = {
     "better": "A is better",

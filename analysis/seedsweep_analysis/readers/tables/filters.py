@@ -5,9 +5,9 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 
-from seedsweep_analysis.tables.cells import as_number
-from seedsweep_analysis.tables.table import Table
-from seedsweep_analysis.wording import listed
+from seedsweep_analysis.formatting import listed
+from seedsweep_analysis.readers.tables.cells import as_number
+from seedsweep_analysis.readers.tables.table import Table
 from seedsweep_core.errors import InputError
 from seedsweep_core.numerals import parse_number
 

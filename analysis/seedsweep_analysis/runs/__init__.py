@@ -1,0 +1,1 @@
+"""The data that everything else works on: runs, and the experiments that they belong to."""
