@@ -21,7 +21,7 @@ from seedsweep_jobs.launch.machine import node_name
 from seedsweep_jobs.launch.pod import PodLauncher
 from seedsweep_jobs.prepare.planner import OnCluster, make_plan
 from seedsweep_jobs.prepare.snapshot import Unpacked, unpack
-from seedsweep_jobs.reuse.in_pod import PodWitness, with_versions
+from seedsweep_jobs.reuse.pod_tracker import PodTracker, choose_versions
 from seedsweep_jobs.runner.heartbeat import HeartbeatWriter
 from seedsweep_jobs.runner.recorder import Witness
 from seedsweep_jobs.runner.run_logs import RunLogs
@@ -60,7 +60,7 @@ def prepare(args: argparse.Namespace) -> None:
             code = Unpacked(store, name, Path(scratch, "code")) if name else None
             site = OnCluster(request.uid, request.images, code, request.pod_template)
             plan = make_plan(sweep, store, site)
-            prepared = Prepared(plan=with_versions(store, plan, code) if code else plan)
+            prepared = Prepared(plan=choose_versions(store, plan, code) if code else plan)
     except InputError as error:
         prepared = Prepared(error=str(error))
     prepared.save(store, args.output)
@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> None:
             root = args.exchange / "code"
             launcher.folder = root / unpack(store, plan.snapshot, root).folder
             code = Unpacked(store, plan.snapshot, Path(tempfile.mkdtemp(), "code"))
-            witness = PodWitness(store, code, root, *launcher.variables(["PYTHONPATH"]))
+            witness = PodTracker(store, code, root, *launcher.variables(["PYTHONPATH"]))
         name = f"{index}-{uuid.uuid4().hex[:8]}.json"
         key = assignment.heartbeats + name
         heartbeat = HeartbeatWriter(store, key, args.gpus, lambda: launcher.idle_gpu)

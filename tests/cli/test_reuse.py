@@ -15,7 +15,7 @@ import pytest
 from harness.polling import wait_for
 from harness.project import SCORE, series_text, shell
 from harness.s3 import s3_server, s3_url  # noqa: F401
-from seedsweep_jobs.inputs.notices import Notices
+from seedsweep_jobs.inputs.inotify import Inotify
 from seedsweep_jobs.inputs.trace import SHIM, tracing
 
 PRELUDE = "import glob, json, os, sys, time\nseed = int(os.environ['SEED'])\n"
@@ -515,7 +515,7 @@ def test_a_folder_of_many_files_counts_whole_and_is_read_once(project, script):
     reading = "[open(f'../images/{n % 20}/{n}.png').read() for n in range(1400)]"
     script(f"print('score:', len({reading}))", files=files)
     project.call("run")
-    notices = Notices()
+    notices = Inotify()
     notices.watch([str(project.folder.parent / "images")])
     assert project.why_new() == {}
     assert not notices.take().opens
@@ -583,7 +583,7 @@ def test_a_shell_run_that_may_have_read_the_new_file_does_not_join(project, mean
 
 
 def test_without_the_kernels_notices_every_file_counts(project, script, monkeypatch):
-    monkeypatch.setattr("seedsweep_jobs.inputs.notices._MOST_FOLDERS", 0)
+    monkeypatch.setattr("seedsweep_jobs.inputs.inotify._MOST_FOLDERS", 0)
     script("import sqlite3; sqlite3.connect(':memory:'); print('score: 1')", files={"a.h5": "1"})
     project.call("run")
     assert project.why_new() == {}

@@ -15,7 +15,7 @@ from seedsweep_core.sweep_file import load_sweep
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.prepare.planner import OnCluster, make_plan
 from seedsweep_jobs.prepare.snapshot import Unpacked
-from seedsweep_jobs.reuse.in_pod import PodWitness, with_versions
+from seedsweep_jobs.reuse.pod_tracker import PodTracker, choose_versions
 from seedsweep_jobs.runner.run_logs import RunLogs
 from seedsweep_jobs.runner.runner import Runner
 
@@ -42,9 +42,9 @@ def submit(project, tmp_path):
             Unpacked(store, bundle.snapshot.digest, Path(tempfile.mkdtemp(dir=tmp_path), "code"))
             for _ in range(2)
         )
-        plan = with_versions(store, make_plan(sweep, store, OnCluster("uid", code=own)), own)
+        plan = choose_versions(store, make_plan(sweep, store, OnCluster("uid", code=own)), own)
         packs = missing_runs(plan, read_tallies(store, plan, "a"))
-        witness = PodWitness(store, own, shared.root, "")
+        witness = PodTracker(store, own, shared.root, "")
         with closing(LocalLauncher(shared.folder, tmp_path / "runs", workers=2)) as launcher:
             Runner(store, plan, "a", launcher, RunLogs(store), witness).run(packs)
         witness.close()

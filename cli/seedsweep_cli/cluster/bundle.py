@@ -11,7 +11,8 @@ from seedsweep_cli.terminal import first_few
 from seedsweep_core.errors import InputError
 from seedsweep_core.spec import SweepSpec
 from seedsweep_core.values import as_text
-from seedsweep_jobs.inputs.project_files import Choice, named_paths, script_among
+from seedsweep_jobs.inputs.code_patterns import CodePatterns
+from seedsweep_jobs.inputs.project_files import named_paths, script_among
 from seedsweep_jobs.prepare.baselines import baseline_files
 from seedsweep_jobs.prepare.commands import resolve_command
 from seedsweep_jobs.prepare.matrix import expand
@@ -83,7 +84,7 @@ def _needs(spec: SweepSpec, folder: Path) -> _Needs:
         if script := script_among(named):
             needs.scripts.add(os.path.relpath(script, folder))
     needs.whole |= {str(Path(name).parent) for name in needs.scripts}
-    for choice in (Choice(folder, [pattern]) for pattern in patterns):
+    for choice in (CodePatterns(folder, [pattern]) for pattern in patterns):
         needs.whole |= {os.path.relpath(path, folder) for path in choice.matches()}
     return needs
 

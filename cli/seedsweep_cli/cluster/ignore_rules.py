@@ -15,11 +15,11 @@ from pathspec import GitIgnoreSpec
 from seedsweep_core.errors import InputError
 from seedsweep_core.layout import STATE_FOLDER
 from seedsweep_jobs.inputs.project_files import (
-    NEVER_ENTERED,
+    SKIPPED_FOLDERS,
+    first_bytes,
     holds_no_code,
     is_our_output,
     is_sweep_file,
-    start_of,
 )
 from seedsweep_jobs.inputs.workspace import Workspace
 
@@ -44,7 +44,7 @@ _KEYS = GitIgnoreSpec.from_lines(
     ]
 )
 # What no run needs.
-_UNWANTED_FOLDERS = (*NEVER_ENTERED, "wandb", "mlruns", "lightning_logs")
+_UNWANTED_FOLDERS = (*SKIPPED_FOLDERS, "wandb", "mlruns", "lightning_logs")
 _UNWANTED = GitIgnoreSpec.from_lines(
     [
         *("*.log", "nohup.out", "slurm-*.out", "*~", "*.pyc", "*.ipynb"),
@@ -124,12 +124,12 @@ class Rules:
         if not (stamp := workspace.stamp(file := workspace.path_of(path))):
             return False
         # What else appeared during a sweep may be the user's work, if it is text.
-        binary = workspace.is_from_a_sweep(stamp, self._sweep_times) and b"\0" in start_of(file)
-        return binary or (workspace.was_created(file) and bool(workspace.made(file, stamp)))
+        binary = workspace.is_from_a_sweep(stamp, self._sweep_times) and b"\0" in first_bytes(file)
+        return binary or (workspace.was_created(file) and bool(workspace.output(file, stamp)))
 
 
 def _is_sweep_file(file: Path) -> bool:
-    return file.suffix != ".py" and is_sweep_file(start_of(file))
+    return file.suffix != ".py" and is_sweep_file(first_bytes(file))
 
 
 def _is_hidden(path: str) -> bool:

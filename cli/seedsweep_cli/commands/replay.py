@@ -34,8 +34,8 @@ from seedsweep_core.records import RunRecord
 from seedsweep_core.store import FolderStore, Store
 from seedsweep_core.values import file_name
 from seedsweep_jobs.launch.local import LocalLauncher
-from seedsweep_jobs.reuse.tracker import Tracker
-from seedsweep_jobs.reuse.versions import Chosen, Versions
+from seedsweep_jobs.reuse.local_tracker import LocalTracker
+from seedsweep_jobs.reuse.versions import ChosenVersion, Versions
 
 EXIT_DIFFERS = 3
 _WEIGHTS_FILE, _SCALING_FILE = "weights.safetensors", "scaling.npz"
@@ -158,7 +158,9 @@ def _train(sweep: LocalSweep, planned: PlannedExperiment, seed: int, out: Path) 
             file.parent.mkdir(exist_ok=True)
             sweep.store.download(layout.data_key(digest), file)
         # The sweep's version stays as it is, but what the replay writes is known as an output.
-        tracker = Tracker(sweep.present, Versions(scratch, sweep.present), [Chosen(planned)])
+        tracker = LocalTracker(
+            sweep.staleness, Versions(scratch, sweep.staleness), [ChosenVersion(planned)]
+        )
         launcher = LocalLauncher(sweep.workspace.folder, out / "run-dirs")
         with closing(launcher), training(sweep, tracker, plan, scratch, launcher) as train:
             train(packs)
@@ -168,7 +170,7 @@ def _train(sweep: LocalSweep, planned: PlannedExperiment, seed: int, out: Path) 
         if task.kind == "engine" and task.scaling:
             FolderStore(out).upload(_SCALING_FILE, scratch.root / layout.data_key(task.scaling))
         if not (records := read_runs(scratch, plan, sweep.attempt)[0].records):
-            raise InputError(f"while the replay ran, {first_few(tracker.edits[planned.name])}")
+            raise InputError(f"while the replay ran, {first_few(tracker.stopped[planned.name])}")
         return records[0]
 
 

@@ -18,7 +18,7 @@ from seedsweep_core.ledger import (
     read_tallies,
 )
 from seedsweep_core.plan import Plan
-from seedsweep_jobs.reuse.tracker import Tracker
+from seedsweep_jobs.reuse.local_tracker import LocalTracker
 
 
 def run_sweep(args: argparse.Namespace) -> int:
@@ -48,7 +48,7 @@ def _run(args: argparse.Namespace, head_start: HeadStart) -> int:
     for line in [*sweep.changes(), *(plan.notes if packs else ())]:  # The summary has them too.
         say(line, aside=True)
     sweep.history.prepare(sweep.plan, sweep.attempt)
-    tracker = Tracker(sweep.present, sweep.versions, sweep.chosen)
+    tracker = LocalTracker(sweep.staleness, sweep.versions, sweep.chosen)
     if packs or _of_shard(plan, missing_repeats(plan, tallies), *shard):
         check_runnable(plan, packs)
         try:
@@ -57,9 +57,9 @@ def _run(args: argparse.Namespace, head_start: HeadStart) -> int:
             say("Stopped. Finished runs are stored; run the same command to go on.", aside=True)
             raise
     done = sum(len(each.done) for each in tallies.values())
-    tracker.check_others_runs()
-    if tracker.edits:
-        raise InputError(_explain(tracker.edits))
+    tracker.check_concurrent_runs()
+    if tracker.stopped:
+        raise InputError(_explain(tracker.stopped))
     if late := tracker.late_changes():
         say(f"While the sweep ran, {first_few(late)}. The runs are from before that.", aside=True)
     known = sweep.history.conclude(done, plan.runs)
@@ -116,7 +116,7 @@ def _of_shard(plan: Plan, packs: list[SeedGroup], index: int, count: int) -> lis
 
 def _train(
     sweep: LocalSweep,
-    tracker: Tracker,
+    tracker: LocalTracker,
     packs: list[SeedGroup],
     shard: tuple[int, int],
     head_start: HeadStart,
@@ -128,7 +128,7 @@ def _train(
     ):
         train(packs)
         plan, tallies = _wanted(sweep)
-        while plan.until and not tracker.edits and (packs := missing_runs(plan, tallies)):
+        while plan.until and not tracker.stopped and (packs := missing_runs(plan, tallies)):
             seeds = max(len(plan.seeds_of(pack.fingerprint)) for pack in packs)
             say(f"Not {plan.until} yet: {_count(packs)} more runs, to {seeds} seeds", aside=True)
             train(packs)

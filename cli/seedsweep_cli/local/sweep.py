@@ -15,12 +15,12 @@ from seedsweep_core.plan import PlannedExperiment
 from seedsweep_core.spec import SweepSpec
 from seedsweep_core.store import FolderStore, open_store
 from seedsweep_core.sweep_file import load_sweep
-from seedsweep_jobs.inputs.present import Present
-from seedsweep_jobs.inputs.project_files import STORE_MARK
+from seedsweep_jobs.inputs.project_files import STORE_MARKER
+from seedsweep_jobs.inputs.staleness import StalenessChecker
 from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.prepare.baselines import baseline_files
 from seedsweep_jobs.prepare.planner import OnMachine, make_plan
-from seedsweep_jobs.reuse.versions import Chosen, Source, Version, Versions
+from seedsweep_jobs.reuse.versions import ChosenVersion, StoredVersion, Version, Versions
 
 _OF_FIRST_RELEASE = "seedsweep 0.2.0 did not record what its runs read"
 
@@ -43,8 +43,8 @@ class LocalSweep:
         home = self.store if isinstance(self.store, FolderStore) else workspace.state
         self.run_dirs = home.root / "run-dirs"
         self.attempt = uuid.uuid4().hex[:12]  # Each command is one, and so retries failed runs.
-        if to_run and not self.store.exists(STORE_MARK):
-            self.store.put(STORE_MARK, b"Runs of seedsweep are kept here.\n")
+        if to_run and not self.store.exists(STORE_MARKER):
+            self.store.put(STORE_MARKER, b"Runs of seedsweep are kept here.\n")
         if to_run and workspace.state.root.exists():
             workspace.make_state_folder()
         self.history = LocalHistory(self.store, sweep.metadata.name, workspace.folder)
@@ -58,13 +58,14 @@ class LocalSweep:
             for file in baseline_files(sweep.spec)
             for folder in filter(None, [workspace.folder, args.data])
         ]
-        self.present, self._keep, self._again = Present(workspace, self.store), keep, again
+        self.staleness = StalenessChecker(workspace, self.store)
+        self._keep, self._again = keep, again
         if any(each.task.kind == "command" for each in plan.experiments):
-            workspace.note_our_logs(lastingly=to_run)
-        self.versions = Versions(self.store, self.present, workspace.folder)
+            workspace.ignore_own_logs(remember=to_run)
+        self.versions = Versions(self.store, self.staleness, workspace.folder)
         self.chosen = self.store.map(lambda each: self._choose(each, keep), plan.experiments)
         for chosen in self.chosen if to_run else ():
-            self.versions.settle(chosen, plan.name)
+            self.versions.save(chosen, plan.name)
         if to_run:
             workspace.save()
         experiments = [each.experiment for each in self.chosen]
@@ -101,11 +102,11 @@ class LocalSweep:
                 affected[self._why(before, now)].append(now.name)
         return [f"New runs for {_names(names)}: {why}" for why, names in affected.items()]
 
-    def _choose(self, experiment: PlannedExperiment, keep: bool) -> Chosen:
+    def _choose(self, experiment: PlannedExperiment, keep: bool) -> ChosenVersion:
         chosen = self.versions.choose(experiment, self.plan.seeds, self._again)
         if not keep or experiment.code is None:
             return chosen
-        from seedsweep_jobs.reuse.keeping import as_if_now
+        from seedsweep_jobs.reuse.keep_runs import inputs_as_if_read_now
 
         before = self.history.last_with_runs(experiment.name, unless=chosen.experiment.fingerprint)
         # A new engine is no change of the user's, and is made when the old one could be wrong.
@@ -114,8 +115,12 @@ class LocalSweep:
             version = Version(
                 fingerprint=before.fingerprint, ingredients=before.ingredients, kept=kept
             )
-            footprint = as_if_now(self.present, experiment, self.versions.footprint_of(before))
-            self.versions.draw_on(chosen, [Source(version, footprint)], self.plan.seeds)
+            footprint = inputs_as_if_read_now(
+                self.staleness, experiment, self.versions.inputs_of(before)
+            )
+            self.versions.find_runs_to_copy(
+                chosen, [StoredVersion(version, footprint)], self.plan.seeds
+            )
         return chosen
 
     def _why(self, before: PlannedExperiment, now: PlannedExperiment) -> str:
@@ -139,8 +144,8 @@ class LocalSweep:
                 was_there = name.startswith("parameter ") or (name in old and name in new)
                 how = "changed" if was_there else "is new" if name in new else "is gone"
                 found.append(f"{name} {how}")
-        choice = self.present.choice(now.code or [])
-        return [*self.present.changes(self.versions.footprint_of(before), choice), *found]
+        choice = self.staleness.code_patterns(now)
+        return [*self.staleness.changes(self.versions.inputs_of(before), choice), *found]
 
     def _notes_on_kept_runs(self) -> list[str]:
         kept = defaultdict(list)

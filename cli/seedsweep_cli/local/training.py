@@ -18,7 +18,7 @@ from seedsweep_core.store import Store
 from seedsweep_core.values import as_text
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.prepare.matrix import expand
-from seedsweep_jobs.reuse.tracker import Tracker
+from seedsweep_jobs.reuse.local_tracker import LocalTracker
 from seedsweep_jobs.runner.runner import Runner
 from seedsweep_jobs.runner.trainer_client import Trainer
 
@@ -43,7 +43,7 @@ def check_runnable(plan: Plan, packs: list[SeedGroup]) -> None:
 @contextmanager
 def training(
     sweep: LocalSweep,
-    tracker: Tracker,
+    tracker: LocalTracker,
     plan: Plan,
     store: Store,
     launcher: LocalLauncher,

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from seedsweep_core.errors import StoreError
-from seedsweep_jobs.inputs.footprint import Input, Inputs
-from seedsweep_jobs.inputs.notices import Activity, Notices
+from seedsweep_jobs.inputs.inotify import Activity, Inotify
 from seedsweep_jobs.inputs.project_files import is_below
+from seedsweep_jobs.inputs.records import Input, Inputs
 from seedsweep_jobs.inputs.trace import Event, Tail, events_in
 from seedsweep_jobs.inputs.workspace import (
     ABSENT,
@@ -80,7 +80,7 @@ class Monitor:
 
     def __init__(self, workspace: Workspace, now_and_then: Callable[[], None]) -> None:
         self.lock = threading.RLock()
-        self.notices = Notices()
+        self.notices = Inotify()
         self.running: list[Observed] = []
         self.writers: dict[str, Observed] = {}
         """Of the workspace's `being_made`."""
@@ -144,7 +144,7 @@ class Monitor:
             time.sleep(max(2 * _LOOK_EVERY_SECONDS - max(age, 0), 0))
             self._workspace.refresh()
             for path, stamp in recent.items():
-                if made := self._workspace.made(path, stamp):
+                if made := self._workspace.output(path, stamp):
                     run.borrowed[path] = made, stamp
                     run.files.pop(path, None)
 
@@ -238,7 +238,7 @@ class Monitor:
         if not is_below(path, str(workspace.folder)):
             self.notices.watch_one(os.path.dirname(path))
         last, until = self._released.get(path, (None, 0))
-        if made := last if changed_at(event.stamp) < until else workspace.made(path, event.stamp):
+        if made := last if changed_at(event.stamp) < until else workspace.output(path, event.stamp):
             run.borrowed.setdefault(path, (made, event.stamp))
             if made.owner != run.owner:
                 workspace.share(path)

@@ -3,22 +3,17 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from seedsweep_core.errors import InputError
 from seedsweep_core.layout import LEADING_COLUMNS
 from seedsweep_jobs.inputs.shim.sitecustomize import SYSTEM
 
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
-
-STORE_MARK = "seedsweep-store"
-NEVER_ENTERED = {"__pycache__", "node_modules", "site-packages", "seedsweep-results"}
+STORE_MARKER = "seedsweep-store"
+SKIPPED_FOLDERS = {"__pycache__", "node_modules", "site-packages", "seedsweep-results"}
 # Files or folders that mark an environment, our own outputs, and a store.
-_MARKS = ({"pyvenv.cfg"}, {"conda-meta"}, {"report.html", "summary.json"}, {STORE_MARK})
+_MARKS = ({"pyvenv.cfg"}, {"conda-meta"}, {"report.html", "summary.json"}, {STORE_MARKER})
 
 
 def holds_no_code(contents: set[str]) -> bool:
@@ -35,7 +30,7 @@ def is_below(path: str, top: str) -> bool:
 
 
 def _is_skipped(name: str) -> bool:
-    return name.startswith(".") or name in NEVER_ENTERED
+    return name.startswith(".") or name in SKIPPED_FOLDERS
 
 
 def is_reached(path: str, top: str) -> bool:
@@ -126,70 +121,6 @@ def module_file(folder: Path, factory: str) -> str | None:
     return spec.origin
 
 
-class Choice:
-    """An experiment's `code`: patterns as in .gitignore, which may also begin with ../ or /."""
-
-    def __init__(self, folder: Path, patterns: Sequence[str]) -> None:
-        self.patterns = tuple(patterns)
-        self._folder = folder
-        self._adding = [each for each in patterns if not each.startswith("!")]
-        removing = [each[1:] for each in patterns if each.startswith("!")]
-        self._added = _spec(tuple(self._absolute(each, str(folder)) for each in self._adding))
-        self._removed = _spec(tuple(self._absolute(each, "") for each in removing))
-        self.tops = sorted({self._top(each) for each in self._adding})
-        """The folders in which patterns add files. With any, only those files count."""
-
-    def removes(self, path: str) -> bool:
-        return bool(self._removed and self._removed.match_file(path))
-
-    def counts(self, path: str) -> bool:
-        return not self.removes(path) and (not self._added or self._added.match_file(path))
-
-    def matches(self) -> Iterator[str]:
-        return (path for top in self.tops for path in files_below(top) if self.counts(path))
-
-    def check(self) -> None:
-        for pattern in self._adding:
-            if not any(Choice(self._folder, [pattern]).matches()):
-                raise InputError(
-                    f"'{pattern}' matches no file; paths start at the sweep file's folder"
-                )
-
-    def _top(self, pattern: str) -> str:
-        if "/" not in pattern.rstrip("/") and not pattern.startswith("."):
-            return str(self._folder)  # It matches at any depth.
-        fixed = re.split(r"[*?\[]", self._rooted(pattern), maxsplit=1)[0]
-        path = os.path.normpath(self._folder / fixed)
-        return path if os.path.isdir(path) else os.path.dirname(path)
-
-    def _rooted(self, pattern: str) -> str:
-        """A leading slash means the sweep file's folder, unless the path is there as it stands."""
-        first = "/" + pattern.lstrip("/").partition("/")[0]
-        outside = os.path.lexists(first) and not os.path.lexists(f"{self._folder}{first}")
-        return pattern if outside else pattern.lstrip("/")
-
-    def _absolute(self, pattern: str, anywhere_below: str) -> str:
-        if "/" not in pattern.rstrip("/") and pattern.strip("./"):
-            return f"{_escaped(anywhere_below)}/**/{pattern}"
-        return os.path.normpath(os.path.join(_escaped(str(self._folder)), self._rooted(pattern)))
-
-
-def _escaped(path: str) -> str:
-    return re.sub(r"([*?\[\]\\])", r"\\\1", path)
-
-
-@cache
-def _spec(patterns: tuple[str, ...]) -> "GitIgnoreSpec | None":
-    if not patterns:
-        return None
-    from pathspec import GitIgnoreSpec
-
-    try:
-        return GitIgnoreSpec.from_lines(patterns)
-    except ValueError as error:
-        raise InputError(str(error)) from None
-
-
 def is_sweep_file(start: bytes) -> bool:
     """What a sweep file says counts field by field, so more seeds retrain nothing."""
     return bool(re.search(rb"(?m)^[\s{\"']*apiVersion\W+seedsweep\.dev/", start))
@@ -201,7 +132,7 @@ def is_copy_of_results(start: bytes) -> bool:
     return tuple(words[:3]) == LEADING_COLUMNS
 
 
-def start_of(path: Path | str) -> bytes:
+def first_bytes(path: Path | str) -> bytes:
     """Empty for what is no readable file."""
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return b""

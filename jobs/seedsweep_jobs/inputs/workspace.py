@@ -25,8 +25,8 @@ from seedsweep_core.errors import StoreError
 from seedsweep_core.layout import STATE_FOLDER
 from seedsweep_core.store import FolderStore
 from seedsweep_jobs.datasets.sources import file_digest
-from seedsweep_jobs.inputs.footprint import Library
 from seedsweep_jobs.inputs.project_files import is_below, is_copy_of_results, is_sweep_file
+from seedsweep_jobs.inputs.records import Library
 from seedsweep_jobs.inputs.shim.sitecustomize import stamp_of
 from seedsweep_jobs.inputs.trace import Tail
 
@@ -197,7 +197,7 @@ class Workspace:
             if not self.state.exists(".gitignore"):
                 self.state.put(".gitignore", b"*\n")
 
-    def made(self, path: str, stamp: str | None = None) -> Made | None:
+    def output(self, path: str, stamp: str | None = None) -> Made | None:
         """If a run made the file, and nobody has changed it since; by default, until now."""
         found = self.ever_made(path)
         if not found or path in self.being_made:
@@ -238,7 +238,7 @@ class Workspace:
         if path in self._made and self._made[path].owner:
             self.note_made({path: self._made[path]._replace(owner="")})
 
-    def note_our_logs(self, lastingly: bool) -> None:
+    def ignore_own_logs(self, remember: bool) -> None:
         """As in `seedsweep run > log.txt`, or `| tee log.txt`."""
         processes = ["self"]
         if any(os.path.realpath(f"/proc/self/fd/{n}").count("pipe:") for n in (1, 2)):
@@ -253,7 +253,7 @@ class Workspace:
                 if writable and (stamp := self.stamp(path)) and not self.ever_made(path):
                     logs[path] = Made(without_ctime(stamp), OURS, created=True)
         self._made |= logs
-        self.note_made(logs if lastingly else {})
+        self.note_made(logs if remember else {})
 
     def refresh(self) -> None:
         """Learn what runs have made, those of other commands too."""

@@ -13,7 +13,8 @@ from seedsweep_core.store import Store
 from seedsweep_core.values import as_text, digest
 from seedsweep_jobs.datasets.sources import Sources
 from seedsweep_jobs.datasets.staging import Stager
-from seedsweep_jobs.inputs.project_files import Choice, module_file
+from seedsweep_jobs.inputs.code_patterns import CodePatterns
+from seedsweep_jobs.inputs.project_files import module_file
 from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.prepare.baselines import read_baselines
 from seedsweep_jobs.prepare.commands import resolve_command
@@ -161,7 +162,7 @@ def _checked_code(
     try:
         if (key := tuple(patterns)) not in checked:
             checked.add(key)
-            Choice(folder, patterns).check()
+            CodePatterns(folder, patterns).check()
     except InputError as error:
         raise InputError(f"{cell.place}.code: {error}") from None
     return patterns

@@ -16,7 +16,8 @@ from seedsweep_core.store import Store
 from seedsweep_core.store.base import checked
 from seedsweep_core.values import digest
 from seedsweep_jobs.datasets.sources import file_digest
-from seedsweep_jobs.inputs.project_files import Choice, is_below
+from seedsweep_jobs.inputs.code_patterns import CodePatterns
+from seedsweep_jobs.inputs.project_files import is_below
 
 MAX_BYTES = 100 * 2**20
 MAX_FILES = 20_000
@@ -82,7 +83,7 @@ class Unpacked:
 
     def may_hold(self, pattern: str) -> bool:
         """Other patterns of `code` lead into the image or a volume."""
-        tops = Choice(self.folder, [pattern]).tops
+        tops = CodePatterns(self.folder, [pattern]).roots
         inside = all(is_below(top, str(self.root)) for top in tops)
         return inside and (not pattern.startswith("/") or any(self.folder.glob(pattern.strip("/"))))
 

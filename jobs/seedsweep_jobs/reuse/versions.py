@@ -22,8 +22,8 @@ from seedsweep_core.plan import PlannedExperiment
 from seedsweep_core.records import RunRecord
 from seedsweep_core.store import Store
 from seedsweep_core.values import digest
-from seedsweep_jobs.inputs.footprint import Footprint, Input, Inputs
-from seedsweep_jobs.inputs.present import Present
+from seedsweep_jobs.inputs.records import Footprint, Input, Inputs
+from seedsweep_jobs.inputs.staleness import StalenessChecker
 from seedsweep_jobs.inputs.workspace import UNKNOWN
 from seedsweep_jobs.prepare.commands import is_about_scores
 
@@ -41,7 +41,7 @@ class Version(Document):
 
 
 @dataclass
-class Source:
+class StoredVersion:
     """Stored runs that may count for another version."""
 
     version: Version
@@ -49,7 +49,7 @@ class Source:
 
 
 @dataclass
-class Chosen:
+class ChosenVersion:
     experiment: PlannedExperiment
     """With the version's number and fingerprint."""
     footprint: Footprint = field(default_factory=Footprint)
@@ -58,12 +58,12 @@ class Chosen:
     is_new: bool = False
     afresh: bool = False
     kept: str = ""
-    copies: dict[int, tuple[RunRecord, Source]] = field(default_factory=dict)
+    copies: dict[int, tuple[RunRecord, StoredVersion]] = field(default_factory=dict)
     """By seed, runs of other versions that are to be copied into this one."""
 
 
 class Versions:
-    def __init__(self, store: Store, present: Present, folder: Path | None = None) -> None:
+    def __init__(self, store: Store, present: StalenessChecker, folder: Path | None = None) -> None:
         """`folder` is where commands run, if their files are within reach."""
         self._store, self._present, self._folder = store, present, folder
 
@@ -75,12 +75,12 @@ class Versions:
 
     def choose(
         self, experiment: PlannedExperiment, seeds: list[int], afresh: bool = False
-    ) -> Chosen:
+    ) -> ChosenVersion:
         """Writes nothing; see `settle`."""
         parts, last = self._survey(experiment)
         if experiment.code is None and not (parts or afresh):  # Only its ingredients can change.
-            return Chosen(experiment)
-        chosen = Chosen(_renamed(experiment, uuid.uuid4().hex[:24], last + 1), is_new=True)
+            return ChosenVersion(experiment)
+        chosen = ChosenVersion(_renamed(experiment, uuid.uuid4().hex[:24], last + 1), is_new=True)
         chosen.afresh = afresh
         # Newest first, but for those without a footprint, which have no runs.
         numbers = [] if afresh else sorted(parts, key=lambda number: not parts[number])
@@ -88,17 +88,21 @@ class Versions:
         for number in numbers:
             if (same := true(number)) and same.version.ingredients == experiment.ingredients:
                 renamed = _renamed(experiment, same.version.fingerprint, number)
-                chosen = Chosen(renamed, same.footprint, parts[number], kept=same.version.kept)
+                chosen = ChosenVersion(
+                    renamed, same.footprint, parts[number], kept=same.version.kept
+                )
                 numbers.remove(number)
                 break
         if numbers:
-            self.draw_on(chosen, filter(None, map(true, numbers)), seeds)
+            self.find_runs_to_copy(chosen, filter(None, map(true, numbers)), seeds)
         return chosen
 
-    def draw_on(self, chosen: Chosen, sources: Iterable[Source], seeds: list[int]) -> None:
+    def find_runs_to_copy(
+        self, chosen: ChosenVersion, sources: Iterable[StoredVersion], seeds: list[int]
+    ) -> None:
         """Adds to `copies` the runs of these that the version lacks."""
         experiment, store = chosen.experiment, self._store
-        choice = self._present.choice(experiment.code or [])
+        choice = self._present.code_patterns(experiment)
         done = read_tally(store, experiment.fingerprint, seeds, "").done
         lacking = set(seeds) - done - chosen.copies.keys()
         for source in sources if lacking else ():
@@ -117,7 +121,7 @@ class Versions:
             if not lacking:
                 break
 
-    def settle(self, chosen: Chosen, sweep: str) -> None:
+    def save(self, chosen: ChosenVersion, sweep: str) -> None:
         """Of commands that start the same version at once, as shards do, all get the first's."""
         while chosen.is_new:
             experiment, key = chosen.experiment, f"{_place(chosen.experiment)}.json"
@@ -144,12 +148,12 @@ class Versions:
         )
         chosen.copies = {}
 
-    def extend(self, chosen: Chosen, inputs: Inputs) -> list[str]:
+    def extend(self, chosen: ChosenVersion, inputs: Inputs) -> list[str]:
         """Adds a run's inputs to the version's, or else says in what they disagree."""
         news = chosen.footprint.news(inputs)
         if news is None:
             return []
-        choice = self._present.choice(chosen.experiment.code or [])
+        choice = self._present.code_patterns(chosen.experiment)
         joined = Footprint([chosen.footprint.whole(), news])
         if found := self._present.disagreements(joined, choice):
             return found
@@ -162,12 +166,12 @@ class Versions:
             self._store.delete(prefix + name)
         return found
 
-    def catch_up(self, chosen: Chosen, own: Footprint | None = None) -> list[str]:
+    def catch_up(self, chosen: ChosenVersion, own: Footprint | None = None) -> list[str]:
         """Takes in what other commands have added to the version, or says how that is not so here.
 
         They may have chosen it while it had no runs, and have other code.
         """
-        present, choice = self._present, self._present.choice(chosen.experiment.code or [])
+        present, choice = self._present, self._present.code_patterns(chosen.experiment)
         others = self._parts_of(chosen.experiment) - chosen.parts
         joined = own or chosen.footprint
         if others:
@@ -189,7 +193,7 @@ class Versions:
         self._store.put(f"{_place(aside)}/{self._present.library.put(inputs)}", b"")
         return version.fingerprint
 
-    def footprint_of(self, experiment: PlannedExperiment) -> Footprint:
+    def inputs_of(self, experiment: PlannedExperiment) -> Footprint:
         """Of an experiment of an earlier plan."""
         return Footprint(map(self._part, self._parts_of(experiment)))
 
@@ -215,15 +219,15 @@ class Versions:
 
     def _if_true(
         self, experiment: PlannedExperiment, number: int, parts: set[str]
-    ) -> Source | None:
-        present, choice = self._present, self._present.choice(experiment.code or [])
+    ) -> StoredVersion | None:
+        present, choice = self._present, self._present.code_patterns(experiment)
         if any(present.changes(self._part(name).read, choice) for name in parts):
             return None
         footprint = Footprint(map(self._part, parts))
         if present.changes(footprint, choice) or present.disagreements(footprint, choice):
             return None
         key = f"{_place(_renamed(experiment, '', number))}.json"
-        return Source(Version.load(self._store, key), footprint)
+        return StoredVersion(Version.load(self._store, key), footprint)
 
     def _copy(self, record: RunRecord, fingerprint: str, sweep: str) -> None:
         """With its log, its weights and its determinism check."""

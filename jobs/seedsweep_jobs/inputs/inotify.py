@@ -36,7 +36,7 @@ class Activity:
     complete: bool = True
 
 
-class Notices:
+class Inotify:
     """Where the kernel gives none, or too many, the activity is not `complete`."""
 
     def __init__(self) -> None:

@@ -19,43 +19,43 @@ from seedsweep_core.plan import Plan, PlannedExperiment
 from seedsweep_core.records import RunRecord
 from seedsweep_core.store import Store
 from seedsweep_core.values import fill
-from seedsweep_jobs.inputs.deduction import Declared
-from seedsweep_jobs.inputs.footprint import Input, Inputs, Kind
-from seedsweep_jobs.inputs.notices import Notices
-from seedsweep_jobs.inputs.present import Present
+from seedsweep_jobs.inputs.inotify import Inotify
 from seedsweep_jobs.inputs.project_files import is_below
+from seedsweep_jobs.inputs.records import Input, Inputs, Kind
+from seedsweep_jobs.inputs.run_inputs import Declared
+from seedsweep_jobs.inputs.staleness import StalenessChecker
 from seedsweep_jobs.inputs.trace import SHIM, Event, events_in, tracing
 from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.launch.base import MAX_FILE_BYTES
 from seedsweep_jobs.prepare.snapshot import Unpacked
-from seedsweep_jobs.reuse.versions import Chosen, Versions
+from seedsweep_jobs.reuse.versions import ChosenVersion, Versions
 from seedsweep_jobs.runner.recorder import Witness
 
 _KINDS: dict[str, Kind] = {"read": "file", "missing": "file", "list": "listing", "found": "entry"}
 
 
-def with_versions(store: Store, plan: Plan, code: Unpacked) -> Plan:
+def choose_versions(store: Store, plan: Plan, code: Unpacked) -> Plan:
     """Each snapshot gets versions of its own, with copies of the runs that are still true."""
-    versions, experiments = Versions(store, Present(Workspace(code.folder), store)), []
+    versions, experiments = Versions(store, StalenessChecker(Workspace(code.folder), store)), []
     for experiment in plan.experiments:
         if experiment.code is not None:
-            versions.settle(chosen := versions.choose(experiment, plan.seeds), plan.name)
+            versions.save(chosen := versions.choose(experiment, plan.seeds), plan.name)
             experiment = chosen.experiment
         experiments.append(experiment)
     return plan.model_copy(update={"experiments": experiments})
 
 
-class PodWitness(Witness):
+class PodTracker(Witness):
     def __init__(self, store: Store, code: Unpacked, root: Path, python_path: str) -> None:
         """`code` is the runner's own copy, and `root` holds the one in which runs start."""
         self._code, self._root, self._python_path = code, root, python_path
         self._folder = root / code.folder.relative_to(code.root)
-        self._present = Present(Workspace(code.folder), store)
+        self._present = StalenessChecker(Workspace(code.folder), store)
         self._versions = Versions(store, self._present)
         self._shim = root.with_name("shim") / SHIM.name
         self._shim.parent.mkdir()
         shutil.copyfile(SHIM, self._shim)
-        self._notices = Notices()
+        self._notices = Inotify()
         self._notices.watch([str(root)])
         self._traces: dict[object, Path] = {}
         self._trainers: list[Path] = []
@@ -66,7 +66,7 @@ class PodWitness(Witness):
         self._in_python: set[Path] = set()
         self._unexplained: Counter[str] = Counter()
         self._sees_all, self._saw_any = True, False
-        self._chosen: dict[str, Chosen] = {}
+        self._chosen: dict[str, ChosenVersion] = {}
         self._lock, self._numbers = threading.Lock(), itertools.count()
 
     def trainer_variables(self) -> Mapping[str, str]:
@@ -90,7 +90,7 @@ class PodWitness(Witness):
             if experiment.version is not None:
                 self._look()
                 inputs = self._inputs(experiment, record.seed, [trace] if trace else self._trainers)
-                chosen = self._chosen.setdefault(experiment.fingerprint, Chosen(experiment))
+                chosen = self._chosen.setdefault(experiment.fingerprint, ChosenVersion(experiment))
                 self._versions.extend(chosen, Inputs(read=sorted(set(inputs))))
             if trace:  # Only now, since the store may be down and this be tried again.
                 trace.unlink(missing_ok=True)
@@ -144,8 +144,8 @@ class PodWitness(Witness):
         given = Declared.of(experiment, seed, present, root)
         reads: set[tuple[Kind, str]] = {("file", path) for path in given.files}
         observed = self._sees_all and self._saw_any and self._in_python.issuperset(traces)
-        if given.choice.tops:
-            reads |= {("project", top) for top in given.choice.tops}
+        if given.choice.roots:
+            reads |= {("project", top) for top in given.choice.roots}
         elif not observed or (given.program and not given.is_python):
             reads.add(("folder", root))
         else:

@@ -14,14 +14,14 @@ from seedsweep_core.errors import InputError, StoreError
 from seedsweep_core.plan import CommandTask, PlannedExperiment
 from seedsweep_core.records import Failure, RunRecord
 from seedsweep_core.values import fill
-from seedsweep_jobs.inputs.deduction import Declared, Deduction
-from seedsweep_jobs.inputs.footprint import Footprint, Input, Inputs
 from seedsweep_jobs.inputs.monitor import Monitor, Observed
-from seedsweep_jobs.inputs.present import TIME_PER_CHECK, Present
 from seedsweep_jobs.inputs.project_files import module_file
+from seedsweep_jobs.inputs.records import Footprint, Input, Inputs
+from seedsweep_jobs.inputs.run_inputs import Declared, Deduction
+from seedsweep_jobs.inputs.staleness import TIME_PER_CHECK, StalenessChecker
 from seedsweep_jobs.inputs.trace import tracing
 from seedsweep_jobs.inputs.workspace import ABSENT, UNKNOWN, changed_at
-from seedsweep_jobs.reuse.versions import Chosen, Versions
+from seedsweep_jobs.reuse.versions import ChosenVersion, Versions
 from seedsweep_jobs.runner.recorder import Witness
 
 
@@ -39,9 +39,11 @@ class _Run:
     stamps: dict[str, str | None] = field(default_factory=dict)
 
 
-class Tracker(Witness):
-    def __init__(self, present: Present, versions: Versions, chosen: Iterable[Chosen]) -> None:
-        self.edits: dict[str, list[str]] = {}
+class LocalTracker(Witness):
+    def __init__(
+        self, present: StalenessChecker, versions: Versions, chosen: Iterable[ChosenVersion]
+    ) -> None:
+        self.stopped: dict[str, list[str]] = {}
         """By the name of each experiment that has stopped, the changes that made it."""
         self._present, self._versions, self._workspace = present, versions, present.workspace
         self._chosen = {
@@ -95,10 +97,10 @@ class Tracker(Witness):
             given = Declared.of(experiment, seed, self._present)
             if changes := self._present.changes(stale & chosen.footprint.read, given.choice):
                 self._stop(experiment, changes, repeat)
-            if changes or experiment.name in self.edits:
+            if changes or experiment.name in self.stopped:
                 return None
             self._monitor.notices.watch(given.tops(workspace.folder))
-            if given.choice.tops or not given.is_python:
+            if given.choice.roots or not given.is_python:
                 given.project = [each for each in chosen.footprint.read if each.kind == "project"]
                 watched = self._monitor.notices.sees_all
                 given.project = given.project or given.whole_project(self._present, watched)
@@ -146,7 +148,7 @@ class Tracker(Witness):
         return record
 
     def _file_command(
-        self, chosen: Chosen, run: _Run, record: RunRecord, repeat: bool
+        self, chosen: ChosenVersion, run: _Run, record: RunRecord, repeat: bool
     ) -> RunRecord:
         inputs = run.inputs = run.inputs or self._conclude(run, chosen.footprint)
         if leftovers := self._leftovers(run):
@@ -181,7 +183,7 @@ class Tracker(Witness):
             if not (given.choice.removes(path) or workspace.is_library_cache(path))
         ]
 
-    def check_others_runs(self) -> None:
+    def check_concurrent_runs(self) -> None:
         """Before a report, which also has the runs that other commands stored meanwhile."""
         for chosen in self._chosen.values():
             if changes := self._versions.catch_up(chosen):
@@ -193,13 +195,13 @@ class Tracker(Witness):
         found: set[str] = set()
         for chosen in map(self._chosen.__getitem__, self._checked.keys() | self._models.keys()):
             files = (each for each in chosen.footprint if each.kind == "file")
-            choice = self._present.choice(chosen.experiment.code or [])
+            choice = self._present.code_patterns(chosen.experiment)
             found.update(self._present.changes(files, choice))
         return sorted(found)
 
     def _stop(self, experiment: PlannedExperiment, changes: list[str], repeat: bool) -> None:
         if not repeat:  # A determinism check is not worth the report.
-            self.edits.setdefault(experiment.name, changes)
+            self.stopped.setdefault(experiment.name, changes)
 
     def _conclude(self, run: _Run, known: Footprint) -> Inputs:
         monitor, observed = self._monitor, run.observed
@@ -214,7 +216,7 @@ class Tracker(Witness):
         observed.trace.file.unlink(missing_ok=True)
         return inputs
 
-    def _objections(self, chosen: Chosen, run: _Run, inputs: Inputs) -> list[str]:
+    def _objections(self, chosen: ChosenVersion, run: _Run, inputs: Inputs) -> list[str]:
         """To a run that may agree with the version in all that both read, as with one fold each."""
         news = chosen.footprint.news(inputs)
         if not (run.stale or (news and news.all() and chosen.footprint)):
@@ -230,14 +232,14 @@ class Tracker(Witness):
                 return present.changes(known & counting, choice)
         return []
 
-    def _stale(self, chosen: Chosen) -> set[Input]:
+    def _stale(self, chosen: ChosenVersion) -> set[Input]:
         """A large footprint is not checked for each short run, unless something was written."""
         fingerprint, now = chosen.experiment.fingerprint, time.monotonic()
         at, took, stale = self._checked.get(fingerprint, (0, 0, set()))
         written = self._monitor.last_write > at and took < 0.01
         if written or now > at + took * TIME_PER_CHECK:
             self._present.forget()
-            choice = self._present.choice(chosen.experiment.code or [])
+            choice = self._present.code_patterns(chosen.experiment)
             # Whatever happens to a watched project now happens during a sweep, and is an output.
             watched = "project" if self._monitor.notices.sees_all else ""
             inputs = (each for each in chosen.footprint if each.kind != watched)

@@ -12,21 +12,26 @@ import seedsweep_core
 import seedsweep_jobs
 from seedsweep_core.plan import CommandTask, PlannedExperiment
 from seedsweep_core.values import fill
-from seedsweep_jobs.inputs.footprint import Footprint, Input, Inputs, Kind
+from seedsweep_jobs.inputs.code_patterns import CodePatterns
 from seedsweep_jobs.inputs.monitor import Monitor, Observed
-from seedsweep_jobs.inputs.present import CIRCUMSTANCES, PATH_KINDS, Present, program_path
 from seedsweep_jobs.inputs.project_files import (
-    Choice,
     files_below,
+    first_bytes,
     is_below,
     is_reached,
     links_in,
     named_paths,
     script_among,
     scripts_in,
-    start_of,
 )
+from seedsweep_jobs.inputs.records import Footprint, Input, Inputs, Kind
 from seedsweep_jobs.inputs.shim.sitecustomize import Crowds
+from seedsweep_jobs.inputs.staleness import (
+    CIRCUMSTANCES,
+    PATH_KINDS,
+    StalenessChecker,
+    program_path,
+)
 from seedsweep_jobs.inputs.workspace import (
     ABSENT,
     OURS,
@@ -47,7 +52,7 @@ _OUR_FOLDERS = tuple(f"{package.__path__[0]}/" for package in (seedsweep_core, s
 class Declared:
     """What the sweep file says that a run uses."""
 
-    choice: Choice
+    choice: CodePatterns
     files: dict[str, str] = field(default_factory=dict)
     """With their digests at the run's start."""
     folders: set[str] = field(default_factory=set)
@@ -64,11 +69,11 @@ class Declared:
 
     @classmethod
     def of(
-        cls, experiment: PlannedExperiment, seed: int, present: Present, within: str = ""
+        cls, experiment: PlannedExperiment, seed: int, present: StalenessChecker, within: str = ""
     ) -> "Declared":
         """No path outside the folder `within` is looked at."""
         task, workspace = experiment.task, present.workspace
-        declared = cls(present.choice(experiment.code or []))
+        declared = cls(present.code_patterns(experiment))
         if not isinstance(task, CommandTask):
             return declared
         values = {**task.params, "seed": seed}
@@ -96,7 +101,7 @@ class Declared:
             declared.files[path] = workspace.digest(path)
             if not declared.is_python and not path.endswith(".py"):
                 workspace.own_opens[path] += 1
-                texts.append(start_of(path).partition(b"\0")[0].decode(errors="replace"))
+                texts.append(first_bytes(path).partition(b"\0")[0].decode(errors="replace"))
                 if path.endswith(".sh") or texts[-1].startswith("#!") or path not in named:
                     follow(texts[-1], os.path.dirname(path))
         declared.text = " ".join(texts)
@@ -114,12 +119,12 @@ class Declared:
 
     def tops(self, folder: Path) -> list[str]:
         """The project: the sweep file's folder, those that the command names, and a script's."""
-        if self.choice.tops:
-            return self.choice.tops
+        if self.choice.roots:
+            return self.choice.roots
         tops = {str(folder), *self.folders, self.beside_script} - {""}
         return sorted(t for t in tops if not any(is_reached(t, other) for other in tops - {t}))
 
-    def whole_project(self, present: Present, watched: bool) -> list[Input]:
+    def whole_project(self, present: StalenessChecker, watched: bool) -> list[Input]:
         workspace = present.workspace
         return [
             Input("project", workspace.name_of(top), present.project(top, self.choice, watched))
@@ -131,7 +136,12 @@ class Deduction:
     """`known` is what the experiment's earlier runs read."""
 
     def __init__(
-        self, present: Present, monitor: Monitor, run: Observed, given: Declared, known: Footprint
+        self,
+        present: StalenessChecker,
+        monitor: Monitor,
+        run: Observed,
+        given: Declared,
+        known: Footprint,
     ) -> None:
         self._present, self._monitor, self._workspace = present, monitor, present.workspace
         self._run, self._given, self._known = run, given, known
@@ -155,7 +165,7 @@ class Deduction:
             read.update(
                 given.project or given.whole_project(self._present, run.unexplained.complete)
             )
-        if given.choice.tops:
+        if given.choice.roots:
             read = {each for each in read if self._is_chosen(each)}
         else:
             read |= {*self._listings(files), *self._folders(files, whole)}
@@ -182,7 +192,7 @@ class Deduction:
         seen = run.files.keys() | run.borrowed.keys() | run.written
         other_language = run.did("hidden") or (self._wrapped and not seen.issuperset(given.files))
         unwatched = self._out_of_sight and not run.unexplained.complete and given.program
-        return bool(given.choice.tops or not self._in_python or other_language or unwatched)
+        return bool(given.choice.roots or not self._in_python or other_language or unwatched)
 
     def _claim_what_c_wrote(self) -> None:
         """Such as torch.save. People write text, so only a binary file is taken for the run's."""
@@ -201,7 +211,7 @@ class Deduction:
 
     def _is_binary(self, path: str) -> bool:
         self._workspace.own_opens[path] += 1
-        return b"\0" in start_of(path)
+        return b"\0" in first_bytes(path)
 
     def _files(self) -> dict[str, str]:
         run, workspace = self._run, self._workspace
@@ -429,7 +439,7 @@ class Deduction:
                     self._present.now("listing", self._workspace.name_of(folder), given.choice)
                 )
             opened.setdefault(suffix, set()).update(found)
-            written = self._workspace.made(path) or run.unexplained.writes[path]
+            written = self._workspace.output(path) or run.unexplained.writes[path]
             if path in handled or (not written and self._is_binary(path)):
                 read.update(found)
         return {suffix: sorted(found) for suffix, found in opened.items()}
@@ -437,7 +447,7 @@ class Deduction:
     def _as_opened(self, path: str) -> list[Input]:
         """Nothing for a file that is some run's output, or ours."""
         workspace, stamp = self._workspace, self._workspace.stamp(path)
-        if made := workspace.made(path):
+        if made := workspace.output(path):
             if self._is_newer(stamp) and not self._is_binary(path):  # Another run's log.
                 return []
             value = self._value_of_cache(path, made, stamp or "")

@@ -13,10 +13,12 @@ from functools import cache
 from pathlib import Path
 
 from seedsweep_core.layout import STATE_FOLDER
+from seedsweep_core.plan import PlannedExperiment
 from seedsweep_core.store import Store
 from seedsweep_core.values import digest
-from seedsweep_jobs.inputs.footprint import Footprint, Input, Inputs, Kind, Library
-from seedsweep_jobs.inputs.project_files import NEVER_ENTERED, Choice, files_below
+from seedsweep_jobs.inputs.code_patterns import CodePatterns
+from seedsweep_jobs.inputs.project_files import SKIPPED_FOLDERS, files_below
+from seedsweep_jobs.inputs.records import Footprint, Input, Inputs, Kind, Library
 from seedsweep_jobs.inputs.workspace import (
     ABSENT,
     OURS,
@@ -34,7 +36,7 @@ _MOST_FILES_READ, _MOST_BYTES_READ = 20_000, 2**30
 # What is slow to check is trusted for so many times as long, unless the kernel reports a write.
 TIME_PER_CHECK, _QUICK_SECONDS = 100, 0.01
 _BY_STAMP = "stamp:"
-_UNLISTED = {*NEVER_ENTERED, STATE_FOLDER, ".git", ".ipynb_checkpoints", ".DS_Store"}
+_UNLISTED = {*SKIPPED_FOLDERS, STATE_FOLDER, ".git", ".ipynb_checkpoints", ".DS_Store"}
 PATH_KINDS: tuple[Kind, ...] = ("file", "entry", "listing", "matches", "folder")
 # These variables say where and when a run happens, or we set them.
 CIRCUMSTANCES = re.compile(
@@ -43,7 +45,7 @@ CIRCUMSTANCES = re.compile(
 )
 
 
-class Present:
+class StalenessChecker:
     def __init__(self, workspace: Workspace, store: Store) -> None:
         self.workspace, self.library = workspace, Library(store)
         self._answers: dict[tuple[Input, tuple[str, ...]], list[str]] = {}
@@ -56,10 +58,10 @@ class Present:
         self._answers.clear()
         self._walks.clear()
 
-    def choice(self, patterns: list[str]) -> Choice:
-        return _choice(self.workspace.folder, tuple(patterns))
+    def code_patterns(self, experiment: "PlannedExperiment") -> CodePatterns:
+        return _choice(self.workspace.folder, tuple(experiment.code or ()))
 
-    def counts(self, each: Input, choice: Choice) -> bool:
+    def counts(self, each: Input, choice: CodePatterns) -> bool:
         if each.kind == "variable":
             return f"!${each.name}" not in choice.patterns
         if each.kind not in PATH_KINDS or not choice.patterns:
@@ -67,7 +69,7 @@ class Present:
         is_folder = each.kind in ("listing", "folder")
         return not choice.removes(self.workspace.path_of(each.name) + "/" * is_folder)
 
-    def changes(self, inputs: Iterable[Input], choice: Choice) -> list[str]:
+    def changes(self, inputs: Iterable[Input], choice: CodePatterns) -> list[str]:
         """In words; none if all are as they were."""
         found: set[str] = set()
         for each in inputs:
@@ -77,7 +79,7 @@ class Present:
             found.update(self._answers[key])
         return sorted(found)
 
-    def disagreements(self, footprint: Footprint, choice: Choice) -> list[str]:
+    def disagreements(self, footprint: Footprint, choice: CodePatterns) -> list[str]:
         """What its runs did not all find the same."""
         values = defaultdict(set)
         for each in footprint:
@@ -92,7 +94,7 @@ class Present:
                 found += self.changes(versions, choice) if kind == "project" else unknown
         return sorted(found)
 
-    def now(self, kind: Kind, name: str, choice: Choice) -> Input:
+    def now(self, kind: Kind, name: str, choice: CodePatterns) -> Input:
         path = self.workspace.path_of(name)
         if kind == "file":
             value = self.workspace.digest(path)
@@ -124,7 +126,7 @@ class Present:
             value = digest([name, os.environ[name]]) if name in os.environ else ABSENT
         return Input(kind, name, value)
 
-    def renewed(self, each: Input, choice: Choice) -> Input:
+    def renewed(self, each: Input, choice: CodePatterns) -> Input:
         if not self.changes([each], choice):
             return each
         if each.kind == "project" and (then := self.library.get(each.value)):
@@ -141,13 +143,13 @@ class Present:
         created = self.workspace.was_created
         return digest(sorted(n for n in names if n not in _UNLISTED and not created(f"{path}/{n}")))
 
-    def folder(self, top: str, choice: Choice) -> FolderState:
+    def folder(self, top: str, choice: CodePatterns) -> FolderState:
         """Looking through a million files takes a while, so it is not done for every short run."""
         folders, started = self.workspace.folders, time.monotonic()
         known = folders.get(key := (top, choice.patterns))
         if not known or started > known.trusted_until:
             stamps = self._stamps(top, choice, chosen=False)
-            stamps = {p: s for p, s in stamps.items() if not self.workspace.made(p, s)}
+            stamps = {p: s for p, s in stamps.items() if not self.workspace.output(p, s)}
             took = time.monotonic() - started
             changed = max(map(changed_at, stamps.values()), default=0)
             found = digest(self._files(stamps))
@@ -155,7 +157,7 @@ class Present:
             known = folders[key] = FolderState(found, changed, until)
         return known
 
-    def project(self, top: str, choice: Choice, watched: bool) -> str:
+    def project(self, top: str, choice: CodePatterns, watched: bool) -> str:
         """It is looked at once, since all that happens later happens during a sweep."""
         if (key := (top, choice.patterns, watched)) not in self._projects:
             times = self.workspace.sweep_times()
@@ -165,7 +167,7 @@ class Present:
             self._projects[key] = self.library.hold(files)
         return self._projects[key]
 
-    def _stamps(self, top: str, choice: Choice, chosen: bool) -> dict[str, str]:
+    def _stamps(self, top: str, choice: CodePatterns, chosen: bool) -> dict[str, str]:
         wanted = choice.counts if chosen else lambda path: not choice.removes(path)
         stamps = ((path, self.workspace.stamp(path)) for path in filter(wanted, files_below(top)))
         return {path: stamp for path, stamp in stamps if stamp}
@@ -184,13 +186,13 @@ class Present:
 
     def _is_output(self, path: str, stamp: str, times: list[range]) -> bool:
         during = self.workspace.is_from_a_sweep(stamp, times)
-        return during or self._is_our_log(path) or bool(self.workspace.made(path, stamp))
+        return during or self._is_our_log(path) or bool(self.workspace.output(path, stamp))
 
     def _is_our_log(self, path: str) -> bool:
         found = self.workspace.ever_made(path)
         return bool(found and found.origin == OURS)
 
-    def _changes(self, each: Input, choice: Choice) -> Iterator[str]:
+    def _changes(self, each: Input, choice: CodePatterns) -> Iterator[str]:
         if each.kind == "project":
             yield from self._changes_in_project(each, choice)
         elif each.kind == "file":
@@ -206,13 +208,13 @@ class Present:
             return "" if value == ABSENT or self.workspace.is_library_cache(path) else "is gone"
         if value.startswith(_BY_STAMP):
             return "" if value == _BY_STAMP + without_ctime(stamp) else "changed"
-        if (made := self.workspace.made(path, stamp)) and made.origin == value:
+        if (made := self.workspace.output(path, stamp)) and made.origin == value:
             return ""
         if value == ABSENT:
             return "changed" if self.workspace.was_created(path) else "is new"
         return "" if value != UNKNOWN and self.workspace.digest(path) == value else "changed"
 
-    def _changes_in_project(self, project: Input, choice: Choice) -> Iterator[str]:
+    def _changes_in_project(self, project: Input, choice: CodePatterns) -> Iterator[str]:
         """A change during a sweep is a run's output. If runs opened the file, `opened` has it."""
         workspace, then = self.workspace, self.library.get(project.value)
         if then is None:
@@ -234,8 +236,8 @@ class Present:
 
 
 @cache
-def _choice(folder: Path, patterns: tuple[str, ...]) -> Choice:
-    return Choice(folder, patterns)
+def _choice(folder: Path, patterns: tuple[str, ...]) -> CodePatterns:
+    return CodePatterns(folder, patterns)
 
 
 def _how(was: str, now: str) -> str:
