@@ -42,8 +42,8 @@ def measure(name: str, args: argparse.Namespace) -> str:
     import training
 
     from seedsweep_jobs.trainer.common.data import samples_of
-    from seedsweep_jobs.trainer.common.order import Order
-    from seedsweep_jobs.trainer.common.timetable import Timetable
+    from seedsweep_jobs.trainer.common.sampler import Sampler
+    from seedsweep_jobs.trainer.common.task import TrainingTask
 
     case = yaml.safe_load(args.cases.read_text())[name]
     target = case.pop("target")
@@ -57,10 +57,10 @@ def measure(name: str, args: argparse.Namespace) -> str:
             ends = sorted(pool.ends)
             pace = (ends[-1] - ends[-workers - 1]) / workers if timed < len(records) else 0
             pools[workers] = pool.reading.seconds + pace * (len(records) - timed)
-        order = Order.of(task)
+        order = TrainingTask.of(task)
     samples = samples_of(order.arrays, order.recipe.lookback, order.recipe.horizon)["train"]
     epochs = sum(len(record.series["val_loss"]) for record in records)
-    steps = epochs * len(Timetable(order.recipe, samples).batch_sizes)
+    steps = epochs * len(Sampler(order.recipe, samples).batch_sizes)
     seconds, trained = ours.reading.seconds, sum(record.seconds for record in records)
     best, how = min(pools, key=pools.get), records[0].environment
     stepper = f"{how['stepper']}, {how['pack_width']} lanes; {how.get('slower_paths') or ''}"

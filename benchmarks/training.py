@@ -31,8 +31,8 @@ from seedsweep_core.records import RunRecord
 from seedsweep_core.store import open_store
 from seedsweep_jobs.datasets import invented
 from seedsweep_jobs.launch.machine import cpu_allowance
-from seedsweep_jobs.runner.trainer_client import ALLOCATOR_SETTINGS
-from seedsweep_jobs.trainer.common.order import Order
+from seedsweep_jobs.runner.models.trainer_client import ALLOCATOR_SETTINGS
+from seedsweep_jobs.trainer.common.task import TrainingTask
 
 HERE = Path(__file__).resolve().parent
 OWN_MODULE = HERE.parent / "examples/own-module/forecaster.py"
@@ -99,7 +99,7 @@ def run_seedsweep(sweep: Path) -> tuple[Result, dict, list[RunRecord]]:
     records = [record for runs in read_runs(store, plan, "") for record in runs.records]
     task = plan.experiments[0].task.model_dump() | {
         "device": DEVICE,
-        "most_lanes": None,
+        "max_lanes": None,
     }
     task["data"] = f"{store.url}/{layout.data_key(task['data'])}"
     scores = [record.metrics[plan.experiments[0].metrics[0].name] for record in records]
@@ -128,7 +128,7 @@ def least_seconds(case: dict, task: dict, epochs: list[int]) -> float:
         task = task | {"factory": model.factory}
     sys.path.append(str(OWN_MODULE.parent))
     cores = cpu_allowance() if DEVICE == "cpu" else 1
-    return limit.operations(Order.of(task), epochs) / limit.best_rate(DEVICE) / cores
+    return limit.operations(TrainingTask.of(task), epochs) / limit.best_rate(DEVICE) / cores
 
 
 def measure(case: dict, args: argparse.Namespace) -> list[str]:

@@ -4,9 +4,9 @@ import json
 from functools import cache
 from pathlib import Path
 
-from seedsweep_jobs.trainer.common.order import Order
+from seedsweep_jobs.trainer.common.task import TrainingTask
 
 
 @cache
-def load(file: str) -> Order:
-    return Order.of(json.loads(Path(file).read_text()))
+def load(file: str) -> TrainingTask:
+    return TrainingTask.of(json.loads(Path(file).read_text()))

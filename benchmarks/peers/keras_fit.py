@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from peers import job
 from seedsweep_jobs.trainer.common.data import Split, samples_of
-from seedsweep_jobs.trainer.common.order import Order
-from seedsweep_jobs.trainer.common.timetable import learning_rate
+from seedsweep_jobs.trainer.common.sampler import learning_rate
+from seedsweep_jobs.trainer.common.task import TrainingTask
 
 tf.config.threading.set_intra_op_parallelism_threads(1)
 tf.config.threading.set_inter_op_parallelism_threads(1)
@@ -42,7 +42,7 @@ def dataset(file: str, split: Split) -> tf.data.Dataset:
     return indices.map(image).batch(recipe.batch_size)
 
 
-def compiled(order: Order, **tuning: object) -> keras.Model:
+def compiled(order: TrainingTask, **tuning: object) -> keras.Model:
     model, recipe = order.factory(), order.recipe
     if "series" in order.arrays:
         model.compile(keras.optimizers.Adam(epsilon=recipe.eps), "mse", metrics=["mae"], **tuning)

@@ -9,7 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from seedsweep_jobs.trainer.common.data import samples_of
-from seedsweep_jobs.trainer.common.order import Order
+from seedsweep_jobs.trainer.common.task import TrainingTask
 
 
 @cache
@@ -30,7 +30,7 @@ def best_rate(device: str) -> float:
     return 2 * size**3 / min(times)
 
 
-def operations(order: Order, epochs: list[int]) -> float:
+def operations(order: TrainingTask, epochs: list[int]) -> float:
     """Of runs that trained for so many epochs each."""
     recipe, arrays, module = order.recipe, order.arrays, order.factory()
     if "series" in arrays:

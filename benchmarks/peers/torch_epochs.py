@@ -8,14 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from seedsweep_jobs.trainer.common.data import Split
-from seedsweep_jobs.trainer.common.order import Order
-from seedsweep_jobs.trainer.common.timetable import learning_rate
+from seedsweep_jobs.trainer.common.sampler import learning_rate
+from seedsweep_jobs.trainer.common.task import TrainingTask
 
 Batches = Callable[[Split], Iterable[list[Tensor]]]
 """Of each batch: the module's arguments, then the targets."""
 
 
-def fit(module: nn.Module, order: Order, batches: Batches, fused: bool) -> float:
+def fit(module: nn.Module, order: TrainingTask, batches: Batches, fused: bool) -> float:
     """Returns the headline score on the test set."""
     recipe, forecasts = order.recipe, "series" in order.arrays
     loss = functional.mse_loss if forecasts else functional.cross_entropy

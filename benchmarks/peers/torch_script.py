@@ -12,11 +12,11 @@ from torch.utils.data import DataLoader, Dataset
 from peers import job
 from peers.torch_epochs import fit
 from seedsweep_jobs.trainer.common.data import Split, samples_of
-from seedsweep_jobs.trainer.common.order import Order
+from seedsweep_jobs.trainer.common.task import TrainingTask
 
 
 class Samples(Dataset):
-    def __init__(self, order: Order, split: Split, dated: bool) -> None:
+    def __init__(self, order: TrainingTask, split: Split, dated: bool) -> None:
         self.recipe, self.arrays, self.dated = order.recipe, order.arrays, dated
         self.rows = samples_of(order.arrays, order.recipe.lookback, order.recipe.horizon)[split]
         self.augmented = split == "train"

@@ -13,7 +13,7 @@ from peers import job
 from peers.torch_epochs import fit
 from seedsweep_jobs.models.nlinear import NLinear
 from seedsweep_jobs.trainer.common.data import Split, samples_of
-from seedsweep_jobs.trainer.common.order import Order
+from seedsweep_jobs.trainer.common.task import TrainingTask
 
 
 class NLinearAlongTime(torch.nn.Linear):
@@ -39,7 +39,7 @@ def take(rows: Tensor, indices: Tensor) -> Tensor:
 
 
 def windows(
-    order: Order, data: dict[str, Tensor], module: torch.nn.Module
+    order: TrainingTask, data: dict[str, Tensor], module: torch.nn.Module
 ) -> Callable[[Tensor, bool], list[Tensor]]:
     lookback, length = order.recipe.lookback, order.recipe.lookback + order.recipe.horizon
     if isinstance(module, NLinearAlongTime):
@@ -57,7 +57,9 @@ def windows(
     return batch
 
 
-def images(order: Order, data: dict[str, Tensor], indices: Tensor, training: bool) -> list[Tensor]:
+def images(
+    order: TrainingTask, data: dict[str, Tensor], indices: Tensor, training: bool
+) -> list[Tensor]:
     pixels = take(data["inputs"], indices)
     if training and order.recipe.shift:
         count, side = pixels.shape[:2]

@@ -9,9 +9,10 @@ from contextlib import nullcontext
 import torch
 
 from seedsweep_jobs.trainer.common.streams import as_integer
-from seedsweep_jobs.trainer.torch_engine import graphs, selection
-from seedsweep_jobs.trainer.torch_engine.recording import RecordedStep
-from seedsweep_jobs.trainer.torch_engine.work import Work
+from seedsweep_jobs.trainer.torch_engine.checks import selection
+from seedsweep_jobs.trainer.torch_engine.cpu.recording import RecordedStep
+from seedsweep_jobs.trainer.torch_engine.cuda import graphs
+from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 
 class ReplayedStep(RecordedStep):
@@ -30,7 +31,7 @@ class ReplayedStep(RecordedStep):
 
 
 def pretend_gpu(monkeypatch):
-    monkeypatch.setattr(Work, "on_gpu", True)
+    monkeypatch.setattr(TrainingSetup, "on_gpu", True)
     monkeypatch.setattr(graphs, "GraphedStep", ReplayedStep)
     monkeypatch.setattr(graphs, "side_streams", lambda steps: nullcontext())
     monkeypatch.setattr(selection, "_gpu_share", lambda device: 2**33)

@@ -14,8 +14,8 @@ from seedsweep_core.errors import GpuError
 from seedsweep_jobs.datasets.series import read_series
 from seedsweep_jobs.datasets.splits import supervised
 from seedsweep_jobs.trainer.common.data import shapes_of
-from seedsweep_jobs.trainer.common.order import Order, bind_factory
-from seedsweep_jobs.trainer.common.timetable import Timetable, learning_rate
+from seedsweep_jobs.trainer.common.sampler import Sampler, learning_rate
+from seedsweep_jobs.trainer.common.task import TrainingTask, bind_factory
 from seedsweep_jobs.trainer.keras_engine.backend import (
     _refuse_newer_gpu,
     _use_device,
@@ -32,13 +32,13 @@ def settings_of(name, dataset):
     return resolve_name(model.tensorflow.factory), settings
 
 
-def order_of(name, arrays, **changes):
+def task_of(name, arrays, **changes):
     factory, settings = settings_of(name, "")
     settings |= changes
     recipe = Recipe(**{k: v for k, v in settings.items() if k in Recipe.model_fields})
     arguments = {key: settings[key] for key in catalogue().models[name].arguments}
     shapes = shapes_of(arrays, recipe.lookback, recipe.horizon)
-    return Order(bind_factory(factory, arguments, shapes), arrays, recipe, DEVICE)
+    return TrainingTask(bind_factory(factory, arguments, shapes), arrays, recipe, DEVICE)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -84,7 +84,7 @@ def test_parameter_counts_are_the_studys(name, dataset, shapes, parameters):
 def test_a_seed_is_its_own_and_all_share_one_trace(name, series, images):
     measured = {"test_epochs": [1], "gradient_norms": True, "sharpness": name == "tsmixer"}
     arrays, size = (series, 32) if name == "tsmixer" else (images, 8)
-    order = partial(order_of, name, arrays, epochs=2, batch_size=size, blocks=1)
+    order = partial(task_of, name, arrays, epochs=2, batch_size=size, blocks=1)
     loop = open_loop(order(**measured))
     together = train_all(loop, [1, 2**40, 3])
     steps = loop._stepper._traced_step, loop._stepper._short_step
@@ -115,12 +115,12 @@ def assert_same_weights(loop, model):
 
 
 def test_tsmixer_gets_a_plain_loops_updates(series):
-    order = order_of("tsmixer", series, epochs=1, dropout=0.0, patience=0, eps=1e-4, lr=0.01)
-    loop, timetable = open_loop(order), Timetable(order.recipe, range(300 - 191))
+    order = task_of("tsmixer", series, epochs=1, dropout=0.0, patience=0, eps=1e-4, lr=0.01)
+    loop, sampler = open_loop(order), Sampler(order.recipe, range(300 - 191))
     windows = np.lib.stride_tricks.sliding_window_view(series["series"], 192, 0).swapaxes(1, 2)
 
     def batches(epoch):
-        for starts in np.split(timetable.order(5, epoch), [32, 64, 96]):
+        for starts in np.split(sampler.order(5, epoch), [32, 64, 96]):
             yield windows[starts, :96], windows[starts, 96:]
 
     model, adam = loop._build(5), keras.optimizers.Adam(epsilon=1e-4)
@@ -137,15 +137,15 @@ def test_tsmixer_gets_a_plain_loops_updates(series):
 def test_resnets_get_a_plain_loops_updates(name, images):
     # A second step would magnify rounding too much in the deep ones.
     epochs = 2 if name == "resnet20" else 1
-    order = order_of(name, images, epochs=epochs, batch_size=20, lr=0.01, weight_decay=0.5)
-    loop, timetable = open_loop(order), Timetable(order.recipe, range(20), (3, 32, 32))
+    order = task_of(name, images, epochs=epochs, batch_size=20, lr=0.01, weight_decay=0.5)
+    loop, sampler = open_loop(order), Sampler(order.recipe, range(20), (3, 32, 32))
     padded = np.pad(images["inputs"], [(0, 0), (0, 0), (8, 8), (8, 8)])
 
     def batches(epoch):
-        samples = timetable.order(5, epoch)
+        samples = sampler.order(5, epoch)
         crops = [
             padded[sample, :, top : top + 32, left : left + 32][..., :: -1 if mirror else 1]
-            for sample, (top, left, mirror) in zip(samples, timetable.crops(5, epoch), strict=True)
+            for sample, (top, left, mirror) in zip(samples, sampler.crops(5, epoch), strict=True)
         ]
         inputs = (np.stack(crops) - images["mean"]) / images["scale"]
         yield inputs.transpose(0, 2, 3, 1), images["targets"][samples]
@@ -158,7 +158,7 @@ def test_resnets_get_a_plain_loops_updates(name, images):
 
 
 def test_held_sources_are_the_held_seeds_and_kept_weights_load_by_position(series):
-    order = order_of("tsmixer", series, epochs=1, blocks=1, dropout=0.0, seed_varies="dropout")
+    order = task_of("tsmixer", series, epochs=1, blocks=1, dropout=0.0, seed_varies="dropout")
     loop = open_loop(order)
     runs = train_all(loop, [1, 2])
     assert results(runs)[1] == results(runs)[2]

@@ -9,7 +9,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file, save_file
 
-from harness.orders import order_in, plan_in
+from harness.tasks import plan_in, task_in
 from seedsweep_core.catalogue import catalogue
 from seedsweep_core.errors import InputError
 
@@ -51,7 +51,7 @@ def images(order, count):
 def test_vit_b16_gives_the_hub_models_logits(folder):
     from transformers import ViTForImageClassification
 
-    order = order_in(folder, vit("b", weights=GOOGLE))
+    order = task_in(folder, vit("b", weights=GOOGLE))
     ours = with_head(order, hf_hub_download(GOOGLE, "model.safetensors"), "classifier")
     theirs = ViTForImageClassification.from_pretrained(GOOGLE).eval()
     x = images(order, 2)
@@ -61,7 +61,7 @@ def test_vit_b16_gives_the_hub_models_logits(folder):
 @torch.no_grad()
 @pytest.mark.parametrize("size", ["tiny", "s", "b"])
 def test_the_default_weights_give_the_logits_of_torchs_own_encoder(size, folder):
-    order, file = order_in(folder, vit(size, pretrained=True)), default_file(f"vit-{size}16")
+    order, file = task_in(folder, vit(size, pretrained=True)), default_file(f"vit-{size}16")
     given = {name: torch.tensor(array) for name, array in load_file(file).items()}
     width, x, functional = len(given["norm.bias"]), images(order, 1), torch.nn.functional
 
@@ -87,7 +87,7 @@ def test_the_default_weights_give_the_logits_of_torchs_own_encoder(size, folder)
 def test_a_seed_changes_only_the_head_and_training_leaves_the_weights_alone(folder):
     grey = np.random.default_rng(0).integers(256, size=(20, 28, 28), dtype=np.uint8)
     np.savez(folder / "grey.npz", x=grey, y=np.arange(20) % 2)
-    order = order_in(folder, vit(pretrained=True) | {"dataset": "grey.npz"})
+    order = task_in(folder, vit(pretrained=True) | {"dataset": "grey.npz"})
     assert (order.recipe.optimizer, order.recipe.lr, order.recipe.epochs) == ("sgd", 0.001, 50)
     first = order.factory()
     before = {name: tensor.clone() for name, tensor in first.state_dict().items()}

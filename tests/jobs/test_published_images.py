@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from harness import image_archives as archives
-from harness.orders import order_in, plan_in
+from harness.tasks import plan_in, task_in
 from seedsweep_core.errors import InputError
 
 RESNET = {"model": "resnet18", "dataset": "cifar10"}
@@ -29,7 +29,7 @@ def read(tmp_path, monkeypatch):
     monkeypatch.setattr("urllib.request.urlopen", None)  # All is at hand.
 
     def splits(dataset, **params):
-        arrays = order_in(tmp_path, RESNET | {"dataset": dataset, "params": params}).arrays
+        arrays = task_in(tmp_path, RESNET | {"dataset": dataset, "params": params}).arrays
         columns = arrays["inputs"].transpose(0, 2, 3, 1), arrays["targets"]
         parts = (np.split(column, arrays["borders"][:2]) for column in columns)
         return *zip(*parts, strict=True), arrays

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness.orders import plan_in
 from harness.project import series_text
+from harness.tasks import plan_in
 from seedsweep_core.errors import InputError
 from seedsweep_core.store import open_store
 from seedsweep_core.sweep_file import load_sweep

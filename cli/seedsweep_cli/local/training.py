@@ -19,8 +19,8 @@ from seedsweep_core.values import as_text
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.prepare.matrix import expand
 from seedsweep_jobs.reuse.local_tracker import LocalTracker
+from seedsweep_jobs.runner.models.trainer_client import Trainer
 from seedsweep_jobs.runner.runner import Runner
-from seedsweep_jobs.runner.trainer_client import Trainer
 
 PACKAGES: dict[Framework, str] = {"pytorch": "torch", "tensorflow": "tensorflow"}
 

@@ -13,7 +13,7 @@ from seedsweep_core.plan import PlannedExperiment
 
 
 @dataclass(eq=False)
-class Batch:
+class SeedQueue:
     """Seeds of one experiment."""
 
     experiment: PlannedExperiment
@@ -27,7 +27,7 @@ class Batch:
     """Whether this runner should make the experiment's determinism check, once a run has ended."""
     one_at_a_time: bool = False
     """Set after a crash among several seeds, so that only the guilty one fails."""
-    most_lanes: int | None = None
+    max_lanes: int | None = None
     """Set when a wider pack has run out of memory."""
     seconds: float | None = None
     """From when its latest finished run was taken, to its end."""
@@ -35,108 +35,108 @@ class Batch:
     """By worker, the first run that it stored."""
 
 
-class Taken(NamedTuple):
-    batch: Batch
+class TakenRun(NamedTuple):
+    queue: SeedQueue
     seed: int
 
 
 class Backlog:
-    def __init__(self, batches: list[Batch]) -> None:
-        self._batches = batches
-        self._packs: dict[object, list[Batch]] = defaultdict(list)
-        for batch in batches:
-            self.alike(batch).append(batch)
+    def __init__(self, queues: list[SeedQueue]) -> None:
+        self._queues = queues
+        self._packs: dict[object, list[SeedQueue]] = defaultdict(list)
+        for queue in queues:
+            self.sharing_pack(queue).append(queue)
         self._lock = threading.Lock()
-        self._taken_at: dict[Taken, float] = {}
-        self.unfinished = sum(len(batch.waiting) for batch in batches)
+        self._taken_at: dict[TakenRun, float] = {}
+        self.unfinished = sum(len(queue.waiting) for queue in queues)
 
-    def alike(self, batch: Batch) -> list[Batch]:
+    def sharing_pack(self, queue: SeedQueue) -> list[SeedQueue]:
         """The batches whose runs can share a pack with this one's, itself included."""
-        return self._packs[batch.pack_key or batch]
+        return self._packs[queue.pack_key or queue]
 
-    def next_batch(self) -> Batch | None:
+    def next_queue(self) -> SeedQueue | None:
         with self._lock:
-            return next((batch for batch in self._batches if _open(batch)), None)
+            return next((queue for queue in self._queues if _has_work(queue)), None)
 
-    def batch_in_turn(self) -> Batch | None:
+    def longest_queue(self) -> SeedQueue | None:
         """The one that is furthest behind, so that a sweep stopped halfway can be compared."""
         with self._lock:
-            return max(filter(_open, self._batches), key=lambda b: len(b.waiting), default=None)
+            return max(filter(_has_work, self._queues), key=lambda b: len(b.waiting), default=None)
 
     def take(
-        self, batch: Batch, room: int = 1, held: Sequence[Taken] = (), workers: int = 1
-    ) -> list[Taken]:
+        self, queue: SeedQueue, room: int = 1, held: Sequence[TakenRun] = (), workers: int = 1
+    ) -> list[TakenRun]:
         """Runs for a worker, which with those it holds get no more than its share of the rest."""
-        taken: list[Taken] = []
+        taken: list[TakenRun] = []
         with self._lock:
-            if any(each.batch.one_at_a_time for each in held):
+            if any(each.queue.one_at_a_time for each in held):
                 return []
-            wanted = min(room, self._lack(held, workers))
-            for each in filter(_open, self.alike(batch)):
+            wanted = min(room, self._fair_count(held, workers))
+            for each in filter(_has_work, self.sharing_pack(queue)):
                 if len(taken) >= wanted:
                     break
                 count = int(not (held or taken)) if each.one_at_a_time else wanted - len(taken)
                 count = min(count, len(each.waiting))
-                taken += [Taken(each, each.waiting.popleft()) for _ in range(count)]
+                taken += [TakenRun(each, each.waiting.popleft()) for _ in range(count)]
                 if each.one_at_a_time and count:
                     break
             self._taken_at |= dict.fromkeys(taken, time.monotonic())
         return taken
 
-    def take_repeats(self, batch: Batch, room: int, worker: int) -> list[Taken]:
+    def take_repeats(self, queue: SeedQueue, room: int, worker: int) -> list[TakenRun]:
         """Determinism checks for a worker that has run dry, while its pack is still set up.
 
         A check means more in another process, so a worker repeats a run of its own only if it is
         the last one at work on the pack.
         """
-        taken: list[Taken] = []
+        taken: list[TakenRun] = []
         with self._lock:
-            alike = self.alike(batch)
-            last = not {run.batch for run in self._taken_at}.intersection(alike)
-            for each in [each for each in alike if each.needs_repeat]:
+            sharing_pack = self.sharing_pack(queue)
+            last = not {run.queue for run in self._taken_at}.intersection(sharing_pack)
+            for each in [each for each in sharing_pack if each.needs_repeat]:
                 others = [seed for by, seed in each.first_seeds.items() if by != worker]
                 seeds = others or ([*each.first_seeds.values()] if last else [])
                 if seeds and len(taken) < room:
                     each.needs_repeat = False
-                    repeat = Batch(each.experiment, deque(), True, each.done, 0, each.pack_key)
-                    repeat.most_lanes = each.most_lanes
-                    self._batches.append(repeat)
-                    alike.append(repeat)
-                    taken.append(Taken(repeat, min(seeds)))
+                    repeat = SeedQueue(each.experiment, deque(), True, each.done, 0, each.pack_key)
+                    repeat.max_lanes = each.max_lanes
+                    self._queues.append(repeat)
+                    sharing_pack.append(repeat)
+                    taken.append(TakenRun(repeat, min(seeds)))
             self._taken_at |= dict.fromkeys(taken, time.monotonic())
             self.unfinished += len(taken)
         return taken
 
-    def note_stored(self, run: Taken, worker: int) -> None:
+    def note_stored(self, run: TakenRun, worker: int) -> None:
         with self._lock:
-            run.batch.first_seeds.setdefault(worker, run.seed)
+            run.queue.first_seeds.setdefault(worker, run.seed)
 
-    def _lack(self, held: Sequence[Taken], workers: int) -> int:
+    def _fair_count(self, held: Sequence[TakenRun], workers: int) -> int:
         """Runs count by what is left of them. Or the first pack to end would take all the last."""
         now = time.monotonic()
         left = {
-            run: max(1 - (now - taken) / run.batch.seconds, 0) if run.batch.seconds else 1
+            run: max(1 - (now - taken) / run.queue.seconds, 0) if run.queue.seconds else 1
             for run, taken in self._taken_at.items()
         }
         share = (self.unfinished - len(left) + sum(left.values())) / workers
         lack = share - sum(left[run] for run in held)
-        timed = any(run.batch.seconds for run in left)
+        timed = any(run.queue.seconds for run in left)
         return max(round(lack) if timed else math.ceil(lack), not held)
 
-    def put_back(self, runs: Sequence[Taken]) -> None:
+    def put_back(self, runs: Sequence[TakenRun]) -> None:
         with self._lock:
             for run in reversed(runs):
-                run.batch.waiting.appendleft(run.seed)
+                run.queue.waiting.appendleft(run.seed)
                 del self._taken_at[run]
 
-    def finish(self, run: Taken, failed: bool) -> None:
+    def finish(self, run: TakenRun, failed: bool) -> None:
         with self._lock:
-            batch = run.batch
-            batch.seconds = time.monotonic() - self._taken_at.pop(run)
+            queue = run.queue
+            queue.seconds = time.monotonic() - self._taken_at.pop(run)
             self.unfinished -= 1
-            batch.failed += failed
-            batch.done += not failed
+            queue.failed += failed
+            queue.done += not failed
 
 
-def _open(batch: Batch) -> bool:
-    return bool(batch.waiting) and not gives_up(batch.done, batch.failed)
+def _has_work(queue: SeedQueue) -> bool:
+    return bool(queue.waiting) and not gives_up(queue.done, queue.failed)

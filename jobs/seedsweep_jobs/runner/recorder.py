@@ -11,7 +11,7 @@ from seedsweep_core.plan import PlannedExperiment
 from seedsweep_core.records import Outcome, RunRecord
 from seedsweep_core.store import Store
 from seedsweep_jobs.launch.machine import node_name
-from seedsweep_jobs.runner.backlog import Batch
+from seedsweep_jobs.runner.backlog import SeedQueue
 from seedsweep_jobs.runner.checkpoints import Checkpoints
 from seedsweep_jobs.runner.weights import Weights
 
@@ -78,7 +78,7 @@ class Recorder:
         self._store, self._attempt, self.witness = store, attempt, witness
         self._host = node_name()
 
-    def record(self, batch: Batch, outcome: Outcome) -> None:
+    def record(self, batch: SeedQueue, outcome: Outcome) -> None:
         record = RunRecord(
             **dict(outcome),
             fingerprint=batch.experiment.fingerprint,
@@ -96,7 +96,7 @@ class Recorder:
         self.weights.save(record)  # First, since a stored run is never trained again.
         save_run(self._store, record, self._attempt, repeat)
 
-    def _patiently(self, batch: Batch, step: Callable[..., T], *arguments: object) -> T:
+    def _patiently(self, batch: SeedQueue, step: Callable[..., T], *arguments: object) -> T:
         for pause in RETRY_PAUSES:
             try:
                 return step(*arguments)

@@ -13,13 +13,13 @@ from seedsweep_core.plan import CommandTask, Plan
 from seedsweep_core.spec import Framework
 from seedsweep_core.store import Store
 from seedsweep_jobs.launch.base import Interrupted, Launcher, Seat
-from seedsweep_jobs.runner.backlog import Backlog, Batch
+from seedsweep_jobs.runner.backlog import Backlog, SeedQueue
 from seedsweep_jobs.runner.checkpoints import Checkpoints
 from seedsweep_jobs.runner.commands import run_command, run_dir_of
-from seedsweep_jobs.runner.engine_pool import EnginePool
-from seedsweep_jobs.runner.feeding import Supplies
+from seedsweep_jobs.runner.models.pool import TrainerPool
+from seedsweep_jobs.runner.models.session import TrainerFiles
+from seedsweep_jobs.runner.models.trainer_client import Trainer
 from seedsweep_jobs.runner.recorder import Observer, Recorder, Witness
-from seedsweep_jobs.runner.trainer_client import Trainer
 from seedsweep_jobs.runner.weights import Weights
 
 
@@ -43,8 +43,8 @@ class Runner:
         self._checkpoints = Checkpoints(store, launcher.private, witness.may_checkpoint)
         weights = Weights(store, plan, launcher.private)
         self._recorder = Recorder(store, attempt, observer, witness, self._checkpoints, weights)
-        supplies = Supplies(store, launcher.scratch, self._checkpoints)
-        self._engine = EnginePool(launcher, self._recorder, supplies, started)
+        supplies = TrainerFiles(store, launcher.scratch, self._checkpoints)
+        self._engine = TrainerPool(launcher, self._recorder, supplies, started)
         self._stopping = threading.Event()
 
     def run(self, packs: Sequence[SeedGroup]) -> None:
@@ -52,8 +52,8 @@ class Runner:
         fingerprints = [*{pack.fingerprint for pack in packs}]
         tallies = dict(zip(fingerprints, self._store.map(self._tally, fingerprints), strict=True))
         batches = [self._batch(pack, tallies[pack.fingerprint]) for pack in packs]
-        models: dict[tuple[Framework, bool], list[Batch]] = {}
-        commands: dict[tuple[int | None, int], list[Batch]] = {}
+        models: dict[tuple[Framework, bool], list[SeedQueue]] = {}
+        commands: dict[tuple[int | None, int], list[SeedQueue]] = {}
         for batch in batches:
             task, gpus = batch.experiment.task, batch.experiment.gpus
             if isinstance(task, CommandTask):
@@ -63,16 +63,16 @@ class Runner:
         for (framework, use_gpus), alike in models.items():
             self._train_models(alike, framework, use_gpus)
         for (gpus, runs_per_gpu), alike in commands.items():
-            if (backlog := Backlog(alike)).next_batch():
+            if (backlog := Backlog(alike)).next_queue():
                 self._engine.close()  # Its trainers hold GPU memory.
                 seats = self._launcher.seats(gpus, runs_per_gpu)
                 self._together([partial(self._run_commands, backlog, seat) for seat in seats])
 
-    def _train_models(self, batches: list[Batch], framework: Framework, use_gpus: bool) -> None:
+    def _train_models(self, batches: list[SeedQueue], framework: Framework, use_gpus: bool) -> None:
         backlog, fingerprints = Backlog(batches), [*{b.experiment.fingerprint for b in batches}]
         self._store.map(self._checkpoints.survey, fingerprints)
         with self._checkpoints:
-            while backlog.next_batch():
+            while backlog.next_queue():
                 self._together(self._engine.workers(backlog, framework, use_gpus))
         # A runner that was thought lost may have saved some since.
         self._store.map(self._checkpoints.survey, fingerprints)
@@ -80,11 +80,11 @@ class Runner:
     def _tally(self, fingerprint: str) -> Tally:
         return read_tally(self._store, fingerprint, self._plan.seeds, self._attempt)
 
-    def _batch(self, pack: SeedGroup, tally: Tally) -> Batch:
+    def _batch(self, pack: SeedGroup, tally: Tally) -> SeedQueue:
         stored = [tally.repeated] if pack.repeat else [tally.done, tally.failed]
         waiting = deque(seed for seed in pack.seeds if not any(seed in each for each in stored))
         experiment = self._experiments[pack.fingerprint]
-        batch = Batch(experiment, waiting, pack.repeat, len(tally.done), len(tally.failed))
+        batch = SeedQueue(experiment, waiting, pack.repeat, len(tally.done), len(tally.failed))
         if experiment.task.kind == "engine":
             batch.pack_key = experiment.task.pack_key
             unchecked = experiment.check_determinism and not (pack.repeat or tally.repeated)
@@ -92,7 +92,7 @@ class Runner:
         return batch
 
     def _run_commands(self, backlog: Backlog, seat: Seat) -> None:
-        while batch := backlog.batch_in_turn():
+        while batch := backlog.longest_queue():
             for run in backlog.take(batch):
                 experiment, seed, observer = batch.experiment, run.seed, self._recorder.observer
                 run_dir = run_dir_of(self._launcher, experiment, seed, batch.repeat)

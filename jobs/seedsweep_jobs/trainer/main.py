@@ -23,8 +23,8 @@ from seedsweep_core.lane_settings import LaneSettings
 from seedsweep_jobs.trainer.common import checkpoint, weights_file
 from seedsweep_jobs.trainer.common.cuda_driver import start_driver
 from seedsweep_jobs.trainer.common.loop import Loop, OutOfMemory
-from seedsweep_jobs.trainer.common.order import Backend, Order
-from seedsweep_jobs.trainer.common.run import Request, Run
+from seedsweep_jobs.trainer.common.run import Run, RunOptions
+from seedsweep_jobs.trainer.common.task import Backend, TrainingTask
 
 _BACKENDS = {
     "pytorch": "seedsweep_jobs.trainer.torch_engine",
@@ -95,7 +95,7 @@ def _serve(backend: Backend, channel: Channel) -> None:
                 loop = None
                 gc.collect()  # Steppers refer to themselves, and hold much memory.
             backend.seed_imports()
-            order, loop = message, backend.open_loop(Order.of(message))
+            order, loop = message, backend.open_loop(TrainingTask.of(message))
         Session(loop, channel).train(message["keep_weights"])
         channel.send(finished=True, changed_globals=loop.changes_globals)
 
@@ -133,7 +133,9 @@ class Session:
 
     def _arrival(self, asked: dict[str, Any]) -> Run:
         run = self._resume(asked["seed"], asked["checkpoint"])
-        run.request = Request(asked["run"], LaneSettings.of(asked["settings"]), asked["stop_after"])
+        run.request = RunOptions(
+            asked["run"], LaneSettings.of(asked["settings"]), asked["stop_after"]
+        )
         return run
 
     def _send_weights(self, run: Run) -> None:

@@ -7,9 +7,9 @@ from harness.pretend_gpu import pretend_gpu
 from harness.runs import train_all
 from seedsweep_core.catalogue import Recipe
 from seedsweep_jobs.trainer.torch_engine.devices import use_device
-from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.pack import Pack
 from seedsweep_jobs.trainer.torch_engine.problems import Forecast
-from seedsweep_jobs.trainer.torch_engine.work import Work
+from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.cuda)])
@@ -33,15 +33,15 @@ def series():
 
 
 @pytest.fixture
-def make_work(device, series):
+def make_setup(device, series):
     def make(factory, **recipe):
         arrays = {"series": series, "borders": np.array([240, 320, 400])}
         problem = Forecast(arrays, LOOKBACK, HORIZON, device)
-        return Work(factory, problem, Recipe(**{"epochs": 3, "lr": 0.01} | recipe))
+        return TrainingSetup(factory, problem, Recipe(**{"epochs": 3, "lr": 0.01} | recipe))
 
     return make
 
 
 @pytest.fixture
 def train():
-    return lambda work, seeds, **limits: train_all(Pack(work), seeds, **limits)
+    return lambda setup, seeds, **limits: train_all(Pack(setup), seeds, **limits)

@@ -13,7 +13,7 @@ from harness.modules import MODULES
 from harness.runs import interrupted, results, saved
 from seedsweep_jobs.trainer.common import checkpoint
 from seedsweep_jobs.trainer.common.run import Run
-from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.pack import Pack
 
 RUN = Run(3, {"val_loss": [0.5]}, state={"weights": np.arange(40, dtype=np.uint8)})
 
@@ -21,18 +21,18 @@ RUN = Run(3, {"val_loss": [0.5]}, state={"weights": np.arange(40, dtype=np.uint8
 @pytest.mark.parametrize(
     "name", ["nlinear", "batch norm", "dropout", "convolution with dropout", "running mean"]
 )
-def test_resumed_runs_have_the_same_bits(name, make_work, train):
+def test_resumed_runs_have_the_same_bits(name, make_setup, train):
     recipe = {"epochs": 6, "patience": 2, "lr": 0.03, "test_epochs": [1, 4], "gradient_norms": True}
-    work = make_work(MODULES[name], **recipe)
-    whole = train(work, range(3))
+    setup = make_setup(MODULES[name], **recipe)
+    whole = train(setup, range(3))
     for epochs in (1, 3):
-        resumed = interrupted(lambda: Pack(work), range(3), after=epochs)
+        resumed = interrupted(lambda: Pack(setup), range(3), after=epochs)
         assert results(resumed) == results(whole)
 
 
-def test_a_module_with_state_of_its_own_has_no_checkpoints(make_work):
-    pack = Pack(make_work(MODULES["warms up"]))
-    pack._seat([Run(0)])
+def test_a_module_with_state_of_its_own_has_no_checkpoints(make_setup):
+    pack = Pack(make_setup(MODULES["warms up"]))
+    pack._assign_lanes([Run(0)])
     assert list(pack.checkpoints()) == []
 
 

@@ -14,12 +14,12 @@ from seedsweep_core.catalogue import Recipe, catalogue
 from seedsweep_jobs.datasets import invented
 from seedsweep_jobs.datasets.series import read_series
 from seedsweep_jobs.models.autoformer import AutoCorrelation
-from seedsweep_jobs.trainer.common.order import bind_factory
 from seedsweep_jobs.trainer.common.run import Run
 from seedsweep_jobs.trainer.common.streams import through_buffer
-from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.common.task import bind_factory
+from seedsweep_jobs.trainer.torch_engine.pack import Pack
 from seedsweep_jobs.trainer.torch_engine.problems import Forecast
-from seedsweep_jobs.trainer.torch_engine.work import Work
+from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 CHANNELS = {"weather": 21, "traffic": 862}
 NARROW = {"nlinear": {}, "tsmixer": {}, "itransformer": {"width": 32}, "autoformer": {"width": 32}}
@@ -64,12 +64,12 @@ def on_etth1(device, request, tmp_path):
         file = request.getfixturevalue("shared") / "data/forecasting/ETTh1.csv"
     arrays = read_series(file, "", None, (400, 500, 600)).arrays
 
-    def work(name, recipe, **arguments):
+    def setup(name, recipe, **arguments):
         recipe = Recipe(**catalogue().models[name].recipe | {"epochs": 2} | recipe)
         made = factory(name, "etth1", 24, **NARROW[name], **arguments)
-        return Work(made, Forecast(arrays, 96, 24, device), recipe)
+        return TrainingSetup(made, Forecast(arrays, 96, 24, device), recipe)
 
-    return work
+    return setup
 
 
 @pytest.mark.parametrize("name", NARROW)
@@ -82,16 +82,16 @@ def test_a_seed_learns_with_the_same_bits_alone_and_in_a_pack(name, on_etth1, tr
 
 @pytest.mark.parametrize("name", NARROW)
 def test_updates_equal_a_plain_loops(name, on_etth1, device):
-    work = on_etth1(name, {"optimizer": "sgd", "lr": 0.01}, dropout=0)
-    pack = Pack(work)
+    setup = on_etth1(name, {"optimizer": "sgd", "lr": 0.01}, dropout=0)
+    pack = Pack(setup)
     assert (pack.selection.name == "stacked") == (name != "autoformer"), pack.selection.reason
-    pack._seat([Run(7)])
+    pack._assign_lanes([Run(7)])
     pack._advance()
     stepper = pack._stepper
-    module = work.build(7)
+    module = setup.build(7)
     optimizer = torch.optim.SGD(module.parameters(), lr=0.01, momentum=0.9)
-    for indices in work.order(7, 1).to(device).split(32):
-        inputs, targets = work.problem.batch(indices)
+    for indices in setup.order(7, 1).to(device).split(32):
+        inputs, targets = setup.problem.batch(indices)
         optimizer.zero_grad()
         mse_loss(module(*inputs), targets).backward()
         optimizer.step()

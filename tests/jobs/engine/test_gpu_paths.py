@@ -17,11 +17,14 @@ from harness.plain_loop import CUDNN_TOLERANCE, check
 from harness.runs import interrupted, results, train_all
 from seedsweep_core.lane_settings import LaneSettings
 from seedsweep_jobs.trainer.common.run import Epoch, Run
-from seedsweep_jobs.trainer.torch_engine import graphs, lanes, optimizer, selection
-from seedsweep_jobs.trainer.torch_engine.dropout import PackNoise
-from seedsweep_jobs.trainer.torch_engine.loop import Pack
-from seedsweep_jobs.trainer.torch_engine.recording import KernelWatcher
-from seedsweep_jobs.trainer.torch_engine.steppers import SeparateStepper
+from seedsweep_jobs.trainer.torch_engine import lanes
+from seedsweep_jobs.trainer.torch_engine.checks import selection
+from seedsweep_jobs.trainer.torch_engine.cpu.recording import KernelWatcher
+from seedsweep_jobs.trainer.torch_engine.cuda import graphs
+from seedsweep_jobs.trainer.torch_engine.pack import Pack
+from seedsweep_jobs.trainer.torch_engine.steps import optimizer
+from seedsweep_jobs.trainer.torch_engine.steps.dropout import PackNoise
+from seedsweep_jobs.trainer.torch_engine.steps.steppers import SeparateStepper
 
 pytestmark = pytest.mark.usefixtures("gpu_paths")
 
@@ -47,12 +50,12 @@ class Transfers(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def host_work(work, width, monkeypatch):
+def host_work(setup, width, monkeypatch):
     """Calls of torch, and transfers, in an epoch in which runs find new best weights."""
     monkeypatch.setitem(selection.STACK_LIMITS, "cuda", (2**30, width))
-    pack = Pack(work)
+    pack = Pack(setup)
     assert pack.width == width
-    pack._seat([Run(seed) for seed in range(width)])
+    pack._assign_lanes([Run(seed) for seed in range(width)])
     pack._advance()
     with Kernels() as kernels, Transfers() as transfers:
         pack._advance()
@@ -60,35 +63,35 @@ def host_work(work, width, monkeypatch):
     return kernels.counts, transfers.counts
 
 
-def test_an_epochs_host_work_does_not_grow_with_the_lanes(make_work, monkeypatch):
-    work = make_work(MODULES["dropout"], patience=3, validation="full-batches", shuffle="buffer")
+def test_an_epochs_host_work_does_not_grow_with_the_lanes(make_setup, monkeypatch):
+    setup = make_setup(MODULES["dropout"], patience=3, validation="full-batches", shuffle="buffer")
     # A recording pads operands by their size, which is no work that a graph has.
     monkeypatch.setattr(
-        "seedsweep_jobs.trainer.torch_engine.remainders.has_remainder", lambda *_: False
+        "seedsweep_jobs.trainer.torch_engine.cpu.padding.has_remainder", lambda *_: False
     )
     monkeypatch.setattr(
-        "seedsweep_jobs.trainer.torch_engine.probe.agrees_in_every_lane", lambda *_: True
+        "seedsweep_jobs.trainer.torch_engine.checks.probe.agrees_in_every_lane", lambda *_: True
     )
-    (kernels, transfers), wide = (host_work(work, width, monkeypatch) for width in (4, 128))
+    (kernels, transfers), wide = (host_work(setup, width, monkeypatch) for width in (4, 128))
     assert (kernels, transfers) == wide
     assert 0 < transfers.total() <= 8
 
     monkeypatch.setattr(PackNoise, "draw", None)  # Which shows that the counts can grow.
     assert (
-        host_work(work, 16, monkeypatch)[0].total()
-        > 1.2 * host_work(work, 4, monkeypatch)[0].total()
+        host_work(setup, 16, monkeypatch)[0].total()
+        > 1.2 * host_work(setup, 4, monkeypatch)[0].total()
     )
 
 
-def test_lanes_with_one_seed_share_its_shuffle_which_is_ready_in_advance(make_work, monkeypatch):
-    pack, shuffled = Pack(make_work(AlongTime)), []
-    order = type(pack._work.timetable).order
+def test_lanes_with_one_seed_share_its_shuffle_which_is_ready_in_advance(make_setup, monkeypatch):
+    pack, shuffled = Pack(make_setup(AlongTime)), []
+    order = type(pack._setup.sampler).order
     monkeypatch.setattr(
-        type(pack._work.timetable),
+        type(pack._setup.sampler),
         "order",
         lambda self, *key: shuffled.append(key) or order(self, *key),
     )
-    pack._seat([Run(seed % 2) for seed in range(8)])
+    pack._assign_lanes([Run(seed % 2) for seed in range(8)])
     pack._advance()
     assert sorted(shuffled) == [(0, 1), (0, 2), (1, 1), (1, 2)]
     pack._advance()
@@ -96,36 +99,36 @@ def test_lanes_with_one_seed_share_its_shuffle_which_is_ready_in_advance(make_wo
 
 
 @pytest.mark.parametrize("name", ["dropout", "channel dropout", "tied"])
-def test_a_seed_has_the_same_bits_in_a_full_pack_and_in_a_narrowed_one(name, make_work, train):
-    work = make_work(MODULES[name], epochs=4, patience=1, lr=0.03, validation="full-batches")
-    together, pack = results(train(work, range(20))), Pack(work)
+def test_a_seed_has_the_same_bits_in_a_full_pack_and_in_a_narrowed_one(name, make_setup, train):
+    setup = make_setup(MODULES[name], epochs=4, patience=1, lr=0.03, validation="full-batches")
+    together, pack = results(train(setup, range(20))), Pack(setup)
     assert pack.selection.slower_paths == {} and pack._stepper.validator
     pack.selection._probe_seconds = 0
     assert results(train_all(pack, [7, 19])) == {seed: together[seed] for seed in (7, 19)}
-    assert pack._stepper.lanes.width <= 2 or work.device.type == "cuda"  # If it rounds otherwise.
+    assert pack._stepper.lanes.width <= 2 or setup.device.type == "cuda"  # If it rounds otherwise.
 
 
-def test_a_pack_narrows_only_when_that_repays_a_probe(make_work):
-    chosen = Pack(make_work(MODULES["nlinear"])).selection
+def test_a_pack_narrows_only_when_that_repays_a_probe(make_setup):
+    chosen = Pack(make_setup(MODULES["nlinear"])).selection
     assert chosen.stepper_for(3, idle_seconds=0).lanes.width == chosen.width
     assert not chosen._equal_widths
     chosen.stepper_for(3, idle_seconds=1000)
     assert min(chosen._equal_widths) == 4
 
 
-def test_validating_all_lanes_at_once_gives_each_lanes_own_losses(make_work, train, monkeypatch):
-    work = make_work(MODULES["batch norm"], validation="full-batches", patience=2)
+def test_validating_all_lanes_at_once_gives_each_lanes_own_losses(make_setup, train, monkeypatch):
+    setup = make_setup(MODULES["batch norm"], validation="full-batches", patience=2)
     monkeypatch.setitem(selection.STACK_LIMITS, "cuda", (2**18, 4))  # For several chunks.
-    assert len(Pack(work)._stepper.validator.chunks) > 1
-    together = train(work, range(3))
-    monkeypatch.setattr("seedsweep_jobs.trainer.torch_engine.steppers.PackValidator", None)
-    for seed, run in train(work, range(3)).items():
+    assert len(Pack(setup)._stepper.validator.chunks) > 1
+    together = train(setup, range(3))
+    monkeypatch.setattr("seedsweep_jobs.trainer.torch_engine.steps.steppers.PackValidator", None)
+    for seed, run in train(setup, range(3)).items():
         assert together[seed].val_loss == pytest.approx(run.val_loss, rel=1e-5)
 
 
-def test_best_weights_on_the_device_reach_a_checkpoint(make_work, train):
-    work = make_work(MODULES["dropout"], epochs=6, patience=3, lr=0.1)
-    assert results(interrupted(lambda: Pack(work), [0, 1], 3)) == results(train(work, [0, 1]))
+def test_best_weights_on_the_device_reach_a_checkpoint(make_setup, train):
+    setup = make_setup(MODULES["dropout"], epochs=6, patience=3, lr=0.1)
+    assert results(interrupted(lambda: Pack(setup), [0, 1], 3)) == results(train(setup, [0, 1]))
 
 
 def test_pack_noise_is_uniform_and_independent_along_every_axis(device):
@@ -172,15 +175,15 @@ class ReadsAListWhenEvaluated(AlongTime):
         (ReadsAListWhenEvaluated, "other validation losses"),
     ],
 )
-def test_what_cannot_be_validated_at_once_is_validated_lane_by_lane(module, cause, make_work):
-    pack = Pack(make_work(module))
+def test_what_cannot_be_validated_at_once_is_validated_lane_by_lane(module, cause, make_setup):
+    pack = Pack(make_setup(module))
     assert pack.selection.name == "stacked" and not pack._stepper.validator
     assert "validated one by one" in pack.notes[0] and cause in pack.notes[0]
     assert "one by one" in pack.description["environment"]["slower_paths"]
     assert train_all(pack, [0])[0].scores
 
 
-def test_noise_that_the_device_gets_wrong_is_drawn_lane_by_lane(make_work, monkeypatch):
+def test_noise_that_the_device_gets_wrong_is_drawn_lane_by_lane(make_setup, monkeypatch):
     draw, calls = PackNoise.draw, []
 
     def saturates_at_first(self, keys):
@@ -189,7 +192,7 @@ def test_noise_that_the_device_gets_wrong_is_drawn_lane_by_lane(make_work, monke
             calls.append(self.values.clamp_(min=0))
 
     monkeypatch.setattr(PackNoise, "draw", saturates_at_first)
-    pack = Pack(make_work(MODULES["dropout"]))
+    pack = Pack(make_setup(MODULES["dropout"]))
     assert pack.selection.name == "stacked" and "other dropout noise" in pack.notes[0]
     assert not isinstance(pack._stepper.noise, PackNoise)
 
@@ -214,22 +217,22 @@ def rounds_otherwise(monkeypatch, where):
 
 @pytest.mark.parametrize("share", [0, 0.7])
 def test_a_width_that_rounds_otherwise_is_refused_even_if_seeds_diverge(
-    share, make_work, monkeypatch
+    share, make_setup, monkeypatch
 ):
     rounds_otherwise(monkeypatch, lambda width: slice(None) if width == 4 else None)
-    chosen = Pack(make_work(partial(sometimes_nan, share))).selection
+    chosen = Pack(make_setup(partial(sometimes_nan, share))).selection
     assert chosen.name == "stacked"
     assert chosen.stepper_for(3).lanes.width > 4
 
 
-def test_a_lane_that_rounds_otherwise_keeps_a_module_from_stacking(make_work, monkeypatch):
+def test_a_lane_that_rounds_otherwise_keeps_a_module_from_stacking(make_setup, monkeypatch):
     rounds_otherwise(monkeypatch, lambda width: -1 if width > selection.MAX_STREAMS else None)
-    chosen = Pack(make_work(partial(sometimes_nan, 0.7))).selection
+    chosen = Pack(make_setup(partial(sometimes_nan, 0.7))).selection
     assert (chosen.name, chosen.reason) == ("graphs", "its results would depend on the lane")
 
 
 @pytest.mark.parametrize("column", [optimizer._STEP_SIZE, optimizer._DECAY])
-def test_a_lane_that_gets_a_mates_rate_or_decay_is_caught(column, make_work, monkeypatch):
+def test_a_lane_that_gets_a_mates_rate_or_decay_is_caught(column, make_setup, monkeypatch):
     update = optimizer.update_together
 
     def leaks(recipe, state, rows, factors):
@@ -238,10 +241,10 @@ def test_a_lane_that_gets_a_mates_rate_or_decay_is_caught(column, make_work, mon
         update(recipe, state, rows, factors)
 
     monkeypatch.setattr(optimizer, "update_together", leaks)
-    assert Pack(make_work(AlongTime)).selection.reason == "its results would depend on the lane"
+    assert Pack(make_setup(AlongTime)).selection.reason == "its results would depend on the lane"
 
 
-def test_a_lane_that_is_not_cleared_for_its_next_run_is_caught(make_work, monkeypatch):
+def test_a_lane_that_is_not_cleared_for_its_next_run_is_caught(make_setup, monkeypatch):
     adopt = lanes.Lanes.adopt
 
     def keeps_moments(self, lane, module):
@@ -250,23 +253,23 @@ def test_a_lane_that_is_not_cleared_for_its_next_run_is_caught(make_work, monkey
         self.moments[:, lane] = kept
 
     monkeypatch.setattr(lanes.Lanes, "adopt", keeps_moments)
-    assert Pack(make_work(AlongTime)).selection.name == "separate"
+    assert Pack(make_setup(AlongTime)).selection.name == "separate"
 
 
-def test_a_module_that_always_diverges_proves_nothing_and_trains_plainly(make_work):
-    pack = Pack(make_work(partial(sometimes_nan, 1)))
+def test_a_module_that_always_diverges_proves_nothing_and_trains_plainly(make_setup):
+    pack = Pack(make_setup(partial(sometimes_nan, 1)))
     assert pack.selection.name == "separate" and "none proves anything" in pack.selection.reason
     assert train_all(pack, [0])[0].diverged
 
 
 @pytest.mark.parametrize("name", ["convolution with dropout", "running mean", "noisy"])
-def test_a_graph_that_equals_plain_steps_is_used(name, make_work):
-    assert Pack(make_work(MODULES[name])).selection.name == "graphs"
+def test_a_graph_that_equals_plain_steps_is_used(name, make_setup):
+    assert Pack(make_setup(MODULES[name])).selection.name == "graphs"
 
 
 @pytest.mark.parametrize("only_short_batches", [False, True])
 def test_a_graph_that_is_wrong_alike_in_every_lane_gives_way_to_plain_steps(
-    only_short_batches, make_work, series, monkeypatch
+    only_short_batches, make_setup, series, monkeypatch
 ):
     class Wrong(graphs.GraphedStep):
         def __call__(self, indices, factors):
@@ -274,17 +277,17 @@ def test_a_graph_that_is_wrong_alike_in_every_lane_gives_way_to_plain_steps(
             super().__call__(indices[:1].expand_as(indices) if stale else indices, factors)
 
     monkeypatch.setattr(graphs, "GraphedStep", Wrong)
-    work = make_work(MODULES["convolution"], optimizer="sgd", lr=0.05)
-    chosen = Pack(work).selection
+    setup = make_setup(MODULES["convolution"], optimizer="sgd", lr=0.05)
+    chosen = Pack(setup).selection
     assert chosen.name == "separate" and "as a CUDA graph `" in chosen.reason
-    check(work, series, CUDNN_TOLERANCE)
+    check(setup, series, CUDNN_TOLERANCE)
 
 
-def test_a_module_that_a_graph_was_captured_from_outlives_its_run(make_work):
-    work, modules = make_work(MODULES["convolution"]), []
-    stepper = SeparateStepper(work, lanes.Lanes(work.build(0), 1), graphed=True)
+def test_a_module_that_a_graph_was_captured_from_outlives_its_run(make_setup):
+    setup, modules = make_setup(MODULES["convolution"]), []
+    stepper = SeparateStepper(setup, lanes.Lanes(setup.build(0), 1), graphed=True)
     for seed, steps in enumerate(([0, 0], [6, 6], [0])):  # The short batch comes with a later run.
-        stepper.lanes.adopt(0, work.build(seed))
+        stepper.lanes.adopt(0, setup.build(seed))
         modules.append(weakref.ref(stepper.lanes.modules[0]))
         stepper.train_epoch({0: Epoch(seed, 1, LaneSettings(0.01, 0, 1))}, steps)
     gc.collect()
@@ -301,23 +304,23 @@ def flat_lstm():
     return module
 
 
-def test_recurrent_weights_stay_flat_in_every_lane(make_work, series):
+def test_recurrent_weights_stay_flat_in_every_lane(make_setup, series):
     def layout(module):
         (start,) = {each.untyped_storage().data_ptr() for each in module.lstm.parameters()}
         return [each.data_ptr() - start for each in module.lstm.parameters()]
 
-    work = make_work(flat_lstm, optimizer="sgd", lr=0.05)
-    pack = Pack(work)
+    setup = make_setup(flat_lstm, optimizer="sgd", lr=0.05)
+    pack = Pack(setup)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "RNN module weights")
         train_all(pack, range(3))
     assert pack.selection.slower_paths == {}
-    assert [*map(layout, pack._stepper.lanes.modules.values())][:3] == [layout(work.build(0))] * 3
-    check(work, series, CUDNN_TOLERANCE)
+    assert [*map(layout, pack._stepper.lanes.modules.values())][:3] == [layout(setup.build(0))] * 3
+    check(setup, series, CUDNN_TOLERANCE)
 
 
-def test_flat_weights_that_train_otherwise_are_not_used(make_work, series, monkeypatch):
-    monkeypatch.setattr(lanes, "_based_at", lambda block, row: row.clone())
-    work = make_work(flat_lstm, optimizer="sgd", lr=0.05)
-    assert "recurrent weights are compacted" in Pack(work).notes[0]
-    check(work, series, CUDNN_TOLERANCE)
+def test_flat_weights_that_train_otherwise_are_not_used(make_setup, series, monkeypatch):
+    monkeypatch.setattr(lanes, "with_storage_from", lambda block, row: row.clone())
+    setup = make_setup(flat_lstm, optimizer="sgd", lr=0.05)
+    assert "recurrent weights are compacted" in Pack(setup).notes[0]
+    check(setup, series, CUDNN_TOLERANCE)

@@ -11,13 +11,13 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector
 
-from harness.orders import order_in
+from harness.tasks import task_in
 from seedsweep_core.catalogue import catalogue
 from seedsweep_jobs.datasets import invented
 from seedsweep_jobs.models.vit import ViT
-from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.pack import Pack
 from seedsweep_jobs.trainer.torch_engine.problems import problem_for
-from seedsweep_jobs.trainer.torch_engine.work import Work
+from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 SMALL, LARGE = (32, (10, 100)), (224, (102, 21))
 PARAMETERS = {
@@ -81,14 +81,14 @@ def folder(shared, tmp_path_factory):
     return folder
 
 
-def plain_epoch(work, arrays, seed):
-    module, recipe, (margin, _) = work.build(seed), work.recipe, work.timetable.margins
+def plain_epoch(setup, arrays, seed):
+    module, recipe, (margin, _) = setup.build(seed), setup.recipe, setup.sampler.margins
     optimizer = torch.optim.SGD(module.parameters(), recipe.lr, 0.9, weight_decay=1e-4)
     padded = np.pad(arrays["inputs"], [(0, 0), (0, 0), (margin, margin), (margin, margin)])
-    order, side = work.timetable.order(seed, 1), arrays["inputs"].shape[-1]
+    order, side = setup.sampler.order(seed, 1), arrays["inputs"].shape[-1]
     crops = [
         padded[row, :, top : top + side, left : left + side][..., :: -1 if mirror else 1]
-        for row, (top, left, mirror) in zip(order, work.timetable.crops(seed, 1), strict=True)
+        for row, (top, left, mirror) in zip(order, setup.sampler.crops(seed, 1), strict=True)
     ]
     images = torch.from_numpy((np.stack(crops) - arrays["mean"]) / arrays["scale"])
     if not isinstance(module, ViT):
@@ -98,13 +98,13 @@ def plain_epoch(work, arrays, seed):
     labels = torch.from_numpy(arrays["targets"][order])
     for x, y in zip(images.split(recipe.batch_size), labels.split(recipe.batch_size), strict=True):
         optimizer.zero_grad()
-        cross_entropy(module(x.to(work.device)), y.to(work.device)).backward()
+        cross_entropy(module(x.to(setup.device)), y.to(setup.device)).backward()
         optimizer.step()
     return module
 
 
-def trained(work, seeds):
-    pack, waiting, modules = Pack(work), list(seeds), {}
+def trained(setup, seeds):
+    pack, waiting, modules = Pack(setup), list(seeds), {}
     score = pack._evaluator.test_scores
 
     def keep(module, seed):
@@ -128,16 +128,16 @@ def test_a_seed_has_its_own_bits_and_a_plain_loops_updates(name, device, request
         invented.write_images(folder / dataset, count=14, side=64)
     else:
         folder = request.getfixturevalue("folder")
-    order = order_in(folder, {"model": name, "dataset": dataset, "params": params})
-    work = Work(
+    order = task_in(folder, {"model": name, "dataset": dataset, "params": params})
+    setup = TrainingSetup(
         order.factory, problem_for(order.arrays, 96, 96, device), order.recipe, built_in=True
     )
-    assert len(work.batch_sizes) == 2
+    assert len(setup.batch_sizes) == 2
 
-    together, alone = trained(work, [0, 7]), trained(work, [7])
+    together, alone = trained(setup, [0, 7]), trained(setup, [7])
     torch.testing.assert_close(alone[7].state_dict(), together[7].state_dict(), rtol=0, atol=0)
 
-    modules = (work.build(7), plain_epoch(work, order.arrays, 7), alone[7], together[0])
+    modules = (setup.build(7), plain_epoch(setup, order.arrays, 7), alone[7], together[0])
     start, plain, ours, other = (parameters_to_vector(each.parameters()) for each in modules)
     tolerance = 1e-3 if device.type == "cpu" else 0.05  # cuDNN may round as TF32 does.
     assert (ours - plain).norm() < tolerance * (plain - start).norm()

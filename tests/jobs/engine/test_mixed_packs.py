@@ -5,9 +5,9 @@ import pytest
 from harness.modules import MODULES
 from harness.runs import results
 from seedsweep_core.lane_settings import LaneSettings
-from seedsweep_jobs.trainer.common.run import Request, Run
-from seedsweep_jobs.trainer.torch_engine.loop import Pack
-from seedsweep_jobs.trainer.torch_engine.selection import STACK_LIMITS
+from seedsweep_jobs.trainer.common.run import Run, RunOptions
+from seedsweep_jobs.trainer.torch_engine.checks.selection import STACK_LIMITS
+from seedsweep_jobs.trainer.torch_engine.pack import Pack
 
 EXPERIMENTS = [
     {"lr": 0.03, "epochs": 6, "patience": 1},
@@ -24,21 +24,21 @@ EXPERIMENTS = [
 )
 @pytest.mark.parametrize("as_on_a_gpu", [False, True])
 def test_each_has_the_bits_of_its_own_experiment(
-    name, optimizer, as_on_a_gpu, make_work, train, request, monkeypatch
+    name, optimizer, as_on_a_gpu, make_setup, train, request, monkeypatch
 ):
     monkeypatch.setitem(STACK_LIMITS, "cuda", (2**30, 16))  # So that lanes are refilled.
     if as_on_a_gpu:
         request.getfixturevalue("gpu_paths")
-    works = [make_work(MODULES[name], optimizer=optimizer, **each) for each in EXPERIMENTS]
+    works = [make_setup(MODULES[name], optimizer=optimizer, **each) for each in EXPERIMENTS]
     waiting = [
-        Run(seed, request=Request(number, LaneSettings.of(vars(work.recipe))))
+        Run(seed, request=RunOptions(number, LaneSettings.of(vars(setup.recipe))))
         for seed in range(4)
-        for number, work in enumerate(works)
+        for number, setup in enumerate(works)
     ]
-    pack = Pack(make_work(MODULES[name], optimizer=optimizer))
+    pack = Pack(make_setup(MODULES[name], optimizer=optimizer))
     assert pack.width < len(waiting)
     ended = list(pack.train(lambda room: [waiting.pop() for _ in waiting[:room]]))
-    for number, work in enumerate(works):
+    for number, setup in enumerate(works):
         mixed = {run.seed: run for run in ended if run.request.number == number}
-        assert [run.diverged for run in mixed.values()] == [work.recipe.lr > 1] * 4
-        assert repr(results({2: mixed[2]})) == repr(results(train(work, [2])))  # Also NaN.
+        assert [run.diverged for run in mixed.values()] == [setup.recipe.lr > 1] * 4
+        assert repr(results({2: mixed[2]})) == repr(results(train(setup, [2])))  # Also NaN.

@@ -8,15 +8,15 @@ import pytest
 import torch
 
 from harness.modules import Branches
-from harness.orders import order_in
 from harness.pretend_gpu import pretend_gpu
+from harness.tasks import task_in
 from seedsweep_core.catalogue import catalogue
+from seedsweep_jobs.trainer.torch_engine.cpu.recording import KernelWatcher, _tensors
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
-from seedsweep_jobs.trainer.torch_engine.optimizer import COEFFICIENTS
 from seedsweep_jobs.trainer.torch_engine.problems import problem_for
-from seedsweep_jobs.trainer.torch_engine.recording import KernelWatcher, _tensors
-from seedsweep_jobs.trainer.torch_engine.steppers import SeparateStepper, StackedStepper
-from seedsweep_jobs.trainer.torch_engine.work import Work
+from seedsweep_jobs.trainer.torch_engine.steps.optimizer import COEFFICIENTS
+from seedsweep_jobs.trainer.torch_engine.steps.steppers import SeparateStepper, StackedStepper
+from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 STACKED = ["nlinear", "tsmixer", "itransformer"]
 SEPARATE = [*STACKED, "autoformer", "resnet20", "resnet18", "vit-s8"]
@@ -42,24 +42,24 @@ def built_in(tmp_path, device):
     rows = (f"{hour}:00:00,{number % 7},{number % 5}" for number, hour in enumerate(hours))
     (tmp_path / "series.csv").write_text("\n".join(["date,a,b", *rows]))
 
-    def work(name, **params):
+    def setup(name, **params):
         dataset = "series.csv" if catalogue().models[name].problem == "forecast" else "images.npz"
-        order = order_in(tmp_path, {"model": name, "dataset": dataset, "params": params})
+        order = task_in(tmp_path, {"model": name, "dataset": dataset, "params": params})
         problem = problem_for(order.arrays, 96, 96, device)
-        problem.suit(order.factory())
-        return Work(order.factory, problem, order.recipe)
+        problem.adapt_to(order.factory())
+        return TrainingSetup(order.factory, problem, order.recipe)
 
-    return work
+    return setup
 
 
-def step(work, stacked):
-    indices = torch.zeros(2, 4, dtype=torch.int64, device=work.device)
-    factors = torch.zeros(2, COEFFICIENTS, device=work.device)
+def step(setup, stacked):
+    indices = torch.zeros(2, 4, dtype=torch.int64, device=setup.device)
+    factors = torch.zeros(2, COEFFICIENTS, device=setup.device)
     if stacked:
-        stepper = StackedStepper(work, 2, 10**7, validation_chunk=4)
+        stepper = StackedStepper(setup, 2, 10**7, validation_chunk=4)
     else:
-        stepper = SeparateStepper(work, Lanes(work.build(0), 1))
-    stepper.lanes.adopt(0, work.build(0))
+        stepper = SeparateStepper(setup, Lanes(setup.build(0), 1))
+    stepper.lanes.adopt(0, setup.build(0))
     with NothingFromTheHost():
         if stacked:
             stepper._step(indices, factors, indices[:, :2])
@@ -75,12 +75,12 @@ def test_a_step_neither_waits_for_the_device_nor_copies_to_it(name, stacked, bui
     step(built_in(name, gradient_norms=True), stacked)
 
 
-def test_a_step_that_does_either_is_caught(make_work):
+def test_a_step_that_does_either_is_caught(make_setup):
     class Copies(Branches):
         def inside(self, hidden):
             return hidden + torch.ones(20).to(hidden.device)
 
     with pytest.raises(RuntimeError, match="meta"):
-        step(make_work(Branches), stacked=False)
+        step(make_setup(Branches), stacked=False)
     with pytest.raises(AssertionError, match="from the host"):
-        step(make_work(Copies), stacked=False)
+        step(make_setup(Copies), stacked=False)

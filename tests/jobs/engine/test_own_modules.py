@@ -15,9 +15,9 @@ from harness.runs import results
 from harness.tools import REPO
 from seedsweep_core.catalogue import Recipe
 from seedsweep_core.errors import InputError
-from seedsweep_jobs.trainer.common.order import Order, bind_factory
+from seedsweep_jobs.trainer.common.task import TrainingTask, bind_factory
 from seedsweep_jobs.trainer.torch_engine.backend import open_loop
-from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.pack import Pack
 
 
 def with_dropout(rate):
@@ -32,9 +32,9 @@ def with_dropout(rate):
         (lambda weights: with_dropout(weights["a"].pop("b", 0)), {"weights": {"a": {"b": 0.5}}}),
     ],
 )
-def test_each_call_of_a_factory_gets_its_own_parameters(factory, arguments, make_work, train):
-    changing = results(train(make_work(bind_factory(factory, arguments, {})), [0, 1]))
-    assert changing == results(train(make_work(partial(with_dropout, 0.5)), [0, 1]))
+def test_each_call_of_a_factory_gets_its_own_parameters(factory, arguments, make_setup, train):
+    changing = results(train(make_setup(bind_factory(factory, arguments, {})), [0, 1]))
+    assert changing == results(train(make_setup(partial(with_dropout, 0.5)), [0, 1]))
 
 
 def behind_a_zero_head(options):
@@ -61,18 +61,18 @@ def from_a_generator(generator):
         (from_a_generator, lambda: np.random.default_rng(0), "differ in `first.bias`"),
     ],
 )
-def test_a_factory_that_remembers_earlier_calls_is_refused(factory, state, words, make_work):
+def test_a_factory_that_remembers_earlier_calls_is_refused(factory, state, words, make_setup):
     with pytest.raises(InputError, match=f"two calls of the factory.*{words}"):
-        Pack(make_work(partial(factory, state())))
+        Pack(make_setup(partial(factory, state())))
 
 
-def test_a_trained_layer_that_builds_share_is_refused(make_work):
+def test_a_trained_layer_that_builds_share_is_refused(make_setup):
     body = nn.Linear(20, 20)
     with pytest.raises(InputError, match=r"same parameter `middle.0.weight`.*deepcopy"):
-        Pack(make_work(lambda: AlongTime(body)))
+        Pack(make_setup(lambda: AlongTime(body)))
 
 
-def test_builds_that_share_frozen_weights_or_statistics_each_get_a_copy(make_work, train):
+def test_builds_that_share_frozen_weights_or_statistics_each_get_a_copy(make_setup, train):
     def layers():
         frozen = nn.Linear(20, 20, bias=False).requires_grad_(False)
         frozen.weight.copy_(torch.eye(20))
@@ -84,7 +84,7 @@ def test_builds_that_share_frozen_weights_or_statistics_each_get_a_copy(make_wor
                 middle = make()
             return AlongTime(*middle)
 
-        return make_work(factory)
+        return make_setup(factory)
 
     once = layers()
     shared = results(train(building(lambda: once), range(3)))
@@ -94,15 +94,15 @@ def test_builds_that_share_frozen_weights_or_statistics_each_get_a_copy(make_wor
 
 @pytest.mark.parametrize("name", ["training_step", "loss", "compute_loss"])
 @pytest.mark.parametrize("kind", [lambda method: method, staticmethod])
-def test_a_loss_that_would_be_ignored_is_refused(name, kind, make_work):
+def test_a_loss_that_would_be_ignored_is_refused(name, kind, make_setup):
     parent = type("Parent", (AlongTime,), {name: kind(lambda *_: 0)})
     module = type("Net", (parent,), {})
     with pytest.raises(InputError, match=f"defines `{name}`.*`command`"):
-        Pack(make_work(module))
-    assert Pack(make_work(lambda: nn.Sequential(module()))).selection.name == "stacked"
+        Pack(make_setup(module))
+    assert Pack(make_setup(lambda: nn.Sequential(module()))).selection.name == "stacked"
 
 
-def test_a_loss_that_is_an_attribute_or_lightnings_stub_trains_as_before(make_work, train):
+def test_a_loss_that_is_an_attribute_or_lightnings_stub_trains_as_before(make_setup, train):
     base = type("LightningModule", (AlongTime,), {"training_step": lambda *_: None})
 
     def factory():
@@ -110,17 +110,17 @@ def test_a_loss_that_is_an_attribute_or_lightnings_stub_trains_as_before(make_wo
         module.loss = nn.MSELoss()
         return module
 
-    assert results(train(make_work(factory), [0])) == results(train(make_work(AlongTime), [0]))
+    assert results(train(make_setup(factory), [0])) == results(train(make_setup(AlongTime), [0]))
 
 
-def test_a_forward_pass_with_no_deterministic_kernel_passes_the_checks(make_work):
+def test_a_forward_pass_with_no_deterministic_kernel_passes_the_checks(make_setup):
     class Puts(AlongTime):
         def inside(self, hidden):
             first = torch.zeros(1, dtype=torch.int64, device=hidden.device)
             return hidden + hidden.new_zeros(20).put_(first, hidden.new_ones(1))
 
     with pytest.warns(UserWarning, match="deterministic"):
-        assert not Pack(make_work(Puts)).selection.deterministic
+        assert not Pack(make_setup(Puts)).selection.deterministic
 
 
 class Normalises(AlongTime):
@@ -140,10 +140,10 @@ def batch_norm():
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("factory", [batch_norm, Normalises, Squeezes])
-def test_a_last_batch_of_one_that_the_module_cannot_take_names_its_fix(factory, make_work, train):
+def test_a_last_batch_of_one_that_the_module_cannot_take_names_its_fix(factory, make_setup, train):
     with pytest.raises(InputError, match=r"only 1 of 16 samples.*`drop_last: true`"):
-        Pack(make_work(factory, batch_size=16))
-    assert train(make_work(factory, batch_size=16, drop_last=True), [0])[0].scores
+        Pack(make_setup(factory, batch_size=16))
+    assert train(make_setup(factory, batch_size=16, drop_last=True), [0])[0].scores
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def test_a_factory_that_leaves_something_behind_is_noticed(source, changes, seri
     monkeypatch.setitem(sys.modules, "my_nets", module)
     # Or the tests' own modules would count as the user's.
     monkeypatch.setattr(sys, "prefix", str(REPO))
-    order = Order(
+    order = TrainingTask(
         module.net,
         {"series": series, "borders": np.array([240, 320, 400])},
         Recipe(lookback=24, horizon=8),

@@ -6,15 +6,15 @@ from torch.nn.functional import l1_loss
 from harness.modules import LOOKBACK, MODULES, WITHOUT_RANDOMNESS
 from harness.plain_loop import CUDNN_TOLERANCE, TOLERANCE, check, plain_epochs, windows
 from seedsweep_core.catalogue import Recipe
-from seedsweep_jobs.trainer.common.timetable import learning_rate
+from seedsweep_jobs.trainer.common.sampler import learning_rate
 
 
 @pytest.mark.parametrize("name", WITHOUT_RANDOMNESS)
-def test_every_kind_of_module_gets_a_plain_loops_updates(name, make_work, series, device):
+def test_every_kind_of_module_gets_a_plain_loops_updates(name, make_setup, series, device):
     cudnn = device.type == "cuda" and name in ("convolution", "gru", "deep gru", "lstm")
     # Adam would magnify the rounding of a gradient that should be zero (a bias before a norm).
-    work = make_work(MODULES[name], optimizer="sgd", lr=0.05)
-    check(work, series, CUDNN_TOLERANCE if cudnn else TOLERANCE)
+    setup = make_setup(MODULES[name], optimizer="sgd", lr=0.05)
+    check(setup, series, CUDNN_TOLERANCE if cudnn else TOLERANCE)
 
 
 @pytest.mark.parametrize("name", ["nlinear", "max norm"])
@@ -29,19 +29,19 @@ def test_every_kind_of_module_gets_a_plain_loops_updates(name, make_work, series
     ids=str,
 )
 @pytest.mark.parametrize("as_on_a_gpu", [False, True])
-def test_every_optimiser_equals_torchs(name, recipe, as_on_a_gpu, make_work, series, request):
+def test_every_optimiser_equals_torchs(name, recipe, as_on_a_gpu, make_setup, series, request):
     if as_on_a_gpu:
         request.getfixturevalue("gpu_paths")
-    check(make_work(MODULES[name], **recipe), series)
+    check(make_setup(MODULES[name], **recipe), series)
 
 
-def test_early_stopping_tests_the_best_weights(make_work, series, train, device):
-    work = make_work(MODULES["nlinear"], epochs=12, patience=2, lr=0.03)
-    runs = train(work, range(6))
+def test_early_stopping_tests_the_best_weights(make_setup, series, train, device):
+    setup = make_setup(MODULES["nlinear"], epochs=12, patience=2, lr=0.03)
+    runs = train(setup, range(6))
     assert {run.epochs for run in runs.values()} - {12}, "no run stopped early"
     for seed, run in runs.items():
         losses, errors = [], []
-        for module, val_loss in plain_epochs(work, series, seed):
+        for module, val_loss in plain_epochs(setup, series, seed):
             inputs, targets = windows(series, range(320 - LOOKBACK, 400 - 31), device)
             losses.append(val_loss)
             errors.append(l1_loss(module(inputs), targets).item())

@@ -11,9 +11,9 @@ from harness.modules import MODULES
 from harness.runs import results
 from seedsweep_core.catalogue import Recipe
 from seedsweep_jobs.trainer.torch_engine.devices import use_device
-from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.pack import Pack
 from seedsweep_jobs.trainer.torch_engine.problems import problem_for
-from seedsweep_jobs.trainer.torch_engine.work import Work
+from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 sizes = st.sampled_from([1, 7, 16, 33, 96, 256, 720])
 
@@ -32,12 +32,12 @@ def test_matrix_products_keep_float32s_precision(lanes, rows, inner, columns, tr
 
 
 @pytest.mark.parametrize("name", ["wide", "dropout", "convolution"])
-def test_bfloat16_is_close_to_float32_and_a_seed_is_still_its_own(name, make_work, train):
-    exact = train(make_work(MODULES[name]), [2])[2]
-    rough = train(make_work(MODULES[name], bf16=True), range(3))
+def test_bfloat16_is_close_to_float32_and_a_seed_is_still_its_own(name, make_setup, train):
+    exact = train(make_setup(MODULES[name]), [2])[2]
+    rough = train(make_setup(MODULES[name], bf16=True), range(3))
     assert rough[2].scores != exact.scores
     assert rough[2].scores == pytest.approx(exact.scores, rel=0.05)
-    assert results(train(make_work(MODULES[name], bf16=True), [2]))[2] == results(rough)[2]
+    assert results(train(make_setup(MODULES[name], bf16=True), [2]))[2] == results(rough)[2]
 
 
 @pytest.mark.parametrize("views", [False, True])
@@ -52,9 +52,9 @@ def test_images_are_channels_last_only_for_modules_that_can_take_it(views, devic
 
     images = np.random.default_rng(0).random((60, 3, 8, 8), np.float32)
     arrays = {"inputs": images, "targets": np.arange(60) % 2, "borders": np.array([40, 50, 60])}
-    work = Work(Net, problem_for(arrays, 0, 0, device), Recipe(epochs=1))
-    Pack(work)
-    (batch,), _ = work.batch(torch.arange(5, device=device))
+    setup = TrainingSetup(Net, problem_for(arrays, 0, 0, device), Recipe(epochs=1))
+    Pack(setup)
+    (batch,), _ = setup.batch(torch.arange(5, device=device))
     assert batch.is_contiguous() == views
     np.testing.assert_array_equal(batch.cpu(), images[:5])
-    assert train(work, [0])[0].scores
+    assert train(setup, [0])[0].scores

@@ -13,10 +13,10 @@ import torch
 from seedsweep_core.catalogue import Recipe, catalogue
 from seedsweep_jobs.datasets.series import read_series
 from seedsweep_jobs.models.nlinear import NLinear
-from seedsweep_jobs.trainer.common.timetable import Timetable
+from seedsweep_jobs.trainer.common.sampler import Sampler
 from seedsweep_jobs.trainer.torch_engine.devices import use_device
 from seedsweep_jobs.trainer.torch_engine.problems import Forecast
-from seedsweep_jobs.trainer.torch_engine.work import Work
+from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 SEEDS = int(os.environ.get("STUDY_SEEDS", 4))
 
@@ -38,7 +38,7 @@ def loader_orders(seed):
         return [(shuffled(8449)[:8448], shuffled(2785)[:2784], draw()) for _ in range(10)]
 
 
-class StudyTimetable(Timetable):
+class StudyTimetable(Sampler):
     def order(self, seed, epoch):
         return loader_orders(seed)[epoch - 1][0]
 
@@ -46,9 +46,9 @@ class StudyTimetable(Timetable):
         return loader_orders(seed)[epoch - 1][1]
 
 
-class StudyWork(Work):
+class StudyWork(TrainingSetup):
     @cached_property
-    def timetable(self):
+    def sampler(self):
         return StudyTimetable(self.recipe, self.problem.samples["train"])
 
     def new_module(self, seed):

@@ -6,8 +6,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seedsweep_jobs.trainer.torch_engine.recording import RecordedStep, _Recorder
-from seedsweep_jobs.trainer.torch_engine.reuse import address_of, reuse_memory
+from seedsweep_jobs.trainer.torch_engine.cpu.memory_plan import address_of, share_memory
+from seedsweep_jobs.trainer.torch_engine.cpu.recording import RecordedStep, _Recorder
 
 SIDE = 8
 OPERATIONS = [
@@ -60,7 +60,7 @@ def test_a_chain_of_results_shares_one_place():
         values = start
         for _ in range(20):
             values = (values * start).relu()
-    reuse_memory(recorder.kernels)
+    share_memory(recorder.kernels)
     assert len({address_of(each) for kernel in recorder.kernels for each in kernel.results}) == 1
 
 

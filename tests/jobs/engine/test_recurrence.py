@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 from harness.modules import MODULES
+from seedsweep_jobs.trainer.torch_engine.cpu.gru import stackable_gru
 from seedsweep_jobs.trainer.torch_engine.devices import use_device
-from seedsweep_jobs.trainer.torch_engine.dropout import SuppliedDropout
-from seedsweep_jobs.trainer.torch_engine.loop import Pack
-from seedsweep_jobs.trainer.torch_engine.recurrence import written_out_gru
+from seedsweep_jobs.trainer.torch_engine.pack import Pack
+from seedsweep_jobs.trainer.torch_engine.steps.dropout import SuppliedDropout
 
 SIZES = st.integers(1, 5)
 FLAGS = dict.fromkeys(["bias", "batch_first", "bidirectional"], st.booleans())
@@ -30,7 +30,7 @@ def test_states_and_gradients_are_torchs(shape, options):
     gru = nn.GRU(shape[-1], **options).double()
     values = torch.randn(shape, dtype=torch.float64, requires_grad=True)
     first = torch.randn_like(gru(values)[1], requires_grad=True)
-    with written_out_gru():
+    with stackable_gru():
         ours = gru(values, first)
     theirs, leaves = gru(values, first), [values, first, *gru.parameters()]
     torch.testing.assert_close(ours, theirs)
@@ -43,22 +43,22 @@ def test_states_and_gradients_are_torchs(shape, options):
 @pytest.mark.parametrize(("training", "drops"), [(True, 2), (False, 0)])
 def test_dropout_comes_between_layers_in_training(training, drops):
     gru = nn.GRU(3, 5, num_layers=3, dropout=0.5).train(training)
-    with SuppliedDropout(None) as dropout, written_out_gru():
+    with SuppliedDropout(None) as dropout, stackable_gru():
         gru(torch.ones(7, 2, 3))
     assert dropout.used == drops * 7 * 2 * 5
 
 
 @pytest.mark.parametrize("name", ["gru", "deep gru", "gru with dropout"])
-def test_a_gru_is_stacked_on_a_cpu(name, make_work):
-    selection = Pack(make_work(MODULES[name])).selection
+def test_a_gru_is_stacked_on_a_cpu(name, make_setup):
+    selection = Pack(make_setup(MODULES[name])).selection
     assert (selection.name, selection.reason) == ("stacked", None)
 
 
-def test_a_packed_sequence_still_trains(make_work, train):
+def test_a_packed_sequence_still_trains(make_setup, train):
     class Packs(MODULES["gru"]):
         def inside(self, hidden):
             packed = nn.utils.rnn.pack_padded_sequence(hidden, [3] * len(hidden), batch_first=True)
             return nn.utils.rnn.pad_packed_sequence(self.gru(packed)[0], batch_first=True)[0]
 
-    packed, plain = (train(make_work(each), [0])[0] for each in (Packs, MODULES["gru"]))
+    packed, plain = (train(make_setup(each), [0])[0] for each in (Packs, MODULES["gru"]))
     assert packed.train_loss == pytest.approx(plain.train_loss, rel=1e-3)

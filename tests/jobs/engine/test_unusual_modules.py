@@ -13,8 +13,8 @@ from torch.utils.checkpoint import checkpoint
 from harness.modules import CHANNELS, AlongTime
 from harness.plain_loop import check
 from seedsweep_jobs.trainer.torch_engine.devices import use_device
-from seedsweep_jobs.trainer.torch_engine.dropout import SuppliedDropout
-from seedsweep_jobs.trainer.torch_engine.loop import Pack
+from seedsweep_jobs.trainer.torch_engine.pack import Pack
+from seedsweep_jobs.trainer.torch_engine.steps.dropout import SuppliedDropout
 
 
 def module_with(inside=lambda self, hidden: hidden, prepare=None, **parts):
@@ -108,12 +108,12 @@ UNUSUAL = {
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", UNUSUAL)
-def test_it_gets_a_plain_loops_updates(name, make_work, series):
-    check(make_work(UNUSUAL[name], optimizer="sgd", lr=0.02), series)
+def test_it_gets_a_plain_loops_updates(name, make_setup, series):
+    check(make_setup(UNUSUAL[name], optimizer="sgd", lr=0.02), series)
 
 
-def test_padding_does_not_keep_a_module_from_stacking(make_work):
-    assert Pack(make_work(UNUSUAL["rare padding"])).selection.name == "stacked"
+def test_padding_does_not_keep_a_module_from_stacking(make_setup):
+    assert Pack(make_setup(UNUSUAL["rare padding"])).selection.name == "stacked"
 
 
 @pytest.mark.parametrize(
@@ -124,11 +124,11 @@ def test_padding_does_not_keep_a_module_from_stacking(make_work):
         module_with(lambda self, h: (h.requires_grad and h.register_hook(torch.clone), h)[1]),
     ],
 )
-def test_a_hook_that_seldom_acts_keeps_a_module_from_stacking(idle, make_work):
-    assert Pack(make_work(idle)).selection.reason.startswith("it has backward hooks")
+def test_a_hook_that_seldom_acts_keeps_a_module_from_stacking(idle, make_setup):
+    assert Pack(make_setup(idle)).selection.reason.startswith("it has backward hooks")
 
 
-def test_harmless_attributes_keep_no_module_from_stacking(make_work):
+def test_harmless_attributes_keep_no_module_from_stacking(make_setup):
     def allow_tf32(module):
         torch.backends.cuda.matmul.allow_tf32 = True
         module.twin = nn.Parameter(module.frozen.data, requires_grad=False)
@@ -140,21 +140,21 @@ def test_harmless_attributes_keep_no_module_from_stacking(make_work):
         helper=lambda: SimpleNamespace(column=torch.ones(1, 3)[:, 0], log=logging.getLogger()),
         frozen=lambda: nn.Parameter(torch.ones(2), requires_grad=False),
     )
-    assert Pack(make_work(module)).selection.reason is None
+    assert Pack(make_setup(module)).selection.reason is None
 
 
-def test_a_cache_that_follows_the_batch_size_is_not_replayed(make_work):
+def test_a_cache_that_follows_the_batch_size_is_not_replayed(make_setup):
     def cached(self, hidden):
         if len(self.zeros) != len(hidden):
             self.zeros = torch.zeros_like(hidden)
         return hidden + self.zeros
 
-    selection = Pack(make_work(module_with(cached, zeros=list))).selection
+    selection = Pack(make_setup(module_with(cached, zeros=list))).selection
     assert selection.name == "separate"
     assert "changes `zeros`" in selection.reason
 
 
-def test_what_the_engine_cannot_train_is_refused(make_work, train):
+def test_what_the_engine_cannot_train_is_refused(make_setup, train):
     def tie(module):
         module.back.weight = nn.Parameter(module.first.weight.T)
 
@@ -164,14 +164,14 @@ def test_what_the_engine_cannot_train_is_refused(make_work, train):
         return hidden
 
     with pytest.raises(ValueError, match=r"`first.weight` and `back.weight` share memory"):
-        Pack(make_work(module_with(prepare=tie, back=lambda: nn.Linear(20, 24))))
+        Pack(make_setup(module_with(prepare=tie, back=lambda: nn.Linear(20, 24))))
     with pytest.raises(ValueError, match="sets torch's seed"):
-        Pack(make_work(lambda: (torch.manual_seed(42), AlongTime())[1]))
+        Pack(make_setup(lambda: (torch.manual_seed(42), AlongTime())[1]))
     with pytest.raises(TypeError, match="returned a tuple"):
-        Pack(make_work(lambda: nn.GRU(CHANNELS, CHANNELS)))
+        Pack(make_setup(lambda: nn.GRU(CHANNELS, CHANNELS)))
     thawing = module_with(thaw, lambda module: module.last.requires_grad_(False), calls=list)
     with pytest.raises(ValueError, match=r"`last.bias` became trainable"):
-        train(make_work(thawing), [0])
+        train(make_setup(thawing), [0])
 
 
 def test_a_module_may_ask_for_the_precision_but_its_import_cannot_lower_it(device):

@@ -29,7 +29,7 @@ class OutOfMemory(Exception):
         """Of the pack that did not fit."""
 
 
-def norm_figures(total: float, squares: float, steps: int) -> dict[str, float]:
+def gradient_norm_statistics(total: float, squares: float, steps: int) -> dict[str, float]:
     """From the sums, over an epoch's steps, of the gradient's norm and of its square."""
     mean = total / steps
     variance = max(squares / steps - mean * mean, 0)
@@ -51,7 +51,7 @@ class Loop(ABC):
         self.notes: list[str] = []
         """For the user. Whoever passes them on removes them."""
         self._recipe, self._settings = recipe, LaneSettings.of(vars(recipe))
-        self._left: dict[int, Run] = {}
+        self._just_ended: dict[int, Run] = {}
         """By lane, the runs that ended with the last epoch."""
 
     def train(self, more: Callable[[int], Sequence[int | Run]]) -> Iterator[Run]:
@@ -61,7 +61,7 @@ class Loop(ABC):
             if not arriving and not self.running:
                 return
             started = time.perf_counter()
-            self._seat([each if isinstance(each, Run) else Run(each) for each in arriving])
+            self._assign_lanes([each if isinstance(each, Run) else Run(each) for each in arriving])
             runs = list(self.running.values())
             ended = self._advance()
             share = (time.perf_counter() - started) / len(runs)
@@ -77,9 +77,9 @@ class Loop(ABC):
 
     def tested_weights(self, run: Run) -> dict[str, RawTensor]:
         """Of a run that `train` has just yielded, and that did not diverge."""
-        return self._export(next(lane for lane, each in self._left.items() if each is run))
+        return self._export(next(lane for lane, each in self._just_ended.items() if each is run))
 
-    def _seat(self, arriving: list[Run]) -> None:
+    def _assign_lanes(self, arriving: list[Run]) -> None:
         self._make_room(len(self.running) + len(arriving))
         free = (lane for lane in range(self.width) if lane not in self.running)
         for run, lane in zip(arriving, free, strict=False):
@@ -97,9 +97,9 @@ class Loop(ABC):
             for lane, run in self.running.items()
         }
         improved = []
-        for lane, (figures, finite_weights) in self._train_epoch(epochs).items():
+        for lane, (statistics, finite_weights) in self._train_epoch(epochs).items():
             run = self.running[lane]
-            for name, value in figures.items():
+            for name, value in statistics.items():
                 run.series.setdefault(name, []).append(value)
             finite_losses = math.isfinite(run.train_loss[-1] + run.val_loss[-1])
             run.diverged = not (finite_weights and finite_losses)
@@ -110,22 +110,22 @@ class Loop(ABC):
                 improved.append(lane)
         for lane, state in self._save_best(improved).items() if improved else ():
             self.running[lane].best_state = state
-        self._left = {
+        self._just_ended = {
             lane: run
             for lane, run in self.running.items()
-            if run.diverged or self._judge(lane, run)
+            if run.diverged or self._ends_now(lane, run)
         }
-        for lane in self._left:
+        for lane in self._just_ended:
             self.running.pop(lane).best_state = {}
-        return list(self._left.values())
+        return list(self._just_ended.values())
 
-    def _judge(self, lane: int, run: Run) -> bool:
+    def _ends_now(self, lane: int, run: Run) -> bool:
         """Whether the run ends here. Only validation losses decide that."""
         settings = self._settings_of(run)
         last_epoch = run.request.stop_after or settings.epochs
         waited = run.epochs - (run.best_epoch or run.epochs)
         if run.epochs == last_epoch or 0 < settings.patience <= waited:
-            self._conclude(lane, run)
+            self._finish(lane, run)
             return True
         if run.epochs in settings.test_epochs:
             current = self._save(lane, optimizer=False)
@@ -139,7 +139,7 @@ class Loop(ABC):
             run.scores, run.tested_epoch = self._test(lane, run.seed), chosen
         return run.scores
 
-    def _conclude(self, lane: int, run: Run) -> None:
+    def _finish(self, lane: int, run: Run) -> None:
         scores = self._test_chosen_weights(lane, run)
         run.diverged = not all(map(math.isfinite, scores.values()))
         later = (epoch for epoch in self._settings_of(run).test_epochs if epoch >= run.epochs)

@@ -20,7 +20,7 @@ class Epoch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class RunOptions:
     """What the runner asks of one run. A checkpoint holds none of it."""
 
     number: int = 0
@@ -46,7 +46,7 @@ class Run:
     best_state: State = field(default_factory=dict)
     state: State = field(default_factory=dict)
     """Weights and optimiser, held here only while the run has no lane."""
-    request: Request = field(default_factory=Request)
+    request: RunOptions = field(default_factory=RunOptions)
 
     @property
     def train_loss(self) -> list[float]:

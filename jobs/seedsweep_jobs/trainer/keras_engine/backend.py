@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from seedsweep_core.errors import GpuError
 from seedsweep_jobs.trainer.common.host import processor_model
-from seedsweep_jobs.trainer.common.order import Order
+from seedsweep_jobs.trainer.common.task import TrainingTask
 from seedsweep_jobs.trainer.keras_engine.loop import KerasLoop
 
 
@@ -23,7 +23,7 @@ def seed_imports() -> None:
     """All Keras models are ours, and none draws a random number when it is imported."""
 
 
-def open_loop(order: Order) -> KerasLoop:
+def open_loop(order: TrainingTask) -> KerasLoop:
     return KerasLoop(order, _use_device(order.device))
 
 

@@ -10,12 +10,12 @@ import tensorflow as tf
 
 from seedsweep_jobs.trainer.common.data import samples_of, shapes_of
 from seedsweep_jobs.trainer.common.host import host_versions
-from seedsweep_jobs.trainer.common.loop import Loop, OutOfMemory, norm_figures
-from seedsweep_jobs.trainer.common.order import Order
+from seedsweep_jobs.trainer.common.loop import Loop, OutOfMemory, gradient_norm_statistics
 from seedsweep_jobs.trainer.common.run import Epoch, Run, Scores, State
+from seedsweep_jobs.trainer.common.sampler import Sampler
 from seedsweep_jobs.trainer.common.sharpness import Landscape
 from seedsweep_jobs.trainer.common.streams import Array, Purpose, as_integer
-from seedsweep_jobs.trainer.common.timetable import Timetable
+from seedsweep_jobs.trainer.common.task import TrainingTask
 from seedsweep_jobs.trainer.common.weights_file import RawTensor
 from seedsweep_jobs.trainer.keras_engine.evaluation import Evaluator
 from seedsweep_jobs.trainer.keras_engine.problems import Forecast, Images, Problem
@@ -25,19 +25,19 @@ from seedsweep_jobs.trainer.keras_engine.stepper import Stepper
 class KerasLoop(Loop):
     width = 1
 
-    def __init__(self, order: Order, device_model: str) -> None:
+    def __init__(self, order: TrainingTask, device_model: str) -> None:
         super().__init__(order.recipe)
         recipe, arrays, self._factory = order.recipe, order.arrays, order.factory
         window = recipe.lookback, recipe.horizon
         self._samples = samples_of(arrays, *window)
         input_shape = shapes_of(arrays, *window).get("input_shape", ())
-        self._timetable = Timetable(recipe, self._samples["train"], input_shape)
+        self._sampler = Sampler(recipe, self._samples["train"], input_shape)
         self._problem: Problem = (
-            Images(arrays, self._timetable.margins) if input_shape else Forecast(arrays, *window)
+            Images(arrays, self._sampler.margins) if input_shape else Forecast(arrays, *window)
         )
         self.model = self._build(0)
         compiled = not (input_shape and order.device == "cpu")  # There oneDNN convolves faster.
-        self._stepper = Stepper(self.model, self._problem, self._timetable, compiled)
+        self._stepper = Stepper(self.model, self._problem, self._sampler, compiled)
         self._evaluator = Evaluator(self.model, self._problem, 4 * recipe.batch_size, compiled)
         self._variables = {
             f"{kind} {place}": variable
@@ -69,7 +69,7 @@ class KerasLoop(Loop):
             raise OutOfMemory(error, 1) from error
 
     def _build(self, seed: int) -> keras.Model:
-        source = self._timetable.stream(seed, Purpose.INITIALISATION)
+        source = self._sampler.stream(seed, Purpose.INITIALISATION)
         keras.utils.set_random_seed(as_integer(source) % 2**32)
         return self._factory()
 
@@ -80,15 +80,15 @@ class KerasLoop(Loop):
     def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, tuple[dict[str, float], bool]]:
         seed, epoch, settings = epochs[0]
         loss_sum, norm_sum, norm_squares = self._stepper.train_epoch(seed, epoch, settings)
-        sizes, losses = self._timetable.batch_sizes, self._evaluator.losses(self._validation)
-        counted = self._timetable.validated(seed, epoch, len(losses))
-        figures = {
+        sizes, losses = self._sampler.batch_sizes, self._evaluator.losses(self._validation)
+        counted = self._sampler.validated(seed, epoch, len(losses))
+        statistics = {
             "train_loss": loss_sum / sum(sizes),
             "val_loss": float(np.mean(losses if counted is None else losses[counted])),
         }
         if self._recipe.gradient_norms:
-            figures |= norm_figures(norm_sum, norm_squares, len(sizes))
-        return {0: (figures, all(np.isfinite(each).all() for each in self.model.get_weights()))}
+            statistics |= gradient_norm_statistics(norm_sum, norm_squares, len(sizes))
+        return {0: (statistics, all(np.isfinite(each).all() for each in self.model.get_weights()))}
 
     def _save(self, lane: int, optimizer: bool) -> State:
         return {
@@ -113,7 +113,7 @@ class KerasLoop(Loop):
         return {name: float(each.mean()) for name, each in values.items()}
 
     def _landscape(self, lane: int, seed: int) -> Landscape:
-        exact, evaluator = self._exact_copy
+        exact, evaluator = self._float64_copy
         exact.set_weights([each.astype(np.float64) for each in self.model.get_weights()])
         parts = [variable.numpy().reshape(-1) for variable in exact.trainable_weights]
         ends = np.cumsum([len(part) for part in parts])[:-1]
@@ -132,7 +132,7 @@ class KerasLoop(Loop):
         return self._samples["validation"]
 
     @cached_property
-    def _exact_copy(self) -> tuple[keras.Model, Evaluator]:
+    def _float64_copy(self) -> tuple[keras.Model, Evaluator]:
         with _float64_layers():
             exact = self._factory()
         return exact, Evaluator(exact, self._problem, self._recipe.batch_size, compiled=False)

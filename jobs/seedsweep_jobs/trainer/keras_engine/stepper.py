@@ -8,8 +8,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from seedsweep_jobs.trainer.common.sampler import Sampler, learning_rate
 from seedsweep_jobs.trainer.common.streams import Purpose
-from seedsweep_jobs.trainer.common.timetable import Timetable, learning_rate
 from seedsweep_jobs.trainer.keras_engine.problems import Problem
 
 if TYPE_CHECKING:
@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 class Stepper:
     def __init__(
-        self, model: keras.Model, problem: Problem, timetable: Timetable, compiled: bool
+        self, model: keras.Model, problem: Problem, sampler: Sampler, compiled: bool
     ) -> None:
-        self._model, self._problem, self._timetable = model, problem, timetable
-        self.optimizer = _optimizer(timetable.recipe)
+        self._model, self._problem, self._sampler = model, problem, sampler
+        self.optimizer = _optimizer(sampler.recipe)
         self.optimizer.build(model.trainable_variables)
         weights = set(map(id, model.weights))
         self._generators = [each for each in model.variables if id(each) not in weights]
@@ -33,33 +33,33 @@ class Stepper:
 
     def train_epoch(self, seed: int, epoch: int, settings: LaneSettings) -> list[float]:
         """Over all steps, the sums of the samples' losses, the gradient's norm and its square."""
-        timetable, sizes = self._timetable, self._timetable.batch_sizes
+        sampler, sizes = self._sampler, self._sampler.batch_sizes
         self.optimizer.learning_rate.assign(learning_rate(settings, epoch))
-        keys = timetable.stream(seed, Purpose.DROPOUT, epoch).generate_state(len(self._generators))
+        keys = sampler.stream(seed, Purpose.DROPOUT, epoch).generate_state(len(self._generators))
         for generator, key in zip(self._generators, keys, strict=True):
             generator.assign([int(key) >> 1, 0])
-        tickets = timetable.order(seed, epoch)[:, None]
-        if timetable.augments:
-            tickets = np.hstack([tickets, timetable.crops(seed, epoch)])
+        sample_ids = sampler.order(seed, epoch)[:, None]
+        if sampler.augments:
+            sample_ids = np.hstack([sample_ids, sampler.crops(seed, epoch)])
         whole = sizes[0] * sizes.count(sizes[0])
-        sums = self._traced_steps(tickets[:whole].reshape(-1, sizes[0], tickets.shape[1]))
-        if whole < len(tickets):
-            sums += self._short_step(tickets[whole:])
-        figures: list[float] = sums.numpy().tolist()
-        return figures
+        sums = self._traced_steps(sample_ids[:whole].reshape(-1, sizes[0], sample_ids.shape[1]))
+        if whole < len(sample_ids):
+            sums += self._short_step(sample_ids[whole:])
+        statistics: list[float] = sums.numpy().tolist()
+        return statistics
 
     def _steps(self, batches: tf.Tensor) -> tf.Tensor:
         return tf.foldl(
-            lambda sums, tickets: sums + self._traced_step(tickets),
+            lambda sums, sample_ids: sums + self._traced_step(sample_ids),
             batches,
             tf.zeros(3, tf.float64),
             parallel_iterations=1,
         )
 
-    def _step(self, tickets: tf.Tensor) -> tf.Tensor:
-        recipe, weights = self._timetable.recipe, self._model.trainable_variables
-        crops = tickets[:, 1:] if self._timetable.augments else None
-        inputs, targets = self._problem.batch(tickets[:, 0], crops)
+    def _step(self, sample_ids: tf.Tensor) -> tf.Tensor:
+        recipe, weights = self._sampler.recipe, self._model.trainable_variables
+        crops = sample_ids[:, 1:] if self._sampler.augments else None
+        inputs, targets = self._problem.batch(sample_ids[:, 0], crops)
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(self._problem.loss(self._model(inputs, training=True), targets))
         gradients = tape.gradient(loss, weights)
@@ -69,7 +69,7 @@ class Stepper:
             pairs = zip(gradients, weights, strict=True)
             gradients = [gradient + recipe.weight_decay * weight for gradient, weight in pairs]
         self.optimizer.apply(gradients, weights)
-        return tf.stack([tf.cast(loss, tf.float64) * tickets.shape[0], norm, norm * norm])
+        return tf.stack([tf.cast(loss, tf.float64) * sample_ids.shape[0], norm, norm * norm])
 
 
 def _optimizer(recipe: Recipe) -> keras.optimizers.Optimizer:

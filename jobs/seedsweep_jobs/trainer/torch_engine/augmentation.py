@@ -16,20 +16,20 @@ _OFFSET_MASK = 2**15 - 1
 
 def with_crops(order: Array, crops: Array) -> Array:
     top, left, mirror = crops.T
-    tickets: Array = order | top << _TOP | left << _LEFT | mirror << _MIRROR
-    return tickets
+    sample_ids: Array = order | top << _TOP | left << _LEFT | mirror << _MIRROR
+    return sample_ids
 
 
-def samples(tickets: Tensor) -> Tensor:
-    return tickets & ((1 << _TOP) - 1)
+def samples(sample_ids: Tensor) -> Tensor:
+    return sample_ids & ((1 << _TOP) - 1)
 
 
-def cropped(tickets: Tensor, margins: list[int], images: Tensor) -> Tensor:
+def cropped(sample_ids: Tensor, margins: list[int], images: Tensor) -> Tensor:
     """`images` is [*tickets.shape, channels, height, width]."""
-    tickets, (height, width), (rows, columns) = tickets.flatten(), images.shape[-2:], margins
+    sample_ids, (height, width), (rows, columns) = sample_ids.flatten(), images.shape[-2:], margins
     padded = functional.pad(images.flatten(0, -4), (columns, columns, rows, rows))
     windows = padded.unfold(2, height, 1).unfold(3, width, 1)
-    top, left = ((tickets >> bit) & _OFFSET_MASK for bit in (_TOP, _LEFT))
-    crops = windows[torch.arange(len(tickets), device=images.device), :, top, left]
-    mirrored = (tickets >> _MIRROR).bool().view(-1, 1, 1, 1)
+    top, left = ((sample_ids >> bit) & _OFFSET_MASK for bit in (_TOP, _LEFT))
+    crops = windows[torch.arange(len(sample_ids), device=images.device), :, top, left]
+    mirrored = (sample_ids >> _MIRROR).bool().view(-1, 1, 1, 1)
     return torch.where(mirrored, crops.flip(-1), crops).reshape(images.shape)

@@ -4,13 +4,13 @@ import torch
 
 from seedsweep_core.errors import GpuError
 from seedsweep_jobs.trainer.common.loop import first_line
-from seedsweep_jobs.trainer.common.order import Order
 from seedsweep_jobs.trainer.common.streams import Purpose, stream
+from seedsweep_jobs.trainer.common.task import TrainingTask
+from seedsweep_jobs.trainer.torch_engine.checks.own_modules import users_globals
 from seedsweep_jobs.trainer.torch_engine.devices import memory_for, seed_globals, use_device
-from seedsweep_jobs.trainer.torch_engine.loop import Pack
-from seedsweep_jobs.trainer.torch_engine.own_modules import users_globals
+from seedsweep_jobs.trainer.torch_engine.pack import Pack
 from seedsweep_jobs.trainer.torch_engine.problems import problem_for
-from seedsweep_jobs.trainer.torch_engine.work import Work
+from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 
 def count_gpus() -> int:
@@ -31,12 +31,12 @@ def seed_imports() -> None:
     seed_globals(stream(0, Purpose.INITIALISATION), torch.device("cpu"))
 
 
-def open_loop(order: Order) -> Pack:
+def open_loop(order: TrainingTask) -> Pack:
     recipe, device = order.recipe, _working_device(order.device)
     with memory_for(1):
         problem = problem_for(order.arrays, recipe.lookback, recipe.horizon, device)
     before = order.built_in or users_globals(order.factory)
-    pack = Pack(Work(order.factory, problem, recipe, order.built_in), order.most_lanes)
+    pack = Pack(TrainingSetup(order.factory, problem, recipe, order.built_in), order.max_lanes)
     pack.changes_globals = not order.built_in and users_globals(order.factory) != before
     return pack
 

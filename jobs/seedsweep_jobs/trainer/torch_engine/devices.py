@@ -12,7 +12,7 @@ import torch.utils.deterministic
 from seedsweep_jobs.trainer.common.host import host_versions, processor_model
 from seedsweep_jobs.trainer.common.loop import OutOfMemory
 from seedsweep_jobs.trainer.common.streams import as_integer
-from seedsweep_jobs.trainer.torch_engine.library import library, use_onednn
+from seedsweep_jobs.trainer.torch_engine.cpu.matmul import matmul_library, use_onednn
 
 # Only the GPU's allocator has an exception of its own; the CPU's, cuBLAS and cuDNN have words.
 _NO_MEMORY = "out of memory|can't allocate memory|not enough memory|STATUS_ALLOC_FAILED"
@@ -70,6 +70,6 @@ def versions(device: torch.device) -> dict[str, str | int | None]:
         "torch": str(torch.__version__),
         "cuda": torch.version.cuda if on_gpu else None,
         "cudnn": torch.backends.cudnn.version() if on_gpu else None,
-        "matrix_products": None if on_gpu else library(),
+        "matrix_products": None if on_gpu else matmul_library(),
         "threads": torch.get_num_threads(),
     }

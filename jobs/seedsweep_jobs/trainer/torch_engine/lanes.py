@@ -13,9 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from seedsweep_jobs.trainer.common.run import State
-
-# In floats. Rows and parameters then start on cache lines, and no vector loop has a remainder.
-ALIGNMENT = 64
+from seedsweep_jobs.trainer.torch_engine.cpu.padding import ALIGNMENT
 
 
 def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
@@ -32,7 +30,7 @@ def all_tensors(module: nn.Module) -> dict[str, Tensor]:
     return {**trainable(module), **untrained(module)}
 
 
-def form(tensor: Tensor) -> tuple[torch.Size, torch.dtype]:
+def shape_and_dtype(tensor: Tensor) -> tuple[torch.Size, torch.dtype]:
     return tensor.shape, tensor.dtype
 
 
@@ -57,7 +55,7 @@ def _aligned(floats: int) -> int:
     return -(-floats // ALIGNMENT) * ALIGNMENT
 
 
-def _based_at(block: Tensor, row: Tensor) -> Tensor:
+def with_storage_from(block: Tensor, row: Tensor) -> Tensor:
     """The same memory as `row`, in a storage that starts with the block that holds it.
 
     cuDNN takes weights as they lie only if they fill their storage from its start.
@@ -108,7 +106,9 @@ class Lanes:
         rows: dict[str, Iterable[Tensor]] = {name: each.unbind() for name, each in stacked.items()}
         for name, parameter in parameters.items():
             if flat and parameter in layers:
-                rows[name] = map(_based_at, self.weights[:, blocks[layers[parameter]]], rows[name])
+                rows[name] = map(
+                    with_storage_from, self.weights[:, blocks[layers[parameter]]], rows[name]
+                )
         self._own_rows = list(zip(*rows.values(), strict=True))
 
     def named(self, flat: Tensor) -> dict[str, Tensor]:
@@ -126,20 +126,22 @@ class Lanes:
         self.moments[:, lane] = 0
         self.gradients[lane] = 0
         self.weights[lane] = 0  # An idle lane can leave NaN in the gaps between parameters.
-        self.reclaim(lane)
+        self.recapture_tensors(lane)
 
-    def reclaim(self, lane: int) -> None:
+    def recapture_tensors(self, lane: int) -> None:
         """Take back tensors that the module replaced, as by `self.weight.data = ...`.
 
         One that has changed its form, as a growing cache does, stays the module's own affair.
         """
         for getter, row in zip(self._getters, self._own_rows[lane], strict=True):
             tensor = getter(self.modules[lane])
-            if tensor.data_ptr() != row.data_ptr() and form(tensor) == form(row):
+            if tensor.data_ptr() != row.data_ptr() and shape_and_dtype(tensor) == shape_and_dtype(
+                row
+            ):
                 row.copy_(tensor.detach())
                 tensor.data = row
 
-    def check_frozen(self, lane: int) -> None:
+    def check_still_frozen(self, lane: int) -> None:
         if thawed := trainable(self.modules[lane]).keys() - self.parameters.keys():
             raise ValueError(
                 f"`{min(thawed)}` became trainable during training, and has no optimiser; "

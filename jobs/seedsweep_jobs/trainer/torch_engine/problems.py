@@ -25,7 +25,7 @@ class Problem(ABC):
     def batch(self, indices: Tensor) -> tuple[list[Tensor], Tensor]:
         """The module's arguments, and the targets."""
 
-    def suit(self, module: nn.Module) -> None:
+    def adapt_to(self, module: nn.Module) -> None:
         """Serve batches in the form that this kind of module asks for."""
         return
 
@@ -55,7 +55,7 @@ class Forecast(Problem):
         self.shapes = shapes_of(arrays, lookback, horizon)
         self.samples = samples_of(arrays, lookback, horizon)
 
-    def suit(self, module: nn.Module) -> None:
+    def adapt_to(self, module: nn.Module) -> None:
         if getattr(module, "time_is_innermost", False):
             # Same shapes, other strides: a model that works along time then needs no copy.
             self._by_channel = self._series.T.contiguous().flatten()
@@ -86,7 +86,7 @@ def _channel_major(series: Tensor, starts: Tensor, offset: int, length: int) -> 
     return _rows(series[offset:].unfold(0, length, 1), starts).mT
 
 
-class Regress(Problem):
+class Regression(Problem):
     def __init__(self, arrays: Arrays, device: torch.device) -> None:
         self.device = device
         tensors = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
@@ -95,7 +95,7 @@ class Regress(Problem):
         self.shapes, self.samples = shapes_of(arrays), samples_of(arrays)
         self._channels_last = False
 
-    def suit(self, module: nn.Module) -> None:
+    def adapt_to(self, module: nn.Module) -> None:
         """Convolutions are faster on channels-last images, which a module may be unable to view."""
         convolutions = sum(isinstance(part, nn.Conv2d) for part in module.modules())
         self._channels_last = convolutions > 1 and self._inputs.dim() == 4
@@ -120,7 +120,7 @@ class Regress(Problem):
         return [inputs], _rows(self._targets, indices)
 
 
-class Classify(Regress):
+class Classification(Regression):
     def loss(self, output: Tensor, target: Tensor, kept: int) -> Tensor:
         classes = self.shapes["classes"]
         if output.shape[:-1] != target.shape or output.shape[-1] < classes:
@@ -135,7 +135,7 @@ class Classify(Regress):
 def problem_for(arrays: Arrays, lookback: int, horizon: int, device: torch.device) -> Problem:
     if "series" in arrays:
         return Forecast(arrays, lookback, horizon, device)
-    return (Classify if arrays["targets"].dtype.kind == "i" else Regress)(arrays, device)
+    return (Classification if arrays["targets"].dtype.kind == "i" else Regression)(arrays, device)
 
 
 class _MeanSquaredError(torch.autograd.Function):

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from seedsweep_jobs.trainer.torch_engine.lanes import ALIGNMENT
-
+# In floats. Tensors that start and end on a multiple of this leave no remainder.
+ALIGNMENT = 64
 # These round once or not at all, so any code gives the same bits.
 _EXACT = {
     *(

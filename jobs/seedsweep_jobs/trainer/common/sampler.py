@@ -39,7 +39,7 @@ def learning_rate(recipe: Recipe | LaneSettings, epoch: int) -> float:
 
 
 @dataclass(frozen=True)
-class Timetable:
+class Sampler:
     recipe: Recipe
     samples: range
     """Those for training."""

@@ -6,7 +6,7 @@ from seedsweep_core.store import open_store
 from seedsweep_core.sweep_file import parse_sweep
 from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.prepare.planner import OnMachine, make_plan
-from seedsweep_jobs.trainer.common.order import Order
+from seedsweep_jobs.trainer.common.task import TrainingTask
 
 STORE = ".seedsweep"
 
@@ -16,11 +16,11 @@ def plan_in(folder, experiment, stage=True):
     return make_plan(parse_sweep(sweep_of(experiment)), open_store(folder / STORE), site, stage)
 
 
-def order_in(folder, experiment):
+def task_in(folder, experiment):
     task = plan_in(folder, experiment).experiments[0].task
     files = {
         name: digest and folder / STORE / layout.data_key(digest)
         for name, digest in (("data", task.data), ("weights", task.weights))
     }
-    rest = {"device": "cpu", "most_lanes": None}
-    return Order.of(task.model_dump() | files | rest)
+    rest = {"device": "cpu", "max_lanes": None}
+    return TrainingTask.of(task.model_dump() | files | rest)

@@ -12,22 +12,22 @@ import torch
 from torch import Tensor, nn
 
 from seedsweep_jobs.trainer.common.run import Epoch
+from seedsweep_jobs.trainer.common.sampler import Sampler
 from seedsweep_jobs.trainer.common.streams import Array, Purpose
-from seedsweep_jobs.trainer.common.timetable import Timetable
 from seedsweep_jobs.trainer.torch_engine import augmentation
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
 from seedsweep_jobs.trainer.torch_engine.lanes import trainable
-from seedsweep_jobs.trainer.torch_engine.problems import Problem, Regress
+from seedsweep_jobs.trainer.torch_engine.problems import Problem, Regression
 
 if TYPE_CHECKING:
     from seedsweep_core.catalogue import Recipe
 
 
-class Drawn(NamedTuple):
+class EpochDraws(NamedTuple):
     """The random numbers of one seed for one epoch."""
 
-    tickets: Array
-    """An integer for each training sample, from which `Work.batch` makes that sample."""
+    sample_ids: Array
+    """An integer for each training sample, from which `TrainingSetup.batch` makes that sample."""
     dropout: np.random.SeedSequence
     noise_keys: Array
     """[steps, 2], for `PackNoise`."""
@@ -36,13 +36,13 @@ class Drawn(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Work:
+class TrainingSetup:
     factory: Callable[[], nn.Module]
     problem: Problem
     recipe: Recipe
     built_in: bool = False
     """Whether the factory is one of ours, which needs no checks."""
-    _drawn: dict[tuple[int, int], Drawn] = field(default_factory=dict, init=False)
+    _drawn: dict[tuple[int, int], EpochDraws] = field(default_factory=dict, init=False)
 
     @property
     def device(self) -> torch.device:
@@ -53,19 +53,17 @@ class Work:
         return self.device.type != "cpu"
 
     @cached_property
-    def timetable(self) -> Timetable:
+    def sampler(self) -> Sampler:
         problem = self.problem
-        return Timetable(
-            self.recipe, problem.samples["train"], problem.shapes.get("input_shape", ())
-        )
+        return Sampler(self.recipe, problem.samples["train"], problem.shapes.get("input_shape", ()))
 
     @property
     def batch_sizes(self) -> list[int]:
-        return self.timetable.batch_sizes
+        return self.sampler.batch_sizes
 
     def new_module(self, seed: int) -> nn.Module:
         """Built on the CPU, so that a seed starts from the same weights on every device."""
-        seed_globals(self.timetable.stream(seed, Purpose.INITIALISATION), self.device)
+        seed_globals(self.sampler.stream(seed, Purpose.INITIALISATION), self.device)
         given, module = torch.initial_seed(), self.factory()
         if torch.initial_seed() != given:
             raise ValueError(
@@ -89,9 +87,9 @@ class Work:
         return module.to(self.device).train()
 
     def order(self, seed: int, epoch: int) -> Tensor:
-        return torch.from_numpy(self.timetable.order(seed, epoch))
+        return torch.from_numpy(self.sampler.order(seed, epoch))
 
-    def draw(self, epochs: Mapping[int, Epoch]) -> dict[int, Drawn]:
+    def draw(self, epochs: Mapping[int, Epoch]) -> dict[int, EpochDraws]:
         """By lane. Lanes with one seed share the work, and a second call finds it done."""
         keys = {lane: (epoch.seed, epoch.number) for lane, epoch in epochs.items()}
         drawn = {key: self._drawn.get(key) or self._draw(*key) for key in {*keys.values()}}
@@ -99,22 +97,22 @@ class Work:
         self._drawn.update(drawn)
         return {lane: drawn[key] for lane, key in keys.items()}
 
-    def _draw(self, seed: int, epoch: int) -> Drawn:
-        timetable = self.timetable
-        tickets = timetable.order(seed, epoch)
-        if timetable.augments:
-            tickets = augmentation.with_crops(tickets, timetable.crops(seed, epoch))
-        dropout = timetable.stream(seed, Purpose.DROPOUT, epoch)
+    def _draw(self, seed: int, epoch: int) -> EpochDraws:
+        sampler = self.sampler
+        sample_ids = sampler.order(seed, epoch)
+        if sampler.augments:
+            sample_ids = augmentation.with_crops(sample_ids, sampler.crops(seed, epoch))
+        dropout = sampler.stream(seed, Purpose.DROPOUT, epoch)
         keys = np.random.SFC64(dropout).random_raw((len(self.batch_sizes), 2)).view(np.int64)
-        validated = timetable.validated(seed, epoch, len(self.problem.samples["validation"]))
-        return Drawn(tickets, dropout, keys, validated)
+        validated = sampler.validated(seed, epoch, len(self.problem.samples["validation"]))
+        return EpochDraws(sample_ids, dropout, keys, validated)
 
-    def batch(self, tickets: Tensor) -> tuple[list[Tensor], Tensor]:
-        if not self.timetable.augments:
-            return self.problem.batch(tickets)
-        assert isinstance(self.problem, Regress)
-        augment = partial(augmentation.cropped, tickets, self.timetable.margins)
-        return self.problem.batch(augmentation.samples(tickets), augment)
+    def batch(self, sample_ids: Tensor) -> tuple[list[Tensor], Tensor]:
+        if not self.sampler.augments:
+            return self.problem.batch(sample_ids)
+        assert isinstance(self.problem, Regression)
+        augment = partial(augmentation.cropped, sample_ids, self.sampler.margins)
+        return self.problem.batch(augmentation.samples(sample_ids), augment)
 
 
 def _refuse_shared_memory(module: nn.Module) -> None:

@@ -6,34 +6,39 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
-from seedsweep_jobs.trainer.common.loop import Loop, norm_figures
+from seedsweep_jobs.trainer.common.loop import Loop, gradient_norm_statistics
 from seedsweep_jobs.trainer.common.run import Epoch, Run, Scores, State
 from seedsweep_jobs.trainer.common.sharpness import Landscape
 from seedsweep_jobs.trainer.common.weights_file import RawTensor
-from seedsweep_jobs.trainer.torch_engine import devices, own_modules
-from seedsweep_jobs.trainer.torch_engine.evaluation import Evaluator
+from seedsweep_jobs.trainer.torch_engine import devices
+from seedsweep_jobs.trainer.torch_engine.checks import own_modules
+from seedsweep_jobs.trainer.torch_engine.checks.selection import Selection
 from seedsweep_jobs.trainer.torch_engine.lanes import on_host
-from seedsweep_jobs.trainer.torch_engine.selection import Selection
-from seedsweep_jobs.trainer.torch_engine.work import Work
+from seedsweep_jobs.trainer.torch_engine.steps.evaluation import Evaluator
+from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 
 class Pack(Loop):
-    def __init__(self, work: Work, most_lanes: int | None = None) -> None:
-        super().__init__(work.recipe)
-        if not work.built_in:
+    def __init__(self, setup: TrainingSetup, max_lanes: int | None = None) -> None:
+        super().__init__(setup.recipe)
+        if not setup.built_in:
             with devices.memory_for(1):
-                work = own_modules.checked(work)
-        self.selection = selection = Selection(work, most_lanes)
-        self.width, self.resumable = selection.width, not selection.traits.hidden_state
-        self._work, self._evaluator = work, Evaluator(work, selection.traits)
+                setup = own_modules.checked(setup)
+        self.selection = selection = Selection(setup, max_lanes)
+        traits = selection.traits
+        self.width, self.resumable = selection.width, not traits.hidden_state
+        self._setup, self._evaluator = (
+            setup,
+            Evaluator(setup, traits.largest_bytes, traits.activation_bytes),
+        )
         self.description = {
-            "parameters": selection.traits.parameters,
-            "device": devices.device_model(work.device),
+            "parameters": traits.parameters,
+            "device": devices.device_model(setup.device),
             "environment": {
-                **devices.versions(work.device),
+                **devices.versions(setup.device),
                 "stepper": selection.name,
                 "pack_width": selection.width,
-                "narrowed_for_memory": most_lanes is not None,
+                "narrowed_for_memory": max_lanes is not None,
                 "not_stacked_because": selection.reason,
                 "deterministic_kernels": selection.deterministic,
             },
@@ -41,7 +46,7 @@ class Pack(Loop):
         self._stepper = selection.stepper_for(self.width)
         self._idle_seconds = 0.0
         """What the lanes without a run have cost since the stepper last changed."""
-        if work.on_gpu:
+        if setup.on_gpu:
             self.description["environment"]["slower_paths"] = "; ".join(selection.slower_paths)
         self.notes += [f"{what}, since {why}" for what, why in selection.slower_paths.items()]
         if selection.reason:
@@ -65,27 +70,27 @@ class Pack(Loop):
         self._stepper = new
 
     def _begin(self, lane: int, seed: int) -> None:
-        self._stepper.lanes.adopt(lane, self._work.build(seed))
+        self._stepper.lanes.adopt(lane, self._setup.build(seed))
 
     def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, tuple[dict[str, float], bool]]:
-        started, lanes, sizes = time.perf_counter(), self._stepper.lanes, self._work.batch_sizes
+        started, lanes, sizes = time.perf_counter(), self._stepper.lanes, self._setup.batch_sizes
         self._stepper.train_epoch(epochs)
         val_losses = self._validate(epochs)
         finite = lanes.weights.isfinite().all(1).tolist()
         loss_sums, norm_sums = lanes.loss_sums.tolist(), lanes.norm_sums.tolist()
         results, samples = {}, sum(sizes)
         for lane, val_loss in zip(epochs, val_losses, strict=True):
-            figures = {"train_loss": loss_sums[lane] / samples, "val_loss": val_loss}
+            statistics = {"train_loss": loss_sums[lane] / samples, "val_loss": val_loss}
             if self._recipe.gradient_norms:
                 total, squares = norm_sums[lane]
-                figures |= norm_figures(total, squares, len(sizes))
-            results[lane] = figures, finite[lane]
+                statistics |= gradient_norm_statistics(total, squares, len(sizes))
+            results[lane] = statistics, finite[lane]
         self._idle_seconds += (time.perf_counter() - started) * (1 - len(epochs) / lanes.width)
         return results
 
     def _validate(self, epochs: dict[int, Epoch]) -> list[float]:
         lanes, validator = self._stepper.lanes, self._stepper.validator
-        counted = {lane: drawn.validated for lane, drawn in self._work.draw(epochs).items()}
+        counted = {lane: drawn.validated for lane, drawn in self._setup.draw(epochs).items()}
         if validator:
             losses = validator.losses(validator.chunks)
         else:
@@ -93,8 +98,8 @@ class Pack(Loop):
             losses = torch.stack(
                 [validate(lanes.modules[n], epochs[n], counted[n]) for n in epochs]
             )
-        if self._work.on_gpu:  # The next epoch's batches are shuffled while the device works.
-            self._work.draw(
+        if self._setup.on_gpu:  # The next epoch's batches are shuffled while the device works.
+            self._setup.draw(
                 {n: each._replace(number=each.number + 1) for n, each in epochs.items()}
             )
         if validator:
@@ -104,8 +109,8 @@ class Pack(Loop):
             rows = np.take_along_axis(rows, np.stack(samples), 1) if samples else rows
             return list(map(float, rows.mean(1)))
         for lane in epochs:
-            lanes.reclaim(lane)
-            lanes.check_frozen(lane)
+            lanes.recapture_tensors(lane)
+            lanes.check_still_frozen(lane)
         return list(map(float, losses.tolist()))
 
     def _save(self, lane: int, optimizer: bool) -> State:
@@ -118,7 +123,7 @@ class Pack(Loop):
         return on_host(best)
 
     def _restore(self, lane: int, state: State) -> None:
-        self._stepper.lanes.reclaim(lane)
+        self._stepper.lanes.recapture_tensors(lane)
         self._stepper.lanes.restore(lane, state)
 
     def _export(self, lane: int) -> dict[str, RawTensor]:

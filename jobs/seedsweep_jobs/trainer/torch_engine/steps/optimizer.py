@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from seedsweep_jobs.trainer.common.run import Epoch
+from seedsweep_jobs.trainer.common.sampler import learning_rate
 from seedsweep_jobs.trainer.common.streams import Array
-from seedsweep_jobs.trainer.common.timetable import learning_rate
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
 
 if TYPE_CHECKING:

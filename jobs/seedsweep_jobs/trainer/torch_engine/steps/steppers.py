@@ -11,15 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from seedsweep_jobs.trainer.common.run import Epoch
-from seedsweep_jobs.trainer.torch_engine import graphs, optimizer
+from seedsweep_jobs.trainer.torch_engine.cpu.gru import stackable_gru
+from seedsweep_jobs.trainer.torch_engine.cpu.recording import RecordedStep
+from seedsweep_jobs.trainer.torch_engine.cuda import graphs
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
-from seedsweep_jobs.trainer.torch_engine.dropout import LaneNoise, PackNoise, SuppliedDropout
-from seedsweep_jobs.trainer.torch_engine.evaluation import PackValidator
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
-from seedsweep_jobs.trainer.torch_engine.products import forward, forward_with
-from seedsweep_jobs.trainer.torch_engine.recording import RecordedStep
-from seedsweep_jobs.trainer.torch_engine.recurrence import written_out_gru
-from seedsweep_jobs.trainer.torch_engine.work import Work
+from seedsweep_jobs.trainer.torch_engine.steps import optimizer
+from seedsweep_jobs.trainer.torch_engine.steps.dropout import LaneNoise, PackNoise, SuppliedDropout
+from seedsweep_jobs.trainer.torch_engine.steps.evaluation import PackValidator
+from seedsweep_jobs.trainer.torch_engine.steps.forward import forward, forward_with
+from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 
 class StepInputs(NamedTuple):
@@ -34,26 +35,28 @@ class Stepper(ABC):
     validator: PackValidator | None = None
     """Without one, each lane's own module is validated in turn."""
 
-    def __init__(self, work: Work, lanes: Lanes) -> None:
-        self.work, self.lanes = work, lanes
+    def __init__(self, setup: TrainingSetup, lanes: Lanes) -> None:
+        self.setup, self.lanes = setup, lanes
         self._gradients = list(lanes.named(lanes.gradients).values())
-        self._cpu_optimizer = None if work.on_gpu else optimizer.LaneByLane(work.recipe, lanes)
+        self._cpu_optimizer = None if setup.on_gpu else optimizer.LaneByLane(setup.recipe, lanes)
 
     def train_epoch(self, epochs: Mapping[int, Epoch], steps: Sequence[int] | None = None) -> None:
         """Train each lane's epoch, or only some of its steps, without waiting for the device."""
-        work, width, sizes = self.work, self.lanes.width, self.work.batch_sizes
-        factors = optimizer.coefficients(work.recipe, epochs, width, len(sizes))
+        setup, width, sizes = self.setup, self.lanes.width, self.setup.batch_sizes
+        factors = optimizer.coefficients(setup.recipe, epochs, width, len(sizes))
         keys = np.zeros((len(sizes), width, 2), np.int64)
         samples: slice | np.ndarray = slice(None)
         if steps is not None:
             samples = np.concatenate([step * sizes[0] + np.arange(sizes[step]) for step in steps])
             sizes = [sizes[step] for step in steps]
         order = np.zeros((width, sum(sizes)), np.int64)
-        for lane, drawn in work.draw(epochs).items():
-            order[lane], keys[:, lane] = drawn.tickets[samples], drawn.noise_keys
+        for lane, drawn in setup.draw(epochs).items():
+            order[lane], keys[:, lane] = drawn.sample_ids[samples], drawn.noise_keys
         if steps is not None:
             factors, keys = factors[steps], keys[steps]
-        indices, *rest = (torch.from_numpy(each).to(work.device) for each in (order, factors, keys))
+        indices, *rest = (
+            torch.from_numpy(each).to(setup.device) for each in (order, factors, keys)
+        )
         self.lanes.loss_sums.zero_()
         self.lanes.norm_sums.zero_()
         self._train([*map(StepInputs, indices.split(sizes, 1), *rest)], epochs)
@@ -62,40 +65,40 @@ class Stepper(ABC):
     def _train(self, batches: Sequence[StepInputs], epochs: Mapping[int, Epoch]) -> None: ...
 
     @torch.no_grad()
-    def _descend(self, rows: slice, losses: Tensor, samples: int, factors: Tensor) -> None:
+    def _apply_gradients(self, rows: slice, losses: Tensor, samples: int, factors: Tensor) -> None:
         """With the gradients in their places. On a CPU the update follows outside the step."""
         lanes = self.lanes
         lanes.loss_sums[rows].add_(losses * samples)
-        if self.work.recipe.gradient_norms:
+        if self.setup.recipe.gradient_norms:
             norms = torch.linalg.vector_norm(lanes.gradients[rows], dim=1, dtype=torch.float64)
             lanes.norm_sums[rows].add_(torch.stack([norms, norms * norms], 1))
         if not self._cpu_optimizer:
-            optimizer.update_together(self.work.recipe, lanes, rows, factors)
+            optimizer.update_together(self.setup.recipe, lanes, rows, factors)
 
 
 class StackedStepper(Stepper):
     """All lanes in one step under vmap. An idle lane computes on, at rate zero."""
 
     def __init__(
-        self, work: Work, width: int, noise_demand: int, validation_chunk: int | None = None
+        self, setup: TrainingSetup, width: int, noise_size: int, validation_chunk: int | None = None
     ) -> None:
         """With a `validation_chunk`, noise is drawn and lanes are validated all at once."""
-        self._template = work.build(0)
-        super().__init__(work, Lanes(self._template, width))
+        self._template = setup.build(0)
+        super().__init__(setup, Lanes(self._template, width))
         self._leaves = {n: p.detach().requires_grad_() for n, p in self.lanes.parameters.items()}
         kind = PackNoise if validation_chunk else LaneNoise
-        self.noise = kind(width, noise_demand, work.device) if noise_demand else None
+        self.noise = kind(width, noise_size, setup.device) if noise_size else None
         if validation_chunk:
-            self.validator = PackValidator(work, self._template, self.lanes, validation_chunk)
+            self.validator = PackValidator(setup, self._template, self.lanes, validation_chunk)
         self._forward = torch.vmap(self._forward_one)
-        self._graphed = graphs.GraphedStep(self._step, work.device) if work.on_gpu else None
+        self._graphed = graphs.GraphedStep(self._step, setup.device) if setup.on_gpu else None
         self._recorded = RecordedStep(self._step)
 
     def _train(self, batches: Sequence[StepInputs], epochs: Mapping[int, Epoch]) -> None:
         step = self._graphed or self._recorded
         noise = self.noise if isinstance(self.noise, LaneNoise) else None
         if noise:
-            for lane, drawn in self.work.draw(epochs).items():
+            for lane, drawn in self.setup.draw(epochs).items():
                 noise.seed(lane, drawn.dropout)
         with graphs.side_streams([self._graphed]) if self._graphed else nullcontext():
             for batch in batches:
@@ -106,24 +109,24 @@ class StackedStepper(Stepper):
                     self._cpu_optimizer.update(epochs, batch.factors)
 
     def _step(self, indices: Tensor, factors: Tensor, noise_keys: Tensor | None = None) -> None:
-        inputs, targets = self.work.batch(indices)
+        inputs, targets = self.setup.batch(indices)
         if isinstance(self.noise, PackNoise) and noise_keys is not None:
             self.noise.draw(noise_keys)
         noise = [self.noise.values] if self.noise else []
         outputs = self._forward(self._leaves | self.lanes.buffers, inputs, *noise)
-        losses = self.work.problem.loss(outputs, targets, kept=1)
+        losses = self.setup.problem.loss(outputs, targets, kept=1)
         leaves = list(self._leaves.values())
         torch._foreach_copy_(
             self._gradients, torch.autograd.grad(losses.sum(), leaves, materialize_grads=True)
         )
-        self._descend(slice(None), losses, indices.shape[1], factors)
+        self._apply_gradients(slice(None), losses, indices.shape[1], factors)
 
     def _forward_one(
         self, state: dict[str, Tensor], inputs: list[Tensor], noise: Tensor | None = None
     ) -> Tensor:
         dropout = [] if noise is None else [SuppliedDropout(noise)]
-        bf16 = self.work.recipe.bf16
-        return forward_with(self._template, state, inputs, bf16, *dropout, written_out_gru())
+        bf16 = self.setup.recipe.bf16
+        return forward_with(self._template, state, inputs, bf16, *dropout, stackable_gru())
 
 
 class SeparateStepper(Stepper):
@@ -132,18 +135,18 @@ class SeparateStepper(Stepper):
     Plain steps draw from the global generators, so they are for one lane at a time.
     """
 
-    def __init__(self, work: Work, lanes: Lanes, graphed: bool = False) -> None:
-        super().__init__(work, lanes)
+    def __init__(self, setup: TrainingSetup, lanes: Lanes, graphed: bool = False) -> None:
+        super().__init__(setup, lanes)
         every = range(lanes.width)
         steps = [partial(self._step, lane) for lane in every]
-        self._graphed = [graphs.GraphedStep(step, work.device) for step in steps if graphed]
+        self._graphed = [graphs.GraphedStep(step, setup.device) for step in steps if graphed]
         self._steps: Sequence[graphs.Step] = self._graphed or steps
         self._own_gradients = [[each[lane] for each in self._gradients] for lane in every]
         self._captured: list[nn.Module] = []
 
     def _train(self, batches: Sequence[StepInputs], epochs: Mapping[int, Epoch]) -> None:
-        for lane, drawn in self.work.draw(epochs).items():
-            seed_globals(drawn.dropout, self.work.device)
+        for lane, drawn in self.setup.draw(epochs).items():
+            seed_globals(drawn.dropout, self.setup.device)
             if self._graphed:
                 self._graphed[lane].seed(drawn.dropout)
         with graphs.side_streams(self._graphed) if self._graphed else nullcontext():
@@ -157,12 +160,12 @@ class SeparateStepper(Stepper):
         module = self.lanes.modules[lane]
         if self._graphed:  # A graph may read constants of the module that it was captured from.
             self._captured.append(module)
-        inputs, targets = self.work.batch(indices)
-        outputs = forward(module, inputs, self.work.recipe.bf16)
-        loss = self.work.problem.loss(outputs, targets, kept=0)
+        inputs, targets = self.setup.batch(indices)
+        outputs = forward(module, inputs, self.setup.recipe.bf16)
+        loss = self.setup.problem.loss(outputs, targets, kept=0)
         _backward(loss, self.lanes.leaves(lane), self._own_gradients[lane])
-        self.lanes.reclaim(lane)
-        self._descend(slice(lane, lane + 1), loss, len(indices), factors)
+        self.lanes.recapture_tensors(lane)
+        self._apply_gradients(slice(lane, lane + 1), loss, len(indices), factors)
 
 
 def _backward(loss: Tensor, leaves: list[Tensor], places: list[Tensor]) -> None:

@@ -8,25 +8,29 @@ from functools import partial
 from seedsweep_core.records import Failure, Outcome
 from seedsweep_core.spec import Framework
 from seedsweep_jobs.launch.base import Launcher
-from seedsweep_jobs.runner.backlog import Backlog, Batch, Taken
-from seedsweep_jobs.runner.feeding import Feeder, Supplies
+from seedsweep_jobs.runner.backlog import Backlog, SeedQueue, TakenRun
+from seedsweep_jobs.runner.models.session import PackSession, TrainerFiles
+from seedsweep_jobs.runner.models.trainer_client import Trainer, TrainerFailed
 from seedsweep_jobs.runner.recorder import Recorder
-from seedsweep_jobs.runner.trainer_client import Trainer, TrainerFailed
 
 
-class EnginePool:
+class TrainerPool:
     """Trainers outlive a backlog, since starting one costs a second or more."""
 
     def __init__(
-        self, launcher: Launcher, recorder: Recorder, supplies: Supplies, started: Sequence[Trainer]
+        self,
+        launcher: Launcher,
+        recorder: Recorder,
+        files: TrainerFiles,
+        started: Sequence[Trainer],
     ) -> None:
-        self._launcher, self._recorder, self._supplies = launcher, recorder, supplies
+        self._launcher, self._recorder, self._files = launcher, recorder, files
         self._trainers = dict(enumerate(started))
         self._kind: tuple[Framework, bool] = started[0].kind if started else ("pytorch", True)
         self._devices: dict[int, str] = {}
         """Of the slots that are at work."""
         self._retired: set[int] = set()
-        self._crowded: set[str] = set()
+        self._too_large: set[str] = set()
         """The fingerprints of the experiments for whose sake they are."""
         self._lock = threading.Lock()
 
@@ -38,7 +42,7 @@ class EnginePool:
         if (framework, use_gpus) != self._kind:
             self.close()
             self._kind = framework, use_gpus
-        if self._has_room_again(backlog.next_batch()):
+        if self._has_room_again(backlog.next_queue()):
             self._retired.clear()
         found, cuda_build = 0, False
         if use_gpus:
@@ -54,7 +58,7 @@ class EnginePool:
         devices = enumerate(self._launcher.trainer_devices(found, cuda_build))
         usable = [(slot, device) for slot, device in devices if slot not in self._retired]
         slots = usable[: backlog.unfinished]
-        if (batch := backlog.next_batch()) and batch.repeat:
+        if (queue := backlog.next_queue()) and queue.repeat:
             # The first seed most likely ran in slot 0; a check means more on another device.
             slots = [each for each in usable if each[0] in self._trainers][1:] or slots
         self._devices = dict(slots)
@@ -65,17 +69,17 @@ class EnginePool:
         while self._trainers:
             self._trainers.popitem()[1].close()
 
-    def _has_room_again(self, batch: Batch | None) -> bool:
-        return bool(self._retired and batch and batch.experiment.fingerprint not in self._crowded)
+    def _has_room_again(self, queue: SeedQueue | None) -> bool:
+        return bool(self._retired and queue and queue.experiment.fingerprint not in self._too_large)
 
     def _trainer(self, slot: int) -> Trainer:
         if slot not in self._trainers:
             self._trainers[slot] = Trainer(self._launcher, *self._kind)
         return self._trainers[slot]
 
-    def _trainer_for(self, slot: int, batch: Batch) -> Trainer:
+    def _trainer_for(self, slot: int, queue: SeedQueue) -> Trainer:
         """What a user's module sets when it is imported must not reach another's runs."""
-        task = batch.experiment.task
+        task = queue.experiment.task
         assert task.kind == "engine"
         if self._trainer(slot).own_module not in (None, task.own_module):
             self._trainers.pop(slot).close()
@@ -84,62 +88,67 @@ class EnginePool:
         return trainer
 
     def _work(self, backlog: Backlog, slot: int) -> None:
-        while slot in self._devices and (batch := backlog.next_batch()):
-            if self._has_room_again(batch):
+        while slot in self._devices and (queue := backlog.next_queue()):
+            if self._has_room_again(queue):
                 return
             # Taken first, so that no trainer is set up for a batch that others then empty.
-            if not (first := backlog.take(batch)):
+            if not (first := backlog.take(queue)):
                 continue
-            trainer = self._trainer_for(slot, batch)
-            feeder = Feeder(trainer, self._recorder, self._supplies, backlog, slot)
+            trainer = self._trainer_for(slot, queue)
+            session = PackSession(trainer, self._recorder, self._files, backlog, slot)
             try:
-                feeder.train(first[0], self._devices[slot], len(self._devices))
+                session.train(first[0], self._devices[slot], len(self._devices))
             except TrainerFailed as crash:
                 del self._trainers[slot]
                 self._recorder.observer.begun(slot, 0)
-                self._supplies.checkpoints.save()
-                self._recover(backlog, batch, [*feeder.held.values()], slot, crash)
+                self._files.checkpoints.save()
+                self._recover(backlog, queue, [*session.held.values()], slot, crash)
             else:
                 if trainer.changed_globals:  # The next experiment must not inherit them.
                     self._trainers.pop(slot).close()
 
     def _recover(
-        self, backlog: Backlog, batch: Batch, held: list[Taken], slot: int, crash: TrainerFailed
+        self,
+        backlog: Backlog,
+        queue: SeedQueue,
+        held: list[TakenRun],
+        slot: int,
+        crash: TrainerFailed,
     ) -> None:
-        if self._make_room(backlog.alike(batch), slot, crash):
+        if self._make_room(backlog.sharing_pack(queue), slot, crash):
             backlog.put_back(held)
         elif crash.refused:  # A new trainer for each seed would only say the same.
             while held:
                 self._fail(backlog, held.pop(), crash.failure)
-                held = held or backlog.take(batch)
+                held = held or backlog.take(queue)
         elif len(held) > 1:
             for run in held:
-                run.batch.one_at_a_time = True
+                run.queue.one_at_a_time = True
             backlog.put_back(held)
         elif held:
             self._fail(backlog, held[0], crash.failure)
 
-    def _fail(self, backlog: Backlog, run: Taken, failure: Failure) -> None:
-        self._recorder.record(run.batch, Outcome(seed=run.seed, status="failed", failure=failure))
+    def _fail(self, backlog: Backlog, run: TakenRun, failure: Failure) -> None:
+        self._recorder.record(run.queue, Outcome(seed=run.seed, status="failed", failure=failure))
         backlog.finish(run, failed=True)
 
-    def _make_room(self, alike: list[Batch], slot: int, crash: TrainerFailed) -> bool:
+    def _make_room(self, sharing_pack: list[SeedQueue], slot: int, crash: TrainerFailed) -> bool:
         """Whether the crash was for lack of memory, and the next try will have more."""
-        note, lanes = partial(self._recorder.observer.note, alike[0].experiment), crash.lanes
+        note, lanes = partial(self._recorder.observer.note, sharing_pack[0].experiment), crash.lanes
         if lanes > 1:
-            most = min(lanes // 2, alike[0].most_lanes or lanes)
-            for batch in alike:
-                batch.most_lanes = most
+            most = min(lanes // 2, sharing_pack[0].max_lanes or lanes)
+            for queue in sharing_pack:
+                queue.max_lanes = most
             note(f"{lanes} seeds at once ran out of memory; going on with {most}")
             return True
         killed = crash.failure.exit_code == 128 + signal.SIGKILL
         with self._lock:
             device = self._devices[slot]
-            rivals = [each for each in self._devices.values() if killed or each == device]
-            if len(rivals) == 1 or not (killed or lanes):
+            competitors = [each for each in self._devices.values() if killed or each == device]
+            if len(competitors) == 1 or not (killed or lanes):
                 return False
             del self._devices[slot]
-            self._crowded.update(batch.experiment.fingerprint for batch in alike)
+            self._too_large.update(queue.experiment.fingerprint for queue in sharing_pack)
             self._retired.add(slot)
         note(f"{crash.failure.message}; going on with fewer workers")
         return True

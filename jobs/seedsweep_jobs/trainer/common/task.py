@@ -23,18 +23,18 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Order:
+class TrainingTask:
     factory: Callable[[], Any]
     arrays: Arrays
     recipe: Recipe
     device: str
     """`cpu` or `cuda:N`."""
-    most_lanes: int | None = None
+    max_lanes: int | None = None
     built_in: bool = False
     """Whether the factory is one of the catalogue's."""
 
     @classmethod
-    def of(cls, message: dict[str, Any]) -> Order:
+    def of(cls, message: dict[str, Any]) -> TrainingTask:
         """From an `EngineTask` with files in place of digests, and the fields above."""
         recipe: Any = SimpleNamespace(**message["recipe"])  # Pydantic would slow the start.
         arrays, arguments = _load(message["data"]), message["arguments"]
@@ -43,7 +43,7 @@ class Order:
         shapes = shapes_of(arrays, recipe.lookback, recipe.horizon)
         factory = bind_factory(_find_factory(message["factory"]), arguments, shapes)
         built_in = message.get("built_in", False)
-        return cls(factory, arrays, recipe, message["device"], message["most_lanes"], built_in)
+        return cls(factory, arrays, recipe, message["device"], message["max_lanes"], built_in)
 
 
 class Backend(Protocol):
@@ -55,7 +55,7 @@ class Backend(Protocol):
 
     def built_for_cuda(self) -> bool: ...
 
-    def open_loop(self, order: Order) -> Loop: ...
+    def open_loop(self, order: TrainingTask) -> Loop: ...
 
 
 def _find_factory(path: str) -> Callable[..., Any]:

@@ -13,7 +13,7 @@ from torch.nn import functional
 from seedsweep_jobs.trainer.torch_engine.substitution import Substitution
 
 
-def written_out_gru() -> Substitution:
+def stackable_gru() -> Substitution:
     return Substitution({torch.gru: _gru})
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
 
-from seedsweep_jobs.trainer.torch_engine.library import library
+from seedsweep_jobs.trainer.torch_engine.cpu.matmul import matmul_library
 from seedsweep_jobs.trainer.torch_engine.substitution import Substitution
 
 _LINEAR, _EMBEDDING = functional.linear, functional.embedding
@@ -64,7 +64,9 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(rows: Tensor, weight: Tensor) -> Tensor:
         # oneDNN needs the lanes' weights to follow each other without gaps.
-        return rows @ (weight.clone() if weight.is_cpu and library() == "onednn" else weight).mT
+        return (
+            rows @ (weight.clone() if weight.is_cpu and matmul_library() == "onednn" else weight).mT
+        )
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:

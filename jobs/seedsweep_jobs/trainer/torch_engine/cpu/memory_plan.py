@@ -20,7 +20,7 @@ class Kernel:
     """Whether its result can take the place of an operand that is laid out alike."""
 
 
-def reuse_memory(kernels: Sequence[Kernel]) -> None:
+def share_memory(kernels: Sequence[Kernel]) -> None:
     """Moves every result. The old memory is left alone, since a module may have cached it."""
     operands = [_by_address(kernel.tensors) for kernel in kernels]
     results = [_by_address(kernel.results) for kernel in kernels]

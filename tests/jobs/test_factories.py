@@ -4,12 +4,12 @@ import functools
 
 import pytest
 
-from harness.orders import order_in, plan_in
 from harness.project import series_text
+from harness.tasks import plan_in, task_in
 from seedsweep_cli.local import training
 from seedsweep_core.errors import InputError
 from seedsweep_core.ledger import SeedGroup
-from seedsweep_jobs.trainer.common.order import bind_factory
+from seedsweep_jobs.trainer.common.task import bind_factory
 
 SMALL = {"dataset": "load.csv", "params": {"horizon": 12, "lookback": 24}}
 
@@ -24,7 +24,7 @@ def folder(tmp_path, monkeypatch):
 
 def test_a_factory_gets_its_parameters_and_the_shapes_that_it_names(folder):
     experiment = SMALL | {"model": "my_nets:small", "params": SMALL["params"] | {"width": 3}}
-    assert order_in(folder, experiment).factory() == (3, 12)
+    assert task_in(folder, experiment).factory() == (3, 12)
 
 
 def test_a_decorator_may_supply_an_argument():
@@ -45,7 +45,7 @@ def test_a_decorator_may_supply_an_argument():
 )
 def test_a_slip_names_its_fix(folder, model, params, message):
     with pytest.raises(InputError) as refusal:
-        order_in(folder, SMALL | {"model": model, "params": SMALL["params"] | params})
+        task_in(folder, SMALL | {"model": model, "params": SMALL["params"] | params})
     assert message in str(refusal.value)
 
 

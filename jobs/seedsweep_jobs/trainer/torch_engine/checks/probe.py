@@ -15,12 +15,16 @@ from torch import Tensor, nn
 
 from seedsweep_core.lane_settings import LaneSettings
 from seedsweep_jobs.trainer.common.run import Epoch, State
-from seedsweep_jobs.trainer.torch_engine.dropout import PackNoise, SuppliedDropout
+from seedsweep_jobs.trainer.torch_engine.cpu.gru import stackable_gru
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
-from seedsweep_jobs.trainer.torch_engine.products import forward
-from seedsweep_jobs.trainer.torch_engine.recurrence import written_out_gru
-from seedsweep_jobs.trainer.torch_engine.steppers import SeparateStepper, StackedStepper, Stepper
-from seedsweep_jobs.trainer.torch_engine.work import Work
+from seedsweep_jobs.trainer.torch_engine.steps.dropout import PackNoise, SuppliedDropout
+from seedsweep_jobs.trainer.torch_engine.steps.forward import forward
+from seedsweep_jobs.trainer.torch_engine.steps.steppers import (
+    SeparateStepper,
+    StackedStepper,
+    Stepper,
+)
+from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 _SETTINGS = (
     LaneSettings(lr=1e-3, weight_decay=0, epochs=2),
@@ -28,12 +32,12 @@ _SETTINGS = (
     LaneSettings(lr=7e-4, weight_decay=0.01, epochs=2, schedule="cosine"),
 )
 _FIRST_SEED = 2**40  # Neither a user's nor the template's, which a step may read by mistake.
-_MOST_TRIES = 10  # For each of those, to find a seed that does not diverge.
+_MAX_TRIES = 10  # For each of those, to find a seed that does not diverge.
 # By `bf16`: a value may be off by a share of its own size, plus a share of all together.
 _TOLERANCES = {False: (1e-2, 1e-4), True: (0.2, 2e-2)}
 
 
-class Untrusted(Exception):
+class ProbeFailed(Exception):
     """The message says why, as the end of a sentence about the module."""
 
 
@@ -53,14 +57,14 @@ def run_alone(stepper: Stepper) -> References:
     """
     references, seed = {}, _FIRST_SEED
     for settings in _SETTINGS:
-        for tries in range(_MOST_TRIES):
+        for tries in range(_MAX_TRIES):
             trial = Trial(seed := seed + 1, replace(settings, lr=settings.lr / 4**tries))
             (checksum,) = _train(stepper, {0: [trial]})[trial]
-            if _has_learnt(stepper.lanes):
+            if _has_trained(stepper.lanes):
                 references[trial] = checksum
                 break
         else:
-            raise Untrusted(
+            raise ProbeFailed(
                 "it diverges or has no gradient in every trial, so none proves anything"
             )
     return references
@@ -82,31 +86,31 @@ def compare_with_plain_steps(stepper: Stepper, seed: int) -> None:
     Stacking misses a parameter that the module reaches by another way than its name, and a graph
     misses whatever the module does on the host.
     """
-    work, lanes, stacked = stepper.work, stepper.lanes, isinstance(stepper, StackedStepper)
-    start, plain = lanes.save(0, optimizer=False), SeparateStepper(work, lanes)
-    lanes.adopt(0, work.build(seed))
+    setup, lanes, stacked = stepper.setup, stepper.lanes, isinstance(stepper, StackedStepper)
+    start, plain = lanes.save(0, optimizer=False), SeparateStepper(setup, lanes)
+    lanes.adopt(0, setup.build(seed))
     # Each batch size has a graph of its own.
-    for step in [0] if stacked else _steps(work):
+    for step in [0] if stacked else _steps(setup):
         ours = _one_step(stepper, start, seed, step)
         with ExitStack() as substitutes:
             if isinstance(stepper, StackedStepper) and stepper.noise:
                 substitutes.enter_context(SuppliedDropout(stepper.noise.values[0]))
-                substitutes.enter_context(written_out_gru())
-            _compare(work, ours, _one_step(plain, start, seed, step))
+                substitutes.enter_context(stackable_gru())
+            _compare(setup, ours, _one_step(plain, start, seed, step))
     if stepper.validator:
         _compare_validation(stepper, lanes.modules[0])
 
 
-def check_flat_weights(work: Work) -> None:
+def check_flat_weights(setup: TrainingSetup) -> None:
     """That recurrent weights which cuDNN takes as they lie give the step of compacted ones."""
     steps = []
     for flat in (True, False):
-        lanes = Lanes(module := work.build(1), 1, flat)
+        lanes = Lanes(module := setup.build(1), 1, flat)
         lanes.adopt(0, module)
-        steps.append(_one_step(SeparateStepper(work, lanes), {}, seed=1, step=0))
+        steps.append(_one_step(SeparateStepper(setup, lanes), {}, seed=1, step=0))
         if not all(map(torch.equal, lanes.leaves(0), (p[0] for p in lanes.parameters.values()))):
-            raise Untrusted("the module would miss its updates")
-    _compare(work, *steps)
+            raise ProbeFailed("the module would miss its updates")
+    _compare(setup, *steps)
 
 
 def check_pack_noise(device: torch.device) -> None:
@@ -117,17 +121,17 @@ def check_pack_noise(device: torch.device) -> None:
         noise.draw(keys.to(each))
         drawn.append(noise.values.cpu())
     if not torch.equal(*drawn):
-        raise Untrusted("the device computes other dropout noise than the CPU")
+        raise ProbeFailed("the device computes other dropout noise than the CPU")
 
 
-def _steps(work: Work) -> list[int]:
+def _steps(setup: TrainingSetup) -> list[int]:
     """An epoch's first step and its last, which may have a short batch."""
-    return [0, len(work.batch_sizes) - 1]
+    return [0, len(setup.batch_sizes) - 1]
 
 
 def _train(stepper: Stepper, queues: Mapping[int, Sequence[Trial]]) -> dict[Trial, set[Checksum]]:
     """Each lane trains its trials in turn. Gives the checksums with which each trial ended."""
-    work, found = stepper.work, defaultdict(set)
+    setup, found = stepper.setup, defaultdict(set)
     timelines = {
         lane: [(trial, n + 1) for trial in queue for n in range(trial.settings.epochs)]
         for lane, queue in queues.items()
@@ -139,10 +143,10 @@ def _train(stepper: Stepper, queues: Mapping[int, Sequence[Trial]]) -> dict[Tria
             if number == 1:
                 # A stacked step never calls a lane's module, so one can fill many lanes.
                 if trial not in modules or not isinstance(stepper, StackedStepper):
-                    modules[trial] = work.build(trial.seed)
+                    modules[trial] = setup.build(trial.seed)
                 stepper.lanes.adopt(lane, modules[trial])
         epochs = {lane: Epoch(trial.seed, n, trial.settings) for lane, (trial, n) in now.items()}
-        stepper.train_epoch(epochs, _steps(work))
+        stepper.train_epoch(epochs, _steps(setup))
         ended = {lane: trial for lane, (trial, n) in now.items() if n == trial.settings.epochs}
         checksums = _checksums(stepper) if ended else []
         for lane, trial in ended.items():
@@ -164,18 +168,18 @@ def _checksums(stepper: Stepper) -> list[Checksum]:
     return [*map(tuple, torch.stack(sums, 1).tolist())]
 
 
-def _has_learnt(lanes: Lanes) -> bool:
+def _has_trained(lanes: Lanes) -> bool:
     values = lanes.loss_sums[0], lanes.weights[0], lanes.moments[:, 0]
     return all(each.isfinite().all() for each in values) and bool(lanes.moments[0, 0].any())
 
 
-class _Step(NamedTuple):
+class _StepResult(NamedTuple):
     gradients: dict[str, Tensor]
     buffers: dict[str, Tensor]
     totals: dict[str, Tensor]
 
 
-def _one_step(stepper: Stepper, start: State, seed: int, step: int) -> _Step:
+def _one_step(stepper: Stepper, start: State, seed: int, step: int) -> _StepResult:
     lanes = stepper.lanes
     lanes.restore(0, start)
     lanes.moments.zero_()  # One step then leaves its gradient there.
@@ -183,34 +187,36 @@ def _one_step(stepper: Stepper, start: State, seed: int, step: int) -> _Step:
     stepper.train_epoch({0: Epoch(seed, 1, _SETTINGS[0])}, [step])
     # Only the update's length: Adam blows the rounding of a gradient near zero up to a full step.
     distance = torch.linalg.vector_norm(lanes.weights[0].cpu() - before)
-    return _Step(
+    return _StepResult(
         lanes.named(lanes.moments[0, :1].to("cpu", copy=True)),
         {name: each[0].to("cpu", copy=True) for name, each in lanes.buffers.items()},
         {"loss": lanes.loss_sums[0].to("cpu", copy=True), "update": distance},
     )
 
 
-def _compare(work: Work, ours: _Step, plain: _Step) -> None:
-    (own, common), norm = _TOLERANCES[work.recipe.bf16], torch.linalg.vector_norm
+def _compare(setup: TrainingSetup, ours: _StepResult, plain: _StepResult) -> None:
+    (own, common), norm = _TOLERANCES[setup.recipe.bf16], torch.linalg.vector_norm
     floor = common * norm(torch.stack([norm(each) for each in plain.gradients.values()]))
     for name, gradient in plain.gradients.items():
         if not norm(ours.gradients[name] - gradient) <= own * norm(gradient) + floor:  # Or NaN.
-            raise Untrusted(f"`{name}` would get another gradient than in a plain loop")
+            raise ProbeFailed(f"`{name}` would get another gradient than in a plain loop")
     for name, values in plain.buffers.items():
         if not torch.allclose(ours.buffers[name], values, own, own, equal_nan=True):
-            raise Untrusted(f"`{name}` would get other values than in a plain loop")
+            raise ProbeFailed(f"`{name}` would get other values than in a plain loop")
     for name, share in (("loss", own), ("update", 0.5)):
         if not torch.allclose(ours.totals[name], plain.totals[name], share):
-            raise Untrusted(f"it would get another {name} than in a plain loop")
+            raise ProbeFailed(f"it would get another {name} than in a plain loop")
 
 
 @torch.no_grad()
 def _compare_validation(stepper: Stepper, module: nn.Module) -> None:
-    work, validator = stepper.work, stepper.validator
+    setup, validator = stepper.setup, stepper.validator
     assert validator
     for chunk in (validator.chunks[0], validator.chunks[-1]):
-        ours, (inputs, targets) = validator.losses([chunk])[0], work.problem.batch(chunk)
-        plain = work.problem.loss(forward(module.eval(), inputs, work.recipe.bf16), targets, kept=1)
-        share = _TOLERANCES[work.recipe.bf16][1]
+        ours, (inputs, targets) = validator.losses([chunk])[0], setup.problem.batch(chunk)
+        plain = setup.problem.loss(
+            forward(module.eval(), inputs, setup.recipe.bf16), targets, kept=1
+        )
+        share = _TOLERANCES[setup.recipe.bf16][1]
         if not (ours - plain).norm() <= share * plain.norm():
-            raise Untrusted("it would get other validation losses than in a plain loop")
+            raise ProbeFailed("it would get other validation losses than in a plain loop")

@@ -13,13 +13,17 @@ from functools import partial
 import torch
 
 from seedsweep_jobs.trainer.common.loop import OutOfMemory, first_line
-from seedsweep_jobs.trainer.torch_engine import probe
+from seedsweep_jobs.trainer.torch_engine.checks import probe
+from seedsweep_jobs.trainer.torch_engine.checks.inspection import FEW_SAMPLES, Traits, inspect
+from seedsweep_jobs.trainer.torch_engine.cpu.matmul import MatmulProfile
 from seedsweep_jobs.trainer.torch_engine.devices import memory_for, require_deterministic_kernels
-from seedsweep_jobs.trainer.torch_engine.inspection import FEW_SAMPLES, Traits, inspect
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
-from seedsweep_jobs.trainer.torch_engine.library import Survey
-from seedsweep_jobs.trainer.torch_engine.steppers import SeparateStepper, StackedStepper, Stepper
-from seedsweep_jobs.trainer.torch_engine.work import Work
+from seedsweep_jobs.trainer.torch_engine.steps.steppers import (
+    SeparateStepper,
+    StackedStepper,
+    Stepper,
+)
+from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 MIB = 2**20
 # (bytes of all lanes together, lanes). Past these a step leaves the CPU's cache, or fills the GPU.
@@ -33,12 +37,12 @@ MAX_STREAMS = 8
 class Selection:
     """The steppers that may train the runs of one pack, all of which give the same bits."""
 
-    def __init__(self, work: Work, most_lanes: int | None = None) -> None:
-        """`most_lanes` is for when a wider pack has run out of memory."""
+    def __init__(self, setup: TrainingSetup, max_lanes: int | None = None) -> None:
+        """`max_lanes` is for when a wider pack has run out of memory."""
         with memory_for(1):
-            survey = _survey(work)
-            self.traits, self.deterministic = _inspect_deterministically(work)
-        self._work, self._most_lanes = work, most_lanes
+            profile = _profile(setup)
+            self.traits, self.deterministic = _inspect_deterministically(setup)
+        self._setup, self._max_lanes = setup, max_lanes
         self.name, self.width = "separate", 1
         self.reason: str | None = None
         """Why the module is not stacked."""
@@ -51,19 +55,19 @@ class Selection:
         self._references: probe.References = {}
         self._probe_seconds = 0.0
 
-        width = _stacked_width(self.traits, work)
-        survey.choose_library(width * work.batch_sizes[0])
-        self.reason = _obstacle(self.traits, width) or self._try_stacked(width)
+        width = _stacked_width(self.traits, setup)
+        profile.choose_library(width * setup.batch_sizes[0])
+        self.reason = _reason_not_to_stack(self.traits, width) or self._try_stacked(width)
         if not self.reason:
             return
-        survey.choose_library(work.batch_sizes[0])
+        profile.choose_library(setup.batch_sizes[0])
         if self.traits.has_flat_weights:
-            if failure := _failure_of(partial(probe.check_flat_weights, work), 1):
+            if failure := _failure_of(partial(probe.check_flat_weights, setup), 1):
                 self.slower_paths["recurrent weights are compacted at every step"] = failure
             self._flat = not failure
-        if work.on_gpu and not self.traits.hidden_state:
+        if setup.on_gpu and not self.traits.hidden_state:
             graphs = partial(self._separate, graphed=True)
-            if failure := self._try("graphs", graphs, _stream_count(self.traits, work.device)):
+            if failure := self._try("graphs", graphs, _stream_count(self.traits, setup.device)):
                 self.reason = f"{self.reason}; and as a CUDA graph {failure}"
 
     def stepper_for(self, runs: int, idle_seconds: float = float("inf")) -> Stepper:
@@ -72,7 +76,7 @@ class Selection:
         An idle lane costs a GPU little. So there a pack only halves its width, and only once its
         idle lanes have wasted as many seconds as a probe takes.
         """
-        on_gpu, current = self._work.on_gpu, self._stepper
+        on_gpu, current = self._setup.on_gpu, self._stepper
         if (
             on_gpu
             and current
@@ -96,19 +100,21 @@ class Selection:
         return current
 
     def _separate(self, width: int, graphed: bool = False) -> Stepper:
-        return SeparateStepper(self._work, Lanes(self._work.build(0), width, self._flat), graphed)
+        return SeparateStepper(self._setup, Lanes(self._setup.build(0), width, self._flat), graphed)
 
     def _try_stacked(self, width: int) -> str | None:
-        work, traits = self._work, self.traits
-        lane_by_lane = partial(StackedStepper, work, noise_demand=traits.noise_demand)
-        if not work.on_gpu:
+        setup, traits = self._setup, self.traits
+        lane_by_lane = partial(StackedStepper, setup, noise_size=traits.noise_size)
+        if not setup.on_gpu:
             return self._try("stacked", lane_by_lane, width)
         # From the full width, since a narrower pack must take the same chunks.
         batches = max(STACK_LIMITS["cuda"][0] // (width * traits.activation_bytes), 1)
-        together = partial(lane_by_lane, validation_chunk=batches * work.batch_sizes[0])
-        failure = "it has a `train` or `eval` method of its own" if traits.switches_itself else None
-        if traits.noise_demand:
-            failure = failure or _failure_of(partial(probe.check_pack_noise, work.device), 1)
+        together = partial(lane_by_lane, validation_chunk=batches * setup.batch_sizes[0])
+        failure = (
+            "it has a `train` or `eval` method of its own" if traits.overrides_train_mode else None
+        )
+        if traits.noise_size:
+            failure = failure or _failure_of(partial(probe.check_pack_noise, setup.device), 1)
         if not (failure := failure or self._try("stacked", together, width)):
             return None
         if not (reason := self._try("stacked", lane_by_lane, width)):
@@ -117,14 +123,14 @@ class Selection:
 
     def _try(self, name: str, make: Callable[[int], Stepper], width: int) -> str | None:
         """Adopt a stepper if it passes, or else say why not."""
-        width = min(width, self._most_lanes or width)
+        width = min(width, self._max_lanes or width)
 
         def adopt() -> None:
             started, stepper = time.perf_counter(), make(width)
             references = probe.run_alone(stepper)
             probe.compare_with_plain_steps(stepper, [*references][-1].seed)
             if not probe.agrees_in_every_lane(stepper, references):
-                raise probe.Untrusted("its results would depend on the lane")
+                raise probe.ProbeFailed("its results would depend on the lane")
             self.name, self.width, self._make = name, width, make
             self._stepper, self._references = stepper, references
             self._probe_seconds = time.perf_counter() - started
@@ -139,49 +145,51 @@ def _failure_of(check: Callable[[], None], width: int) -> str | None:
             check()
     except OutOfMemory:  # The choice of a stepper must not depend on what memory is free.
         raise
-    except probe.Untrusted as why:
+    except probe.ProbeFailed as why:
         return str(why)
     except Exception as error:  # The module ran plainly, so it is this way that cannot.
         return f"it fails with: {first_line(error)}"
     return None
 
 
-def _survey(work: Work) -> Survey:
-    work.problem.suit(module := work.new_module(0))
-    inputs, _ = work.problem.batch(torch.zeros(FEW_SAMPLES, dtype=torch.int64, device=work.device))
-    survey = Survey(module, inputs)
-    survey.choose_attention()
-    return survey
+def _profile(setup: TrainingSetup) -> MatmulProfile:
+    setup.problem.adapt_to(module := setup.new_module(0))
+    inputs, _ = setup.problem.batch(
+        torch.zeros(FEW_SAMPLES, dtype=torch.int64, device=setup.device)
+    )
+    profile = MatmulProfile(module, inputs)
+    profile.choose_attention()
+    return profile
 
 
-def _inspect_deterministically(work: Work) -> tuple[Traits, bool]:
+def _inspect_deterministically(setup: TrainingSetup) -> tuple[Traits, bool]:
     require_deterministic_kernels(True)
     try:
-        return _inspect(work), True
+        return _inspect(setup), True
     except RuntimeError as error:
         if "deterministic implementation" not in str(error):
             raise
     require_deterministic_kernels(False)
-    return _inspect(work), False
+    return _inspect(setup), False
 
 
-def _inspect(work: Work) -> Traits:
+def _inspect(setup: TrainingSetup) -> Traits:
     """Errors in the module's own code surface here, with a plain traceback."""
-    batch = work.batch_sizes[0]
+    batch = setup.batch_sizes[0]
     # A few samples show that a large module will not stack.
-    if not work.on_gpu and batch > FEW_SAMPLES:
+    if not setup.on_gpu and batch > FEW_SAMPLES:
         with suppress(Exception):  # It may need whole batches.
-            if (estimate := inspect(work, FEW_SAMPLES)).lane_bytes > MAX_RECORDED_BYTES // 2:
+            if (estimate := inspect(setup, FEW_SAMPLES)).lane_bytes > MAX_RECORDED_BYTES // 2:
                 return estimate
-    return inspect(work, batch)
+    return inspect(setup, batch)
 
 
-def _obstacle(traits: Traits, width: int) -> str | None:
+def _reason_not_to_stack(traits: Traits, width: int) -> str | None:
     if traits.hidden_state:
         return traits.hidden_state
     if traits.replaces_tensors:
         return "its forward pass replaces a parameter or buffer"
-    if traits.hooks_gradients:
+    if traits.has_backward_hooks:
         return "it has backward hooks"
     if traits.convolves:
         return "convolutions are faster one seed at a time than grouped"
@@ -192,10 +200,10 @@ def _power_of_two_within(count: int) -> int:
     return 1 << max(count, 1).bit_length() - 1
 
 
-def _stacked_width(traits: Traits, work: Work) -> int:
-    budget, most = STACK_LIMITS["cuda" if work.on_gpu else "cpu"]
-    if work.on_gpu:
-        width = _power_of_two_within(min(budget, _gpu_share(work.device)) // traits.lane_bytes)
+def _stacked_width(traits: Traits, setup: TrainingSetup) -> int:
+    budget, most = STACK_LIMITS["cuda" if setup.on_gpu else "cpu"]
+    if setup.on_gpu:
+        width = _power_of_two_within(min(budget, _gpu_share(setup.device)) // traits.lane_bytes)
     else:
         past_the_cache = min(MAX_RECORDED_BYTES // traits.lane_bytes, LANES_PAST_THE_CACHE)
         width = max(budget // traits.lane_bytes, past_the_cache)

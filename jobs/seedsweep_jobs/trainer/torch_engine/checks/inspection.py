@@ -14,17 +14,17 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from seedsweep_jobs.trainer.common.streams import Purpose, stream
+from seedsweep_jobs.trainer.torch_engine.cpu.gru import stackable_gru
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
-from seedsweep_jobs.trainer.torch_engine.dropout import SuppliedDropout
 from seedsweep_jobs.trainer.torch_engine.lanes import (
     all_tensors,
     flat_recurrent_weights,
-    form,
+    shape_and_dtype,
     trainable,
 )
-from seedsweep_jobs.trainer.torch_engine.recurrence import written_out_gru
+from seedsweep_jobs.trainer.torch_engine.steps.dropout import SuppliedDropout
 from seedsweep_jobs.trainer.torch_engine.substitution import Substitution
-from seedsweep_jobs.trainer.torch_engine.work import Work
+from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 FEW_SAMPLES = 2  # A large module's whole batch takes a CPU seconds.
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
@@ -39,14 +39,14 @@ class Traits:
     """One step's batch, and what it keeps for its backward pass."""
     largest_bytes: int
     """Of one tensor among those."""
-    noise_demand: int
+    noise_size: int
     """Dropout decisions in one step."""
     convolves: bool
     hidden_state: str | None
     """Why parameters and buffers do not say all about a run, if they do not."""
     replaces_tensors: bool
-    hooks_gradients: bool
-    switches_itself: bool
+    has_backward_hooks: bool
+    overrides_train_mode: bool
     """Whether a part has its own `train` or `eval`, which may change its tensors."""
     has_flat_weights: bool
 
@@ -55,11 +55,11 @@ class Traits:
         return self.activation_bytes + 16 * self.parameters  # With gradients and two moments.
 
 
-def inspect(work: Work, samples: int) -> Traits:
+def inspect(setup: TrainingSetup, samples: int) -> Traits:
     """With fewer samples than a batch has, the sizes are estimates."""
-    module, scale = work.build(0), work.batch_sizes[0] / samples
+    module, scale = setup.build(0), setup.batch_sizes[0] / samples
     first, second = (
-        work.problem.batch(work.order(seed, 1)[:samples].to(work.device)) for seed in (0, 1)
+        setup.problem.batch(setup.order(seed, 1)[:samples].to(setup.device)) for seed in (0, 1)
     )
     tensors, has_flat_weights = all_tensors(module), bool(flat_recurrent_weights(module))
     addresses = [tensor.data_ptr() for tensor in tensors.values()]
@@ -82,23 +82,23 @@ def inspect(work: Work, samples: int) -> Traits:
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), watching:
         if not isinstance(output := module(*first[0]), Tensor):
             raise TypeError(f"the module returned a {type(output).__name__}; return one tensor")
-        loss = work.problem.loss(output, first[1], kept=0)
+        loss = setup.problem.loss(output, first[1], kept=0)
     loss.backward()
     replaces_tensors = addresses != [tensor.data_ptr() for tensor in all_tensors(module).values()]
     del held
-    with torch.no_grad(), SuppliedDropout(None) as dropout, written_out_gru():
+    with torch.no_grad(), SuppliedDropout(None) as dropout, stackable_gru():
         module(*first[0])
     sizes = [size for address, size in saved.items() if address not in addresses]
     return Traits(
         parameters=sum(parameter.numel() for parameter in trainable(module).values()),
         activation_bytes=round(scale * sum(sizes)),
         largest_bytes=round(scale * max(sizes)),
-        noise_demand=round(scale * dropout.used),
+        noise_size=round(scale * dropout.used),
         convolves=any(isinstance(part, nn.modules.conv._ConvNd) for part in module.modules()),
-        hidden_state=_hidden_state(work, module, second[0]),
+        hidden_state=_hidden_state(setup, module, second[0]),
         replaces_tensors=replaces_tensors,
-        hooks_gradients=any(hooks),
-        switches_itself=any(
+        has_backward_hooks=any(hooks),
+        overrides_train_mode=any(
             (type(part).train, type(part).eval) != (nn.Module.train, nn.Module.eval)
             for part in module.modules()
         ),
@@ -107,21 +107,21 @@ def inspect(work: Work, samples: int) -> Traits:
 
 
 @torch.no_grad()
-def _hidden_state(work: Work, module: nn.Module, inputs: list[Tensor]) -> str | None:
-    other = work.build(1)
+def _hidden_state(setup: TrainingSetup, module: nn.Module, inputs: list[Tensor]) -> str | None:
+    other = setup.build(1)
     theirs = all_tensors(other)
-    if {n: form(t) for n, t in theirs.items()} != {
-        n: form(t) for n, t in all_tensors(module).items()
+    if {n: shape_and_dtype(t) for n, t in theirs.items()} != {
+        n: shape_and_dtype(t) for n, t in all_tensors(module).items()
     }:
         return "its tensors change their shapes or types"
     for name, tensor in all_tensors(module).items():
         tensor.data = theirs[name].clone()
     attributes, outputs = _attributes(module), []
     for each in (module, other):
-        seed_globals(stream(0, Purpose.DROPOUT), work.device)
-        generators = _host_generators(work.device)
+        seed_globals(stream(0, Purpose.DROPOUT), setup.device)
+        generators = _host_generators(setup.device)
         outputs.append(each(*map(torch.clone, inputs)).nan_to_num())
-        if generators != _host_generators(work.device):
+        if generators != _host_generators(setup.device):
             return "it draws random numbers outside torch's generator for the device"
     alike = torch.equal(*outputs) and _contents(module) == _contents(other)
     later = [_attributes(module)]

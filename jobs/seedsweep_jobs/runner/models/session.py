@@ -12,13 +12,13 @@ from seedsweep_core.lane_settings import LANE_FIELDS
 from seedsweep_core.plan import EngineTask
 from seedsweep_core.records import Outcome
 from seedsweep_core.store import Store
-from seedsweep_jobs.runner.backlog import Backlog, Batch, Taken
+from seedsweep_jobs.runner.backlog import Backlog, SeedQueue, TakenRun
 from seedsweep_jobs.runner.checkpoints import Checkpoints
+from seedsweep_jobs.runner.models.trainer_client import Trainer
 from seedsweep_jobs.runner.recorder import Recorder
-from seedsweep_jobs.runner.trainer_client import Trainer
 
 
-class Supplies:
+class TrainerFiles:
     """Brings files from the store to a folder that trainers can read."""
 
     def __init__(self, store: Store, folder: Path, checkpoints: Checkpoints) -> None:
@@ -40,21 +40,21 @@ class Supplies:
         return file if self.checkpoints.fetch((fingerprint, seed), file) else None
 
 
-class Feeder:
+class PackSession:
     def __init__(
-        self, trainer: Trainer, recorder: Recorder, supplies: Supplies, backlog: Backlog, slot: int
+        self, trainer: Trainer, recorder: Recorder, files: TrainerFiles, backlog: Backlog, slot: int
     ) -> None:
-        self._trainer, self._recorder, self._supplies = trainer, recorder, supplies
+        self._trainer, self._recorder, self._files = trainer, recorder, files
         self._backlog, self._slot, self._observer = backlog, slot, recorder.observer
-        self.held: dict[int, Taken] = {}
+        self.held: dict[int, TakenRun] = {}
         """The runs that have not ended, by the numbers that the trainer knows them by."""
         self._numbers, self._unsent = itertools.count(), list[int]()
-        self._lent: list[Path] = []
+        self._downloads: list[Path] = []
         # A whole pack can end at once, and the trainer must not wait for so many writes.
         self._writer = ThreadPoolExecutor(1)
         self._writes: deque[Future[None]] = deque()
 
-    def train(self, first: Taken, device: str, workers: int) -> None:
+    def train(self, first: TakenRun, device: str, workers: int) -> None:
         """Trains this run, and every other one of the backlog that can share a pack with it."""
         self._hold([first])
         try:
@@ -71,76 +71,74 @@ class Feeder:
             self._writer.shutdown()
             self._await_writes()
 
-    def _order(self, run: Taken, device: str) -> dict[str, Any]:
+    def _order(self, run: TakenRun, device: str) -> dict[str, Any]:
         """The same for all runs of a pack, whose own settings come with each of them."""
-        task = _task(run.batch).shared()
+        task = _task(run.queue).shared()
         return task.model_dump() | {
-            "data": self._supplies.arrays(task.data),
-            "weights": task.weights and self._supplies.arrays(task.weights),
+            "data": self._files.arrays(task.data),
+            "weights": task.weights and self._files.arrays(task.weights),
             "built_in": not task.own_module,
             "device": device,
-            "most_lanes": run.batch.most_lanes,
+            "max_lanes": run.queue.max_lanes,
             "keep_weights": self._recorder.weights.wanted,
         }
 
-    def _hold(self, runs: list[Taken]) -> None:
+    def _hold(self, runs: list[TakenRun]) -> None:
         for run, number in zip(runs, self._numbers, strict=False):
             self.held[number] = run
             self._unsent.append(number)
-            self._recorder.witness.training(run.batch.experiment)
+            self._recorder.witness.training(run.queue.experiment)
 
-    def _refill(self, first: Taken, room: int, workers: int) -> None:
-        self._hold(self._backlog.take(first.batch, room, [*self.held.values()], workers))
+    def _refill(self, first: TakenRun, room: int, workers: int) -> None:
+        self._hold(self._backlog.take(first.queue, room, [*self.held.values()], workers))
         if not self.held:
             self._await_writes()
-            self._hold(self._backlog.take_repeats(first.batch, room, self._slot))
-        while self._lent:  # The trainer has read them by the time it asks again.
-            self._lent.pop().unlink(missing_ok=True)
+            self._hold(self._backlog.take_repeats(first.queue, room, self._slot))
+        while self._downloads:  # The trainer has read them by the time it asks again.
+            self._downloads.pop().unlink(missing_ok=True)
         self._trainer.send([self._request(number) for number in self._unsent])
         self._unsent = []
 
     def _request(self, number: int) -> dict[str, Any]:
-        batch, seed = self.held[number]
-        file = (
-            None if batch.repeat else self._supplies.checkpoint(batch.experiment.fingerprint, seed)
-        )
-        self._lent += [file] if file else []
+        queue, seed = self.held[number]
+        file = None if queue.repeat else self._files.checkpoint(queue.experiment.fingerprint, seed)
+        self._downloads += [file] if file else []
         return {
             "run": number,
             "seed": seed,
-            "settings": _task(batch).recipe.model_dump(include=set(LANE_FIELDS)),
-            "stop_after": 1 if batch.repeat else None,
+            "settings": _task(queue).recipe.model_dump(include=set(LANE_FIELDS)),
+            "stop_after": 1 if queue.repeat else None,
             "checkpoint": file and str(file),
         }
 
     def _report_progress(self, epochs: list[tuple[int, int]]) -> None:
         runs = ((self.held[number], done) for number, done in epochs)
         shares = (
-            done / _task(run.batch).recipe.epochs for run, done in runs if not run.batch.repeat
+            done / _task(run.queue).recipe.epochs for run, done in runs if not run.queue.repeat
         )
         self._observer.begun(self._slot, sum(shares))
 
-    def _take_in(self, message: dict[str, Any], first: Taken) -> None:
+    def _take_in(self, message: dict[str, Any], first: TakenRun) -> None:
         attachments = self._trainer.attachments
         if "checkpoint" in message:
-            batch, seed = self.held[message["checkpoint"]]
-            key = batch.experiment.fingerprint, seed
-            self._supplies.checkpoints.receive(key, attachments, message["size"])
+            queue, seed = self.held[message["checkpoint"]]
+            key = queue.experiment.fingerprint, seed
+            self._files.checkpoints.receive(key, attachments, message["size"])
         elif "weights" in message:
-            batch, seed = self.held[message["weights"]]
-            key = batch.experiment.fingerprint, seed
+            queue, seed = self.held[message["weights"]]
+            key = queue.experiment.fingerprint, seed
             if not self._recorder.weights.receive(key, attachments, message["size"]):
                 text = "the weights cannot be kept, for lack of disk space"
-                self._observer.note(batch.experiment, text)
+                self._observer.note(queue.experiment, text)
         elif "note" in message:
-            self._observer.note(first.batch.experiment, message["note"])
+            self._observer.note(first.queue.experiment, message["note"])
         else:
             run, outcome = self.held.pop(message["run"]), Outcome.model_validate(message["outcome"])
             self._backlog.finish(run, failed=False)
             self._writes.append(self._writer.submit(self._store, run, outcome))
 
-    def _store(self, run: Taken, outcome: Outcome) -> None:
-        self._recorder.record(run.batch, outcome)
+    def _store(self, run: TakenRun, outcome: Outcome) -> None:
+        self._recorder.record(run.queue, outcome)
         self._backlog.note_stored(run, self._slot)
 
     def _await_writes(self) -> None:
@@ -148,7 +146,7 @@ class Feeder:
             self._writes.popleft().result()
 
 
-def _task(batch: Batch) -> EngineTask:
-    task = batch.experiment.task
+def _task(queue: SeedQueue) -> EngineTask:
+    task = queue.experiment.task
     assert isinstance(task, EngineTask)
     return task

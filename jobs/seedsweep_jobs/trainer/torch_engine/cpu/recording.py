@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from seedsweep_jobs.trainer.torch_engine import remainders
-from seedsweep_jobs.trainer.torch_engine.graphs import Step
-from seedsweep_jobs.trainer.torch_engine.reuse import Kernel, address_of, reuse_memory
+from seedsweep_jobs.trainer.torch_engine.cpu import padding
+from seedsweep_jobs.trainer.torch_engine.cpu.memory_plan import Kernel, address_of, share_memory
 
 _aten = torch.ops.aten
 # The `out` forms of these fill a new tensor first, or do not exist.
@@ -36,7 +35,7 @@ _OVERWRITING = {
 class RecordedStep:
     """A step with a recording per batch size."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Callable[..., object]) -> None:
         self._step = step
         self._recordings: dict[torch.Size, tuple[list[Tensor], list[Callable[[], Any]]]] = {}
 
@@ -46,7 +45,7 @@ class RecordedStep:
             inputs = [each.clone() for each in given]
             with _Recorder() as recorder:
                 self._step(*inputs)
-            reuse_memory(recorder.kernels)
+            share_memory(recorder.kernels)
             self._recordings[shape] = inputs, [each.call for each in recorder.kernels]
             return
         inputs, calls = self._recordings[shape]
@@ -72,9 +71,9 @@ class _Recorder(KernelWatcher):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if remainders.has_remainder(func, args, kwargs):
+        if padding.has_remainder(func, args, kwargs):
             with self:
-                return remainders.padded_call(func, args, kwargs)
+                return padding.padded_call(func, args, kwargs)
         result = func(*args, **kwargs)
         known = {*map(address_of, _tensors([args, *kwargs.values()]))}
         changes = func._schema.is_mutable and torch.Tag.inplace_view not in func.tags

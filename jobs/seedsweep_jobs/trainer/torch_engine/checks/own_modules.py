@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from seedsweep_core.errors import InputError
 from seedsweep_jobs.trainer.common.loop import first_line
 from seedsweep_jobs.trainer.common.streams import Purpose, stream
+from seedsweep_jobs.trainer.torch_engine.checks.inspection import FEW_SAMPLES, summary
 from seedsweep_jobs.trainer.torch_engine.devices import require_deterministic_kernels, seed_globals
-from seedsweep_jobs.trainer.torch_engine.inspection import FEW_SAMPLES, summary
-from seedsweep_jobs.trainer.torch_engine.lanes import all_tensors, form, trainable
-from seedsweep_jobs.trainer.torch_engine.work import Work
+from seedsweep_jobs.trainer.torch_engine.lanes import all_tensors, shape_and_dtype, trainable
+from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 _LOSS_METHODS = (
     *("training_step", "train_step", "loss"),
@@ -26,19 +26,19 @@ _LOSS_METHODS = (
 _SEED = 0
 
 
-def checked(work: Work) -> Work:
+def checked(setup: TrainingSetup) -> TrainingSetup:
     """The work as it is safe to train. Call this before the factory's first call."""
     require_deterministic_kernels(False)  # Selection finds out whether the module can have them.
-    first, second = work.new_module(_SEED), work.new_module(_SEED)
+    first, second = setup.new_module(_SEED), setup.new_module(_SEED)
     _refuse_own_loss(first)
     _refuse_shared_parameters(first, second)
     if _memory(first) & _memory(second):  # Such as frozen weights that are loaded once.
-        first, second, factory = copy.deepcopy(first), copy.deepcopy(second), work.factory
-        work = replace(work, factory=lambda: copy.deepcopy(factory()))
-    work.problem.suit(work.new_module(_SEED))
-    _refuse_unlike_builds(work, first, second)
-    _refuse_unfit_last_batch(work, first)
-    return work
+        first, second, factory = copy.deepcopy(first), copy.deepcopy(second), setup.factory
+        setup = replace(setup, factory=lambda: copy.deepcopy(factory()))
+    setup.problem.adapt_to(setup.new_module(_SEED))
+    _refuse_unlike_builds(setup, first, second)
+    _refuse_unfit_last_batch(setup, first)
+    return setup
 
 
 def users_globals(factory: Callable[[], nn.Module]) -> dict[str, Any]:
@@ -106,10 +106,10 @@ def _memory(module: nn.Module) -> set[int]:
     return {each.data_ptr() for each in _tensors(module).values() if each.numel()}
 
 
-def _refuse_unlike_builds(work: Work, first: nn.Module, second: nn.Module) -> None:
+def _refuse_unlike_builds(setup: TrainingSetup, first: nn.Module, second: nn.Module) -> None:
     ours, theirs = _tensors(first), _tensors(second)
     names = [name for name in ours | theirs if not _close(ours.get(name), theirs.get(name))]
-    if not names and all(map(_close, _response(work, first), _response(work, second))):
+    if not names and all(map(_close, _response(setup, first), _response(setup, second))):
         return
     raise InputError(
         "two calls of the factory under one seed built modules that "
@@ -122,12 +122,12 @@ def _refuse_unlike_builds(work: Work, first: nn.Module, second: nn.Module) -> No
 
 def _close(ours: Tensor | None, theirs: Tensor | None) -> bool:
     """Not to the bit, since a few kernels are not deterministic."""
-    if ours is None or theirs is None or form(ours) != form(theirs):
+    if ours is None or theirs is None or shape_and_dtype(ours) != shape_and_dtype(theirs):
         return False
     return torch.allclose(ours, theirs, rtol=1e-4, atol=1e-6, equal_nan=True)
 
 
-def _response(work: Work, module: nn.Module) -> list[Tensor]:
+def _response(setup: TrainingSetup, module: nn.Module) -> list[Tensor]:
     """What goes into each layer, and the output, for a training batch. A layer that starts at
     zero would hide a difference from the output alone."""
     seen: list[Tensor] = []
@@ -136,31 +136,31 @@ def _response(work: Work, module: nn.Module) -> list[Tensor]:
         tensors = (each for each in values if isinstance(each, Tensor) and each.is_floating_point())
         seen.extend(each.float().abs().mean() for each in tensors if each.layout == torch.strided)
 
-    seed_globals(stream(_SEED, Purpose.DROPOUT), work.device)
-    module = work.ready(module, _SEED)
+    seed_globals(stream(_SEED, Purpose.DROPOUT), setup.device)
+    module = setup.ready(module, _SEED)
     for part in module.modules():
         if not isinstance(part, torch.jit.ScriptModule):
             part.register_forward_pre_hook(lambda _, given: note(*given))
     try:
-        note(_output(work, module, FEW_SAMPLES)[0])
+        note(_output(setup, module, FEW_SAMPLES)[0])
     except Exception:  # It may need whole batches.
-        note(_output(work, module, work.batch_sizes[0])[0])
+        note(_output(setup, module, setup.batch_sizes[0])[0])
     return seen
 
 
 @torch.no_grad()
-def _output(work: Work, module: nn.Module, samples: int) -> tuple[Tensor, Tensor]:
-    inputs, targets = work.problem.batch(work.order(_SEED, 1)[:samples].to(work.device))
+def _output(setup: TrainingSetup, module: nn.Module, samples: int) -> tuple[Tensor, Tensor]:
+    inputs, targets = setup.problem.batch(setup.order(_SEED, 1)[:samples].to(setup.device))
     return module(*inputs), targets
 
 
-def _refuse_unfit_last_batch(work: Work, module: nn.Module) -> None:
+def _refuse_unfit_last_batch(setup: TrainingSetup, module: nn.Module) -> None:
     """Batch norm needs two samples, and some modules are written for one size of batch."""
-    full, last = work.batch_sizes[0], work.batch_sizes[-1]
+    full, last = setup.batch_sizes[0], setup.batch_sizes[-1]
 
     def fault(samples: int) -> str | None:
         try:
-            finite = work.problem.loss(*_output(work, module, samples), kept=0).isfinite()
+            finite = setup.problem.loss(*_output(setup, module, samples), kept=0).isfinite()
         except Exception as error:
             return f"it fails with: {first_line(error)}"
         return None if finite else "its loss is not finite"

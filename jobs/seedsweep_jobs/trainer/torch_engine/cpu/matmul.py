@@ -13,17 +13,17 @@ import torch
 from torch import Tensor, nn
 
 from seedsweep_jobs.trainer.common.host import processor_model
-from seedsweep_jobs.trainer.torch_engine.recording import KernelWatcher
+from seedsweep_jobs.trainer.torch_engine.cpu.recording import KernelWatcher
 
-LEAST_OPERATIONS = 2e6  # Of a product that repays oneDNN.
-LONGEST_WRITTEN_OUT = 256
+MIN_ONEDNN_OPERATIONS = 2e6  # Of a product that repays oneDNN.
+MAX_UNFUSED_ATTENTION = 256
 
 _aten = torch.ops.aten
 _PRODUCTS = {_aten.mm.default, _aten.bmm.default, _aten.addmm.default, _aten.baddbmm.default}
 _CHECKED_SHAPES = ((1, 40, 7, 64), (4, 224, 96, 96), (1, 256, 512, 256))
 
 
-class Survey(KernelWatcher):
+class MatmulProfile(KernelWatcher):
     """The products of one forward pass."""
 
     def __init__(self, module: nn.Module, inputs: Sequence[Tensor]) -> None:
@@ -46,12 +46,14 @@ class Survey(KernelWatcher):
 
     def choose_attention(self) -> None:
         """The fused kernel takes many small products. Written out, long ones would fill memory."""
-        torch.backends.cuda.enable_flash_sdp(not 0 < self.longest_attention <= LONGEST_WRITTEN_OUT)
+        torch.backends.cuda.enable_flash_sdp(
+            not 0 < self.longest_attention <= MAX_UNFUSED_ATTENTION
+        )
 
     def choose_library(self, samples: int) -> None:
         """For steps of so many samples, in all lanes together."""
         operations = self.operations * samples / self._samples
-        use_onednn(self._on_cpu and operations >= self.products * LEAST_OPERATIONS)
+        use_onednn(self._on_cpu and operations >= self.products * MIN_ONEDNN_OPERATIONS)
 
 
 def use_onednn(wanted: bool) -> None:
@@ -59,7 +61,7 @@ def use_onednn(wanted: bool) -> None:
     torch.set_float32_matmul_precision("medium" if wanted and onednn_is_faster() else "highest")
 
 
-def library() -> str:
+def matmul_library() -> str:
     # The counterpart of the setter refuses to answer once a module has allowed TF32.
     switch: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     return "onednn" if switch.fp32_precision == "bf16" else "default"

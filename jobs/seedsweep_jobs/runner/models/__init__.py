@@ -1,0 +1,1 @@
+"""The runner's side of training models: it starts trainers, sends them runs and takes results."""

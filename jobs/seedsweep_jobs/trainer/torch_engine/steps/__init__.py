@@ -1,0 +1,1 @@
+"""What happens in an epoch: forward passes, dropout, optimiser updates and evaluation."""
