@@ -23,11 +23,11 @@ from seedsweep_core.spec import GROUP, VERSION
 from seedsweep_core.store import Store, open_store
 from seedsweep_core.sweep_object import PLURAL, RETRY_ANNOTATION, SWEEP_LABEL
 from seedsweep_core.values import digest
-from seedsweep_operator import health
-from seedsweep_operator.api import Access, Api
 from seedsweep_operator.controller import Controller
-from seedsweep_operator.gauges import Gauges
-from seedsweep_operator.kube import Kube
+from seedsweep_operator.kube.api import Api, Credentials
+from seedsweep_operator.kube.client import Kube
+from seedsweep_operator.metrics import timings
+from seedsweep_operator.metrics.sweep_gauges import Gauges
 from seedsweep_operator.settings import Settings
 from seedsweep_operator.work_queue import Key, WorkQueue
 
@@ -38,14 +38,14 @@ _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _GATHER_SECONDS = 0.3
 
 
-def _watch(access: Access, queues: Mapping[str, WorkQueue]) -> None:
+def _watch(credentials: Credentials, queues: Mapping[str, WorkQueue]) -> None:
     handled: dict[Key, str] = {}
 
     @kopf.on.login()
     def login(**_: Any) -> kopf.ConnectionInfo:
         """Kopf calls this again after a 401."""
         return kopf.ConnectionInfo(
-            server=access.server, ca_path=access.authority, token=access.token()
+            server=credentials.server, ca_path=credentials.ca_file, token=credentials.token()
         )
 
     @kopf.on.event(GROUP, VERSION, PLURAL)
@@ -107,8 +107,8 @@ def main() -> None:
 
     # A container's first process ignores SIGTERM by default, and Kopf handles it only later.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    access = Access(args.server, args.account)
-    kube = Kube(Api(access))
+    credentials = Credentials(args.server, args.account)
+    kube = Kube(Api(credentials))
     # Kopf looks for the CRD only once, and Helm installs it at the same time as this pod.
     while not any(kube.serves_sweeps(namespace) for namespace in settings.stores):
         logging.info("waiting for the SeedSweep CRD, and for the right to list sweeps")
@@ -117,13 +117,13 @@ def main() -> None:
     @cache
     def store_of(namespace: str) -> Store:
         address = settings.stores[namespace]
-        return health.timed_store(open_store(address.url, address.endpoint, wary=True))
+        return timings.timed_store(open_store(address.url, address.endpoint, wary=True))
 
     gauges = Gauges()
     prometheus_client.REGISTRY.register(gauges)
     prometheus_client.start_http_server(args.metrics_port, args.listen)
-    handle = health.timed(Controller(settings, kube, gauges, store_of).handle)
-    _watch(access, {namespace: WorkQueue(handle, _WORKERS) for namespace in settings.stores})
+    handle = timings.timed(Controller(settings, kube, gauges, store_of).handle)
+    _watch(credentials, {namespace: WorkQueue(handle, _WORKERS) for namespace in settings.stores})
     kopf.run(
         settings=_kopf_settings(args.watch_seconds),
         namespaces=list(settings.stores),

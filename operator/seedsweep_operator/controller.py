@@ -12,15 +12,10 @@ from seedsweep_core.errors import StoreError
 from seedsweep_core.published import PublishedStatistics
 from seedsweep_core.status import Phase, Reason, Status
 from seedsweep_core.store import Store
-from seedsweep_operator.api import ApiError
-from seedsweep_operator.gauges import Gauges
-from seedsweep_operator.housekeeping import clean_up_time
-from seedsweep_operator.kube import Kube, RefusedError
-from seedsweep_operator.observe import Reader
-from seedsweep_operator.publisher import Publisher
-from seedsweep_operator.reconcile import reconcile, store_unavailable, waiting
-from seedsweep_operator.settings import Settings
-from seedsweep_operator.snapshot import (
+from seedsweep_operator.kube.api import ApiError
+from seedsweep_operator.kube.client import Kube, RefusedError
+from seedsweep_operator.metrics.sweep_gauges import Gauges
+from seedsweep_operator.model.observation import (
     Action,
     CheckJob,
     CreateJob,
@@ -30,7 +25,12 @@ from seedsweep_operator.snapshot import (
     Snapshot,
     Verdict,
 )
-from seedsweep_operator.summary import summarize
+from seedsweep_operator.observe.store_reader import Reader
+from seedsweep_operator.reconcile.cleanup import clean_up_time
+from seedsweep_operator.reconcile.reconciler import reconcile, store_unavailable, waiting
+from seedsweep_operator.settings import Settings
+from seedsweep_operator.status.builder import summarize
+from seedsweep_operator.status.publisher import Publisher
 from seedsweep_operator.work_queue import Key
 
 # The store and the pods send no events, so a sweep is polled: less often if a pass takes long.
@@ -134,7 +134,7 @@ class Controller:
 
     def _confess(self, key: Key, seen: Snapshot, store: Store, error: Exception) -> None:
         """A pass that keeps failing would otherwise leave the sweep waiting without a word."""
-        if isinstance(error, ApiError) and error.passing:
+        if isinstance(error, ApiError) and error.transient:
             return
         message = (
             "The operator cannot handle this sweep, and keeps trying. Its log has more.\n"

@@ -10,8 +10,8 @@ from harness import tools
 from harness.cluster.release import CHART
 from harness.sweeps import sweep_object
 from seedsweep_operator.generate import generated_files
+from seedsweep_operator.manifests.training_pod import shape_of, training_pod
 from seedsweep_operator.settings import Settings
-from seedsweep_operator.training_pod import shape_of, training_pod
 
 ARGO_CD = "--api-versions=argoproj.io/v1alpha1/Application"
 

@@ -51,6 +51,13 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(OSError):
             self.rfile.read(1)
 
+    def _follow(self, answer):
+        if answer == "hang":
+            with suppress(OSError):
+                self.rfile.read(1)
+        elif answer != "hang up":
+            self._answer(*answer)
+
     def _handle(self):
         server, url = self.server, urlsplit(self.path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -62,12 +69,15 @@ class _Handler(BaseHTTPRequestHandler):
         if "watch" in parse_qs(url.query):
             return self._watch(namespace, kind)
         server.requests.append((self.command, kind))
+        if server.script:
+            server.received.append((self.command, self.path, self.headers, body))
+            return self._follow(server.script.pop(0))
         if self.command == "PUT":
             server.sweeps[namespace, name] = json.loads(body)
         items = {"metadata": {"resourceVersion": "1"}, "items": server.held(namespace, kind)}
         return self._answer(200, server.sweeps[namespace, name] if name else items)
 
-    do_GET = do_PUT = do_POST = do_PATCH = _handle
+    do_GET = do_PUT = do_POST = do_PATCH = do_DELETE = _handle
 
 
 class ApiServer(ThreadingHTTPServer):
@@ -76,6 +86,8 @@ class ApiServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.url = folder, f"https://127.0.0.1:{self.server_port}"
         self.sweeps, self.watches, self.requests = {}, [], []
+        self.script, self.received = [], []
+        """The next answers ("hang", "hang up", or a code and a body), and the requests they met."""
         self.rotate("first")
         files = ("-keyout", folder / "key", "-out", folder / "ca.crt")
         subject = ("-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1")

@@ -21,10 +21,10 @@ from seedsweep_core.records import Failure, RunRecord
 from seedsweep_core.store import Store
 from seedsweep_core.sweep_file import parse_sweep
 from seedsweep_core.sweep_object import SweepObject
-from seedsweep_operator.api import ApiError
 from seedsweep_operator.controller import Controller
-from seedsweep_operator.job_view import JobView, PodView, Step, timestamp
-from seedsweep_operator.kube import RefusedError
+from seedsweep_operator.kube.api import ApiError
+from seedsweep_operator.kube.client import RefusedError
+from seedsweep_operator.model.job_view import JobView, PodView, Step, timestamp
 
 
 class MemoryStore(Store):

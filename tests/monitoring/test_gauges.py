@@ -16,8 +16,8 @@ from seedsweep_core.errors import StoreError
 from seedsweep_core.published import ExperimentStatistics, PublishedStatistics
 from seedsweep_core.status import Interim, Phase, Runs, Status
 from seedsweep_core.store import FolderStore
-from seedsweep_operator import health
-from seedsweep_operator.gauges import FAMILIES, Gauges
+from seedsweep_operator.metrics import timings
+from seedsweep_operator.metrics.sweep_gauges import FAMILIES, Gauges
 
 KEY = "lab", "study"
 TRAINING = Status(
@@ -136,8 +136,8 @@ def test_the_operators_passes_and_requests_are_counted_with_their_errors(tmp_pat
     def counts():
         return [REGISTRY.get_sample_value(f"seedsweep_{n}", labels) for n, labels in names.items()]
 
-    store = health.timed_store(FolderStore(tmp_path))
-    before, handle = counts(), health.timed(lambda key: store.put(key, b""))
+    store = timings.timed_store(FolderStore(tmp_path))
+    before, handle = counts(), timings.timed(lambda key: store.put(key, b""))
     handle("file")
     with pytest.raises(StoreError):
         handle("file/below")

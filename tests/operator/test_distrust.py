@@ -11,8 +11,8 @@ from seedsweep_core.messages import Prepared
 from seedsweep_core.published import ExperimentStatistics, PublishedStatistics
 from seedsweep_core.records import Failure, RunRecord
 from seedsweep_operator import controller
-from seedsweep_operator.crd import custom_resource_definition
-from seedsweep_operator.job_view import Step
+from seedsweep_operator.manifests.crd import custom_resource_definition
+from seedsweep_operator.model.job_view import Step
 
 
 def with_experiment(plan, **fields):

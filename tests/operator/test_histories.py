@@ -16,8 +16,8 @@ from seedsweep_core.catalogue import Recipe
 from seedsweep_core.exit_codes import STORE_EXIT_CODE
 from seedsweep_core.plan import EngineTask
 from seedsweep_core.status import Phase
-from seedsweep_operator.job_view import Step
-from seedsweep_operator.packing import INDEXES_PER_POD, into_indexes, share_pods
+from seedsweep_operator.model.job_view import Step
+from seedsweep_operator.reconcile.packing import INDEXES_PER_POD, into_indexes, share_pods
 
 HISTORIES = int(os.environ.get("SEEDSWEEP_HISTORIES", 500))
 POOL = [

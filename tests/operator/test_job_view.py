@@ -7,8 +7,8 @@ import pytest
 
 from harness.sweeps import NOW
 from seedsweep_core.sweep_object import STEP_LABEL
-from seedsweep_operator.diagnosis import holdup
-from seedsweep_operator.job_view import JobView, PodView, timestamp
+from seedsweep_operator.model.job_view import JobView, PodView, timestamp
+from seedsweep_operator.reconcile.diagnosis import holdup
 
 HOUR = timedelta(hours=1)
 FAILED = [{"type": "Failed", "status": "True", "lastTransitionTime": timestamp(NOW)}]

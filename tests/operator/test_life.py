@@ -10,7 +10,7 @@ from seedsweep_core import layout
 from seedsweep_core.exit_codes import GPU_EXIT_CODE, STORE_EXIT_CODE
 from seedsweep_core.messages import Prepared
 from seedsweep_core.status import Phase
-from seedsweep_operator.job_view import QUEUE_LABEL, PodView, Step, timestamp
+from seedsweep_operator.model.job_view import QUEUE_LABEL, PodView, Step, timestamp
 
 SCRIPT = {"name": "script", "command": ["train"]}
 MINIMUM = "kueue.x-k8s.io/job-min-parallelism"

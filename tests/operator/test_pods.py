@@ -6,10 +6,10 @@ import pytest
 
 from harness.sweeps import MODEL, SETTINGS, sweep_object
 from seedsweep_core.errors import InputError
-from seedsweep_operator import pods
-from seedsweep_operator.pod_template import containers
+from seedsweep_operator.manifests import pods
+from seedsweep_operator.manifests.pod_template import containers
+from seedsweep_operator.manifests.training_pod import shape_of, training_pod
 from seedsweep_operator.settings import StoreAddress
-from seedsweep_operator.training_pod import shape_of, training_pod
 
 STORE_KEY = {"secretKeyRef": {"name": "store-keys", "key": "AWS_ACCESS_KEY_ID"}}
 ROLE_TOKEN = {"serviceAccountToken": {"audience": "sts.amazonaws.com", "path": "token"}}

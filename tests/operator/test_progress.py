@@ -5,8 +5,8 @@ import pytest
 from harness.history import History
 from harness.sweeps import MODEL, plan_of, sweep_object
 from seedsweep_core.messages import Prepared
-from seedsweep_operator.job_view import Step
-from seedsweep_operator.progress import duration
+from seedsweep_operator.model.job_view import Step
+from seedsweep_operator.model.progress import duration
 
 
 def scripts(count):

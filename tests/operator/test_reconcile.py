@@ -9,7 +9,7 @@ from harness.sweeps import MODEL, sweep_object
 from seedsweep_core.messages import Prepared
 from seedsweep_core.status import Phase
 from seedsweep_core.sweep_object import RETRY_ANNOTATION
-from seedsweep_operator.job_view import Step
+from seedsweep_operator.model.job_view import Step
 
 SCRIPT = {"name": "script", "command": ["train"], "image": "mine:1"}
 

@@ -7,8 +7,8 @@ from harness.sweeps import MODEL, plan_of, sweep_object
 from seedsweep_core.messages import Round
 from seedsweep_core.published import Judgement
 from seedsweep_core.status import Phase
-from seedsweep_operator.job_view import Step
-from seedsweep_operator.rounds import MAX_ROUNDS
+from seedsweep_operator.model.job_view import Step
+from seedsweep_operator.reconcile.rounds import MAX_ROUNDS
 
 UNTIL = {"count": 100, "until": "ranked"}
 

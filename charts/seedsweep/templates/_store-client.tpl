@@ -1,4 +1,4 @@
-{{/* What a long-lived container needs to talk to the store. seedsweep_operator.pods does it for Jobs. */}}
+{{/* What a long-lived container needs to talk to the store. seedsweep_operator.manifests.pods does it for Jobs. */}}
 
 {{/* (list ROOT MORE_VARIABLES) */}}
 {{- define "seedsweep.clientEnv" -}}

@@ -4,10 +4,10 @@ from datetime import datetime, timedelta
 
 from seedsweep_core.status import Phase, Status
 from seedsweep_core.sweep_object import SweepObject
-from seedsweep_operator.job_view import QUEUE_LABEL, JobView, Step, moment
-from seedsweep_operator.jobs import queue_labels
+from seedsweep_operator.manifests.jobs import queue_labels
+from seedsweep_operator.model.job_view import QUEUE_LABEL, JobView, Step, moment
+from seedsweep_operator.model.observation import Snapshot
 from seedsweep_operator.settings import Settings
-from seedsweep_operator.snapshot import Snapshot
 
 _BEFORE_ANOTHER_TRY = timedelta(seconds=10)
 

@@ -18,6 +18,8 @@ WORK: Final = f"{GROUP}/work"
 
 QUEUE_LABEL: Final = "kueue.x-k8s.io/queue-name"
 OWN_CONTAINERS: Final = ("prepare", "runner", "analysis")
+# Until then, a Job without pods or a pod without containers is only on its way.
+PATIENCE_SECONDS = 5
 # Longer than Kubernetes' first two waits for a replacement, which are 10 and 20 s.
 _LONGEST_GAP = timedelta(seconds=30)
 

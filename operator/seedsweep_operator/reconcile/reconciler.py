@@ -9,12 +9,19 @@ from dataclasses import replace
 from seedsweep_core.errors import InputError
 from seedsweep_core.status import Pause, Phase, Reason
 from seedsweep_core.sweep_object import SweepObject
-from seedsweep_operator.diagnosis import holdup
-from seedsweep_operator.housekeeping import unwanted_jobs
+from seedsweep_operator.model.observation import (
+    Action,
+    Decision,
+    DeleteJob,
+    Remove,
+    Snapshot,
+    Verdict,
+)
+from seedsweep_operator.reconcile.cleanup import unwanted_jobs
+from seedsweep_operator.reconcile.diagnosis import holdup
+from seedsweep_operator.reconcile.stages import advance
+from seedsweep_operator.reconcile.startup import release_gpus
 from seedsweep_operator.settings import Settings
-from seedsweep_operator.snapshot import Action, Decision, DeleteJob, Remove, Snapshot, Verdict
-from seedsweep_operator.stages import advance
-from seedsweep_operator.startup import release_gpus
 
 
 def reconcile(settings: Settings, seen: Snapshot) -> Decision:

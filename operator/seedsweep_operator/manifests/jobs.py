@@ -3,8 +3,8 @@
 from seedsweep_core.exit_codes import GPU_EXIT_CODE, STORE_EXIT_CODE
 from seedsweep_core.spec import KIND
 from seedsweep_core.sweep_object import API_VERSION, STEP_LABEL, SWEEP_LABEL, Manifest, SweepObject
-from seedsweep_operator.job_view import ATTEMPT, LANE, OWN_CONTAINERS, QUEUE_LABEL, WORK, Step
-from seedsweep_operator.pod_template import containers, merge
+from seedsweep_operator.manifests.pod_template import containers, merge
+from seedsweep_operator.model.job_view import ATTEMPT, LANE, OWN_CONTAINERS, QUEUE_LABEL, WORK, Step
 from seedsweep_operator.settings import Settings
 
 _KUEUE = "kueue.x-k8s.io/"

@@ -3,9 +3,9 @@
 from datetime import datetime, timedelta
 
 from seedsweep_core.status import Reason, Status
-from seedsweep_operator.job_view import timestamp
-from seedsweep_operator.kube import Kube
-from seedsweep_operator.snapshot import Snapshot, Verdict
+from seedsweep_operator.kube.client import Kube
+from seedsweep_operator.model.job_view import timestamp
+from seedsweep_operator.model.observation import Snapshot, Verdict
 
 _BETWEEN_COUNTS = timedelta(seconds=4)
 _BETWEEN_ESTIMATES = timedelta(seconds=10)

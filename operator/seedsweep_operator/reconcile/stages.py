@@ -14,16 +14,11 @@ from seedsweep_core.plan import Plan
 from seedsweep_core.status import Phase, Reason
 from seedsweep_core.sweep_object import RETRY_ANNOTATION
 from seedsweep_core.values import digest
-from seedsweep_operator import pods
-from seedsweep_operator.diagnosis import failure, out_of_memory
-from seedsweep_operator.interim import interim_actions
-from seedsweep_operator.job_view import Step
-from seedsweep_operator.jobs import single_job
-from seedsweep_operator.pod_template import user_template
-from seedsweep_operator.progress import count_runs
-from seedsweep_operator.rounds import deciding_job, due_round
-from seedsweep_operator.settings import Settings
-from seedsweep_operator.snapshot import (
+from seedsweep_operator.manifests import pods
+from seedsweep_operator.manifests.jobs import single_job
+from seedsweep_operator.manifests.pod_template import user_template
+from seedsweep_operator.model.job_view import Step
+from seedsweep_operator.model.observation import (
     Action,
     CreateJob,
     Decision,
@@ -33,7 +28,12 @@ from seedsweep_operator.snapshot import (
     Snapshot,
     Verdict,
 )
-from seedsweep_operator.training import Training
+from seedsweep_operator.model.progress import count_runs
+from seedsweep_operator.reconcile.diagnosis import failure, out_of_memory
+from seedsweep_operator.reconcile.interim import interim_actions
+from seedsweep_operator.reconcile.rounds import deciding_job, due_round
+from seedsweep_operator.reconcile.training import Training
+from seedsweep_operator.settings import Settings
 
 _HOW_TO_RETRY = f"To try again, edit the sweep or give it a new {RETRY_ANNOTATION} annotation."
 _IMAGES_AT_ONCE = 10

@@ -20,9 +20,9 @@ from seedsweep_core.status import (
     Status,
     fitting,
 )
-from seedsweep_operator.job_view import timestamp
-from seedsweep_operator.progress import cost, count_runs, duration, pace
-from seedsweep_operator.snapshot import Snapshot, Verdict
+from seedsweep_operator.model.job_view import timestamp
+from seedsweep_operator.model.observation import Snapshot, Verdict
+from seedsweep_operator.model.progress import cost, count_runs, duration, pace
 
 _STATISTICS = ("mean", "std", "median", "min", "max", "skewness", "cvar")
 _COSTS = ("gpu_seconds", "retries", "preemptions")

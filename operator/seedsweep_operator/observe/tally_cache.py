@@ -5,24 +5,15 @@ others are listed in turn, or when a heartbeat shows that their pod has stored s
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from seedsweep_core import ledger
 from seedsweep_core.ledger import SeedGroup, Tally
 from seedsweep_core.plan import Plan
 from seedsweep_core.store import Store
+from seedsweep_operator.model.progress import settled
 
 _LISTED_IN_TURN = 8
-
-
-def settled(packs: Sequence[SeedGroup], tallies: Mapping[str, Tally]) -> int:
-    """How many of their seeds need no more training."""
-    count = 0
-    for pack in packs:
-        tally = tallies.get(pack.fingerprint, Tally())
-        ended = [tally.repeated] if pack.repeat else [tally.done, tally.failed]
-        count += sum(len(seeds.intersection(pack.seeds)) for seeds in ended)
-    return count
 
 
 class Census:

@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 from seedsweep_core.status import Pause
-from seedsweep_operator.diagnosis import start_fault
-from seedsweep_operator.job_view import moment, timestamp
-from seedsweep_operator.snapshot import Action, DeleteJob, ResizeJob, Snapshot
+from seedsweep_operator.model.job_view import moment, timestamp
+from seedsweep_operator.model.observation import Action, DeleteJob, ResizeJob, Snapshot
+from seedsweep_operator.reconcile.diagnosis import start_fault
 
 _MAX_LANES = 20
 

@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from seedsweep_core.published import PublishedStatistics, Verdict
 from seedsweep_core.status import Phase, Status
-from seedsweep_operator.score_gauges import Sample, Scores, scores_of
+from seedsweep_operator.metrics.score_gauges import Sample, Scores, scores_of
 from seedsweep_operator.work_queue import Key
 
 _OF_A_METRIC = ("experiment", "metric")

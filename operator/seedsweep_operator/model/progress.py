@@ -1,14 +1,13 @@
 """How far a sweep is and what it has cost, from its tallies and its pods' heartbeats."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from seedsweep_core.ledger import Tally
+from seedsweep_core.ledger import SeedGroup, Tally
 from seedsweep_core.plan import Plan
 from seedsweep_core.status import Runs
-from seedsweep_operator.census import settled
-from seedsweep_operator.job_view import Step
-from seedsweep_operator.snapshot import Heartbeats, Snapshot
+from seedsweep_operator.model.job_view import Step
+from seedsweep_operator.model.observation import Heartbeats, Snapshot
 
 _MOST_GPU_SECONDS = 2**53
 
@@ -24,6 +23,16 @@ class Cost:
     gpu_seconds: int
     retries: int
     preemptions: int
+
+
+def settled(packs: Sequence[SeedGroup], tallies: Mapping[str, Tally]) -> int:
+    """How many of their seeds need no more training."""
+    count = 0
+    for pack in packs:
+        tally = tallies.get(pack.fingerprint, Tally())
+        ended = [tally.repeated] if pack.repeat else [tally.done, tally.failed]
+        count += sum(len(seeds.intersection(pack.seeds)) for seeds in ended)
+    return count
 
 
 def count_runs(plan: Plan, tallies: Mapping[str, Tally]) -> Runs:

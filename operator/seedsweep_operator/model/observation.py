@@ -12,7 +12,7 @@ from seedsweep_core.published import PublishedStatistics
 from seedsweep_core.records import RunRecord
 from seedsweep_core.status import Pause, Phase, Reason
 from seedsweep_core.sweep_object import Manifest, SweepObject
-from seedsweep_operator.job_view import JobView, Step
+from seedsweep_operator.model.job_view import JobView, Step
 
 Heartbeats = Mapping[tuple[str, int], Sequence[Heartbeat]]
 """By a Job's work and an index of it: those of its pods, in the order in which they ran."""

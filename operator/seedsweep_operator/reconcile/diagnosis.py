@@ -10,10 +10,15 @@ from datetime import datetime, timedelta
 from itertools import chain
 
 from seedsweep_core.status import Reason
-from seedsweep_operator.job_view import QUEUE_LABEL, JobView, PodView, Step, moment
+from seedsweep_operator.model.job_view import (
+    PATIENCE_SECONDS,
+    QUEUE_LABEL,
+    JobView,
+    PodView,
+    Step,
+    moment,
+)
 
-# Until then, a Job without pods or a pod without containers is only on its way.
-PATIENCE_SECONDS = 5
 _ORDINARY_WAITS = (None, "ContainerCreating", "PodInitializing")
 _OVERDUE = timedelta(seconds=15)
 _RECENT = timedelta(minutes=5)

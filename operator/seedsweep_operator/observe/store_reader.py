@@ -22,12 +22,12 @@ from seedsweep_core.spec import MAX_EXPERIMENTS, MAX_RUNS
 from seedsweep_core.status import MAX_FAILURES
 from seedsweep_core.store import Store
 from seedsweep_core.sweep_object import SweepObject
-from seedsweep_operator.census import Census
-from seedsweep_operator.checkpoints import dropped_checkpoints
-from seedsweep_operator.heartbeats import HeartbeatReader
-from seedsweep_operator.interim import MILESTONES
-from seedsweep_operator.rounds import MAX_ROUNDS
-from seedsweep_operator.snapshot import PinnedImage, Snapshot
+from seedsweep_operator.model.observation import PinnedImage, Snapshot
+from seedsweep_operator.observe.checkpoints import dropped_checkpoints
+from seedsweep_operator.observe.heartbeats import HeartbeatReader
+from seedsweep_operator.observe.tally_cache import Census
+from seedsweep_operator.reconcile.interim import MILESTONES
+from seedsweep_operator.reconcile.rounds import MAX_ROUNDS
 
 
 class Reader:

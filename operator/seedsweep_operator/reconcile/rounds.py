@@ -2,11 +2,11 @@
 
 from seedsweep_core.plan import Plan
 from seedsweep_core.sweep_object import Manifest
-from seedsweep_operator import pods
-from seedsweep_operator.job_view import Step
-from seedsweep_operator.jobs import single_job
+from seedsweep_operator.manifests import pods
+from seedsweep_operator.manifests.jobs import single_job
+from seedsweep_operator.model.job_view import Step
+from seedsweep_operator.model.observation import Snapshot
 from seedsweep_operator.settings import Settings
-from seedsweep_operator.snapshot import Snapshot
 
 # Rounds grow by a third, so the largest sweep has fewer than 40.
 MAX_ROUNDS = 60

@@ -1,12 +1,12 @@
 """When to analyse a sweep that is still training. No sweep waits for this, or fails of it."""
 
 from seedsweep_core.plan import Plan
-from seedsweep_operator import pods
-from seedsweep_operator.job_view import Step
-from seedsweep_operator.jobs import single_job
-from seedsweep_operator.progress import count_runs, pace
+from seedsweep_operator.manifests import pods
+from seedsweep_operator.manifests.jobs import single_job
+from seedsweep_operator.model.job_view import Step
+from seedsweep_operator.model.observation import Action, CreateJob, DeleteJob, Snapshot
+from seedsweep_operator.model.progress import count_runs, pace
 from seedsweep_operator.settings import Settings
-from seedsweep_operator.snapshot import Action, CreateJob, DeleteJob, Snapshot
 
 MILESTONES = (1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4)
 """Shares of the sweep's runs, numbered from 1."""

@@ -12,8 +12,14 @@ from seedsweep_core.plan import PlannedExperiment
 from seedsweep_core.spec import Experiment, Framework, SweepSpec
 from seedsweep_core.sweep_object import Manifest, SweepObject
 from seedsweep_core.values import digest
-from seedsweep_operator import pods
-from seedsweep_operator.pod_template import RUNNER, TRAIN, containers, merge, user_template
+from seedsweep_operator.manifests import pods
+from seedsweep_operator.manifests.pod_template import (
+    RUNNER,
+    TRAIN,
+    containers,
+    merge,
+    user_template,
+)
 from seedsweep_operator.settings import Settings
 
 EXCHANGE = "/seedsweep"

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from seedsweep_core.messages import Heartbeat
 from seedsweep_core.store import Store
-from seedsweep_operator.snapshot import Heartbeats
+from seedsweep_operator.model.observation import Heartbeats
 
 _KEY = re.compile(r"([0-9a-f]+)/([0-9]{1,6})-[\w-]+\.json")
 _LARGEST = 1e9

@@ -12,12 +12,10 @@ from seedsweep_core.messages import Assignment
 from seedsweep_core.plan import Plan
 from seedsweep_core.sweep_object import Manifest
 from seedsweep_core.values import digest
-from seedsweep_operator.diagnosis import failure
-from seedsweep_operator.job_view import QUEUE_LABEL, JobView, Step
-from seedsweep_operator.jobs import indexed_job, queue_labels
-from seedsweep_operator.packing import into_indexes, share_pods
-from seedsweep_operator.settings import Settings
-from seedsweep_operator.snapshot import (
+from seedsweep_operator.manifests.jobs import indexed_job, queue_labels
+from seedsweep_operator.manifests.training_pod import Shape, framework_of, shape_of, training_pod
+from seedsweep_operator.model.job_view import QUEUE_LABEL, JobView, Step
+from seedsweep_operator.model.observation import (
     Action,
     CheckJob,
     CreateJob,
@@ -26,7 +24,9 @@ from seedsweep_operator.snapshot import (
     Save,
     Snapshot,
 )
-from seedsweep_operator.training_pod import Shape, framework_of, shape_of, training_pod
+from seedsweep_operator.reconcile.diagnosis import failure
+from seedsweep_operator.reconcile.packing import into_indexes, share_pods
+from seedsweep_operator.settings import Settings
 
 # Those whose pods were killed from outside included: a lack of memory can look the same.
 _MOST_FRUITLESS_ROUNDS = 10

@@ -8,7 +8,7 @@ from seedsweep_core.errors import InputError
 from seedsweep_core.spec import Experiment
 from seedsweep_core.store.mounted_keys import KEYS_VARIABLE
 from seedsweep_core.sweep_object import Manifest, SweepObject
-from seedsweep_operator.pod_template import KEYS, TRAIN, containers, merge, user_template
+from seedsweep_operator.manifests.pod_template import KEYS, TRAIN, containers, merge, user_template
 from seedsweep_operator.settings import Settings
 
 # The id that images most often give their own user, so that its files stay readable.

@@ -9,9 +9,8 @@ from http import HTTPStatus
 from seedsweep_core.spec import KIND
 from seedsweep_core.status import Status
 from seedsweep_core.sweep_object import API_VERSION, PLURAL, SWEEP_LABEL, Manifest, SweepObject
-from seedsweep_operator.api import Api, ApiError
-from seedsweep_operator.diagnosis import PATIENCE_SECONDS
-from seedsweep_operator.job_view import JobView, PodView, moment
+from seedsweep_operator.kube.api import Api, ApiError
+from seedsweep_operator.model.job_view import PATIENCE_SECONDS, JobView, PodView, moment
 
 _PODS_EXPLAINED = 3
 _OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
@@ -50,7 +49,7 @@ class Kube:
         """
         selector = f"{SWEEP_LABEL}={name}"
         jobs = list(self._api.list(namespace, "jobs", labelSelector=selector))
-        body = self._api.call("GET", namespace, f"{PLURAL}/{name}", unless=(HTTPStatus.NOT_FOUND,))
+        body = self._api.call("GET", namespace, f"{PLURAL}/{name}", ignore=(HTTPStatus.NOT_FOUND,))
         if body is None or "deletionTimestamp" in body["metadata"]:
             return None
         sweep = SweepObject(body)
@@ -104,18 +103,18 @@ class Kube:
 
     def resize_job(self, namespace: str, name: str, parallelism: int) -> None:
         change = {"spec": {"parallelism": parallelism}}
-        self._api.call("PATCH", namespace, f"jobs/{name}", change, unless=(HTTPStatus.NOT_FOUND,))
+        self._api.call("PATCH", namespace, f"jobs/{name}", change, ignore=(HTTPStatus.NOT_FOUND,))
 
     def delete_job(self, namespace: str, job: JobView) -> None:
         """In the foreground: the Job is listed, and counts, until its pods have gone."""
         options = {"propagationPolicy": "Foreground", "preconditions": {"uid": job.uid}}
-        self._api.call("DELETE", namespace, f"jobs/{job.name}", options, unless=_OVERTAKEN)
+        self._api.call("DELETE", namespace, f"jobs/{job.name}", options, ignore=_OVERTAKEN)
 
     def write_status(self, sweep: SweepObject, status: Status) -> bool:
         """False if the sweep has changed since it was read."""
         body = sweep.body | {"status": status.model_dump(mode="json", exclude_none=True)}
         path = f"{PLURAL}/{sweep.name}/status"
-        return self._api.call("PUT", sweep.namespace, path, body, unless=_OVERTAKEN) is not None
+        return self._api.call("PUT", sweep.namespace, path, body, ignore=_OVERTAKEN) is not None
 
     def post_event(
         self, sweep: SweepObject, reason: str, message: str, time: str, *, warning: bool

@@ -1,0 +1,1 @@
+"""Builds the Kubernetes objects as dicts: Jobs, their pods, and the CRD."""

@@ -1,0 +1,1 @@
+"""The reconciler's input and output, as plain data that every other layer shares."""
