@@ -29,7 +29,7 @@ from seedsweep_core.history import plan_of, revisions
 from seedsweep_core.ledger import read_runs
 from seedsweep_core.records import RunRecord
 from seedsweep_core.store import open_store
-from seedsweep_jobs.datasets import invented
+from seedsweep_jobs.datasets import synthetic
 from seedsweep_jobs.launch.machine import cpu_allowance
 from seedsweep_jobs.runner.models.trainer_client import ALLOCATOR_SETTINGS
 from seedsweep_jobs.trainer.common.task import TrainingTask
@@ -73,7 +73,9 @@ def lay_out(case: dict, data: list[Path], folder: Path) -> Path:
     name = published.files[0].file if published else case["dataset"]
     (target := folder / "data" / name).parent.mkdir()
     if size := experiment.pop("invented", None):
-        (invented.write_images if target.suffix == ".npz" else invented.write_series)(target, size)
+        (synthetic.write_images if target.suffix == ".npz" else synthetic.write_series)(
+            target, size
+        )
     elif not (source := next((each / name for each in data if (each / name).exists()), None)):
         sys.exit(f"no folder of --data holds {name}")
     elif not rows:

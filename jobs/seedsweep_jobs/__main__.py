@@ -20,10 +20,10 @@ from seedsweep_jobs.launch.base import Interrupted
 from seedsweep_jobs.launch.machine import node_name
 from seedsweep_jobs.launch.pod import PodLauncher
 from seedsweep_jobs.prepare.planner import OnCluster, make_plan
-from seedsweep_jobs.prepare.snapshot import Unpacked, unpack
+from seedsweep_jobs.prepare.snapshot import UnpackedSnapshot, unpack
 from seedsweep_jobs.reuse.pod_tracker import PodTracker, choose_versions
 from seedsweep_jobs.runner.heartbeat import HeartbeatWriter
-from seedsweep_jobs.runner.recorder import Witness
+from seedsweep_jobs.runner.hooks import InputTracker
 from seedsweep_jobs.runner.run_logs import RunLogs
 from seedsweep_jobs.runner.runner import Runner
 
@@ -57,7 +57,7 @@ def prepare(args: argparse.Namespace) -> None:
         sweep = parse_sweep(request.sweep)
         with tempfile.TemporaryDirectory() as scratch:
             name = sweep.spec.snapshot
-            code = Unpacked(store, name, Path(scratch, "code")) if name else None
+            code = UnpackedSnapshot(store, name, Path(scratch, "code")) if name else None
             site = OnCluster(request.uid, request.images, code, request.pod_template)
             plan = make_plan(sweep, store, site)
             prepared = Prepared(plan=choose_versions(store, plan, code) if code else plan)
@@ -69,23 +69,23 @@ def prepare(args: argparse.Namespace) -> None:
 def run(args: argparse.Namespace) -> None:
     launcher = PodLauncher(args.exchange, args.gpus, args.cpus)
     try:
-        launcher.conceal(args.masked.split())
+        launcher.mask_variables(args.masked.split())
         store = open_store(args.store)
         assignment = Assignment.load(store, args.assignment)
         plan = load_plan(store, assignment.plan_key)
         index = int(os.environ["JOB_COMPLETION_INDEX"])
-        witness = Witness()
+        tracker = InputTracker()
         if plan.snapshot:
             root = args.exchange / "code"
             launcher.folder = root / unpack(store, plan.snapshot, root).folder
-            code = Unpacked(store, plan.snapshot, Path(tempfile.mkdtemp(), "code"))
-            witness = PodTracker(store, code, root, *launcher.variables(["PYTHONPATH"]))
+            code = UnpackedSnapshot(store, plan.snapshot, Path(tempfile.mkdtemp(), "code"))
+            tracker = PodTracker(store, code, root, *launcher.variables(["PYTHONPATH"]))
         name = f"{index}-{uuid.uuid4().hex[:8]}.json"
         key = assignment.heartbeats + name
         heartbeat = HeartbeatWriter(store, key, args.gpus, lambda: launcher.idle_gpu)
         observer = PodObserver(store, heartbeat)
-        with heartbeat, observer.kept(), closing(witness):
-            runner = Runner(store, plan, assignment.attempt, launcher, observer, witness)
+        with heartbeat, observer.kept(), closing(tracker):
+            runner = Runner(store, plan, assignment.attempt, launcher, observer, tracker)
             runner.run(assignment.indexes[index])
         launcher.release_driver()
     finally:

@@ -18,10 +18,10 @@ from seedsweep_core.errors import StoreError
 from seedsweep_core.records import RunLog, RunRecord
 from seedsweep_core.store import FolderStore
 from seedsweep_core.store.proxy import ProxyStore
-from seedsweep_jobs.launch.base import Seat
+from seedsweep_jobs.launch.base import Slot
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.runner import run_logs
-from seedsweep_jobs.runner.commands import run_command
+from seedsweep_jobs.runner.commands.run import run_command
 from seedsweep_jobs.runner.run_logs import RunLogs
 
 
@@ -43,7 +43,7 @@ def test_a_log_has_each_try_and_only_the_last_state_of_a_progress_bar(tmp_path):
     script = r"printf '1%%\r50%%\r100%%\n\033[31mred\033[0m\r\nno end'; exit 3"
     launcher, printed = LocalLauncher(tmp_path, tmp_path / "runs", 1), []
     try:
-        run_command(launcher, planned(script, retries=1), 0, Seat(1), False, printed.append)
+        run_command(launcher, planned(script, retries=1), 0, Slot(1), False, printed.append)
     finally:
         launcher.close()
     lines = [line for line in "".join(printed).split("\n")[:-1] if "running" not in line]

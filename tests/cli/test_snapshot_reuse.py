@@ -14,7 +14,7 @@ from seedsweep_core.store import FolderStore
 from seedsweep_core.sweep_file import load_sweep
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.prepare.planner import OnCluster, make_plan
-from seedsweep_jobs.prepare.snapshot import Unpacked
+from seedsweep_jobs.prepare.snapshot import UnpackedSnapshot
 from seedsweep_jobs.reuse.pod_tracker import PodTracker, choose_versions
 from seedsweep_jobs.runner.run_logs import RunLogs
 from seedsweep_jobs.runner.runner import Runner
@@ -39,7 +39,9 @@ def submit(project, tmp_path):
         bundle = gather(sweep.spec, project.folder)
         bundle.snapshot.upload(store, bundle.paths)
         own, shared = (
-            Unpacked(store, bundle.snapshot.digest, Path(tempfile.mkdtemp(dir=tmp_path), "code"))
+            UnpackedSnapshot(
+                store, bundle.snapshot.digest, Path(tempfile.mkdtemp(dir=tmp_path), "code")
+            )
             for _ in range(2)
         )
         plan = choose_versions(store, make_plan(sweep, store, OnCluster("uid", code=own)), own)

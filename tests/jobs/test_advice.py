@@ -7,9 +7,9 @@ import pytest
 from harness.project import SCORE
 from seedsweep_core.plan import CommandTask
 from seedsweep_core.spec import Metric
-from seedsweep_jobs.launch.base import Seat
+from seedsweep_jobs.launch.base import Slot
 from seedsweep_jobs.launch.local import LocalLauncher
-from seedsweep_jobs.runner.commands import run_command
+from seedsweep_jobs.runner.commands.run import run_command
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def failure_of(tmp_path_factory):
             run_dir=None,
         )
         experiment = SimpleNamespace(task=task, metrics=[Metric(**metric)], fingerprint="f")
-        return run_command(launcher, experiment, 7, Seat(1), repeat=False).failure.message
+        return run_command(launcher, experiment, 7, Slot(1), repeat=False).failure.message
 
     yield run
     launcher.close()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from seedsweep_jobs.prepare.baselines import _in_file, scores_of
+from seedsweep_jobs.prepare.expectations import _in_file, scores_of
 
 
 @pytest.mark.parametrize(

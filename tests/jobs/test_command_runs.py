@@ -13,11 +13,11 @@ from tensorboardX.proto.event_pb2 import Event
 
 from seedsweep_core.plan import CommandTask
 from seedsweep_core.spec import EnvVar, Metric
-from seedsweep_jobs.launch.base import Seat
+from seedsweep_jobs.launch.base import Slot
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.launch.pod import PodLauncher
-from seedsweep_jobs.runner.commands import run_command
-from seedsweep_jobs.scores.files import ScoreFiles
+from seedsweep_jobs.runner.commands.run import run_command
+from seedsweep_jobs.scores.from_files import FileReader
 
 SECRETS = {"TOKEN": "hf_a/b+c'd9", "KEY": "-----BEGIN-----\nMIIEvQIBADAN\n", "OFFSET": "7"}
 
@@ -62,7 +62,7 @@ def run(place, tmp_path):
         )
         metric = Metric(**{"name": "acc", "goal": "max"} | (metric or {"label": "acc"}))
         experiment = SimpleNamespace(task=task, metrics=[metric], fingerprint="f")
-        return run_command(place[0], experiment, seed, Seat(1), False, printed)
+        return run_command(place[0], experiment, seed, Slot(1), False, printed)
 
     return run
 
@@ -224,7 +224,7 @@ def test_a_run_gets_only_what_it_added_to_a_shared_file(place, earlier, content,
     launcher, folder = place
     (folder / "shared").write_text(earlier)
     os.utime(folder / "shared", (0, 0))
-    found = ScoreFiles(launcher, Metric(name="acc", goal="max", file="shared"), {"run_dir": "/r"})
+    found = FileReader(launcher, Metric(name="acc", goal="max", file="shared"), {"run_dir": "/r"})
     found.remember()
     (folder / "shared").write_text(content)
     series = found.series()
@@ -299,7 +299,7 @@ print("acc:", "x" * 480 + token)
 
 
 def test_secrets_are_masked_but_still_read(run, place):
-    place[0].conceal(SECRETS)
+    place[0].mask_variables(SECRETS)
     printed = []
     failure = run([sys.executable, "-c", LEAK], printed=printed.append).failure
     assert "offset ***, epoch 17" in failure.log_tail and "x***" in failure.message

@@ -16,8 +16,8 @@ from seedsweep_core import layout
 from seedsweep_core.catalogue import Dataset, Download, catalogue
 from seedsweep_core.errors import InputError
 from seedsweep_core.store import open_store
-from seedsweep_jobs.datasets.sources import Sources
-from seedsweep_jobs.datasets.staging import DataOptions, Stager
+from seedsweep_jobs.datasets.finder import DataFinder
+from seedsweep_jobs.datasets.preprocessing import DataOptions, Preprocessor
 
 CLEAN = series_text(300)
 HEADER, *ROWS = CLEAN.splitlines()
@@ -32,8 +32,8 @@ def stage(tmp_path):
             (tmp_path / location).write_bytes(
                 content.encode() if isinstance(content, str) else content
             )
-        stager = Stager(Sources(store, tmp_path, None, tmp_path), write=True)
-        result = stager.stage(location, DataOptions(**options))
+        preprocessor = Preprocessor(DataFinder(store, tmp_path, None, tmp_path), write=True)
+        result = preprocessor.stage(location, DataOptions(**options))
         return result, dict(np.load(store.root / layout.data_key(result.digest)))
 
     return staged
@@ -280,11 +280,11 @@ def test_a_named_data_set_is_downloaded_once_and_checked(stage, publisher):
     ],
 )
 def test_the_catalogue_has_the_studys_files_and_splits(shared, tmp_path, name, borders):
-    sources = Sources(open_store(tmp_path), None, shared / "data/forecasting", tmp_path)
-    assert Stager(sources, write=False).stage(name, DataOptions()).borders == borders
+    finder = DataFinder(open_store(tmp_path), None, shared / "data/forecasting", tmp_path)
+    assert Preprocessor(finder, write=False).stage(name, DataOptions()).borders == borders
     assert catalogue().datasets[name].ends == borders
     (published,) = catalogue().datasets[name].files
-    file = sources.find_published(published)
+    file = finder.find_published(published)
     content = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
     assert hashlib.sha256(content).hexdigest() == published.sha256
 

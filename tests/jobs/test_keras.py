@@ -11,8 +11,8 @@ import tensorflow as tf
 from harness.runs import interrupted, results, train_all
 from seedsweep_core.catalogue import Recipe, catalogue
 from seedsweep_core.errors import GpuError
-from seedsweep_jobs.datasets.series import read_series
-from seedsweep_jobs.datasets.splits import supervised
+from seedsweep_jobs.datasets.readers.splits import supervised
+from seedsweep_jobs.datasets.readers.time_series import read_series
 from seedsweep_jobs.trainer.common.data import shapes_of
 from seedsweep_jobs.trainer.common.sampler import Sampler, learning_rate
 from seedsweep_jobs.trainer.common.task import TrainingTask, bind_factory

@@ -2,7 +2,7 @@ import subprocess
 from concurrent.futures import Future
 
 from seedsweep_jobs.launch.base import Process
-from seedsweep_jobs.runner.output import Output
+from seedsweep_jobs.launch.output import Output
 
 
 def test_of_streams_that_arrive_at_once_the_score_is_the_outputs_and_the_error_is_last():

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from tqdm import tqdm
 
 from seedsweep_core.spec import Metric
-from seedsweep_jobs.scores.formats import points_in_file
-from seedsweep_jobs.scores.printed import PrintedScores
-from seedsweep_jobs.scores.values import NoScore
+from seedsweep_jobs.scores.file_formats import points_in_file
+from seedsweep_jobs.scores.from_output import OutputReader
+from seedsweep_jobs.scores.series import NoScore
 
 SOURCES = [
     {"label": "acc"},
@@ -25,7 +25,7 @@ SOURCES = [
 
 def scanned(text, **fields):
     source = {} if "label" in fields else {"pattern": r"acc: (\S+)"}
-    scores = PrintedScores(Metric(**{"name": "a", "goal": "max"} | source | fields))
+    scores = OutputReader(Metric(**{"name": "a", "goal": "max"} | source | fields))
     scores.scan(text)
     return scores.series()
 

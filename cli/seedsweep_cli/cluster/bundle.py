@@ -13,8 +13,8 @@ from seedsweep_core.spec import SweepSpec
 from seedsweep_core.values import as_text
 from seedsweep_jobs.inputs.code_patterns import CodePatterns
 from seedsweep_jobs.inputs.project_files import named_paths, script_among
-from seedsweep_jobs.prepare.baselines import baseline_files
-from seedsweep_jobs.prepare.commands import resolve_command
+from seedsweep_jobs.prepare.commands import draft_command
+from seedsweep_jobs.prepare.expectations import baseline_files
 from seedsweep_jobs.prepare.matrix import expand
 from seedsweep_jobs.prepare.snapshot import MAX_BYTES, MAX_FILES, CodeSnapshot
 
@@ -71,7 +71,7 @@ def _needs(spec: SweepSpec, folder: Path) -> _Needs:
         model, dataset = (as_text(cell.settings.get(name, "")) for name in ("model", "dataset"))
         if cell.spec.command:
             # This also checks the command, before a wrong edit can stop work that is running.
-            commands.add(tuple(resolve_command(cell).own_code or ()))
+            commands.add(tuple(draft_command(cell).own_code or ()))
         elif dataset:
             inputs.add(os.path.normpath(dataset))
         if cell.spec.command or ":" in model:

@@ -21,7 +21,7 @@ from seedsweep_cli.local.training import PACKAGES
 from seedsweep_cli.terminal import say
 from seedsweep_core.errors import GpuError
 from seedsweep_core.spec import GROUP, KIND, VERSION, Framework
-from seedsweep_jobs.datasets import invented
+from seedsweep_jobs.datasets import synthetic
 from seedsweep_jobs.launch.machine import Gpu, cpu_allowance, visible_gpus
 
 _NAMES: dict[Framework, str] = {"pytorch": "PyTorch", "tensorflow": "TensorFlow"}
@@ -101,8 +101,8 @@ def _try(framework: Framework, gpu: Gpu | None) -> str | None:
 
 def _sweep(folder: Path, framework: Framework, gpu: Gpu | None) -> dict[str, Any]:
     """A model that stacks and, on a GPU, one that convolves, since they use other libraries."""
-    invented.write_series(folder / "series.csv", rows=1200)
-    invented.write_images(folder / "images.npz", count=400)
+    synthetic.write_series(folder / "series.csv", rows=1200)
+    synthetic.write_images(folder / "images.npz", count=400)
     datasets = {"tsmixer": "series.csv"} | ({"resnet20": "images.npz"} if gpu else {})
     common = {"framework": framework, "params": {"epochs": 1}}
     experiments = [{"model": model, "dataset": file} | common for model, file in datasets.items()]

@@ -18,7 +18,7 @@ from seedsweep_core.sweep_file import load_sweep
 from seedsweep_jobs.inputs.project_files import STORE_MARKER
 from seedsweep_jobs.inputs.staleness import StalenessChecker
 from seedsweep_jobs.inputs.workspace import Workspace
-from seedsweep_jobs.prepare.baselines import baseline_files
+from seedsweep_jobs.prepare.expectations import baseline_files
 from seedsweep_jobs.prepare.planner import OnMachine, make_plan
 from seedsweep_jobs.reuse.versions import ChosenVersion, StoredVersion, Version, Versions
 

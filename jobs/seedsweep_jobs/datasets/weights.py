@@ -6,22 +6,22 @@ from pathlib import Path
 from seedsweep_core import layout
 from seedsweep_core.errors import InputError
 from seedsweep_core.values import digest
-from seedsweep_jobs.datasets.shelf import PENDING, Shelf, Shelved, arrays_digest
-from seedsweep_jobs.datasets.sources import file_digest
+from seedsweep_jobs.datasets.array_cache import PENDING, ArrayCache, CachedArrays, arrays_digest
+from seedsweep_jobs.datasets.finder import file_digest
 
 READER_REVISION = 1  # Raised when the same file would give other arrays.
 _WEIGHTS, _CONFIG = "model.safetensors", "config.json"
 _ON_THE_HUB = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?")
 
 
-class StagedWeights(Shelved):
+class PreparedWeights(CachedArrays):
     arguments: dict[str, int]
     """Those of the model that these weights fit."""
 
 
-def stage_weights(location: str, shelf: Shelf) -> StagedWeights:
+def prepare_weights(location: str, cache: ArrayCache) -> PreparedWeights:
     """A name on the hub is looked up once per store, so a new upload there changes no sweep."""
-    own, on_the_hub = shelf.sources.look_for(location), _ON_THE_HUB.fullmatch(location)
+    own, on_the_hub = cache.finder.look_for(location), _ON_THE_HUB.fullmatch(location)
     if own:
         files = _in_folder(own, location)
         content: object = [file and file_digest(file) for file in files]
@@ -30,17 +30,17 @@ def stage_weights(location: str, shelf: Shelf) -> StagedWeights:
     else:
         raise InputError(f"cannot find {location}; give a folder, or OWNER/NAME on the hub")
     key = layout.source_key(digest(["weights", content, READER_REVISION]))
-    if staged := shelf.earlier(StagedWeights, key):
+    if staged := cache.earlier(PreparedWeights, key):
         return staged
     if on_the_hub and not own:
-        if not shelf.write:
-            return StagedWeights(digest=f"{PENDING}{key}", arguments={})
+        if not cache.write:
+            return PreparedWeights(digest=f"{PENDING}{key}", arguments={})
         files = _download(on_the_hub[1], on_the_hub[2])
-    from seedsweep_jobs.datasets.vit_weights import read_vit
+    from seedsweep_jobs.datasets.readers.vit_weights import read_vit
 
     arrays, arguments = read_vit(*files, location)
-    staged = StagedWeights(digest=arrays_digest(arrays, arrays.keys()), arguments=arguments)
-    shelf.keep(staged, arrays, key)
+    staged = PreparedWeights(digest=arrays_digest(arrays, arrays.keys()), arguments=arguments)
+    cache.keep(staged, arrays, key)
     return staged
 
 

@@ -24,7 +24,7 @@ from typing import NamedTuple
 from seedsweep_core.errors import StoreError
 from seedsweep_core.layout import STATE_FOLDER
 from seedsweep_core.store import FolderStore
-from seedsweep_jobs.datasets.sources import file_digest
+from seedsweep_jobs.datasets.finder import file_digest
 from seedsweep_jobs.inputs.project_files import is_below, is_copy_of_results, is_sweep_file
 from seedsweep_jobs.inputs.records import Library
 from seedsweep_jobs.inputs.shim.sitecustomize import stamp_of

@@ -12,6 +12,7 @@ from seedsweep_jobs.launch.secrets import Secrets
 # Every process inherits this variable, so a launch's descendants can be found however they detach.
 MARK = "SEEDSWEEP_LAUNCH"
 MAX_FILE_BYTES = 256 * 2**20
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 class Interrupted(Exception):
@@ -32,7 +33,7 @@ class Process:
 
 
 @dataclass(frozen=True)
-class Seat:
+class Slot:
     """Room for one run of a command."""
 
     threads: int
@@ -66,12 +67,14 @@ class Launcher(ABC):
     """Gives those that the next trainer needs besides its own."""
 
     @abstractmethod
-    def conceal(self, variables: Collection[str]) -> None:
+    def mask_variables(self, variables: Collection[str]) -> None:
         """Adds to `secrets` the values that processes have for these variables."""
 
     @abstractmethod
-    def start(self, argv: Sequence[str], env: Mapping[str, str], talk: bool = False) -> Process:
-        """With `talk`, the process has a stdin. Raises Interrupted once stopped."""
+    def start(
+        self, argv: Sequence[str], env: Mapping[str, str], with_stdin: bool = False
+    ) -> Process:
+        """With `with_stdin`, the process has a stdin. Raises Interrupted once stopped."""
 
     @abstractmethod
     def stop(self) -> None:
@@ -85,7 +88,7 @@ class Launcher(ABC):
         """How many trainers will probably get a GPU, known before the framework counts them."""
 
     @abstractmethod
-    def seats(self, gpus: int | None, runs_per_gpu: int) -> list[Seat]: ...
+    def slots(self, gpus: int | None, runs_per_gpu: int) -> list[Slot]: ...
 
     @abstractmethod
     def trainer_devices(self, found: int, cuda_build: bool) -> list[str]:

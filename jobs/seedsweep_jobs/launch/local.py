@@ -18,7 +18,7 @@ from typing import TypeVar
 
 from seedsweep_core.errors import GpuError
 from seedsweep_jobs.launch import reaper
-from seedsweep_jobs.launch.base import MARK, MAX_FILE_BYTES, Interrupted, Launcher, Process, Seat
+from seedsweep_jobs.launch.base import MARK, MAX_FILE_BYTES, Interrupted, Launcher, Process, Slot
 from seedsweep_jobs.launch.machine import cpu_allowance, visible_gpus
 from seedsweep_jobs.launch.secrets import Secrets
 
@@ -71,10 +71,12 @@ class LocalLauncher(LocalFiles, Launcher):
             start_new_session=True,
         )
 
-    def conceal(self, variables: Collection[str]) -> None:
+    def mask_variables(self, variables: Collection[str]) -> None:
         self.secrets.add(self._environment.get(name, "") for name in variables)
 
-    def start(self, argv: Sequence[str], env: Mapping[str, str], talk: bool = False) -> Process:
+    def start(
+        self, argv: Sequence[str], env: Mapping[str, str], with_stdin: bool = False
+    ) -> Process:
         mark = f"{self._token}.{next(self._numbers)}."
         exit_code: Future[int] = Future()
         with self._lock:
@@ -84,7 +86,7 @@ class LocalLauncher(LocalFiles, Launcher):
                 argv,
                 cwd=self._folder,
                 env={**self._environment, **env, MARK: mark},
-                stdin=subprocess.PIPE if talk else subprocess.DEVNULL,
+                stdin=subprocess.PIPE if with_stdin else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 start_new_session=True,
@@ -137,7 +139,7 @@ class LocalLauncher(LocalFiles, Launcher):
             return self._workers or len(visible_gpus())
         return 0
 
-    def seats(self, gpus: int | None, runs_per_gpu: int) -> list[Seat]:
+    def slots(self, gpus: int | None, runs_per_gpu: int) -> list[Slot]:
         try:
             found = visible_gpus() if gpus != 0 and self.may_have_gpus() else []
         except GpuError:
@@ -146,12 +148,12 @@ class LocalLauncher(LocalFiles, Launcher):
             found = []  # The sweep does not say that its script needs one.
         if not found:
             # One thread whatever the number of workers, since threads can change a score.
-            return [Seat(1, "" if gpus == 0 else None)] * (self._workers or self.cpus)
+            return [Slot(1, "" if gpus == 0 else None)] * (self._workers or self.cpus)
         size = min(gpus or 1, len(found))
         groups = [found[start : start + size] for start in range(0, len(found) - size + 1, size)]
         threads = max(self.cpus // (len(groups) * runs_per_gpu), 1)
-        seats = [Seat(threads, ",".join(gpu.id for gpu in each), each[0].model) for each in groups]
-        return _cycled(seats, self._workers or len(seats) * runs_per_gpu)
+        slots = [Slot(threads, ",".join(gpu.id for gpu in each), each[0].model) for each in groups]
+        return _cycled(slots, self._workers or len(slots) * runs_per_gpu)
 
     def trainer_devices(self, found: int, cuda_build: bool) -> list[str]:
         devices = [f"cuda:{index}" for index in range(found)] or ["cpu"] * self.cpus

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO
 
 from seedsweep_core.errors import GpuError
-from seedsweep_jobs.launch.base import MARK, MAX_FILE_BYTES, Interrupted, Launcher, Process, Seat
+from seedsweep_jobs.launch.base import MARK, MAX_FILE_BYTES, Interrupted, Launcher, Process, Slot
 from seedsweep_jobs.launch.secrets import Secrets
 
 # An image may have no program but the shell, so `stat` and `cat` are used only if present.
@@ -71,7 +71,7 @@ class PodLauncher(Launcher):
         self._orders = os.open(exchange / "orders", os.O_WRONLY)
         threading.Thread(target=self._listen, args=(events,), daemon=True).start()
 
-    def conceal(self, variables: Collection[str]) -> None:
+    def mask_variables(self, variables: Collection[str]) -> None:
         self.secrets.add(self.variables(variables))
 
     def variables(self, names: Collection[str]) -> list[str]:
@@ -83,7 +83,9 @@ class PodLauncher(Launcher):
         printed = self._output(["/bin/sh", "-c", f"printf '%s\\0' {' '.join(values)}"])
         return os.fsdecode(printed).split("\0")[:-1]
 
-    def start(self, argv: Sequence[str], env: Mapping[str, str], talk: bool = False) -> Process:
+    def start(
+        self, argv: Sequence[str], env: Mapping[str, str], with_stdin: bool = False
+    ) -> Process:
         name = f"launch-{uuid.uuid4().hex}"  # The driver may see the processes of other pods.
         folder = self.scratch / name
         folder.mkdir()
@@ -93,7 +95,7 @@ class PodLauncher(Launcher):
         source, out, err = (shlex.quote(str(pipe)) for pipe in pipes.values())
         variables = shlex.join(f"{k}={v}" for k, v in {**env, MARK: f"{name}."}.items())
         with (folder / "launch").open("x") as script:
-            print(f"exec <{source if talk else '/dev/null'} >{out} 2>{err}", file=script)
+            print(f"exec <{source if with_stdin else '/dev/null'} >{out} 2>{err}", file=script)
             if self.folder:
                 print(f"cd {shlex.quote(str(self.folder))} || exit", file=script)
             print(f"export {variables}\nexec {shlex.join(argv)}", file=script)
@@ -101,7 +103,7 @@ class PodLauncher(Launcher):
         held = [_open(pipes[stream], os.O_RDWR) for stream in ("stdout", "stderr")]
         exit_code: Future[int] = Future()
         process = Process(
-            stdin=os.fdopen(_open(pipes["stdin"], os.O_RDWR), "wb") if talk else None,
+            stdin=os.fdopen(_open(pipes["stdin"], os.O_RDWR), "wb") if with_stdin else None,
             stdout=os.fdopen(_open(pipes["stdout"], os.O_RDONLY), "rb"),
             stderr=os.fdopen(_open(pipes["stderr"], os.O_RDONLY), "rb"),
             exit_code=exit_code,
@@ -158,9 +160,9 @@ class PodLauncher(Launcher):
     def likely_gpus(self) -> int:
         return self._gpus
 
-    def seats(self, gpus: int | None, runs_per_gpu: int) -> list[Seat]:
+    def slots(self, gpus: int | None, runs_per_gpu: int) -> list[Slot]:
         device = self._find_gpu() if self._gpus else ""
-        return [Seat(max(self.cpus // runs_per_gpu, 1), device=device)] * runs_per_gpu
+        return [Slot(max(self.cpus // runs_per_gpu, 1), device=device)] * runs_per_gpu
 
     def _find_gpu(self) -> str:
         """Its model, if that is known. A script would train on the CPU without a word."""

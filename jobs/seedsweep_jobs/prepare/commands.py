@@ -7,21 +7,15 @@ from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.plan import CommandTask
 from seedsweep_core.values import as_text, digest, fill, placeholders
 from seedsweep_jobs.launch.shells import is_shell
-from seedsweep_jobs.prepare.matrix import Cell
-from seedsweep_jobs.prepare.resolved import Resolved
+from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
+from seedsweep_jobs.prepare.matrix import Configuration, ExperimentDraft
 
 # Raise it when the same output or files could give another score. 0.2.0 had no such ingredient.
 SCORE_READER_REVISION = 2
-SCORE_READER_INGREDIENT = "score readers"
 _SWITCH = re.compile(r"(--?|\+\+?|~)[A-Za-z]")  # Hydra's begin with + or ~.
 
 
-def is_about_scores(ingredient: str) -> bool:
-    """Rather than about what is trained."""
-    return ingredient == SCORE_READER_INGREDIENT or ingredient.startswith("metric ")
-
-
-def resolve_command(cell: Cell) -> Resolved:
+def draft_command(cell: Configuration) -> ExperimentDraft:
     spec = cell.spec
     command = [as_text(word) for word in spec.command or ()]
     if any("\0" in text for text in [*command, *(variable.value for variable in spec.env)]):
@@ -29,22 +23,19 @@ def resolve_command(cell: Cell) -> Resolved:
     _check_metrics(cell)
     _check_placeholders(cell, command)
     command = _without_switches_that_are_off(cell, command)
-    ingredients = {
-        "command": as_text(command),
-        SCORE_READER_INGREDIENT: str(SCORE_READER_REVISION),
-        **{f"parameter {name}": as_text(value) for name, value in cell.settings.items()},
-        **{
-            f"variable {each.name}": digest(each.model_dump(exclude_defaults=True))
-            for each in spec.env
-        },
-        **{
-            f"metric {metric.name}": metric.model_dump_json(
+    inputs = FingerprintInputs(
+        command=as_text(command),
+        score_readers=str(SCORE_READER_REVISION),
+        parameters={name: as_text(value) for name, value in cell.settings.items()},
+        variables={each.name: digest(each.model_dump(exclude_defaults=True)) for each in spec.env},
+        metrics={
+            metric.name: metric.model_dump_json(
                 exclude_defaults=True, exclude=None if metric.take == "best" else {"goal"}
             )
             for metric in spec.metrics
         },
-    }
-    return Resolved(
+    )
+    return ExperimentDraft(
         task=CommandTask(
             command=command,
             params=cell.settings,
@@ -56,12 +47,12 @@ def resolve_command(cell: Cell) -> Resolved:
         ),
         metrics=spec.metrics,
         values=cell.settings,
-        ingredients=ingredients,
+        inputs=inputs,
         own_code=[fill(text, cell.settings) for text in [*command, *(v.value for v in spec.env)]],
     )
 
 
-def _without_switches_that_are_off(cell: Cell, command: list[str]) -> list[str]:
+def _without_switches_that_are_off(cell: Configuration, command: list[str]) -> list[str]:
     """In `augment: ['--augment', '']`, the empty value stands for no argument."""
     if is_shell(command[0]):  # It knows its arguments by their places, and drops empty ones itself.
         return command
@@ -74,7 +65,7 @@ def _without_switches_that_are_off(cell: Cell, command: list[str]) -> list[str]:
     return [command[0], *(word for word in command[1:] if word not in off)]
 
 
-def _check_metrics(cell: Cell) -> None:
+def _check_metrics(cell: Configuration) -> None:
     if not cell.spec.metrics:
         raise InputError(
             f"{cell.place}.metrics: a command needs one, as in "
@@ -85,7 +76,7 @@ def _check_metrics(cell: Cell) -> None:
         raise InputError(f"{cell.place}.metrics: '{name}' is named twice; rename one")
 
 
-def _check_placeholders(cell: Cell, command: list[str]) -> None:
+def _check_placeholders(cell: Configuration, command: list[str]) -> None:
     spec, known = cell.spec, [*cell.settings, "seed", "run_dir"]
     texts = {
         "command": command,

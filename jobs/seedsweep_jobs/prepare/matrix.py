@@ -4,13 +4,16 @@ import itertools
 import math
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
 from seedsweep_core.errors import InputError, suggest
-from seedsweep_core.spec import MAX_EXPERIMENTS, MAX_RUNS, Experiment, SweepSpec
+from seedsweep_core.plan import CommandTask, EngineTask
+from seedsweep_core.spec import MAX_EXPERIMENTS, MAX_RUNS, Experiment, Metric, SweepSpec
 from seedsweep_core.values import as_text
+from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
 
 OWN_FIELDS = ("model", "dataset", "framework")
 FIXED_COLUMNS = ("experiment", "seed", "status", "seconds")
@@ -19,7 +22,7 @@ _PARAMETER_NAME = re.compile(r"[A-Za-z_][\w.-]*")
 
 
 @dataclass
-class Cell:
+class Configuration:
     entry: int
     spec: Experiment
     settings: dict[str, Any]
@@ -37,7 +40,21 @@ class Cell:
         return f"{self.place}.{setting}" if own else f"{self.place}.params.{setting}"
 
 
-def expand(spec: SweepSpec) -> list[Cell]:
+@dataclass
+class ExperimentDraft:
+    """What `commands` or `models` makes of a configuration. The planner completes it."""
+
+    task: EngineTask | CommandTask
+    metrics: list[Metric]
+    values: dict[str, Any]
+    """Every setting that applies, including defaults."""
+    inputs: FingerprintInputs
+    own_code: list[str] | None
+    """The words that may name the user's code and files. None for a built-in model."""
+    notes: Sequence[str] = ()
+
+
+def expand(spec: SweepSpec) -> list[Configuration]:
     cells = sum(math.prod(map(len, (each.matrix or {}).values())) for each in spec.experiments)
     if cells > MAX_EXPERIMENTS:
         raise InputError(
@@ -51,7 +68,7 @@ def expand(spec: SweepSpec) -> list[Cell]:
     return expanded
 
 
-def _cells(entry: int, spec: Experiment) -> list[Cell]:
+def _cells(entry: int, spec: Experiment) -> list[Configuration]:
     place, matrix = f"spec.experiments[{entry}]", spec.matrix or {}
     fixed = {name: value for name in OWN_FIELDS if (value := getattr(spec, name))}
     _check_matrix(place, spec)
@@ -71,7 +88,7 @@ def _cells(entry: int, spec: Experiment) -> list[Cell]:
     for each in chosen:
         settings = fixed | spec.params | each
         if not any(_matches(rule, settings) for rule in spec.exclude):
-            cells.append(Cell(entry, spec, settings, _name(spec, settings)))
+            cells.append(Configuration(entry, spec, settings, _name(spec, settings)))
     if not cells:
         raise InputError(f"{place}.exclude: it leaves the matrix empty; exclude less")
     return cells
@@ -117,7 +134,7 @@ def _assignments(settings: dict[str, Any], names: list[str]) -> list[str]:
     return [f"{name}={as_text(settings[name])}" for name in names if name in settings]
 
 
-def _tell_apart(cells: list[Cell]) -> None:
+def _tell_apart(cells: list[Configuration]) -> None:
     namesakes = defaultdict(list)
     for cell in cells:
         namesakes[cell.name].append(cell)
@@ -126,7 +143,7 @@ def _tell_apart(cells: list[Cell]) -> None:
         differing = [n for n in names if len({as_text(c.settings.get(n)) for c in group}) > 1]
         for cell in group:
             cell.name = " ".join([cell.name, *_assignments(cell.settings, differing)])
-    seen: dict[str, Cell] = {}
+    seen: dict[str, Configuration] = {}
     for cell in cells:
         if (other := seen.setdefault(cell.name, cell)) is not cell:
             raise InputError(

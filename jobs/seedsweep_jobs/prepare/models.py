@@ -19,15 +19,15 @@ from seedsweep_core.plan import EngineTask
 from seedsweep_core.spec import Framework, Metric
 from seedsweep_core.sweep_file import explain
 from seedsweep_core.values import as_text
-from seedsweep_jobs.datasets.staging import DataOptions, Staged, Stager
-from seedsweep_jobs.prepare.fit import check_fit
-from seedsweep_jobs.prepare.matrix import OWN_FIELDS, Cell
+from seedsweep_jobs.datasets.preprocessing import DataOptions, PreparedData, Preprocessor
+from seedsweep_jobs.prepare.compatibility import check_compatibility
+from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
+from seedsweep_jobs.prepare.matrix import OWN_FIELDS, Configuration, ExperimentDraft
 from seedsweep_jobs.prepare.pretrained import (
     PRETRAINING_PARAMETERS,
     fitting_weights,
     weights_location,
 )
-from seedsweep_jobs.prepare.resolved import Resolved
 
 # Raised when a change to a trainer gives a seed other batches, masks or updates.
 ENGINE_REVISIONS: dict[Framework, str] = {"pytorch": "1", "tensorflow": "tensorflow 1"}
@@ -45,7 +45,7 @@ _ARGUMENT_KINDS: dict[type, tuple[Any, str]] = {
 M = TypeVar("M", bound=BaseModel)
 
 
-def resolve_model(cell: Cell, stager: Stager) -> Resolved:
+def draft_model(cell: Configuration, preprocessor: Preprocessor) -> ExperimentDraft:
     _check_fields(cell)
     name, dataset = as_text(cell.settings["model"]), as_text(cell.settings["dataset"])
     model = catalogue().models.get(name)
@@ -62,7 +62,7 @@ def resolve_model(cell: Cell, stager: Stager) -> Resolved:
     framework = _framework(cell, model)
     code: Implementation | None = model.tensorflow if model and framework != "pytorch" else model
     location = weights_location(cell, model) if model else None
-    params = _parameters(cell, model, location is not None, stager)
+    params = _parameters(cell, model, location is not None, preprocessor)
     arguments = {key: value for key, value in params.items() if key not in _OURS}
     recipe, options = _pick(Recipe, params, cell), _pick(DataOptions, params, cell)
     recipe = recipe.model_copy(update={"test_epochs": sorted(set(recipe.test_epochs))})
@@ -70,17 +70,19 @@ def resolve_model(cell: Cell, stager: Stager) -> Resolved:
         recipe = recipe.model_copy(update={"held_seed": 0})
     _check_source(cell, model, recipe, arguments)
     try:
-        data = stager.stage(dataset, options)
+        data = preprocessor.stage(dataset, options)
     except InputError as error:
         raise InputError(f"{cell.place_of('dataset')}: {error}") from None
-    check_fit(cell, model, recipe, data)
-    weights = fitting_weights(cell, location, arguments, data, stager) if location else None
+    check_compatibility(cell, model, recipe, data)
+    weights = fitting_weights(cell, location, arguments, data, preprocessor) if location else None
     inputs = {dataset: data, str(location).partition("@")[0]: weights}
     pending = ", ".join(source for source, each in inputs.items() if each and each.pending)
     used = recipe.model_dump(exclude=None if data.problem == "forecast" else {*FORECAST_PARAMETERS})
     if model and data.problem != "forecast":
         used["pretrained"] = weights is not None
-    return Resolved(
+    # Defaults stay out of the fingerprint, so that adding a parameter invalidates no stored run.
+    changed = recipe.model_dump(exclude_defaults=True) | arguments
+    return ExperimentDraft(
         task=EngineTask(
             framework=framework,
             factory=code.factory if code else name,
@@ -92,30 +94,26 @@ def resolve_model(cell: Cell, stager: Stager) -> Resolved:
         ),
         metrics=_metrics(cell, data),
         values={"framework": framework, **used, **arguments, **cell.settings},
-        ingredients={
-            "model": f"{name}, revision {code.revision}" if code else name,
-            "engine": ENGINE_REVISIONS[framework] + ("" if model else f".{OWN_MODULE_REVISION}"),
-            "data": data.digest if not model or model.needs_dates else data.values_digest,
-            **({"weights": weights.digest} if weights else {}),
-            **({"pending": pending} if pending else {}),
-            # Defaults are left out, so that a new parameter does not orphan stored runs.
-            **{
-                f"parameter {key}": as_text(value)
-                for key, value in (recipe.model_dump(exclude_defaults=True) | arguments).items()
-            },
-        },
+        inputs=FingerprintInputs(
+            model=f"{name}, revision {code.revision}" if code else name,
+            engine=ENGINE_REVISIONS[framework] + ("" if model else f".{OWN_MODULE_REVISION}"),
+            data=data.digest if not model or model.needs_dates else data.values_digest,
+            weights=weights.digest if weights else None,
+            pending=pending or None,
+            parameters={key: as_text(value) for key, value in changed.items()},
+        ),
         own_code=None if model else [name],
-        notes=[*data.notes, *_notes(dataset, recipe, stager)],
+        notes=[*data.notes, *_notes(dataset, recipe, preprocessor)],
     )
 
 
 def _parameters(
-    cell: Cell, model: Model | None, pretrained: bool, stager: Stager
+    cell: Configuration, model: Model | None, pretrained: bool, preprocessor: Preprocessor
 ) -> dict[str, Any]:
     """The file's, over those of the data set, over those of the model."""
     dataset = as_text(cell.settings["dataset"])
     given = {key: value for key, value in cell.settings.items() if key not in OWN_FIELDS}
-    published = stager.published(dataset)
+    published = preprocessor.published(dataset)
     size = {"image_size": published.images.size} if published and published.images else {}
     if not model:
         return size | given
@@ -125,8 +123,8 @@ def _parameters(
     return recipe | model.arguments | model.fixed | model.by_dataset.get(dataset, {}) | size | given
 
 
-def _notes(dataset: str, recipe: Recipe, stager: Stager) -> Iterator[str]:
-    if dataset in catalogue().datasets and not stager.published(dataset):
+def _notes(dataset: str, recipe: Recipe, preprocessor: Preprocessor) -> Iterator[str]:
+    if dataset in catalogue().datasets and not preprocessor.published(dataset):
         yield f"{dataset} is your folder of that name; rename it to get the built-in data set"
     if recipe.test_epochs and recipe.schedule in ("step", "cosine"):
         yield (
@@ -135,7 +133,7 @@ def _notes(dataset: str, recipe: Recipe, stager: Stager) -> Iterator[str]:
         )
 
 
-def _check_fields(cell: Cell) -> None:
+def _check_fields(cell: Configuration) -> None:
     for field in ("model", "dataset"):
         if field not in cell.settings:
             raise InputError(f"{cell.place}.{field}: give `model` and `dataset`, or a `command`")
@@ -147,7 +145,7 @@ def _check_fields(cell: Cell) -> None:
 
 
 def _check_source(
-    cell: Cell, model: Model | None, recipe: Recipe, arguments: dict[str, Any]
+    cell: Configuration, model: Model | None, recipe: Recipe, arguments: dict[str, Any]
 ) -> None:
     lacks = {
         "dropout": model and not arguments.get("dropout"),
@@ -160,7 +158,7 @@ def _check_source(
         )
 
 
-def _framework(cell: Cell, model: Model | None) -> Framework:
+def _framework(cell: Configuration, model: Model | None) -> Framework:
     framework: Framework = cell.settings.get("framework", "pytorch")
     place = cell.place_of("framework")
     if framework not in get_args(Framework):
@@ -177,7 +175,7 @@ def _framework(cell: Cell, model: Model | None) -> Framework:
     return framework
 
 
-def _check_arguments(cell: Cell, model: Model, params: dict[str, Any]) -> None:
+def _check_arguments(cell: Configuration, model: Model, params: dict[str, Any]) -> None:
     for key, value in params.items():
         if key in _OURS:
             continue
@@ -192,7 +190,7 @@ def _check_arguments(cell: Cell, model: Model, params: dict[str, Any]) -> None:
             raise InputError(f"{cell.place_of(key)}: should be {words}, found {value!r}") from None
 
 
-def _pick(kind: type[M], params: dict[str, Any], cell: Cell) -> M:
+def _pick(kind: type[M], params: dict[str, Any], cell: Configuration) -> M:
     try:
         return kind.model_validate({k: v for k, v in params.items() if k in kind.model_fields})
     except ValidationError as error:
@@ -200,7 +198,7 @@ def _pick(kind: type[M], params: dict[str, Any], cell: Cell) -> M:
         raise InputError(explain(error, parent).partition("\n")[0]) from None
 
 
-def _metrics(cell: Cell, data: Staged) -> list[Metric]:
+def _metrics(cell: Configuration, data: PreparedData) -> list[Metric]:
     """Naming a metric makes it the headline; all are measured."""
     goals = METRICS[data.problem]
     for position, metric in enumerate(cell.spec.metrics):

@@ -1,5 +1,6 @@
 """Makes the plan. Every mistake that can be seen without training is reported here."""
 
+import math
 import tempfile
 from dataclasses import dataclass, field
 from functools import cache
@@ -7,23 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from seedsweep_core.errors import InputError, suggest
-from seedsweep_core.plan import Plan, PlannedExperiment
+from seedsweep_core.plan import EngineTask, Plan, PlannedExperiment
 from seedsweep_core.spec import Sweep, SweepSpec
 from seedsweep_core.store import Store
 from seedsweep_core.values import as_text, digest
-from seedsweep_jobs.datasets.sources import Sources
-from seedsweep_jobs.datasets.staging import Stager
+from seedsweep_jobs.datasets.finder import DataFinder
+from seedsweep_jobs.datasets.preprocessing import Preprocessor
 from seedsweep_jobs.inputs.code_patterns import CodePatterns
 from seedsweep_jobs.inputs.project_files import module_file
 from seedsweep_jobs.inputs.workspace import Workspace
-from seedsweep_jobs.prepare.baselines import read_baselines
-from seedsweep_jobs.prepare.commands import resolve_command
-from seedsweep_jobs.prepare.matrix import FIXED_COLUMNS, Cell, expand
-from seedsweep_jobs.prepare.models import resolve_model
-from seedsweep_jobs.prepare.questions import check_questions, resolve_gates
-from seedsweep_jobs.prepare.resolved import Resolved
-from seedsweep_jobs.prepare.snapshot import Unpacked
+from seedsweep_jobs.prepare.commands import draft_command
+from seedsweep_jobs.prepare.expectations import read_baselines, resolve_gates
+from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
+from seedsweep_jobs.prepare.matrix import FIXED_COLUMNS, Configuration, ExperimentDraft, expand
+from seedsweep_jobs.prepare.models import draft_model
+from seedsweep_jobs.prepare.snapshot import UnpackedSnapshot
 
+MAX_PAIRS = 10_000
 _NEVER_COMPARED = ("dataset", "horizon")
 
 
@@ -37,7 +38,7 @@ class OnMachine:
 class OnCluster:
     uid: str
     images: dict[str, str] = field(default_factory=dict)
-    code: Unpacked | None = None
+    code: UnpackedSnapshot | None = None
     pod_template: dict[str, Any] = field(default_factory=dict)
     """The chart's."""
 
@@ -55,13 +56,13 @@ def make_plan(sweep: Sweep, store: Store, site: OnMachine | OnCluster, stage: bo
     elif site.code:
         folder, snapshot = site.code.folder, site.code.name
     with tempfile.TemporaryDirectory(prefix="seedsweep-") as scratch:
-        sources = Sources(store, folder, data_folder, Path(scratch))
-        stager = Stager(sources, write=stage)
+        finder = DataFinder(store, folder, data_folder, Path(scratch))
+        preprocessor = Preprocessor(finder, write=stage)
         resolved = [
-            resolve_command(cell) if cell.spec.command else resolve_model(cell, stager)
+            draft_command(cell) if cell.spec.command else draft_model(cell, preprocessor)
             for cell in cells
         ]
-        baselines = read_baselines(sweep, sources)
+        baselines = read_baselines(sweep, finder)
     named = {name: None for cell in cells for name in cell.settings}
     columns = sorted(named, key=lambda name: (name != "model", name != "dataset", name))
     _check_columns(spec, cells, resolved, columns)
@@ -85,13 +86,36 @@ def make_plan(sweep: Sweep, store: Store, site: OnMachine | OnCluster, stage: bo
         precision=spec.seeds.precision,
         keep_weights=spec.keep_weights,
     )
-    check_questions(plan)
+    _check_sweep_options(plan)
     gates = resolve_gates(spec, plan.experiments, baselines, store if stage else None)
     return plan.model_copy(update={"gates": gates})
 
 
+def _check_sweep_options(plan: Plan) -> None:
+    if plan.keep_weights and not any(isinstance(e.task, EngineTask) for e in plan.experiments):
+        raise InputError(
+            "spec.keepWeights: this is for models; a command saves its own in $(run_dir)"
+        )
+    if plan.until != "ranked":
+        return
+    place = "spec.seeds.until"
+    if any(each.varies_one_source for each in plan.experiments):
+        raise InputError(f"{place}: runs with `seed_varies` are not ranked; use a fixed count")
+    pairs = sum(math.comb(len(group), 2) for group in plan.rivals())
+    if not pairs:
+        raise InputError(
+            f"{place}: a ranking needs two experiments with the same metric, data set and "
+            "horizon; add one, or use `until: precise` with a `precision`"
+        )
+    if pairs > MAX_PAIRS:
+        raise InputError(
+            f"{place}: there are {pairs:,} pairs to rank, and the limit is {MAX_PAIRS:,}; "
+            "split the sweep, or narrow it with compareWithin"
+        )
+
+
 def _check_columns(
-    spec: SweepSpec, cells: list[Cell], resolved: list[Resolved], columns: list[str]
+    spec: SweepSpec, cells: list[Configuration], resolved: list[ExperimentDraft], columns: list[str]
 ) -> None:
     for name in spec.compare_within:
         if name not in columns:
@@ -108,27 +132,27 @@ def _check_columns(
 
 def _plan_cell(
     spec: SweepSpec,
-    cell: Cell,
-    resolved: Resolved,
+    cell: Configuration,
+    resolved: ExperimentDraft,
     columns: list[str],
     site: OnMachine | OnCluster,
     checked: set[object],
 ) -> PlannedExperiment:
-    ingredients, image = dict(resolved.ingredients), cell.spec.image
+    inputs, image = resolved.inputs, cell.spec.image
     gpus = spec.gpus if cell.spec.gpus is None else cell.spec.gpus
     if isinstance(site, OnCluster) and image:
         image = site.images.get(image, image)
     if cell.spec.command and gpus and gpus > 1:
-        ingredients["gpus"] = str(gpus)
+        inputs.gpus = str(gpus)
     code = None
     if resolved.own_code is not None:
         if isinstance(site, OnCluster):
-            ingredients |= _cluster_code(spec, cell, image, site)
+            _add_cluster_inputs(inputs, spec, cell, image, site)
         if isinstance(site, OnMachine) or site.code:
             code = _checked_code(cell, resolved.own_code, site, checked)
         if adding := [pattern for pattern in code or () if not pattern.startswith("!")]:
-            ingredients["code"] = as_text(adding)
-    check = cell.spec.check_determinism
+            inputs.code = as_text(adding)
+    check, ingredients = cell.spec.check_determinism, inputs.stored()
     return PlannedExperiment(
         name=cell.name,
         factors={name: resolved.values[name] for name in columns if name in resolved.values},
@@ -145,7 +169,7 @@ def _plan_cell(
 
 
 def _checked_code(
-    cell: Cell, words: list[str], site: OnMachine | OnCluster, checked: set[object]
+    cell: Configuration, words: list[str], site: OnMachine | OnCluster, checked: set[object]
 ) -> list[str]:
     patterns = cell.spec.code or []
     if isinstance(site, OnMachine):
@@ -168,29 +192,30 @@ def _checked_code(
     return patterns
 
 
-def _cluster_code(
-    spec: SweepSpec, cell: Cell, image: str | None, site: OnCluster
-) -> dict[str, str]:
+def _add_cluster_inputs(
+    inputs: FingerprintInputs,
+    spec: SweepSpec,
+    cell: Configuration,
+    image: str | None,
+    site: OnCluster,
+) -> None:
     if not image and not site.code:
         raise InputError(
             f"{cell.place}.image: on a cluster, name the image that holds your code, "
             "or send the code with `seedsweep submit`"
         )
     templates = (site.pod_template, spec.pod_template, cell.spec.pod_template)
-    inputs = [part for template in templates for part in _pod_inputs(template.get("spec", {}))]
-    ingredients = {"image": image.rpartition("@")[2] if image else _own_image()}
-    if site.code:
-        ingredients["snapshot"] = site.code.name
-    if cell.spec.run_dir:  # Or the files of stored runs would not be where the sweep says.
-        ingredients["runDir"] = cell.spec.run_dir
-    if inputs:
-        ingredients["pod template"] = digest(inputs)
+    readable = [part for template in templates for part in _pod_inputs(template.get("spec", {}))]
+    inputs.image = image.rpartition("@")[2] if image else _own_image()
+    inputs.snapshot = site.code.name if site.code else None
+    # With another runDir, the files of stored runs would not be where the sweep says.
+    inputs.run_dir = cell.spec.run_dir or None
+    inputs.pod_template = digest(readable) if readable else None
     unhashable = any(
-        f'"{word}"' in as_text(inputs) for word in ("volumeMounts", "envFrom", "valueFrom")
+        f'"{word}"' in as_text(readable) for word in ("volumeMounts", "envFrom", "valueFrom")
     )
     if unhashable or any(variable.value_from for variable in cell.spec.env):
-        ingredients["sweep object"] = site.uid
-    return ingredients
+        inputs.sweep_object = site.uid
 
 
 @cache

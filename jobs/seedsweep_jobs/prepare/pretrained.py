@@ -4,14 +4,14 @@ from typing import Any
 
 from seedsweep_core.catalogue import Model, catalogue
 from seedsweep_core.errors import InputError
-from seedsweep_jobs.datasets.staging import Staged, Stager
-from seedsweep_jobs.datasets.weights import StagedWeights
-from seedsweep_jobs.prepare.matrix import Cell
+from seedsweep_jobs.datasets.preprocessing import PreparedData, Preprocessor
+from seedsweep_jobs.datasets.weights import PreparedWeights
+from seedsweep_jobs.prepare.matrix import Configuration
 
 PRETRAINING_PARAMETERS = ("pretrained", "weights")
 
 
-def weights_location(cell: Cell, model: Model) -> str | None:
+def weights_location(cell: Configuration, model: Model) -> str | None:
     """Naming weights is asking for them, unless `pretrained` is false."""
     wanted = cell.settings.get("pretrained", "weights" in cell.settings)
     if not isinstance(wanted, bool):
@@ -33,15 +33,19 @@ def weights_location(cell: Cell, model: Model) -> str | None:
 
 
 def fitting_weights(
-    cell: Cell, location: str, arguments: dict[str, Any], data: Staged, stager: Stager
-) -> StagedWeights:
+    cell: Configuration,
+    location: str,
+    arguments: dict[str, Any],
+    data: PreparedData,
+    preprocessor: Preprocessor,
+) -> PreparedWeights:
     if data.input_shape and data.input_shape[0] not in (1, 3):
         raise InputError(
             f"{_place(cell)}: the weights are for colour or grey images, and those of "
             f"{cell.settings['dataset']} have {data.input_shape[0]} channels"
         )
     try:
-        weights = stager.weights(location)
+        weights = preprocessor.weights(location)
     except InputError as error:
         raise InputError(f"{_place(cell)}: {error}") from None
     for name, theirs in weights.arguments.items():
@@ -53,5 +57,5 @@ def fitting_weights(
     return weights
 
 
-def _place(cell: Cell) -> str:
+def _place(cell: Configuration) -> str:
     return cell.place_of("weights" if "weights" in cell.settings else "pretrained")

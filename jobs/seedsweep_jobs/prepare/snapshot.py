@@ -15,7 +15,7 @@ from seedsweep_core.errors import InputError
 from seedsweep_core.store import Store
 from seedsweep_core.store.base import checked
 from seedsweep_core.values import digest
-from seedsweep_jobs.datasets.sources import file_digest
+from seedsweep_jobs.datasets.finder import file_digest
 from seedsweep_jobs.inputs.code_patterns import CodePatterns
 from seedsweep_jobs.inputs.project_files import is_below
 
@@ -74,7 +74,7 @@ class CodeSnapshot(Document):
         return True
 
 
-class Unpacked:
+class UnpackedSnapshot:
     """A copy of a snapshot that only our own programs can reach."""
 
     def __init__(self, store: Store, name: str, root: Path) -> None:

@@ -22,7 +22,7 @@ from seedsweep_jobs.inputs.staleness import TIME_PER_CHECK, StalenessChecker
 from seedsweep_jobs.inputs.trace import tracing
 from seedsweep_jobs.inputs.workspace import ABSENT, UNKNOWN, changed_at
 from seedsweep_jobs.reuse.versions import ChosenVersion, Versions
-from seedsweep_jobs.runner.recorder import Witness
+from seedsweep_jobs.runner.hooks import InputTracker
 
 
 @dataclass
@@ -39,7 +39,7 @@ class _Run:
     stamps: dict[str, str | None] = field(default_factory=dict)
 
 
-class LocalTracker(Witness):
+class LocalTracker(InputTracker):
     def __init__(
         self, present: StalenessChecker, versions: Versions, chosen: Iterable[ChosenVersion]
     ) -> None:
@@ -85,7 +85,7 @@ class LocalTracker(Witness):
             self._trainers.append(observed)
         return variables
 
-    def begin(
+    def command_starting(
         self, experiment: PlannedExperiment, seed: int, repeat: bool, run_dir: str
     ) -> Mapping[str, str] | None:
         task, workspace = experiment.task, self._workspace
@@ -119,7 +119,7 @@ class LocalTracker(Witness):
             self._write_journal(run)
         return variables
 
-    def training(self, experiment: PlannedExperiment) -> None:
+    def model_run_started(self, experiment: PlannedExperiment) -> None:
         if experiment.fingerprint in self._chosen and experiment.fingerprint not in self._models:
             assert experiment.task.kind == "engine"
             file = module_file(self._workspace.folder, experiment.task.factory)
@@ -131,7 +131,9 @@ class LocalTracker(Witness):
             return not any(map(self._add_model, list(self._models)))
         return False
 
-    def file(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> RunRecord:
+    def record_to_store(
+        self, experiment: PlannedExperiment, record: RunRecord, repeat: bool
+    ) -> RunRecord:
         if experiment.fingerprint not in self._chosen:
             return record
         if experiment.task.kind == "engine":

@@ -27,14 +27,14 @@ from seedsweep_jobs.inputs.staleness import StalenessChecker
 from seedsweep_jobs.inputs.trace import SHIM, Event, events_in, tracing
 from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.launch.base import MAX_FILE_BYTES
-from seedsweep_jobs.prepare.snapshot import Unpacked
+from seedsweep_jobs.prepare.snapshot import UnpackedSnapshot
 from seedsweep_jobs.reuse.versions import ChosenVersion, Versions
-from seedsweep_jobs.runner.recorder import Witness
+from seedsweep_jobs.runner.hooks import InputTracker
 
 _KINDS: dict[str, Kind] = {"read": "file", "missing": "file", "list": "listing", "found": "entry"}
 
 
-def choose_versions(store: Store, plan: Plan, code: Unpacked) -> Plan:
+def choose_versions(store: Store, plan: Plan, code: UnpackedSnapshot) -> Plan:
     """Each snapshot gets versions of its own, with copies of the runs that are still true."""
     versions, experiments = Versions(store, StalenessChecker(Workspace(code.folder), store)), []
     for experiment in plan.experiments:
@@ -45,8 +45,8 @@ def choose_versions(store: Store, plan: Plan, code: Unpacked) -> Plan:
     return plan.model_copy(update={"experiments": experiments})
 
 
-class PodTracker(Witness):
-    def __init__(self, store: Store, code: Unpacked, root: Path, python_path: str) -> None:
+class PodTracker(InputTracker):
+    def __init__(self, store: Store, code: UnpackedSnapshot, root: Path, python_path: str) -> None:
         """`code` is the runner's own copy, and `root` holds the one in which runs start."""
         self._code, self._root, self._python_path = code, root, python_path
         self._folder = root / code.folder.relative_to(code.root)
@@ -74,7 +74,7 @@ class PodTracker(Witness):
         self._trainers.append(trace)
         return variables
 
-    def begin(
+    def command_starting(
         self, experiment: PlannedExperiment, seed: int, repeat: bool, run_dir: str
     ) -> Mapping[str, str]:
         assert experiment.task.kind == "command"
@@ -84,7 +84,9 @@ class PodTracker(Witness):
         self._traces[experiment.fingerprint, seed, repeat] = trace
         return variables
 
-    def file(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> RunRecord:
+    def record_to_store(
+        self, experiment: PlannedExperiment, record: RunRecord, repeat: bool
+    ) -> RunRecord:
         with self._lock:
             trace = self._traces.get(key := (experiment.fingerprint, record.seed, repeat))
             if experiment.version is not None:

@@ -16,12 +16,12 @@ from seedsweep_core.values import placeholders
 from seedsweep_jobs.launch.local import LocalFiles
 from seedsweep_jobs.launch.secrets import MASK
 from seedsweep_jobs.launch.shells import may_hide_crash
-from seedsweep_jobs.prepare.commands import SCORE_READER_INGREDIENT
-from seedsweep_jobs.runner.commands import START_OF_TRY
-from seedsweep_jobs.scores.files import ScoreFiles
-from seedsweep_jobs.scores.formats import points_in_file
-from seedsweep_jobs.scores.printed import PrintedScores
-from seedsweep_jobs.scores.values import NoScore, Series
+from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
+from seedsweep_jobs.runner.commands.run import START_OF_TRY
+from seedsweep_jobs.scores.file_formats import points_in_file
+from seedsweep_jobs.scores.from_files import FileReader
+from seedsweep_jobs.scores.from_output import OutputReader
+from seedsweep_jobs.scores.series import NoScore, Series
 
 # What the code must contain for 0.2.0 to have misread `(\S+)`: as in `91.3 %`, or a progress bar.
 _SPACED_PERCENT = re.compile(rb"\s%(%|\s*(\\n)?[\"'])|[\"']%[\"']")
@@ -34,13 +34,14 @@ class Rescorer:
         self._store, self._folder, self._files = store, folder, folder and LocalFiles(folder)
 
     def __call__(
-        self, record: RunRecord, was: dict[str, str], experiment: PlannedExperiment
+        self, record: RunRecord, ingredients: dict[str, str], experiment: PlannedExperiment
     ) -> RunRecord | None:
-        """`was` has the ingredients under which it was scored. None if it must be trained again."""
-        task, now = experiment.task, experiment.ingredients
+        """It was scored under these `ingredients`. None if it must be trained again."""
+        task = experiment.task
         if not isinstance(task, CommandTask):
             return record
-        of_first_readers = SCORE_READER_INGREDIENT not in was
+        was, now = map(FingerprintInputs.from_stored, (ingredients, experiment.ingredients))
+        of_first_readers = was.score_readers is None
         if of_first_readers and self._may_have_crashed(task):
             return None
         if of_first_readers and self._folder and not record.run_dir:  # 0.2.0 did not record it.
@@ -48,11 +49,11 @@ class Rescorer:
             top = task.run_dir or f"{home}/run-dirs"
             if (run_dir := self._folder / top / record.fingerprint / str(record.seed)).is_dir():
                 record = record.model_copy(update={"run_dir": str(run_dir)})
-        same_readers = was.get(SCORE_READER_INGREDIENT) == now[SCORE_READER_INGREDIENT]
+        same_readers = was.score_readers == now.score_readers
         scores, series = {}, {}
         for metric in experiment.metrics:
-            name, key = metric.name, f"metric {metric.name}"
-            unchanged = was.get(key) == now[key]
+            name = metric.name
+            unchanged = was.metrics.get(name) == now.metrics[name]
             if unchanged and (same_readers or self._was_read_rightly(metric, record, was)):
                 scores[name], series[name] = record.metrics[name], record.series.get(name, [])
                 continue
@@ -66,7 +67,11 @@ class Rescorer:
         return record.model_copy(update=changes | {"status": "ok" if finite else "diverged"})
 
     def _read_again(
-        self, metric: Metric, record: RunRecord, experiment: PlannedExperiment, was: dict[str, str]
+        self,
+        metric: Metric,
+        record: RunRecord,
+        experiment: PlannedExperiment,
+        was: FingerprintInputs,
     ) -> Series:
         if metric.is_printed:
             return self._in_log(metric, record)
@@ -78,14 +83,14 @@ class Rescorer:
         assert isinstance(experiment.task, CommandTask)
         run_dir = record.run_dir or os.devnull
         values = {**experiment.task.params, "seed": record.seed, "run_dir": run_dir}
-        files = ScoreFiles(self._files, metric, values)
+        files = FileReader(self._files, metric, values)
         if files.is_shared:  # It is still this run's if it gives a score that the run has.
             others = (e for e in experiment.metrics if e.file == metric.file and e is not metric)
-            known = next((e for e in others if f"metric {e.name}" in was), None)
+            known = next((e for e in others if e.name in was.metrics), None)
             if "seed" not in placeholders(metric.file or "") or not known:
                 raise NoScore
             if (
-                ScoreFiles(self._files, known, values).series().score()
+                FileReader(self._files, known, values).series().score()
                 != record.metrics[known.name]
             ):
                 raise NoScore
@@ -111,10 +116,10 @@ class Rescorer:
         """0.2.0 took no notice of a crash before a pipe, or before a script's next step."""
         return not self._files or may_hide_crash(task.command, self._files.read)
 
-    def _was_read_rightly(self, metric: Metric, record: RunRecord, was: dict[str, str]) -> bool:
+    def _was_read_rightly(self, metric: Metric, record: RunRecord, was: FingerprintInputs) -> bool:
         """By 0.2.0, which kept no log. What is in $(run_dir) is read again in any case."""
         score = record.metrics[metric.name]
-        if SCORE_READER_INGREDIENT in was or metric.tag:
+        if was.score_readers or metric.tag:
             return False
         if not metric.pattern:
             in_run_dir = "run_dir" in placeholders(metric.file or "")
@@ -123,15 +128,15 @@ class Rescorer:
         whole_word = r"(\S+)" in metric.pattern
         return whole_word and not any(r.search(text) for r in risks for text in self._code(was))
 
-    def _code(self, was: dict[str, str]) -> Iterator[bytes]:
-        yield was["command"].encode()
-        for name in (key.removeprefix("file ") for key in was if key.startswith("file ")):
+    def _code(self, was: FingerprintInputs) -> Iterator[bytes]:
+        yield (was.command or "").encode()
+        for name in was.files:
             with suppress(OSError):
-                if self._files and (name.endswith(".py") or name in was["command"]):
+                if self._files and (name.endswith(".py") or name in (was.command or "")):
                     yield self._files.read(name)
 
 
 def _scan(metric: Metric, text: str) -> Series:
-    scanner = PrintedScores(metric)
+    scanner = OutputReader(metric)
     scanner.scan(f"{text}\n")
     return scanner.series()

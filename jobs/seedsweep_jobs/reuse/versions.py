@@ -9,7 +9,7 @@ import tempfile
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,7 +25,7 @@ from seedsweep_core.values import digest
 from seedsweep_jobs.inputs.records import Footprint, Input, Inputs
 from seedsweep_jobs.inputs.staleness import StalenessChecker
 from seedsweep_jobs.inputs.workspace import UNKNOWN
-from seedsweep_jobs.prepare.commands import is_about_scores
+from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
 
 if TYPE_CHECKING:
     from seedsweep_jobs.reuse.rescoring import Rescorer
@@ -249,8 +249,8 @@ class Versions:
 
 def _family(experiment: PlannedExperiment) -> str:
     """A snapshot is left out too: the footprint says which of its files matter."""
-    ingredients = experiment.ingredients.items()
-    return digest({k: v for k, v in ingredients if not is_about_scores(k) and k != "snapshot"})
+    inputs = FingerprintInputs.from_stored(experiment.ingredients)
+    return digest(replace(inputs, metrics={}, score_readers=None, snapshot=None).stored())
 
 
 def _place(experiment: PlannedExperiment) -> str:

@@ -23,9 +23,8 @@ class HeartbeatWriter:
     """Beats while it is entered. A beat that is lost costs nothing but a late figure."""
 
     def __init__(
-        self, store: Store, key: str | None, gpus: int, idle_gpu: Callable[[], str | None]
+        self, store: Store, key: str, gpus: int, idle_gpu: Callable[[], str | None]
     ) -> None:
-        """An assignment that an operator of 0.1 stored names no key."""
         self._store, self._key, self._gpus = store, key, gpus
         self._idle_gpu = idle_gpu
         self._started = time.monotonic()
@@ -79,5 +78,4 @@ class HeartbeatWriter:
             idle_gpu=idle_gpu,
         )
         with suppress(StoreError):
-            if self._key:
-                beat.save(self._store, self._key)
+            beat.save(self._store, self._key)

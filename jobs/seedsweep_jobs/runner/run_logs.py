@@ -11,7 +11,7 @@ from seedsweep_core.errors import StoreError
 from seedsweep_core.plan import PlannedExperiment
 from seedsweep_core.records import RunLog, RunRecord
 from seedsweep_core.store import Store
-from seedsweep_jobs.runner.recorder import Observer
+from seedsweep_jobs.runner.hooks import Observer
 
 HEAD_CHARACTERS = 2**16
 TAIL_CHARACTERS = 2**20

@@ -12,14 +12,15 @@ from seedsweep_core.ledger import SeedGroup, Tally, read_tally
 from seedsweep_core.plan import CommandTask, Plan
 from seedsweep_core.spec import Framework
 from seedsweep_core.store import Store
-from seedsweep_jobs.launch.base import Interrupted, Launcher, Seat
+from seedsweep_jobs.launch.base import Interrupted, Launcher, Slot
 from seedsweep_jobs.runner.backlog import Backlog, SeedQueue
 from seedsweep_jobs.runner.checkpoints import Checkpoints
-from seedsweep_jobs.runner.commands import run_command, run_dir_of
+from seedsweep_jobs.runner.commands.run import run_command, run_dir_of
+from seedsweep_jobs.runner.hooks import InputTracker, Observer
 from seedsweep_jobs.runner.models.pool import TrainerPool
 from seedsweep_jobs.runner.models.session import TrainerFiles
 from seedsweep_jobs.runner.models.trainer_client import Trainer
-from seedsweep_jobs.runner.recorder import Observer, Recorder, Witness
+from seedsweep_jobs.runner.recorder import Recorder
 from seedsweep_jobs.runner.weights import Weights
 
 
@@ -31,18 +32,18 @@ class Runner:
         attempt: str,
         launcher: Launcher,
         observer: Observer,
-        witness: Witness,
+        tracker: InputTracker,
         started: Sequence[Trainer] = (),
     ) -> None:
         """Trainers that are `started` already are used before any new one."""
         self._store, self._plan, self._attempt, self._launcher = store, plan, attempt, launcher
         variables = (v for e in plan.experiments if e.task.kind == "command" for v in e.task.env)
-        launcher.conceal({variable.name for variable in variables if variable.value_from})
-        launcher.trainer_variables = witness.trainer_variables
+        launcher.mask_variables({variable.name for variable in variables if variable.value_from})
+        launcher.trainer_variables = tracker.trainer_variables
         self._experiments = {each.fingerprint: each for each in plan.experiments}
-        self._checkpoints = Checkpoints(store, launcher.private, witness.may_checkpoint)
+        self._checkpoints = Checkpoints(store, launcher.private, tracker.may_checkpoint)
         weights = Weights(store, plan, launcher.private)
-        self._recorder = Recorder(store, attempt, observer, witness, self._checkpoints, weights)
+        self._recorder = Recorder(store, attempt, observer, tracker, self._checkpoints, weights)
         supplies = TrainerFiles(store, launcher.scratch, self._checkpoints)
         self._engine = TrainerPool(launcher, self._recorder, supplies, started)
         self._stopping = threading.Event()
@@ -65,8 +66,8 @@ class Runner:
         for (gpus, runs_per_gpu), alike in commands.items():
             if (backlog := Backlog(alike)).next_queue():
                 self._engine.close()  # Its trainers hold GPU memory.
-                seats = self._launcher.seats(gpus, runs_per_gpu)
-                self._together([partial(self._run_commands, backlog, seat) for seat in seats])
+                slots = self._launcher.slots(gpus, runs_per_gpu)
+                self._together([partial(self._run_commands, backlog, slot) for slot in slots])
 
     def _train_models(self, batches: list[SeedQueue], framework: Framework, use_gpus: bool) -> None:
         backlog, fingerprints = Backlog(batches), [*{b.experiment.fingerprint for b in batches}]
@@ -91,18 +92,20 @@ class Runner:
             batch.needs_repeat = unchecked and self._launcher.repeats_runs
         return batch
 
-    def _run_commands(self, backlog: Backlog, seat: Seat) -> None:
+    def _run_commands(self, backlog: Backlog, slot: Slot) -> None:
         while batch := backlog.longest_queue():
             for run in backlog.take(batch):
                 experiment, seed, observer = batch.experiment, run.seed, self._recorder.observer
                 run_dir = run_dir_of(self._launcher, experiment, seed, batch.repeat)
-                variables = self._recorder.witness.begin(experiment, seed, batch.repeat, run_dir)
+                variables = self._recorder.tracker.command_starting(
+                    experiment, seed, batch.repeat, run_dir
+                )
                 if variables is None:
                     batch.waiting.clear()
                     break
                 printed = None if batch.repeat else partial(observer.printed, experiment, seed)
                 outcome = run_command(
-                    self._launcher, experiment, seed, seat, batch.repeat, printed, variables
+                    self._launcher, experiment, seed, slot, batch.repeat, printed, variables
                 )
                 # Ctrl-C also reaches a command that is just starting, and has no session yet.
                 code = outcome.failure and outcome.failure.exit_code

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from torch.nn.functional import mse_loss
 
 from seedsweep_core.catalogue import Recipe, catalogue
-from seedsweep_jobs.datasets import invented
-from seedsweep_jobs.datasets.series import read_series
+from seedsweep_jobs.datasets import synthetic
+from seedsweep_jobs.datasets.readers.time_series import read_series
 from seedsweep_jobs.models.autoformer import AutoCorrelation
 from seedsweep_jobs.trainer.common.run import Run
 from seedsweep_jobs.trainer.common.streams import through_buffer
@@ -59,7 +59,7 @@ def test_parameter_counts_are_the_studys(name, dataset, at_96, at_720):
 def on_etth1(device, request, tmp_path):
     """A machine with a GPU may lack the study's data, so there the series is invented."""
     if device.type == "cuda":
-        invented.write_series(file := tmp_path / "series.csv", rows=600)
+        synthetic.write_series(file := tmp_path / "series.csv", rows=600)
     else:
         file = request.getfixturevalue("shared") / "data/forecasting/ETTh1.csv"
     arrays = read_series(file, "", None, (400, 500, 600)).arrays

@@ -13,7 +13,7 @@ from torch.nn.utils import parameters_to_vector
 
 from harness.tasks import task_in
 from seedsweep_core.catalogue import catalogue
-from seedsweep_jobs.datasets import invented
+from seedsweep_jobs.datasets import synthetic
 from seedsweep_jobs.models.vit import ViT
 from seedsweep_jobs.trainer.torch_engine.pack import Pack
 from seedsweep_jobs.trainer.torch_engine.problems import problem_for
@@ -125,7 +125,7 @@ def test_a_seed_has_its_own_bits_and_a_plain_loops_updates(name, device, request
     dataset = "cifar.npz" if PARAMETERS[name][0] == SMALL else "flowers"
     if device.type == "cuda":  # A machine with a GPU may lack the study's data.
         folder, dataset = tmp_path, "images.npz"
-        invented.write_images(folder / dataset, count=14, side=64)
+        synthetic.write_images(folder / dataset, count=14, side=64)
     else:
         folder = request.getfixturevalue("folder")
     order = task_in(folder, {"model": name, "dataset": dataset, "params": params})

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from seedsweep_core.catalogue import Recipe, catalogue
-from seedsweep_jobs.datasets.series import read_series
+from seedsweep_jobs.datasets.readers.time_series import read_series
 from seedsweep_jobs.models.nlinear import NLinear
 from seedsweep_jobs.trainer.common.sampler import Sampler
 from seedsweep_jobs.trainer.torch_engine.devices import use_device

@@ -87,7 +87,7 @@ class PackSession:
         for run, number in zip(runs, self._numbers, strict=False):
             self.held[number] = run
             self._unsent.append(number)
-            self._recorder.witness.training(run.queue.experiment)
+            self._recorder.tracker.model_run_started(run.queue.experiment)
 
     def _refill(self, first: TakenRun, room: int, workers: int) -> None:
         self._hold(self._backlog.take(first.queue, room, [*self.held.values()], workers))

@@ -8,9 +8,8 @@ from typing import Any
 from seedsweep_core.errors import GpuError
 from seedsweep_core.records import Failure
 from seedsweep_core.spec import Framework
-from seedsweep_jobs.launch.base import Launcher
-from seedsweep_jobs.runner.commands import THREAD_VARIABLES, describe_exit
-from seedsweep_jobs.runner.output import Output
+from seedsweep_jobs.launch.base import THREAD_VARIABLES, Launcher
+from seedsweep_jobs.launch.output import Output, describe_exit
 
 # The working folder joins the path after the framework is in, so that no file there can shadow it.
 _PROGRAM = (
@@ -45,7 +44,7 @@ class Trainer:
         self.kind = framework, use_gpus
         command = [launcher.python, "-c", _PROGRAM, framework, "gpus" if use_gpus else "cpu"]
         variables = {**_ENVIRONMENT, **launcher.trainer_variables()}
-        self._process = launcher.start(command, variables, talk=True)
+        self._process = launcher.start(command, variables, with_stdin=True)
         self.attachments = self._process.stdout
         """Where the bytes are that a message announces."""
         self._log = Output()

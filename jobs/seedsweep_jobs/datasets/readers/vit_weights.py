@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from seedsweep_core.errors import InputError
-from seedsweep_jobs.datasets.splits import Array
+from seedsweep_jobs.datasets.readers.splits import Array
 
 # Our name, timm's, and transformers'. Several names are stacked.
 _TENSORS = [
@@ -46,14 +46,14 @@ def read_vit(
         ) from None
     timm = "cls_token" in given
     layers = sum(key.endswith(("norm1.weight", "layernorm_before.weight")) for key in given)
-    sources = _sources(layers, timm)
-    needed = {key for keys in sources.values() for key in keys}
+    names = _tensor_names(layers, timm)
+    needed = {key for keys in names.values() for key in keys}
     if odd := sorted(needed ^ {key for key in given if not key.startswith(_HEADS)}):
         has = "lacks" if odd[0] in needed else "has"
         raise InputError(f"{name} is not a plain ViT of timm or transformers: it {has} {odd[0]}")
     arrays = {
         ours: np.concatenate([given[key] for key in keys], dtype=np.float32)
-        for ours, keys in sources.items()
+        for ours, keys in names.items()
     }
     _check_design(name, config, arrays["positions"].shape[1] - 1)
     arrays["norm_eps"] = np.array(config.get("layer_norm_eps", 1e-6 if timm else 1e-12), float)
@@ -63,7 +63,7 @@ def read_vit(
     return arrays, {"patch": patch, "width": width, "heads": heads, "layers": layers}
 
 
-def _sources(layers: int, timm: bool) -> dict[str, list[str]]:
+def _tensor_names(layers: int, timm: bool) -> dict[str, list[str]]:
     column, blocks = (1, "blocks") if timm else (2, "encoder.layer")
     modules = {row[0]: [row[column]] for row in _LAYERS} | {
         f"blocks.{n}.{row[0]}": [f"{blocks}.{n}.{part}" for part in row[column].split()]

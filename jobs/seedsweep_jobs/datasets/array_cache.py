@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, TypeVar
 
 from seedsweep_core import layout
 from seedsweep_core.documents import Document
-from seedsweep_jobs.datasets.sources import Sources
+from seedsweep_jobs.datasets.finder import DataFinder
 
 if TYPE_CHECKING:
-    from seedsweep_jobs.datasets.splits import Array
+    from seedsweep_jobs.datasets.readers.splits import Array
 
 PENDING = "pending "
 
 
-class Shelved(Document):
+class CachedArrays(Document):
     digest: str
 
     @property
@@ -24,32 +24,32 @@ class Shelved(Document):
         return self.digest.startswith(PENDING)
 
 
-S = TypeVar("S", bound=Shelved)
+S = TypeVar("S", bound=CachedArrays)
 
 
 @dataclass(frozen=True)
-class Shelf:
-    sources: Sources
+class ArrayCache:
+    finder: DataFinder
     write: bool
 
     def earlier(self, kind: type[S], key: str) -> S | None:
-        store = self.sources.store
+        store = self.finder.store
         found = kind.find(store, key)
         return found if found and store.exists(layout.data_key(found.digest)) else None
 
-    def keep(self, description: Shelved, arrays: "dict[str, Array]", key: str) -> None:
+    def keep(self, description: CachedArrays, arrays: "dict[str, Array]", key: str) -> None:
         self.put(description.digest, arrays)
         if self.write:
-            description.save(self.sources.store, key)
+            description.save(self.finder.store, key)
 
     def put(self, digest: str, arrays: "dict[str, Array]") -> None:
         if not self.write:
             return
         import numpy as np
 
-        file = self.sources.scratch / f"{digest}.npz"
+        file = self.finder.scratch / f"{digest}.npz"
         np.savez(file, **arrays)  # type: ignore[arg-type]
-        self.sources.store.upload(layout.data_key(digest), file)
+        self.finder.store.upload(layout.data_key(digest), file)
         file.unlink()
 
 

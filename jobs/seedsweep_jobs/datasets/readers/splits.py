@@ -14,7 +14,7 @@ _SPLIT_SEED = 0
 
 
 @dataclass
-class Parsed:
+class ParsedData:
     arrays: dict[str, Array]
     """`borders` (where training, validation and test end), and `series` or `inputs`, `targets`."""
     scaling: dict[str, Array] | None
@@ -38,7 +38,7 @@ def supervised(
     validation: Samples | None,
     test: Samples | None,
     scaling: tuple[Array, Array] | None = None,
-) -> Parsed:
+) -> ParsedData:
     """What is not given is drawn from the training samples, for 70%, 10% and 20% in all."""
     if test is None:
         train, test = _hold_out(train, 1 / 5)
@@ -55,7 +55,7 @@ def supervised(
     borders = np.cumsum([len(part[0]) for part in parts.values()])
     arrays = {"inputs": inputs, "targets": targets, "borders": borders}
     if inputs.dtype == np.int64:  # Those are indices, for an embedding.
-        return Parsed(arrays, None)
+        return ParsedData(arrays, None)
     channel = 1 if inputs.ndim > 3 else inputs.ndim - 1
     axes = tuple(axis for axis in range(inputs.ndim) if axis != channel)
     mean, scale = scaling or mean_and_scale(train[0], axes)
@@ -63,7 +63,7 @@ def supervised(
         arrays |= {"mean": mean.astype(np.float32), "scale": scale.astype(np.float32)}
     else:
         arrays["inputs"] = ((inputs - mean) / scale).astype(np.float32)
-    return Parsed(arrays, {"mean": mean, "scale": scale})
+    return ParsedData(arrays, {"mean": mean, "scale": scale})
 
 
 def _hold_out(samples: Samples, share: float) -> tuple[Samples, Samples]:

@@ -14,7 +14,7 @@ from seedsweep_core.values import digest as digest_of
 
 
 @dataclass(frozen=True)
-class Sources:
+class DataFinder:
     store: Store
     folder: Path | None
     """The sweep file's; None on a cluster."""

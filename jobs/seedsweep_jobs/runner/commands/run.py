@@ -3,7 +3,6 @@
 import math
 import os
 import shlex
-import signal
 import threading
 import time
 import uuid
@@ -15,18 +14,17 @@ from seedsweep_core.plan import CommandTask, PlannedExperiment
 from seedsweep_core.records import Failure, Outcome
 from seedsweep_core.spec import Metric
 from seedsweep_core.values import fill
-from seedsweep_jobs.launch.base import Launcher, Seat
+from seedsweep_jobs.launch.base import THREAD_VARIABLES, Launcher, Slot
+from seedsweep_jobs.launch.output import Output, describe_exit
 from seedsweep_jobs.launch.shells import watched
-from seedsweep_jobs.runner import advice
-from seedsweep_jobs.runner.output import Output
-from seedsweep_jobs.scores.files import ScoreFiles
-from seedsweep_jobs.scores.printed import PrintedScores
-from seedsweep_jobs.scores.values import NoScore
+from seedsweep_jobs.runner.commands import error_hints
+from seedsweep_jobs.scores.from_files import FileReader
+from seedsweep_jobs.scores.from_output import OutputReader
+from seedsweep_jobs.scores.series import NoScore
 
 MAX_MESSAGE = 500
 START_OF_TRY = "seedsweep: running "
 _MAX_RESULT_KEPT = 10_000
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # Runs that write their scores to one path take turns.
 _PATH_LOCKS: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -35,7 +33,7 @@ def run_command(
     launcher: Launcher,
     experiment: PlannedExperiment,
     seed: int,
-    seat: Seat,
+    slot: Slot,
     repeat: bool,
     printed: Callable[[str], None] | None = None,
     variables: Mapping[str, str] | None = None,
@@ -46,7 +44,7 @@ def run_command(
     run_dir = run_dir_of(launcher, experiment, seed, repeat)
     for retries in range(task.retries + 1):  # noqa: B007
         attempt = _Try(launcher, task, experiment.metrics, seed, run_dir, printed)
-        outcome = attempt.run(seat, variables or {})
+        outcome = attempt.run(slot, variables or {})
         if not outcome.failure:
             break
         if printed:
@@ -59,12 +57,6 @@ def run_dir_of(launcher: Launcher, experiment: PlannedExperiment, seed: int, rep
     assert isinstance(experiment.task, CommandTask)
     name = f"{seed}-repeat" if repeat else seed
     return f"{experiment.task.run_dir or launcher.run_dirs}/{experiment.fingerprint}/{name}"
-
-
-def describe_exit(code: int) -> str:
-    if code == 128 + signal.SIGKILL:
-        return f"was killed (exit code {code}), perhaps for lack of memory"
-    return f"exited with code {code}"
 
 
 class _Try:
@@ -82,9 +74,9 @@ class _Try:
         self._result_file = launcher.scratch / f"result-{uuid.uuid4().hex}.json"
         self._startup_file = self._result_file.with_suffix(".bash")
         self._metrics, result = metrics, str(self._result_file)
-        self._scanners = {each.name: PrintedScores(each) for each in metrics if each.is_printed}
+        self._scanners = {each.name: OutputReader(each) for each in metrics if each.is_printed}
         self._files = {
-            each.name: ScoreFiles(launcher, each, self._values, result)
+            each.name: FileReader(launcher, each, self._values, result)
             for each in metrics
             if not each.is_printed
         }
@@ -92,7 +84,7 @@ class _Try:
         self._output = Output(self._scan, printed)
         self._exit_code: int | None = None
 
-    def run(self, seat: Seat, variables: Mapping[str, str]) -> Outcome:
+    def run(self, slot: Slot, variables: Mapping[str, str]) -> Outcome:
         shared = {os.path.normpath(each.path) for each in self._files.values() if each.is_shared}
         with ExitStack() as cleanup:
             for path in sorted(shared):
@@ -104,7 +96,7 @@ class _Try:
             try:
                 for files in self._files.values():
                     files.remember()
-                self._execute(seat, variables)
+                self._execute(slot, variables)
                 found = {metric.name: self._read(metric) for metric in self._metrics}
                 if self._result_file.exists():
                     with suppress(OSError):
@@ -122,20 +114,20 @@ class _Try:
             metrics={name: score for name, (score, _) in found.items()},
             series={name: list(values) for name, (_, values) in found.items() if values},
             seconds=time.perf_counter() - started,
-            device=seat.device,
-            environment={"threads": seat.threads},
+            device=slot.device,
+            environment={"threads": slot.threads},
             result=self._launcher.secrets.mask(
                 result.decode(errors="replace") if len(result) <= _MAX_RESULT_KEPT else ""
             ),
             failure=failure,
         )
 
-    def _execute(self, seat: Seat, variables: Mapping[str, str]) -> None:
+    def _execute(self, slot: Slot, variables: Mapping[str, str]) -> None:
         task = self._task
-        env = {name: os.environ.get(name, str(seat.threads)) for name in THREAD_VARIABLES}
+        env = {name: os.environ.get(name, str(slot.threads)) for name in THREAD_VARIABLES}
         env["PYTHONUNBUFFERED"] = "1"  # Or a killed script's last words are lost.
-        if seat.visible_gpus is not None:
-            env["CUDA_VISIBLE_DEVICES"] = seat.visible_gpus
+        if slot.visible_gpus is not None:
+            env["CUDA_VISIBLE_DEVICES"] = slot.visible_gpus
         env |= {"SEED": str(self._seed), "SEEDSWEEP_RESULT": str(self._result_file)}
         env |= {var.name: fill(var.value, self._values) for var in task.env if not var.value_from}
         env |= variables
@@ -150,18 +142,20 @@ class _Try:
             program = task.command[0]
             raise NoScore(
                 f"cannot start the command: {error.strerror}: '{program}'"
-                + advice.on_program(program)
+                + error_hints.on_program(program)
             ) from None
         self._output.follow(process, [process.stdout, process.stderr], task.timeout)
         self._exit_code = process.exit_code.result()
         if self._output.timed_out:
             raise NoScore(f"the command passed its time limit of {task.timeout:g} s")
         if self._exit_code:
-            hint = advice.on_exit(self._exit_code, task.command, self._values)
+            hint = error_hints.on_exit(self._exit_code, task.command, self._values)
             raise NoScore(f"the command {describe_exit(self._exit_code)}{hint}")
         if self._output.crashed_step:
             self._exit_code, place = self._output.crashed_step
-            raise NoScore(f"a step {describe_exit(self._exit_code)}{advice.on_crashed_step(place)}")
+            raise NoScore(
+                f"a step {describe_exit(self._exit_code)}{error_hints.on_crashed_step(place)}"
+            )
 
     def _scan(self, text: str, bar_is_open: bool) -> None:
         for scanner in self._scanners.values():
@@ -173,5 +167,5 @@ class _Try:
         try:
             return series.score(), series.values
         except NoScore as error:
-            hint = "" if series.count else advice.on_no_match(metric, self._output.tail)
+            hint = "" if series.count else error_hints.on_no_match(metric, self._output.tail)
             raise NoScore(f"{error}{hint}") from None

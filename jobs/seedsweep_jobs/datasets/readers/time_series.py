@@ -14,8 +14,8 @@ import numpy as np
 from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.numerals import decimal_marks, is_missing, parse_number, readings
 from seedsweep_core.tabular import Row, is_whole, read_delimited
-from seedsweep_jobs.datasets.splits import Array, Parsed, mean_and_scale
-from seedsweep_jobs.datasets.times import read_times
+from seedsweep_jobs.datasets.readers.splits import Array, ParsedData, mean_and_scale
+from seedsweep_jobs.datasets.readers.timestamps import read_times
 
 _TIME_NAME = re.compile(
     r"|unnamed: 0|index|id|row|t|ts|ds|step|day|week|month|year|date|date[ _]?time|time[ _]?stamp"
@@ -33,7 +33,7 @@ _NUMBERED = (["0"], ["0", "1"])
 
 def read_series(
     file: Path, name: str, columns: list[str] | None, borders: tuple[int, int, int] | None
-) -> Parsed:
+) -> ParsedData:
     opener = gzip.open if file.suffix.lower() == ".gz" else open
     try:
         with opener(file, "rt", encoding="utf-8-sig", newline="") as text:
@@ -56,7 +56,7 @@ def read_series(
     series = ((values[: borders[2]] - mean) / scale).astype(np.float32)
     dates = {} if clock.calendar is None else {"calendar": clock.calendar[: borders[2]]}
     arrays = {"series": series, "borders": np.array(borders), **dates}
-    return Parsed(arrays, {"mean": mean, "scale": scale}, clock.notes)
+    return ParsedData(arrays, {"mean": mean, "scale": scale}, clock.notes)
 
 
 def _counters(values: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from seedsweep_core.errors import InputError
-from seedsweep_jobs.datasets.splits import Array, Parsed, Samples, supervised
+from seedsweep_jobs.datasets.readers.splits import Array, ParsedData, Samples, supervised
 
 MAX_BYTES = 16 * 2**30
 SPLIT_NAMES = (("train", "training"), ("val", "valid", "validation"), ("test", "testing"))
@@ -21,7 +21,7 @@ _LEAST_CONTRAST = 32  # Of 255. Twelve bits in a file of sixteen stay below it.
 _AS_ARRAYS = "save the images' own values as floats in an .npz"
 
 
-def read_images(folder: Path, name: str, size: int) -> Parsed:
+def read_images(folder: Path, name: str, size: int) -> ParsedData:
     by_name = {path.name.lower(): path for path in _visible(folder) if path.is_dir()}
     train, validation, test = (
         next((by_name[each] for each in names if each in by_name), None) for names in SPLIT_NAMES

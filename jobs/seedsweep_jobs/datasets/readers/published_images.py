@@ -9,17 +9,17 @@ from PIL import Image
 
 from seedsweep_core.catalogue import Dataset, Images
 from seedsweep_core.errors import InputError
-from seedsweep_jobs.datasets.archives import Contents, read_archive
-from seedsweep_jobs.datasets.cifar import read_cifar
-from seedsweep_jobs.datasets.images import SPLIT_NAMES, check_room, decode_all
-from seedsweep_jobs.datasets.splits import Array, Parsed, Samples, supervised
+from seedsweep_jobs.datasets.readers.archives import Contents, read_archive
+from seedsweep_jobs.datasets.readers.cifar import read_cifar
+from seedsweep_jobs.datasets.readers.image_folders import SPLIT_NAMES, check_room, decode_all
+from seedsweep_jobs.datasets.readers.splits import Array, ParsedData, Samples, supervised
 
 Splits = tuple[Samples, Samples | None, Samples | None]
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp")
 
 
-def read_published(files: Sequence[Path], name: str, dataset: Dataset, size: int) -> Parsed:
+def read_published(files: Sequence[Path], name: str, dataset: Dataset, size: int) -> ParsedData:
     images = dataset.images
     assert images
     check_room(name, sum(dataset.samples), size)

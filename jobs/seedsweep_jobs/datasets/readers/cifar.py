@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from seedsweep_core.errors import InputError
-from seedsweep_jobs.datasets.archives import read_archive
-from seedsweep_jobs.datasets.splits import Samples
+from seedsweep_jobs.datasets.readers.archives import read_archive
+from seedsweep_jobs.datasets.readers.splits import Samples
 
 SIDE = 32
 _TRAIN, _TEST = re.compile(r"data_batch_\d|train"), re.compile(r"test_batch|test")

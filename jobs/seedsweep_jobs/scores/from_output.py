@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from seedsweep_core.numerals import NUMBER, parse_number
 from seedsweep_core.spec import Metric
-from seedsweep_jobs.scores.values import Found, NoScore, Series
+from seedsweep_jobs.scores.series import Found, NoScore, Series
 
 _OPENING = re.compile(r"""\s*(?:[A-Za-z][\w.]*\(|[(\['"])*""")  # tensor(0.91), [0.91]
 _CLOSING = re.compile(r"""[\s)\]}'";|.,]*""")
@@ -22,7 +22,7 @@ _NEW_TQDM = re.compile(r"\[00:00(?:<\?)?, \?[\w/ ]*(\])?")  # No rate yet; perha
 _MOST_WORDINGS = 20
 
 
-class PrintedScores:
+class OutputReader:
     def __init__(self, metric: Metric) -> None:
         self._finder = _Label(metric.label) if metric.label else _Pattern(metric.pattern or "")
         self._metric = metric

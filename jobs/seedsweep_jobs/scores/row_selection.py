@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from seedsweep_core.numerals import NUMBER, is_missing, parse_number
-from seedsweep_jobs.scores.values import NoScore
+from seedsweep_jobs.scores.series import NoScore
 
 Columns = Mapping[str, Sequence[str]]
 """The other columns, in the rows that have a value."""

@@ -17,8 +17,8 @@ from seedsweep_core.numerals import (
     read_column,
 )
 from seedsweep_core.tabular import is_json, json_documents, leaves, read_delimited
-from seedsweep_jobs.scores.rows import Columns, require_one_series, rows_named
-from seedsweep_jobs.scores.values import Found, NoScore
+from seedsweep_jobs.scores.row_selection import Columns, require_one_series, rows_named
+from seedsweep_jobs.scores.series import Found, NoScore
 
 
 class Point(NamedTuple):

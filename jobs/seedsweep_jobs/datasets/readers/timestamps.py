@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from seedsweep_core.errors import InputError
-from seedsweep_jobs.datasets.splits import Array
+from seedsweep_jobs.datasets.readers.splits import Array
 
 _ZONE = re.compile(r"(?<=\d:\d\d)(\.\d+)? ?(Z|UTC|[-+]\d\d:?\d\d)$")
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from seedsweep_core.errors import InputError
-from seedsweep_jobs.datasets.images import MAX_BYTES, is_hidden
+from seedsweep_jobs.datasets.readers.image_folders import MAX_BYTES, is_hidden
 
 Contents = dict[PurePosixPath, bytes]
 Choice = Callable[[list[PurePosixPath]], list[PurePosixPath]]

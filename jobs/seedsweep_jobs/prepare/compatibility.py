@@ -2,13 +2,15 @@
 
 from seedsweep_core.catalogue import FORECAST_PARAMETERS, Model, Recipe
 from seedsweep_core.errors import InputError
-from seedsweep_jobs.datasets.staging import Staged
-from seedsweep_jobs.prepare.matrix import Cell
+from seedsweep_jobs.datasets.preprocessing import PreparedData
+from seedsweep_jobs.prepare.matrix import Configuration
 
 IMAGE_PARAMETERS = ("shift", "mirror")
 
 
-def check_fit(cell: Cell, model: Model | None, recipe: Recipe, data: Staged) -> None:
+def check_compatibility(
+    cell: Configuration, model: Model | None, recipe: Recipe, data: PreparedData
+) -> None:
     dataset, shape = cell.settings["dataset"], data.input_shape or ()
     if model:
         _check_model(cell, model, data)
@@ -33,7 +35,7 @@ def check_fit(cell: Cell, model: Model | None, recipe: Recipe, data: Staged) -> 
     _check_epochs(cell, recipe)
 
 
-def _check_model(cell: Cell, model: Model, data: Staged) -> None:
+def _check_model(cell: Configuration, model: Model, data: PreparedData) -> None:
     dataset = cell.settings["dataset"]
     if model.problem != data.problem:
         raise InputError(
@@ -57,7 +59,7 @@ def _check_model(cell: Cell, model: Model, data: Staged) -> None:
         )
 
 
-def _windows(cell: Cell, recipe: Recipe, data: Staged) -> int:
+def _windows(cell: Configuration, recipe: Recipe, data: PreparedData) -> int:
     """How many there are to train on."""
     dataset, (rows, validation_end, test_end) = cell.settings["dataset"], data.borders
     if recipe.lookback >= rows:
@@ -74,7 +76,7 @@ def _windows(cell: Cell, recipe: Recipe, data: Staged) -> int:
     return rows - recipe.lookback - recipe.horizon + 1
 
 
-def _check_epochs(cell: Cell, recipe: Recipe) -> None:
+def _check_epochs(cell: Configuration, recipe: Recipe) -> None:
     # A model's own warm-up may outlast a short trial.
     warmup = recipe.warmup if "warmup" in cell.settings else 0
     for name, last in (("test_epochs", max(recipe.test_epochs, default=0)), ("warmup", warmup)):

@@ -15,12 +15,12 @@ from seedsweep_core.catalogue import Dataset, Problem, catalogue
 from seedsweep_core.documents import Part
 from seedsweep_core.errors import InputError
 from seedsweep_core.values import digest
-from seedsweep_jobs.datasets.shelf import PENDING, Shelf, Shelved, arrays_digest
-from seedsweep_jobs.datasets.sources import Sources, file_digest
-from seedsweep_jobs.datasets.weights import StagedWeights, stage_weights
+from seedsweep_jobs.datasets.array_cache import PENDING, ArrayCache, CachedArrays, arrays_digest
+from seedsweep_jobs.datasets.finder import DataFinder, file_digest
+from seedsweep_jobs.datasets.weights import PreparedWeights, prepare_weights
 
 if TYPE_CHECKING:
-    from seedsweep_jobs.datasets.splits import Parsed
+    from seedsweep_jobs.datasets.readers.splits import ParsedData
 
 READER_REVISION = 2  # Raised when a reader would make other arrays of the same file.
 SERIES_REVISION = 3  # The same for users' own series, so that no image is decoded again for them.
@@ -35,7 +35,7 @@ class DataOptions(Part):
     image_size: Annotated[int, Field(ge=1, le=4096)] = 64
 
 
-class Staged(Shelved):
+class PreparedData(CachedArrays):
     values_digest: str
     """Without the dates, which most models never see."""
     problem: Problem
@@ -44,26 +44,26 @@ class Staged(Shelved):
     input_shape: tuple[int, ...] | None = None
     """Of one sample; None for a time series."""
     scaling: str | None = None
-    """The digest of `Parsed.scaling`, apart since data in other units gives the same runs."""
+    """The digest of `ParsedData.scaling`, apart since data in other units gives the same runs."""
 
 
-class Stager:
-    def __init__(self, sources: Sources, write: bool) -> None:
+class Preprocessor:
+    def __init__(self, finder: DataFinder, write: bool) -> None:
         """Without `write`, what would take a download or an archive's decoding is left pending."""
-        self._sources, self._shelf = sources, Shelf(sources, write)
-        self._staged: dict[tuple[str, str], Staged] = {}
-        self._weights: dict[str, StagedWeights] = {}
+        self._finder, self._cache = finder, ArrayCache(finder, write)
+        self._staged: dict[tuple[str, str], PreparedData] = {}
+        self._weights: dict[str, PreparedWeights] = {}
         self._published: dict[str, Dataset | None] = {}
 
     def published(self, location: str) -> Dataset | None:
         """The catalogue's data set of that name, unless the user's folder of images has it."""
         if location not in self._published:
             dataset = catalogue().datasets.get(location)
-            shadowed = dataset and dataset.images and self._sources.has_folders_in(location)
+            shadowed = dataset and dataset.images and self._finder.has_folders_in(location)
             self._published[location] = None if shadowed else dataset
         return self._published[location]
 
-    def stage(self, location: str, options: DataOptions) -> Staged:
+    def stage(self, location: str, options: DataOptions) -> PreparedData:
         request = location, options.model_dump_json()
         if request not in self._staged:
             with _reading():
@@ -73,20 +73,20 @@ class Stager:
                     self._staged[request] = self._stage_own(location, options)
         return self._staged[request]
 
-    def weights(self, location: str) -> StagedWeights:
+    def weights(self, location: str) -> PreparedWeights:
         if location not in self._weights:
             with _reading():
-                self._weights[location] = stage_weights(location, self._shelf)
+                self._weights[location] = prepare_weights(location, self._cache)
         return self._weights[location]
 
-    def _stage_own(self, location: str, options: DataOptions) -> Staged:
-        path = self._sources.find_own(location)
+    def _stage_own(self, location: str, options: DataOptions) -> PreparedData:
+        path = self._finder.find_own(location)
         revision = SERIES_REVISION if _is_series(path) else READER_REVISION
         key = _source_key(_content_digest(path), None, options, revision)
         return self._earlier(key) or self._keep(_read_own(path, location, options), key)
 
-    def _stage_published(self, name: str, dataset: Dataset, options: DataOptions) -> Staged:
-        copies = {each: self._sources.find_published(each) for each in dataset.files}
+    def _stage_published(self, name: str, dataset: Dataset, options: DataOptions) -> PreparedData:
+        copies = {each: self._finder.find_published(each) for each in dataset.files}
         contents = {
             each: file_digest(copy) if copy else each.sha256 or each.url
             for each, copy in copies.items()
@@ -94,9 +94,9 @@ class Stager:
         key = _source_key(" ".join(contents.values()), dataset, options, READER_REVISION)
         if staged := self._earlier(key):
             return staged
-        if not self._shelf.write and (dataset.images or not all(copies.values())):
+        if not self._cache.write and (dataset.images or not all(copies.values())):
             return _expected(dataset, options, key)
-        files = [copy or self._sources.download(each) for each, copy in copies.items()]
+        files = [copy or self._finder.download(each) for each, copy in copies.items()]
         parsed = _read_published(files, name, dataset, options)
         parsed.notes += [
             f"{name}: {each.file} does not have the publisher's checksum, and is used as it is"
@@ -105,15 +105,15 @@ class Stager:
         ]
         return self._keep(parsed, key)
 
-    def _earlier(self, key: str) -> Staged | None:
-        staged = self._shelf.earlier(Staged, key)
+    def _earlier(self, key: str) -> PreparedData | None:
+        staged = self._cache.earlier(PreparedData, key)
         return staged if staged and (staged.problem == "forecast" or staged.input_shape) else None
 
-    def _keep(self, parsed: "Parsed", key: str) -> Staged:
+    def _keep(self, parsed: "ParsedData", key: str) -> PreparedData:
         staged = _describe(parsed)
         if staged.scaling and parsed.scaling:
-            self._shelf.put(staged.scaling, parsed.scaling)
-        self._shelf.keep(staged, parsed.arrays, key)
+            self._cache.put(staged.scaling, parsed.scaling)
+        self._cache.keep(staged, parsed.arrays, key)
         return staged
 
 
@@ -135,7 +135,7 @@ def _source_key(
 def _content_digest(path: Path) -> str:
     if not path.is_dir():
         return file_digest(path)
-    from seedsweep_jobs.datasets.images import files_below
+    from seedsweep_jobs.datasets.readers.image_folders import files_below
 
     return digest({str(file.relative_to(path)): file_digest(file) for file in files_below(path)})
 
@@ -144,18 +144,18 @@ def _is_series(path: Path) -> bool:
     return path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
 
 
-def _read_own(path: Path, name: str, options: DataOptions) -> "Parsed":
+def _read_own(path: Path, name: str, options: DataOptions) -> "ParsedData":
     """Readers import NumPy, which `seedsweep plan` can do without once the data is staged."""
     if path.is_dir():
-        from seedsweep_jobs.datasets.images import read_images
+        from seedsweep_jobs.datasets.readers.image_folders import read_images
 
         return read_images(path, name, options.image_size)
     if path.suffix.lower() == ".npz":
-        from seedsweep_jobs.datasets.arrays import read_arrays
+        from seedsweep_jobs.datasets.readers.npz import read_arrays
 
         return read_arrays(path, name)
     if _is_series(path):
-        from seedsweep_jobs.datasets.series import read_series
+        from seedsweep_jobs.datasets.readers.time_series import read_series
 
         return read_series(path, name, options.columns, None)
     raise InputError(f"{name} is not a CSV time series, an .npz file or a folder of images")
@@ -163,24 +163,24 @@ def _read_own(path: Path, name: str, options: DataOptions) -> "Parsed":
 
 def _read_published(
     files: list[Path], name: str, dataset: Dataset, options: DataOptions
-) -> "Parsed":
+) -> "ParsedData":
     if dataset.images:
-        from seedsweep_jobs.datasets.published_images import read_published
+        from seedsweep_jobs.datasets.readers.published_images import read_published
 
         return read_published(files, name, dataset, options.image_size)
-    from seedsweep_jobs.datasets.series import read_series
+    from seedsweep_jobs.datasets.readers.time_series import read_series
 
     return read_series(files[0], dataset.files[0].file, options.columns, dataset.borders)
 
 
-def _describe(parsed: "Parsed") -> Staged:
+def _describe(parsed: "ParsedData") -> PreparedData:
     arrays = parsed.arrays
     problem: Problem = "forecast"
     if "targets" in arrays:
         problem = "classify" if arrays["targets"].dtype.kind == "i" else "regress"
     whole = arrays_digest(arrays, arrays.keys())
     undated = arrays.keys() - {"calendar"}
-    return Staged(
+    return PreparedData(
         digest=whole,
         values_digest=arrays_digest(arrays, undated) if "calendar" in arrays else whole,
         problem=problem,
@@ -191,9 +191,9 @@ def _describe(parsed: "Parsed") -> Staged:
     )
 
 
-def _expected(dataset: Dataset, options: DataOptions, key: str) -> Staged:
+def _expected(dataset: Dataset, options: DataOptions, key: str) -> PreparedData:
     """What the catalogue knows, which is enough to check a recipe against."""
-    return Staged(
+    return PreparedData(
         digest=f"{PENDING}{key}",
         values_digest=f"{PENDING}{key} without dates",
         problem="classify" if dataset.images else "forecast",

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from seedsweep_core.errors import InputError
-from seedsweep_jobs.datasets.splits import Array, Parsed, Samples, supervised
+from seedsweep_jobs.datasets.readers.splits import Array, ParsedData, Samples, supervised
 
 _SPLIT_NAMES = (("train", ""), ("val", "valid", "validation"), ("test",))
 _ROLES = (("x", "images", "inputs", "features"), ("y", "labels", "targets"))
 
 
-def read_arrays(file: Path, name: str) -> Parsed:
+def read_arrays(file: Path, name: str) -> ParsedData:
     try:
         with file.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
             arrays = {key.lower(): archive[key] for key in archive}

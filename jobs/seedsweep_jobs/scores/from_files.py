@@ -17,19 +17,19 @@ from seedsweep_core.errors import suggest
 from seedsweep_core.spec import Metric
 from seedsweep_core.values import as_text, fill
 from seedsweep_jobs.launch.base import MAX_FILE_BYTES, Files
-from seedsweep_jobs.scores.formats import (
+from seedsweep_jobs.scores.file_formats import (
     NotInFile,
     Point,
     Scalar,
     points_in_file,
     scalars_in_events,
 )
-from seedsweep_jobs.scores.values import NoScore, Series
+from seedsweep_jobs.scores.series import NoScore, Series
 
 _WILDCARD = re.compile(r"[*?]")
 
 
-class ScoreFiles:
+class FileReader:
     """Without a call of `remember`, `series` reads all that is there, as of a finished run."""
 
     def __init__(

@@ -20,6 +20,12 @@ _TRACEBACK = "Traceback (most recent call last):"
 _FATAL = (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL)
 
 
+def describe_exit(code: int) -> str:
+    if code == 128 + signal.SIGKILL:
+        return f"was killed (exit code {code}), perhaps for lack of memory"
+    return f"exited with code {code}"
+
+
 def _as_text(content: bytes) -> str:
     """Without colours. A carriage return is left only where a progress bar draws itself again."""
     text = content.decode(errors="replace").replace("\r\n", "\n")
@@ -43,7 +49,7 @@ class Output:
         on_text: Callable[[str, bool], None] | None = None,
         on_shown: Callable[[str], None] | None = None,
     ) -> None:
-        """`on_text` is as `PrintedScores.scan`, and alone sees the values of secrets."""
+        """`on_text` is as `OutputReader.scan`, and alone sees the values of secrets."""
         self.timed_out = False
         self.crashed_step: tuple[int, str] | None = None
         """The exit code and the place of a crash that a shell script went past."""

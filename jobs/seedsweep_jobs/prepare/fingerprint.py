@@ -1,0 +1,69 @@
+"""What an experiment's fingerprint is a hash of. Stored runs count only if all of it is equal."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+# How fields are spelled in a stored plan's `ingredients`. Changing these changes every fingerprint.
+_STORED_NAMES = {
+    **{name: name for name in ("command", "model", "engine", "data", "weights", "pending")},
+    **{name: name for name in ("gpus", "code", "image", "snapshot")},
+    "score_readers": "score readers",
+    "run_dir": "runDir",
+    "pod_template": "pod template",
+    "sweep_object": "sweep object",
+}
+_STORED_PREFIXES = {
+    "parameters": "parameter ",
+    "variables": "variable ",
+    "metrics": "metric ",
+    "files": "file ",
+    "other": "",
+}
+
+
+@dataclass
+class FingerprintInputs:
+    """Each value is a short text or a digest, and None where it does not apply."""
+
+    command: str | None = None
+    score_readers: str | None = None
+    """The revision of the code that reads a command's scores. Release 0.2.0 stored none."""
+    model: str | None = None
+    engine: str | None = None
+    data: str | None = None
+    weights: str | None = None
+    pending: str | None = None
+    """The data and weights that `seedsweep plan` did not read, separated by commas."""
+    gpus: str | None = None
+    code: str | None = None
+    image: str | None = None
+    snapshot: str | None = None
+    run_dir: str | None = None
+    pod_template: str | None = None
+    sweep_object: str | None = None
+    """The SeedSweep's uid, if runs read a volume or a Secret, whose contents cannot be hashed."""
+    parameters: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    metrics: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    """The user's files. Only release 0.2.0 stored these, and whatever is in `other`."""
+    other: dict[str, str] = field(default_factory=dict)
+
+    def stored(self) -> dict[str, str]:
+        """The `ingredients` of a planned experiment, whose digest is the fingerprint."""
+        single = {key: getattr(self, name) for name, key in _STORED_NAMES.items()}
+        return {key: value for key, value in single.items() if value is not None} | {
+            prefix + key: value
+            for name, prefix in _STORED_PREFIXES.items()
+            for key, value in getattr(self, name).items()
+        }
+
+    @classmethod
+    def from_stored(cls, ingredients: Mapping[str, str]) -> "FingerprintInputs":
+        rest = dict(ingredients)
+        found: dict[str, Any] = {name: rest.pop(key, None) for name, key in _STORED_NAMES.items()}
+        for name, prefix in _STORED_PREFIXES.items():
+            keys = [key for key in rest if key.startswith(prefix)]
+            found[name] = {key.removeprefix(prefix): rest.pop(key) for key in keys}
+        return cls(**found)

@@ -1,0 +1,1 @@
+"""Runs a user's command for one seed, and explains its failure if it fails."""
