@@ -12,19 +12,19 @@ from seedsweep_cli.terminal import say, tolerate_any_text
 from seedsweep_core.errors import GpuError, InputError, StoreError
 
 COMMANDS = {
-    "run": "train what is missing of a sweep on this machine, then analyse it",
-    "plan": "check a sweep file, and show what is stored and what would be trained",
+    "run": "train the runs of a sweep that are not stored yet, and write the report",
+    "plan": "check a sweep file, and show which runs are stored and which would be trained",
     "history": "list the sweeps in a store, and their revisions",
-    "report": "write a sweep's outputs from what is stored, also of an earlier revision",
-    "compare": "write one report on two or more revisions or sweeps",
-    "replay": "train one stored run again, compare it with its record, and save its weights",
-    "analyze": "analyse a table of scores from any source",
+    "report": "write the report of a sweep, or of an earlier revision, from its stored runs",
+    "compare": "write one report that compares two or more revisions or sweeps",
+    "replay": "train one stored run again, check that it gives the same result, and save weights",
+    "analyze": "write the report for a table of scores from any source",
     "list": "show the built-in models and data sets with their parameters",
-    "doctor": "say what this machine can run, and train for a few seconds on each GPU",
-    "submit": "apply a sweep file to a cluster, with a snapshot of its code",
+    "doctor": "check that this machine can train, by training for a few seconds on each GPU",
+    "submit": "send a sweep and a copy of its code to a cluster",
     "watch": "follow a sweep on a cluster until it ends",
-    "logs": "show what one run printed, here or on a cluster",
-    "fetch": "bring a sweep's report from a cluster to a folder",
+    "logs": "show what one run printed, on this machine or on a cluster",
+    "fetch": "download a sweep's report from a cluster",
 }
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED, EXIT_READER_GONE = 1, 2, 130, 141
 
@@ -48,13 +48,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = args.main(args)
     except (InputError, StoreError) as error:
-        say(f"error: {error}", aside=True)
+        say(f"error: {error}", stderr=True)
         return EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED
     except GpuError as error:
         say(
             f"error: this machine's GPU cannot be used: {error}\nNo run was counted as failed. "
             "`seedsweep doctor` tries each GPU, and `gpus: 0` in the sweep trains on the CPU.",
-            aside=True,
+            stderr=True,
         )
         return EXIT_FAILED
     except KeyboardInterrupt:

@@ -30,12 +30,12 @@ def add_store_argument(parser: argparse.ArgumentParser) -> None:
 
 def add_out_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="for the outputs (default: seedsweep-results/NAME)"
+        "--out", type=Path, metavar="DIR", help="where to write (default: seedsweep-results/NAME)"
     )
 
 
 def output_folder(given: Path | None, name: str) -> Path:
-    """Checked before the work that fills it."""
+    """Checks the folder now, so that a mistake does not show only after hours of training."""
     out = given or Path("seedsweep-results", name)
     nearest = next(place for place in [out, *out.absolute().parents] if place.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
@@ -45,7 +45,10 @@ def output_folder(given: Path | None, name: str) -> Path:
 
 def add_experiment_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "-e", "--experiment", metavar="NAME", help="its name, or words of it; needed among several"
+        "-e",
+        "--experiment",
+        metavar="NAME",
+        help="the experiment's name, or some words of it (required if the sweep has several)",
     )
 
 
@@ -65,18 +68,18 @@ def add_revision_argument(parser: argparse.ArgumentParser) -> None:
         "--revision",
         type=int,
         metavar="N",
-        help="an earlier state of the sweep; see history or fetch --list",
+        help="an earlier revision of the sweep, as `history` or `fetch --list` numbers them",
     )
 
 
 def add_cluster_arguments(parser: argparse.ArgumentParser, name: bool = True) -> None:
     if name:
         parser.add_argument("name", type=sweep_name, metavar="NAME", help="the sweep")
-    add = parser.add_argument_group("as for kubectl").add_argument
-    add("-n", "--namespace", help="default: the context's")
-    add("--context", help="default: the current one")
-    add("--kubeconfig", metavar="FILE", help="default: $KUBECONFIG, or else ~/.kube/config")
-    add("-o", "--output", choices=["json"], help="print JSON in place of text")
+    add = parser.add_argument_group("cluster options, as in kubectl").add_argument
+    add("-n", "--namespace", help="the namespace (default: that of the context)")
+    add("--context", help="the kubeconfig context (default: the current one)")
+    add("--kubeconfig", metavar="FILE", help="the kubeconfig file (default: $KUBECONFIG)")
+    add("-o", "--output", choices=["json"], help="print JSON instead of text")
 
 
 def sweep_name(text: str) -> str:

@@ -14,7 +14,7 @@ _FILE = re.compile(r"weights/(\w[\w=.-]*/seed-\d+\.safetensors|scaling-\w+\.npz)
 
 
 def copy_weights(store: Store, kept: Iterable[Mapping[str, Any]], out: Path) -> None:
-    """`kept` are the `weights` of summary.json. A file that is there has the right content."""
+    """`kept` are the `weights` of summary.json. A file that exists already is not copied again."""
     folder, keys = FolderStore(out), {}
     for each in kept:
         keys[each["file"]] = each["key"]
@@ -26,7 +26,7 @@ def copy_weights(store: Store, kept: Iterable[Mapping[str, Any]], out: Path) -> 
         if not key or folder.exists(file):
             continue
         if not store.exists(key):  # A later revision may have found other extremes.
-            say(f"{store.url}/{key} is gone; `seedsweep replay` makes it again", aside=True)
+            say(f"{store.url}/{key} is gone; `seedsweep replay` makes it again", stderr=True)
             continue
         with tempfile.TemporaryDirectory(prefix="seedsweep-") as scratch:
             store.download(key, Path(scratch, "weights"))

@@ -13,7 +13,7 @@ from seedsweep_core.store import Store
 
 
 class Revision(Document):
-    """Leads to an attempt's report and logs once the sweep has been edited or deleted."""
+    """One state of a sweep. It leads to the report and logs after an edit or a deletion too."""
 
     at: datetime
     attempt: str
@@ -57,7 +57,7 @@ def plan_of(store: Store, revision: Revision) -> Plan:
 
 
 def _revision_of(store: Store, plan: Plan, key: str) -> Revision:
-    """0.2.0 kept a local sweep's last plan, and not when it ran or which failures were its own."""
+    """0.2.0 stored only a local sweep's last plan, so its date and attempt come from the runs."""
     failures = [
         (RunRecord.load(store, key).finished_at, key.split("/")[-2])
         for each in plan.experiments

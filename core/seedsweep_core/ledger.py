@@ -32,7 +32,7 @@ class Tally:
     failed: frozenset[int] = frozenset()
     """Failed in this attempt, and not done."""
     repeated: frozenset[int] = frozenset()
-    """Trained again for the determinism check, or tried in vain in this attempt."""
+    """Trained again for the determinism check, or failed at that in this attempt."""
 
     @property
     def given_up(self) -> bool:
@@ -70,33 +70,33 @@ def read_tallies(store: Store, plan: Plan, attempt: str) -> dict[str, Tally]:
 
 
 def missing_runs(plan: Plan, tallies: Mapping[str, Tally]) -> list[SeedGroup]:
-    """A pack per experiment with all its seeds that are still to train, in the plan's order."""
-    packs = []
+    """Each experiment's seeds that are still to train, in the plan's order."""
+    groups = []
     for experiment in plan.experiments:
         tally = tallies[experiment.fingerprint]
         wanted = plan.seeds_of(experiment.fingerprint)
         seeds = [s for s in wanted if s not in tally.done and s not in tally.failed]
         if seeds and not tally.given_up:
-            packs.append(SeedGroup(fingerprint=experiment.fingerprint, seeds=seeds))
-    return packs
+            groups.append(SeedGroup(fingerprint=experiment.fingerprint, seeds=seeds))
+    return groups
 
 
 def missing_repeats(plan: Plan, tallies: Mapping[str, Tally]) -> list[SeedGroup]:
     """The determinism checks that are due: each repeats its experiment's first finished seed."""
-    packs = []
+    groups = []
     for experiment in plan.experiments:
         tally = tallies[experiment.fingerprint]
         if experiment.check_determinism and tally.done and not tally.repeated:
             seed = next(seed for seed in plan.seeds if seed in tally.done)
-            packs.append(SeedGroup(fingerprint=experiment.fingerprint, seeds=[seed], repeat=True))
-    return packs
+            groups.append(SeedGroup(fingerprint=experiment.fingerprint, seeds=[seed], repeat=True))
+    return groups
 
 
 def save_run(store: Store, record: RunRecord, attempt: str, repeat: bool = False) -> bool:
     """The first write of a key wins. Only `ok` and `diverged` take a run's own key."""
     if repeat:
         prefix = layout.repeats_prefix(record.fingerprint)
-        prefix += f"{attempt}/" if record.status == "failed" else ""  # The next one tries again.
+        prefix += f"{attempt}/" if record.status == "failed" else ""  # A new attempt retries.
     elif record.status == "failed":
         prefix = layout.failures_prefix(record.fingerprint, attempt)
     else:
@@ -112,7 +112,7 @@ class DeterminismCheck:
     second: RunRecord
     """Its status is `failed` if the check could not be made."""
     compared: dict[str, tuple[float | None, float | None]]
-    """Both values of each figure, by a readable name."""
+    """Both values of each compared number, by a readable name."""
 
     @property
     def agrees(self) -> bool:

@@ -1,4 +1,4 @@
-"""A sweep with everything resolved: what prepare stores, and all later steps read."""
+"""The plan: a sweep with its matrix expanded and its data resolved. All later steps read it."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -26,9 +26,9 @@ class EngineTask(Part):
     data: str
     """The digest of the staged arrays; see `layout.data_key`."""
     weights: str | None = None
-    """Likewise of pretrained weights, which the factory gets as `weights`, by name."""
+    """The digest of pretrained weights. The factory gets them as `weights`, by name."""
     scaling: str | None = None
-    """Likewise of the mean and scale of the inputs, for whoever uses a run's weights."""
+    """The digest of the inputs' mean and scale, which anyone who uses a run's weights needs."""
 
     @property
     def own_module(self) -> str | None:
@@ -37,7 +37,7 @@ class EngineTask(Part):
         return None if module.startswith("seedsweep_jobs.") else module
 
     def shared(self) -> "EngineTask":
-        """With defaults in place of all that each lane of a pack has for itself."""
+        """This task with defaults for the settings that may differ between the lanes of a pack."""
         # Keras compiles the decay into its step.
         own = LANE_FIELDS if self.framework == "pytorch" else LANE_FIELDS - {"weight_decay"}
         defaults = Recipe().model_dump(include=set(own))
@@ -71,11 +71,11 @@ class PlannedExperiment(Part):
     task: Annotated[EngineTask | CommandTask, Field(discriminator="kind")]
     fingerprint: str
     ingredients: dict[str, str]
-    """What the sweep says about its runs, by readable name, so that a change can be named."""
+    """What went into the fingerprint, by readable names, so that a message can name a change."""
     code: list[str] | None = None
-    """The experiment's `code`. None if runs are not observed: their code is ours, or an image."""
+    """The experiment's `code` globs. None if what runs read is not observed, as in an image."""
     version: int | None = None
-    """Among the states of code and data under which an experiment like this was run."""
+    """Numbers the states of code and data under which this experiment has been run."""
     check_determinism: bool
     entry: int
     """Its position in `spec.experiments`, which has its `gpus` and `podTemplate`."""
@@ -92,14 +92,14 @@ class PlannedExperiment(Part):
 class Gate(Part):
     expectation: Expectation
     experiments: list[int]
-    """Those that it is about, by their places in the plan."""
+    """The positions in the plan of the experiments that it applies to."""
     baseline: str | None = None
     """The key of its `Baseline`."""
 
 
 class Baseline(Document):
     scores: dict[str, dict[str, float | None]]
-    """By the name of the experiment that is held to them, and by seed. None is a diverged run."""
+    """By the experiment that is compared with them, and then by seed. None is a diverged run."""
 
 
 class Plan(Document):
@@ -112,7 +112,7 @@ class Plan(Document):
     notes: list[str] = Field(default_factory=list)
     """What the user should know about the inputs, though it does not stop the sweep."""
     snapshot: str | None = None
-    """The digest of the submitted code in which pods run; see `code_snapshot`."""
+    """The digest of the submitted code in which pods run."""
     until: Question | None = None
     precision: float | None = None
     gates: list[Gate] = Field(default_factory=list)
@@ -121,7 +121,7 @@ class Plan(Document):
     """By fingerprint, how many of the first seeds are wanted so far. None is all of them."""
 
     def up_to(self, reach: Mapping[str, int]) -> "Plan":
-        """The plan as far as the rounds of `until` have taken it."""
+        """The plan with only the seeds that the rounds of `until` have asked for so far."""
         counts = {
             each.fingerprint: max(0, min(reach.get(each.fingerprint, 0), len(self.seeds)))
             for each in self.experiments

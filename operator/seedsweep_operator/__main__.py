@@ -117,7 +117,7 @@ def main() -> None:
     @cache
     def store_of(namespace: str) -> Store:
         address = settings.stores[namespace]
-        return timings.timed_store(open_store(address.url, address.endpoint, wary=True))
+        return timings.timed_store(open_store(address.url, address.endpoint, untrusted=True))
 
     gauges = Gauges()
     prometheus_client.REGISTRY.register(gauges)

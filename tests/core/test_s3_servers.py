@@ -81,7 +81,7 @@ def test_another_server_gets_no_newer_checksums(s3_server, s3_url, tmp_path, mon
 
 def test_aws_keeps_its_checksums(s3_server, monkeypatch):
     monkeypatch.delenv("AWS_ENDPOINT_URL")
-    config = s3_client.connect(None, wary=False).meta.config  # makes no request
+    config = s3_client.connect(None, untrusted=False).meta.config  # makes no request
     assert config.request_checksum_calculation == "when_supported"
 
 
@@ -91,7 +91,7 @@ def test_a_private_authority_is_trusted_only_by_its_bundle(
     certificate, key = self_signed(tmp_path)
     with proxy(s3_server, "no-checksums", tls=(certificate, key)) as server:
         with pytest.raises(StoreRefusal, match=r"not trusted.*store\.caBundle"):
-            open_store(s3_url, server.url, wary=True).get("a")
+            open_store(s3_url, server.url, untrusted=True).get("a")
         monkeypatch.setenv("AWS_CA_BUNDLE", str(certificate))
         assert open_store(s3_url, server.url).put_if_absent("a", b"x")
 
@@ -143,16 +143,16 @@ def test_each_refusal_names_its_fix(s3_server, s3_url, tmp_path, monkeypatch):
 def test_a_server_that_is_down_is_no_refusal(s3_url):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        store = open_store(s3_url, f"http://127.0.0.1:{closed.getsockname()[1]}", wary=True)
+        store = open_store(s3_url, f"http://127.0.0.1:{closed.getsockname()[1]}", untrusted=True)
         with pytest.raises(StoreError, match="cannot reach") as failure:
             store.get("a")
     assert not isinstance(failure.value, StoreRefusal)
 
 
 def test_a_wary_store_refuses_what_would_fill_its_memory(s3_url, monkeypatch):
-    monkeypatch.setattr(s3, "WARY_BYTES", 2)
-    monkeypatch.setattr(s3, "WARY_KEYS", 1)
-    store = open_store(s3_url, wary=True)
+    monkeypatch.setattr(s3, "MAX_UNTRUSTED_BYTES", 2)
+    monkeypatch.setattr(s3, "MAX_UNTRUSTED_KEYS", 1)
+    store = open_store(s3_url, untrusted=True)
     store.put("a/small", b"xx")
     assert (store.get("a/small"), store.keys("a/")) == (b"xx", ["a/small"])
     store.put("a/large", b"xxx")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
-from seedsweep_cli.cluster.ignore_rules import IGNORE_FILE, Rules
+from seedsweep_cli.cluster.ignore_rules import IGNORE_FILE, IgnoreRules
 from seedsweep_cli.terminal import first_few
 from seedsweep_core.errors import InputError
 from seedsweep_core.spec import SweepSpec
@@ -37,7 +37,7 @@ class _Needs:
     whole: set[str] = field(default_factory=set)
     """Files, and folders with all that they hold."""
     named: set[str] = field(default_factory=set)
-    """What the sweep spells out, so that its absence is worth a word."""
+    """What the sweep spells out, so that the user is told if it is not sent."""
     scripts: set[str] = field(default_factory=set)
 
 
@@ -56,7 +56,7 @@ def gather(spec: SweepSpec, folder: Path) -> CodeBundle | None:
         return CodeBundle(CodeSnapshot.of(folder.relative_to(root).as_posix(), paths), paths, notes)
     except OSError as error:
         problem = f"cannot read {error.filename}: {error.strerror}"
-        raise InputError(f"{problem}. Mend that, or list it in {IGNORE_FILE}") from None
+        raise InputError(f"{problem}. Fix that, or list it in {IGNORE_FILE}") from None
 
 
 def size_in_words(size: float) -> str:
@@ -90,13 +90,13 @@ def _needs(spec: SweepSpec, folder: Path) -> _Needs:
 
 
 def _choose(folder: Path, needs: _Needs) -> tuple[set[str], list[str]]:
-    rules, names = Rules(folder), set()
+    rules, names = IgnoreRules(folder), set()
     tops = [
         Path(os.path.normpath(folder / top))
         for top in sorted(needs.whole | needs.named)
         if top == "." or top.startswith("..") or "." not in needs.whole
     ]
-    asked_for = set(islice(rules.brought_back(), MAX_FILES + 1))
+    asked_for = set(islice(rules.re_included(), MAX_FILES + 1))
     for name in chain(asked_for, *map(rules.files, tops)):
         names.add(name)
         if len(names) > MAX_FILES:
@@ -104,14 +104,14 @@ def _choose(folder: Path, needs: _Needs) -> tuple[set[str], list[str]]:
     names, notes = _follow_links(folder, names, asked_for)
     if keys := sorted(rules.withheld - names - needs.named):
         notes.append(
-            f"Named like keys, so they stay behind: {first_few(keys)}. "
+            f"These files are named like secret keys, so they stay behind: {first_few(keys)}. "
             f"To send one, add the line !{keys[0]} to {IGNORE_FILE}"
         )
     for name in sorted(needs.named):
         if name not in names and not any(each.startswith(f"{name}/") for each in names):
             problem = f"{name} is ignored, and stays behind"
             advice = f"To send it, add the line !{name} to {IGNORE_FILE}"
-            if not rules.may_go(name):
+            if not rules.may_send(name):
                 advice = "Give its values to the experiment's `env`, from a Secret"
             if name in needs.scripts:
                 raise InputError(f"{problem}, but the command runs it. {advice}")

@@ -1,4 +1,4 @@
-"""Lists a folder's files but for those that stay behind. Git itself reads its ignore rules."""
+"""Decides which files `submit` must not send. Git itself applies the .gitignore files."""
 
 import os
 import shutil
@@ -25,11 +25,11 @@ from seedsweep_jobs.inputs.workspace import Workspace
 
 IGNORE_FILE = ".seedsweepignore"
 
-# Matched in lower case. No rule brings back the first kind.
+# All of these are matched in lower case. No rule of the user's can send the first ones.
 _NEVER = GitIgnoreSpec.from_lines(
     [".env", ".env.*", "*.env", ".envrc", ".git", STATE_FOLDER, "__pycache__"]
 )
-# By the file's name. Python code is sent whatever its name.
+# Files that are named like secret keys. Python code is sent whatever its name.
 _KEYS = GitIgnoreSpec.from_lines(
     [
         *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.ppk", "kaggle.json"),
@@ -54,7 +54,7 @@ _UNWANTED = GitIgnoreSpec.from_lines(
 )
 
 
-class Rules:
+class IgnoreRules:
     """Paths are relative to the sweep file's folder, with forward slashes."""
 
     def __init__(self, folder: Path) -> None:
@@ -78,15 +78,17 @@ class Rules:
             path = Path(os.path.relpath(place / name, self._folder)).as_posix()
             verdict, index = attrgetter("include", "index")(self._own.check_file(path))
             if verdict is None:
-                verdict = _UNWANTED.match_file(name.lower()) or self._is_made(start, name, path)
-            if verdict or not self.may_go(path):
+                verdict = _UNWANTED.match_file(name.lower()) or self._is_generated(
+                    start, name, path
+                )
+            if verdict or not self.may_send(path):
                 continue
             if not _is_private(name, "" if index is None else self._lines[index][1:].strip()):
                 yield path
             elif not _is_hidden(name):
                 self.withheld.add(path)
 
-    def brought_back(self) -> Iterator[str]:
+    def re_included(self) -> Iterator[str]:
         """What a `!` line of the ignore file names, whether or not git ignores it."""
         patterns = (line[1:].rstrip().strip("/") for line in self._lines if line.startswith("!"))
         # An allow-list has `!*/` only so that its other lines reach into folders.
@@ -96,7 +98,7 @@ class Rules:
                     path = file.relative_to(self._folder).as_posix()
                     wanted = self._own.check_file(path).include is False
                     wanted &= not _is_private(path, pattern)
-                    if wanted and file.is_file() and self.may_go(path):
+                    if wanted and file.is_file() and self.may_send(path):
                         yield path
 
     def _glob(self, pattern: str) -> list[Path]:
@@ -105,14 +107,14 @@ class Rules:
         except (ValueError, IndexError):
             raise InputError(f"{IGNORE_FILE}: '!{pattern}' is not a path or a glob") from None
 
-    def may_go(self, path: str) -> bool:
+    def may_send(self, path: str) -> bool:
         """False for what no rule can send."""
         file = self._folder / path
         if _NEVER.match_file(path.lower()) or _NEVER.match_file(_target_name(file)):
             return False
         return file.is_dir() or (file.is_file() and not _is_sweep_file(file))
 
-    def _is_made(self, start: Path, name: str, path: str) -> bool:
+    def _is_generated(self, start: Path, name: str, path: str) -> bool:
         """An environment, a store, a report, or what the program wrote when it ran here."""
         *between, _ = Path(name).parents
         with suppress(OSError):  # Git also lists a file that was deleted.

@@ -37,8 +37,8 @@ class Running:
     _process: "subprocess.Popen[bytes]"
     _stderr: IO[bytes]
 
-    def complaint(self) -> str:
-        """Waits for kubectl's end. Empty if that was a success."""
+    def error_text(self) -> str:
+        """Waits until kubectl exits, and returns its error message, or nothing if it succeeded."""
         if not self._process.wait():
             return ""
         self._stderr.seek(0)
@@ -98,17 +98,17 @@ class Kubectl:
     def store(self) -> Iterator[Store]:
         """The namespace's store."""
         program = ("python", "-m", "seedsweep.courier")
-        with self.start("exec", "--stdin", f"deployment/{DEPLOYMENT}", "--", *program) as courier:
+        with self.start("exec", "--stdin", f"deployment/{DEPLOYMENT}", "--", *program) as proxy:
 
             def why_gone() -> str:
                 return (
                     f"cannot reach the store through deployment/{DEPLOYMENT}: "
-                    f"{courier.complaint() or 'the connection ended'}\n"
+                    f"{proxy.error_text() or 'the connection ended'}\n"
                     "The chart runs it in each of its `namespaces`, unless `courier.enabled` is "
                     "false. You need the right to `exec` into it, which the `edit` role has."
                 )
 
-            yield ProxyStore(courier.stdin, courier.stdout, why_gone)
+            yield ProxyStore(proxy.stdin, proxy.stdout, why_gone)
 
 
 def find_sweep(kubectl: Kubectl, name: str) -> SweepObject | None:
@@ -136,6 +136,6 @@ def find_revision(store: Store, name: str, number: int | None) -> Revision:
     if number is None:
         if not known:
             raise no_such_sweep(name)
-        say(f"The sweep {name} has been deleted. This is its last revision.", aside=True)
+        say(f"The sweep {name} has been deleted. This is its last revision.", stderr=True)
         return known[-1]
     return numbered(known, name, number)

@@ -19,18 +19,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="COLUMN:min|max",
-        help="a score and its goal; an experiment's headline is the first that it has",
+        help="a column of scores, and whether lower or higher is better; the first is the headline",
     )
-    add("--out", type=Path, metavar="DIR", help="default: seedsweep-results/<first file's name>")
+    add("--out", type=Path, metavar="DIR", help="where to write (default: seedsweep-results/NAME)")
     add("--paper", action="store_true", help="also write SVG plots and tables to DIR/paper")
-    add("--precision", type=float, metavar="X", help="count the seeds that give the mean to ±X")
+    add("--precision", type=float, metavar="X", help="say how many seeds give the mean to ±X")
 
     add = parser.add_argument_group(
-        "columns", "Found by their usual names unless given."
+        "columns", "Unless you name them, these columns are found by their usual names."
     ).add_argument
     for option, meaning in {
         "--by": "the settings that define an experiment, or `none`",
-        "--within": "rank only where these agree, as data set, task and horizon must",
+        "--within": "compare only experiments that agree in these columns, such as the task",
         "--wide": "columns that each hold one model's scores, which --metric then names",
     }.items():
         add(option, type=_names, action="extend", metavar="COL,COL", help=meaning)
@@ -39,18 +39,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--status": "the run's state, such as finished or crashed, or `none`",
         "--size": "the model's parameter count",
         "--epoch": "the length of training",
-        "--between": "the kinds of experiment to contrast; default: by metric",
+        "--between": "a column that sorts experiments into kinds to contrast (default: the metric)",
     }.items():
         add(option, metavar="COL", help=meaning)
 
     add = parser.add_argument_group("rows and cells").add_argument
     add("--where", action="append", metavar="TEST", help="keep rows: COL=A,B or COL!=A or COL<10")
     add("--missing", choices=["failed", "diverged"], help="what an empty score means")
-    add("--repeats", choices=["first", "last"], help="which row of a repeated seed counts")
-    add("--short", choices=["failed", "finished"], help="what a run that stopped early is")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="settles a number such as 1,234")
+    add("--repeats", choices=["first", "last"], help="which row counts if a seed has several")
+    add("--short", choices=["failed", "finished"], help="how to count a run that stopped early")
+    add(
+        "--decimal",
+        choices=[".", ","],
+        metavar="MARK",
+        help="the decimal mark, for numbers like 1,234",
+    )
     add("--sheet", help="the sheet of an Excel workbook")
-    add("--encoding", help="of text files; default: utf-8")
+    add("--encoding", help="the encoding of text files (default: utf-8)")
 
 
 def main(args: argparse.Namespace) -> int:

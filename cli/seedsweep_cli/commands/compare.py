@@ -4,21 +4,23 @@ import argparse
 from dataclasses import replace
 
 from seedsweep_analysis.analysis import Analysis
-from seedsweep_cli.local.history import Stored, describe
+from seedsweep_cli.local.history import NamedRevision, describe
 from seedsweep_cli.local.outputs import analysis_of, write_outputs
 from seedsweep_cli.options import add_out_argument, add_store_argument, output_folder
 from seedsweep_core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("first", metavar="FILE_OR_NAME[@REVISION]")
-    parser.add_argument("others", nargs="+", metavar="FILE_OR_NAME[@REVISION]")
+    parser.add_argument("first", metavar="FILE_OR_NAME[@REVISION]", help="a sweep or a revision")
+    parser.add_argument(
+        "others", nargs="+", metavar="FILE_OR_NAME[@REVISION]", help="those to compare it with"
+    )
     add_store_argument(parser)
     add_out_argument(parser)
 
 
 def main(args: argparse.Namespace) -> int:
-    named = [Stored.named(text, args.store) for text in [args.first, *args.others]]
+    named = [NamedRevision.named(text, args.store) for text in [args.first, *args.others]]
     sides = {f"{each.name}@{each.number}": each for each in named}
     if len(sides) < len(named):
         raise InputError("two of these are the same revision; `seedsweep history` lists them")

@@ -92,7 +92,7 @@ def _try(framework: Framework, gpu: Gpu | None) -> str | None:
         with (folder / "out/results.csv").open(encoding="utf-8-sig") as file:
             runs = list(csv.DictReader(file))
         summary = json.loads((folder / "out/summary.json").read_text())
-    if problem := _fault(runs, summary, PACKAGES[framework], gpu):
+    if problem := _problem_in(runs, summary, PACKAGES[framework], gpu):
         return problem
     seconds = time.monotonic() - started
     say(f"  On {_name(gpu)}, {len(runs)} runs trained and repeated exactly ({seconds:.0f} s).")
@@ -114,7 +114,7 @@ def _sweep(folder: Path, framework: Framework, gpu: Gpu | None) -> dict[str, Any
     }
 
 
-def _fault(
+def _problem_in(
     runs: list[dict[str, str]], summary: dict[str, Any], package: str, gpu: Gpu | None
 ) -> str | None:
     if gpu and any(gpu.model not in run["device"] for run in runs):
@@ -123,7 +123,7 @@ def _fault(
             "that this machine's NVIDIA driver supports."
         )
     if any(run["status"] != "ok" for run in runs):
-        return "runs diverged that never do on sound hardware."
+        return "some runs diverged, which these never do on working hardware."
     if not all(each["determinism"]["agrees"] for each in summary["experiments"]):
-        return "a seed that was trained twice gave two results, which sound hardware does not."
+        return "a seed that was trained twice gave two results, which points to faulty hardware."
     return None

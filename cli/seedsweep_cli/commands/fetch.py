@@ -1,4 +1,4 @@
-"""`seedsweep fetch`: brings a sweep's three outputs from a cluster's store to a folder."""
+"""`seedsweep fetch`: brings a sweep's outputs from a cluster's store to a folder."""
 
 import argparse
 import json
@@ -83,12 +83,12 @@ def fetch(args: argparse.Namespace) -> int:
 
 
 def _current_report(sweep: SweepObject) -> tuple[str, bool]:
-    """Never an earlier edit's, which would pass for the present one's."""
+    """The report of the present spec. An earlier edit's report would be mistaken for it."""
     status = current_status(sweep)
     if status.report:
         return status.report, False
     if status.interim:
-        say(f"This is an interim report, on {status.interim.runs} runs.", aside=True)
+        say(f"This is an interim report, on {status.interim.runs} runs.", stderr=True)
         return status.interim.report, True
     raise InputError(
         f"{sweep.name} has no report for its present spec; its phase is {status.phase.value}. "

@@ -4,7 +4,7 @@ import argparse
 
 from seedsweep_cli.local.history import commit_of, locate, no_results
 from seedsweep_cli.options import add_store_argument
-from seedsweep_cli.terminal import say
+from seedsweep_cli.terminal import aligned, say
 from seedsweep_core.history import plan_of, revisions, sweep_names
 from seedsweep_core.ledger import ExperimentRuns, read_runs, read_tallies
 
@@ -37,9 +37,7 @@ def main(args: argparse.Namespace) -> int:
             rows.append([f"{name}@{number}", date, commit, runs, "; ".join(scores)])
     if len(rows) == 1:
         raise no_results(store, wanted)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        say("  ".join(map(str.ljust, row, widths)).rstrip())
+    say(aligned(rows))
     return 0
 
 

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from seedsweep_cli.terminal import say
+from seedsweep_cli.terminal import aligned, say
 from seedsweep_core.catalogue import FORECAST_PARAMETERS, Dataset, Model, Recipe, catalogue
 from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.values import as_text
@@ -36,7 +36,7 @@ def overview() -> str:
     for name, dataset in catalogue().datasets.items():
         datasets.append([name, _kind(dataset), *(f"{count:,}" for count in dataset.samples)])
     more = "`seedsweep list NAME` shows a model's whole recipe, or a data set's files."
-    return "\n\n".join([_table(models), _table(datasets), more])
+    return "\n\n".join([aligned(models), aligned(datasets), more])
 
 
 def describe(name: str) -> str:
@@ -84,8 +84,3 @@ def _kind(dataset: Dataset) -> str:
 
 def _settings(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}: {as_text(value)}" for name, value in settings.items())
-
-
-def _table(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

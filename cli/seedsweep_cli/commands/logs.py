@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from seedsweep_cli.local.history import Stored, locate
+from seedsweep_cli.local.history import NamedRevision, locate
 from seedsweep_cli.options import (
     KUBECTL_OPTIONS,
     add_cluster_arguments,
@@ -36,7 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-f", "--follow", action="store_true", help="keep printing until the run ends")
     add_revision_argument(parser)
     add_store_argument(parser)
-    add("--cluster", action="store_true", help="the sweep on the cluster, even if one ran here")
+    add(
+        "--cluster",
+        action="store_true",
+        help="look on the cluster, even if the sweep also ran here",
+    )
     add_cluster_arguments(parser, name=False)
 
 
@@ -70,7 +74,7 @@ class _Printer:
     def show(self, log: RunLog) -> None:
         position = self._seen.length if self._seen and self._seen.writer == log.writer else 0
         if self._seen and not position:
-            say("seedsweep: the run has started again", aside=True)
+            say("seedsweep: the run has started again", stderr=True)
         if text := log.since(position):
             say(text.removesuffix("\n"))
         self._seen = log
@@ -79,7 +83,7 @@ class _Printer:
 def main(args: argparse.Namespace) -> int:
     if args.cluster or any(getattr(args, name) for name in KUBECTL_OPTIONS) or not _is_local(args):
         return _show_from_cluster(args)
-    stored = Stored.named(args.name, args.store, args.revision)
+    stored = NamedRevision.named(args.name, args.store, args.revision)
     run = _find_run(stored.store, stored.plan, stored.revision.attempt, args)
     return _show(run, lambda: args.follow, args)
 
@@ -145,7 +149,7 @@ def _find_run(store: Store, plan: Plan, attempt: str, args: argparse.Namespace) 
 
 
 def _conclude(run: _Run, record: RunRecord | None, log: RunLog | None, as_json: bool) -> None:
-    text = log.since(0) if log else _account(record) if record else ""
+    text = log.since(0) if log else _training_summary(record) if record else ""
     if as_json:
         head = {"experiment": run.experiment.name, "seed": run.seed, "log": text}
         say_json(head | {"record": record.model_dump(mode="json") if record else None})
@@ -159,11 +163,11 @@ def _conclude(run: _Run, record: RunRecord | None, log: RunLog | None, as_json: 
     else:
         scores = ", ".join(f"{name} {_number(value)}" for name, value in record.metrics.items())
         ending = f"{record.status} after {record.seconds:.3g} s on {record.host}: {scores}"
-    say(f"{run.experiment.name}, seed {run.seed} {ending}", aside=True)
+    say(f"{run.experiment.name}, seed {run.seed} {ending}", stderr=True)
 
 
-def _account(record: RunRecord) -> str:
-    """A model's seeds train in one process, so its record tells more than that one's output."""
+def _training_summary(record: RunRecord) -> str:
+    """Stands in for the log of a model's run, since many seeds share one process's output."""
     epochs = max(map(len, record.series.values()), default=0)
     lines = [f"{name}: {value}" for name, value in record.environment.items()]
     for epoch in range(epochs):

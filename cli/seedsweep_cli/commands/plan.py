@@ -18,23 +18,23 @@ def main(args: argparse.Namespace) -> int:
     say(f"{'experiment':{width}}  {'runs':>6}  {'stored':>6}  to train  fingerprint")
     for experiment in plan.experiments:
         runs, stored = len(plan.seeds), len(sweep.stored[experiment.fingerprint])
-        figures = f"{runs:6}  {stored:6}  {runs - stored:8}"
+        counts = f"{runs:6}  {stored:6}  {runs - stored:8}"
         fingerprint = "new" if versions[experiment.name].is_new else experiment.fingerprint
         fingerprint = "pending" if "pending" in experiment.ingredients else fingerprint
-        say(f"{experiment.name:{width}}  {figures}  {fingerprint}")
+        say(f"{experiment.name:{width}}  {counts}  {fingerprint}")
     stored = sum(map(len, sweep.stored.values()))
     say(
         f"\n{plan.name}: {plan.runs} runs ({len(plan.experiments)} × {len(plan.seeds)} seeds), "
         f"{stored} stored in {sweep.store.url}, {plan.runs - stored} to train"
     )
     if plan.until:
-        say(f"These are the most: an experiment stops as soon as it is {plan.until}.")
+        say(f"These are upper limits: an experiment stops as soon as it is {plan.until}.")
     for line in [*sweep.changes(), *plan.notes]:
         say(line)
     pending = (each.ingredients.get("pending") for each in plan.experiments)
     if unread := sorted({name for names in pending if names for name in names.split(", ")}):
         say(
-            f"Not read yet: {', '.join(unread)}. `run` fetches what is missing; "
-            "fingerprints and stored runs are known from then on."
+            f"Not read yet: {', '.join(unread)}. `run` fetches what is missing. Until then, "
+            "seedsweep cannot tell which runs of these experiments are stored."
         )
     return 0

@@ -44,10 +44,10 @@ _WEIGHTS_FILE, _SCALING_FILE = "weights.safetensors", "scaling.npz"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_sweep_arguments(parser)
     add = parser.add_argument
-    add("--seed", type=_seed, default="worst", metavar="N", help="or best, or worst (the default)")
+    add("--seed", type=_seed, default="worst", metavar="N", help="a seed, best, or worst (default)")
     add_experiment_argument(parser)
     add_out_argument(parser)
-    add("--cluster", action="store_true", help="take the run from the sweep on the cluster")
+    add("--cluster", action="store_true", help="replay a run that trained on the cluster")
     add_cluster_arguments(parser, name=False)
 
 
@@ -59,7 +59,7 @@ def _seed(text: str) -> int | str:
 
 def main(args: argparse.Namespace) -> int:
     if not args.cluster and any(getattr(args, name) for name in KUBECTL_OPTIONS):
-        raise InputError("--namespace, --context and --kubeconfig are for --cluster")
+        raise InputError("--namespace, --context and --kubeconfig can only be used with --cluster")
     sweep = LocalSweep(args, to_run=True)
     planned = choose_experiment(sweep.plan, args.experiment)
     results = output_folder(args.out, sweep.plan.name)
@@ -76,8 +76,8 @@ def main(args: argparse.Namespace) -> int:
     seed = _choose_seed(experiment, args.seed)
     stored = next(record for record in runs.records if record.seed == seed)
     out = results / f"replay-{file_name(planned.name)}-seed-{stored.seed}"
-    say(f"{planned.name}: training seed {seed} again", aside=True)
-    # The last replay's verdict must not pass for this one's, nor its files be resumed from.
+    say(f"{planned.name}: training seed {seed} again", stderr=True)
+    # Otherwise an earlier replay's report could be mistaken for this one's, or be resumed from.
     shutil.rmtree(out / "run-dirs", ignore_errors=True)
     for name in ("report.html", "summary.json", _WEIGHTS_FILE, _SCALING_FILE):
         FolderStore(out).delete(name)
@@ -124,7 +124,7 @@ def _from_cluster(
 
 
 def _settings(planned: PlannedExperiment) -> dict[str, str]:
-    """All ingredients but those that stand for users' code, which a cluster hashes otherwise."""
+    """The fingerprint's ingredients without users' code, which a cluster hashes differently."""
     code = ("image", "snapshot", "pod template", "sweep object", "runDir", "code")
     return {name: each for name, each in planned.ingredients.items() if not name.startswith(code)}
 
@@ -145,11 +145,11 @@ def _train(sweep: LocalSweep, planned: PlannedExperiment, seed: int, out: Path) 
         task = task.model_copy(update={"run_dir": None})
     planned = planned.model_copy(update={"task": task, "check_determinism": False})
     changes = {"experiments": [planned], "seeds": [seed], "keep_weights": "all"}
-    plan, packs = (
+    plan, groups = (
         sweep.plan.model_copy(update=changes),
         [SeedGroup(fingerprint=fingerprint, seeds=[seed])],
     )
-    check_runnable(plan, packs)
+    check_runnable(plan, groups)
     with tempfile.TemporaryDirectory(prefix="seedsweep-") as folder:
         scratch = FolderStore(Path(folder))
         arrays = [task.data, task.weights, task.scaling] if task.kind == "engine" else []
@@ -163,7 +163,7 @@ def _train(sweep: LocalSweep, planned: PlannedExperiment, seed: int, out: Path) 
         )
         launcher = LocalLauncher(sweep.workspace.folder, out / "run-dirs")
         with closing(launcher), training(sweep, tracker, plan, scratch, launcher) as train:
-            train(packs)
+            train(groups)
         weights = layout.weights_key(layout.weights_prefix(fingerprint), seed)
         if scratch.exists(weights):
             FolderStore(out).upload(_WEIGHTS_FILE, scratch.root / weights)

@@ -2,21 +2,21 @@
 
 import argparse
 
-from seedsweep_cli.local.history import Stored
+from seedsweep_cli.local.history import NamedRevision
 from seedsweep_cli.local.outputs import analysis_of, write_outputs
 from seedsweep_cli.options import add_out_argument, add_store_argument, output_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "sweep", metavar="FILE_OR_NAME[@REVISION]", help="the default is the last revision"
+        "sweep", metavar="FILE_OR_NAME[@REVISION]", help="the sweep (default: its last revision)"
     )
     add_store_argument(parser)
     add_out_argument(parser)
 
 
 def main(args: argparse.Namespace) -> int:
-    stored = Stored.named(args.sweep, args.store)
+    stored = NamedRevision.named(args.sweep, args.store)
     is_last = stored.number == len(stored.known)
     out = output_folder(args.out, stored.name if is_last else f"{stored.name}@{stored.number}")
     write_outputs(analysis_of(stored), stored.store, out)

@@ -11,7 +11,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_sweep_arguments(parser)
     add_out_argument(parser)
     parser.add_argument(
-        "--workers", type=_positive, metavar="N", help="processes (default: one per core or GPU)"
+        "--workers",
+        type=_positive,
+        metavar="N",
+        help="how many processes train at once (default: one for each core or GPU)",
     )
     parser.add_argument(
         "--shard",
@@ -23,9 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reuse(
         "--keep-runs",
         action="store_true",
-        help="the changes since the last revision alter no result, so its runs still count",
+        help="keep the last revision's runs, because your changes since then affect no result",
     )
-    reuse("--again", action="store_true", help="train afresh, as a new revision; old runs stay")
+    reuse(
+        "--again",
+        action="store_true",
+        help="train every run again, as a new revision; the old runs stay in the store",
+    )
 
 
 def main(args: argparse.Namespace) -> int:

@@ -32,7 +32,7 @@ def main(args: argparse.Namespace) -> int:
     except InputError as error:
         raise InputError(f"{args.file}: {error}") from None
     for note in bundle.notes if bundle else ():
-        say(note, aside=True)
+        say(note, stderr=True)
     if args.dry_run:
         _list_files(bundle, as_json=bool(args.output))
         return 0
@@ -81,7 +81,7 @@ def _list_files(bundle: CodeBundle | None, as_json: bool) -> None:
         return
     for name in files:
         say(name)
-    say(_describe(bundle.snapshot) if bundle else "The sweep needs no files.", aside=True)
+    say(_describe(bundle.snapshot) if bundle else "The sweep needs no files.", stderr=True)
 
 
 def _send(kubectl: Kubectl, bundle: CodeBundle, earlier: str | None) -> None:
@@ -98,7 +98,7 @@ def _send(kubectl: Kubectl, bundle: CodeBundle, earlier: str | None) -> None:
             if old.get(name) != new.get(name)
         ]
         line += f"; {first_few(changes) or 'no file changed'}"
-    say(line, aside=True)
+    say(line, stderr=True)
 
 
 def _announce(
@@ -109,6 +109,6 @@ def _announce(
     flags = shlex.join(kubectl.flags)
     if same and sweep.body.get("status", {}).get("phase") == "Failed":
         retry = f'seedsweep/{sweep.name} {RETRY_ANNOTATION}="$(date +%s)"'
-        say(f"To retry its failed runs: kubectl annotate --overwrite {retry} {flags}", aside=True)
+        say(f"To retry its failed runs: kubectl annotate --overwrite {retry} {flags}", stderr=True)
     elif not watching:
-        say(f"Follow it with: seedsweep watch {sweep.name} {flags}".rstrip(), aside=True)
+        say(f"Follow it with: seedsweep watch {sweep.name} {flags}".rstrip(), stderr=True)

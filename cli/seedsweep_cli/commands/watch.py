@@ -38,7 +38,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def watch(kubectl: Kubectl, name: str, as_json: bool) -> int:
-    """1 if the sweep fails or is deleted, and else what its expectations call for."""
+    """Returns the exit status: 1 if the sweep fails or is deleted, or else that of its verdict."""
     sweep = find_sweep(kubectl, name)
     if sweep is None:
         raise no_such_sweep(name)
@@ -53,9 +53,9 @@ def watch(kubectl: Kubectl, name: str, as_json: bool) -> int:
     if not as_json:
         console.print(status_view(name, status))
         for line in _next_steps(name, status, shlex.join(kubectl.flags)):
-            say(line.rstrip(), aside=True)
+            say(line.rstrip(), stderr=True)
     if not status.phase.is_final:
-        say(f"The sweep {name} was deleted.", aside=True)
+        say(f"The sweep {name} was deleted.", stderr=True)
     return VERDICT_EXIT_CODES[status.verdict or "met"] if status.phase is Phase.COMPLETE else 1
 
 
@@ -79,7 +79,7 @@ def _as_lines(statuses: Iterator[Status], name: str) -> Status:
         causes = [each.message for each in status.conditions if each.status == "True"]
         now = status.phase, per_cent(status), causes
         if now != last and not status.phase.is_final:
-            say(" ".join([f"{name}: {progress_line(status)}", *causes]), aside=True)
+            say(" ".join([f"{name}: {progress_line(status)}", *causes]), stderr=True)
         last = now
     return status
 
@@ -121,11 +121,11 @@ def _changes(kubectl: Kubectl, sweep: SweepObject) -> Generator[SweepObject, Non
                 if event["type"] in ("ADDED", "MODIFIED"):
                     pauses = iter(_RETRY_PAUSES)
                     yield SweepObject(event["object"])
-            complaint = watching.complaint()
-        if "(NotFound)" in complaint:
+            error_text = watching.error_text()
+        if "(NotFound)" in error_text:
             return
         if (pause := next(pauses, None)) is None:
-            raise KubectlError(f"cannot watch {sweep.name}: {complaint}")
-        if complaint:
-            say(f"{complaint.splitlines()[-1]}; trying again", aside=True)
+            raise KubectlError(f"cannot watch {sweep.name}: {error_text}")
+        if error_text:
+            say(f"{error_text.splitlines()[-1]}; trying again", stderr=True)
         time.sleep(pause)

@@ -57,7 +57,7 @@ class LocalHistory:
         return self._plans[revision.plan_key]
 
     def prepare(self, plan: Plan, attempt: str) -> None:
-        """Before training, since git opens files. The same plan again is the same revision."""
+        """Finds or makes the plan's revision. Call it before runs are observed: git opens files."""
         last = self.revisions[-1] if self.revisions else None
         if last and _results_of(plan_of(self._store, last)) == _results_of(plan):
             self._earlier, self._revision = self.revisions[:-1], last
@@ -79,12 +79,15 @@ class LocalHistory:
         self._unsaved = plan
 
     def record(self) -> None:
-        """Once there is a result or a log to show. A command stopped before leaves no revision."""
+        """Stores the revision once it has a result or a log. An earlier stop leaves no trace."""
         with self._lock:
             if self._unsaved:
                 if self._revision.plan_key != layout.last_local_plan_key(self._name):
                     Prepared(plan=self._unsaved).save(self._store, self._revision.plan_key)
-                for each in [*self._earlier[:1], self._revision]:  # That of 0.2.0 is slow to find.
+                for each in [
+                    *self._earlier[:1],
+                    self._revision,
+                ]:  # A 0.2.0 one is slow to work out.
                     if each is self._revision or each.plan_key.endswith(layout.LAST_LOCAL_PLAN):
                         self._save(each)
                 self._unsaved = None
@@ -132,14 +135,14 @@ def describe(revision: Revision, number: int) -> str:
 
 
 def note_on(known: list[Revision]) -> str:
-    """For the report on the last of them."""
+    """A sentence for the report on the last of these revisions."""
     texts = [describe(each, number) for number, each in enumerate(known, 1)]
     earlier = "; ".join(reversed(texts[:-1][-_EARLIER_SHOWN:]))
     return f"This is {texts[-1]}." + f" Before it came {earlier}." * bool(earlier)
 
 
 @dataclass(frozen=True)
-class Stored:
+class NamedRevision:
     """A revision that the user has named."""
 
     store: Store
@@ -148,7 +151,7 @@ class Stored:
     number: int
 
     @classmethod
-    def named(cls, text: str, store: str | None, number: int | None = None) -> "Stored":
+    def named(cls, text: str, store: str | None, number: int | None = None) -> "NamedRevision":
         """`FILE_OR_NAME`, or `FILE_OR_NAME@REVISION`."""
         subject, at, given = text.rpartition("@")
         if at and given.isdecimal() and not Path(text).is_file():

@@ -7,7 +7,7 @@ from rich.console import Console
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.sweep import analyse_sweep
 from seedsweep_analysis.verdicts.expectations import overall
-from seedsweep_cli.local.history import Stored, note_on
+from seedsweep_cli.local.history import NamedRevision, note_on
 from seedsweep_cli.terminal import say
 from seedsweep_cli.terminal.summary import print_summary
 from seedsweep_cli.weights import copy_weights
@@ -16,7 +16,7 @@ from seedsweep_core.published import EXPECTATIONS_FILE
 from seedsweep_core.store import FolderStore, Store
 
 
-def analysis_of(stored: Stored) -> Analysis:
+def analysis_of(stored: NamedRevision) -> Analysis:
     plan, revision = stored.plan, stored.revision
     changes: dict[str, object] = {"notes": [*plan.notes, note_on(stored.known[: stored.number])]}
     if stored.number < len(stored.known):  # Settling its weights would remove a later one's.
@@ -30,7 +30,7 @@ def analysis_of(stored: Stored) -> Analysis:
 
 
 def write_outputs(analysis: Analysis, store: Store, out: Path) -> int:
-    """Returns the exit status that the expectations call for."""
+    """Returns the exit status for the verdict on the sweep's expectations."""
     analysis.write(out)
     copy_weights(store, map(vars, analysis.weights), out)
     print_summary(analysis, Console())
@@ -38,7 +38,7 @@ def write_outputs(analysis: Analysis, store: Store, out: Path) -> int:
     if any(each.key for each in analysis.weights):
         say(f"Weights: {(out / 'weights').absolute()}")
     if not analysis.expectations:
-        FolderStore(out).delete(EXPECTATIONS_FILE)  # An earlier verdict must not pass for this one.
+        FolderStore(out).delete(EXPECTATIONS_FILE)  # An earlier run may have left its verdicts.
         return 0
     say(f"Verdicts: {(out / EXPECTATIONS_FILE).absolute()}")
     return VERDICT_EXIT_CODES[overall(analysis.expectations)]

@@ -40,32 +40,35 @@ def _run(args: argparse.Namespace, head_start: HeadStart) -> int:
     shard, out = args.shard or (0, 1), output_folder(args.out, sweep.plan.name)
     sweep.check_outputs_spare_baselines(out)
     plan, tallies = _wanted(sweep)
-    packs = _of_shard(plan, missing_runs(plan, tallies), *shard)
+    groups = _of_shard(plan, missing_runs(plan, tallies), *shard)
     stored, most = sum(len(each.done) for each in tallies.values()), sweep.plan.runs
     runs = f"up to {most} runs until {plan.until}" if plan.until else f"{most} runs"
-    first = " in the next round" if plan.until and packs else ""
-    say(f"{plan.name}: {runs}, {stored} stored, {_count(packs)} to train{first}", aside=True)
-    for line in [*sweep.changes(), *(plan.notes if packs else ())]:  # The summary has them too.
-        say(line, aside=True)
+    first = " in the next round" if plan.until and groups else ""
+    say(f"{plan.name}: {runs}, {stored} stored, {_count(groups)} to train{first}", stderr=True)
+    for line in [*sweep.changes(), *(plan.notes if groups else ())]:  # The summary has them too.
+        say(line, stderr=True)
     sweep.history.prepare(sweep.plan, sweep.attempt)
     tracker = LocalTracker(sweep.staleness, sweep.versions, sweep.chosen)
-    if packs or _of_shard(plan, missing_repeats(plan, tallies), *shard):
-        check_runnable(plan, packs)
+    if groups or _of_shard(plan, missing_repeats(plan, tallies), *shard):
+        check_runnable(plan, groups)
         try:
-            plan, tallies = _train(sweep, tracker, packs, shard, head_start)
+            plan, tallies = _train(sweep, tracker, groups, shard, head_start)
         except KeyboardInterrupt:
-            say("Stopped. Finished runs are stored; run the same command to go on.", aside=True)
+            say("Stopped. Finished runs are stored; run the same command to continue.", stderr=True)
             raise
     done = sum(len(each.done) for each in tallies.values())
     tracker.check_concurrent_runs()
     if tracker.stopped:
         raise InputError(_explain(tracker.stopped))
     if late := tracker.late_changes():
-        say(f"While the sweep ran, {first_few(late)}. The runs are from before that.", aside=True)
+        say(
+            f"While the sweep ran, {first_few(late)}. The runs started before that change.",
+            stderr=True,
+        )
     known = sweep.history.conclude(done, plan.runs)
     for experiment in plan.experiments:
         if tallies[experiment.fingerprint].given_up and len(plan.seeds) > GIVE_UP_AFTER:
-            say(f"{experiment.name}: stopped, since its first runs all failed", aside=True)
+            say(f"{experiment.name}: stopped, since its first runs all failed", stderr=True)
     failed = int(any(tally.failed for tally in tallies.values()))
     if left := _count(missing_runs(plan, tallies)):
         say(f"This shard is done. {left} runs of other shards are not stored yet.")
@@ -84,13 +87,13 @@ def _explain(edits: dict[str, list[str]]) -> str:
     return (
         f"while the sweep ran, {first_few(changes)}. So {first_few([*edits])} stopped. All "
         "finished runs are stored, and `seedsweep report` shows them. Run again to train with the "
-        "change, or with --keep-runs if it alters no result. If the program itself rewrites a "
+        "change, or with --keep-runs if it affects no result. If the program itself rewrites a "
         "file, add `code: ['!FILE']` to the experiment."
     )
 
 
 def _wanted(sweep: LocalSweep) -> tuple[Plan, dict[str, Tally]]:
-    """The plan as far as it is to be trained now, and what is stored of that."""
+    """The part of the plan that should be trained now, and which of its runs are stored."""
     plan = sweep.plan
     if plan.until:
         from seedsweep_analysis.sweep import next_round
@@ -99,25 +102,28 @@ def _wanted(sweep: LocalSweep) -> tuple[Plan, dict[str, Tally]]:
     return plan, read_tallies(sweep.store, plan, sweep.attempt)
 
 
-def _count(packs: list[SeedGroup]) -> int:
-    return sum(len(pack.seeds) for pack in packs)
+def _count(groups: list[SeedGroup]) -> int:
+    return sum(len(group.seeds) for group in groups)
 
 
-def _of_shard(plan: Plan, packs: list[SeedGroup], index: int, count: int) -> list[SeedGroup]:
+def _of_shard(plan: Plan, groups: list[SeedGroup], index: int, count: int) -> list[SeedGroup]:
     """A run's shard follows from its place in the plan, never from what is stored."""
     places = {seed: place for place, seed in enumerate(plan.seeds)}
     starts = {each.fingerprint: n * len(places) for n, each in enumerate(plan.experiments)}
     shares = (
-        (pack, [s for s in pack.seeds if (starts[pack.fingerprint] + places[s]) % count == index])
-        for pack in packs
+        (
+            group,
+            [s for s in group.seeds if (starts[group.fingerprint] + places[s]) % count == index],
+        )
+        for group in groups
     )
-    return [pack.model_copy(update={"seeds": seeds}) for pack, seeds in shares if seeds]
+    return [group.model_copy(update={"seeds": seeds}) for group, seeds in shares if seeds]
 
 
 def _train(
     sweep: LocalSweep,
     tracker: LocalTracker,
-    packs: list[SeedGroup],
+    groups: list[SeedGroup],
     shard: tuple[int, int],
     head_start: HeadStart,
 ) -> tuple[Plan, dict[str, Tally]]:
@@ -126,12 +132,12 @@ def _train(
         importing_the_report(sweep.plan),
         training(sweep, tracker, sweep.plan, sweep.store, launcher, started) as train,
     ):
-        train(packs)
+        train(groups)
         plan, tallies = _wanted(sweep)
-        while plan.until and not tracker.stopped and (packs := missing_runs(plan, tallies)):
-            seeds = max(len(plan.seeds_of(pack.fingerprint)) for pack in packs)
-            say(f"Not {plan.until} yet: {_count(packs)} more runs, to {seeds} seeds", aside=True)
-            train(packs)
+        while plan.until and not tracker.stopped and (groups := missing_runs(plan, tallies)):
+            seeds = max(len(plan.seeds_of(group.fingerprint)) for group in groups)
+            say(f"Not {plan.until} yet: {_count(groups)} more runs, to {seeds} seeds", stderr=True)
+            train(groups)
             plan, tallies = _wanted(sweep)
         train(_of_shard(plan, missing_repeats(plan, tallies), *shard))
     return plan, read_tallies(sweep.store, plan, sweep.attempt)

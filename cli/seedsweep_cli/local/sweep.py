@@ -42,7 +42,7 @@ class LocalSweep:
         self.store = open_store(args.store or workspace.state.root)
         home = self.store if isinstance(self.store, FolderStore) else workspace.state
         self.run_dirs = home.root / "run-dirs"
-        self.attempt = uuid.uuid4().hex[:12]  # Each command is one, and so retries failed runs.
+        self.attempt = uuid.uuid4().hex[:12]  # A new attempt retries the runs that failed.
         if to_run and not self.store.exists(STORE_MARKER):
             self.store.put(STORE_MARKER, b"Runs of seedsweep are kept here.\n")
         if to_run and workspace.state.root.exists():
@@ -73,7 +73,7 @@ class LocalSweep:
         self.plan = plan.model_copy(update={"experiments": experiments, "notes": notes})
 
     def check_outputs_spare_baselines(self, out: Path) -> None:
-        """Or a second run would be held to the first one's results, and pass."""
+        """Otherwise a second run would be compared with the first one's results, and pass."""
         if (results := out / "results.csv").resolve() in map(Path.resolve, self._baselines):
             raise InputError(
                 f"{results} is a baseline of this sweep, and its outputs would replace it; "
@@ -88,7 +88,7 @@ class LocalSweep:
         return {name: each.done.union(chosen[name].copies) for name, each in tallies.items()}
 
     def changes(self) -> list[str]:
-        """Why seeds that were stored must be trained again."""
+        """Sentences that say why seeds that were stored before must be trained again."""
         affected = defaultdict(list)
         for now in self.plan.experiments:
             lacking = sorted(set(self.plan.seeds) - self.stored[now.fingerprint])
@@ -109,7 +109,7 @@ class LocalSweep:
         from seedsweep_jobs.reuse.keep_runs import inputs_as_if_read_now
 
         before = self.history.last_with_runs(experiment.name, unless=chosen.experiment.fingerprint)
-        # A new engine is no change of the user's, and is made when the old one could be wrong.
+        # An engine's revision changes when the old one could be wrong, so its runs are not kept.
         if before and before.ingredients.get("engine") == experiment.ingredients.get("engine"):
             kept = first_few(self._differences(before, experiment))
             version = Version(

@@ -1,4 +1,4 @@
-"""Trains packs on this machine, with a display of progress and a watch on the user's files."""
+"""Trains groups on this machine, with a display of progress and a watch on the user's files."""
 
 import os
 import signal
@@ -25,8 +25,8 @@ from seedsweep_jobs.runner.runner import Runner
 PACKAGES: dict[Framework, str] = {"pytorch": "torch", "tensorflow": "tensorflow"}
 
 
-def check_runnable(plan: Plan, packs: list[SeedGroup]) -> None:
-    due = {pack.fingerprint for pack in packs}
+def check_runnable(plan: Plan, groups: list[SeedGroup]) -> None:
+    due = {group.fingerprint for group in groups}
     for experiment in (each for each in plan.experiments if each.fingerprint in due):
         if not isinstance(experiment.task, CommandTask):
             if not find_spec(package := PACKAGES[experiment.task.framework]):
@@ -49,7 +49,7 @@ def training(
     launcher: LocalLauncher,
     started: Sequence[Trainer] = (),
 ) -> Iterator[Callable[[list[SeedGroup]], None]]:
-    """Gives a function that trains packs. Its trainers stay alive from one call to the next."""
+    """Gives a function that trains groups. Its trainers stay alive from one call to the next."""
     from seedsweep_cli.terminal.progress import Progress
 
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -58,15 +58,15 @@ def training(
     progress = Progress(store, sweep.history.record)
     runner = Runner(store, plan, sweep.attempt, launcher, progress, tracker, started)
 
-    def train(packs: list[SeedGroup]) -> None:
-        progress.expect(sum(len(pack.seeds) for pack in packs if not pack.repeat))
-        runner.run(packs)
+    def train(groups: list[SeedGroup]) -> None:
+        progress.expect(sum(len(group.seeds) for group in groups if not group.repeat))
+        runner.run(groups)
 
     with tracker.watching(launcher.scratch), progress.kept(), progress.display:
         try:
             yield train
         finally:
-            launcher.stop()  # What runs write as they are stopped is theirs too.
+            launcher.stop()  # Still watched, since runs may write files as they stop.
 
 
 class HeadStart:
@@ -78,9 +78,9 @@ class HeadStart:
         self.trainers: list[Trainer] = []
 
     def begin(self, sweep: LocalSweep, spec: SweepSpec) -> None:
-        """Only on a sweep's first run, which reads its data. Later plans take a moment.
+        """Starts trainers early on a sweep's first run, when planning has to read the data.
 
-        And only for built-in models, since a user's module is watched from its trainer's start.
+        This is only for built-in models, since a user's module must be observed from the start.
         """
         if sweep.history.revisions:
             return
@@ -109,7 +109,10 @@ class HeadStart:
 
 @contextmanager
 def importing_the_report(plan: Plan) -> Iterator[None]:
-    """While models train, this process has little to do. A command's score readers import too."""
+    """Imports the report's code while models train, when this process has little to do.
+
+    Not for commands, whose score readers would import the same packages in another thread.
+    """
     models_only = all(each.task.kind == "engine" for each in plan.experiments)
     thread = threading.Thread(
         target=import_module, args=["seedsweep_cli.local.outputs"], daemon=True

@@ -1,4 +1,4 @@
-"""Prints text that may hold users' words, so that none of them acts on the terminal."""
+"""Everything that the commands print. Control codes in users' text never reach the terminal."""
 
 import io
 import json
@@ -9,9 +9,9 @@ from typing import Any
 from seedsweep_core.user_text import printable
 
 
-def say(text: str, aside: bool = False) -> None:
-    """An aside goes to standard error, which leaves standard output to results."""
-    print(printable(text), file=sys.stderr if aside else sys.stdout, flush=True)
+def say(text: str, stderr: bool = False) -> None:
+    """Progress and notes go to `stderr`, so that standard output holds only results."""
+    print(printable(text), file=sys.stderr if stderr else sys.stdout, flush=True)
 
 
 def say_json(value: Any, indent: int | None = 2) -> None:
@@ -21,6 +21,12 @@ def say_json(value: Any, indent: int | None = 2) -> None:
 def first_few(items: Sequence[str], most: int = 5) -> str:
     more = f", and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(items[:most]) + more
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """A table as plain text, with its columns aligned on the left."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def tolerate_any_text() -> None:

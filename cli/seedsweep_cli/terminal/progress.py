@@ -64,7 +64,7 @@ class Progress(RunLogs):
                     self._said.add(kind)
                     self._failures_shown += 1
                     text = f"{experiment.name}, seed {record.seed} failed: {failure.message}"
-                    say(f"{text}\n{indent(failure.log_tail, '  | ')}".rstrip(), aside=True)
+                    say(f"{text}\n{indent(failure.log_tail, '  | ')}".rstrip(), stderr=True)
             self._log()
 
     def begun(self, worker: int, runs: float) -> None:
@@ -76,7 +76,7 @@ class Progress(RunLogs):
         with self._lock:
             if text not in self._said:
                 self._said.add(text)
-                say(f"{experiment.name}: {text}", aside=True)
+                say(f"{experiment.name}: {text}", stderr=True)
 
     def _done(self) -> float:
         return min(self._ended.total() + sum(self._begun.values()), self._runs)
@@ -99,4 +99,4 @@ class Progress(RunLogs):
         pause = min(max((now - self._started) / 10, LOG_EVERY_SECONDS), MOST_LOG_PAUSE_SECONDS)
         if not self._interactive and now - self._logged >= pause:
             self._logged = now
-            say(self._line(), aside=True)
+            say(self._line(), stderr=True)

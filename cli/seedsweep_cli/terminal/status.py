@@ -43,7 +43,7 @@ def status_view(name: str, status: Status) -> Group:
     head.add_row(
         plain_text(name, "bold"), *[bar] * (not status.phase.is_final), progress_line(status)
     )
-    tables = [_figures(status)] if status.experiments else []
+    tables = [_statistics(status)] if status.experiments else []
     return Group(head, *tables, *_messages(status))
 
 
@@ -53,7 +53,7 @@ def histogram(counts: list[int]) -> str:
     return "".join(_BARS[-(-max(count, 0) * (len(_BARS) - 1) // highest)] for count in counts)
 
 
-def _figures(status: Status) -> Table:
+def _statistics(status: Status) -> Table:
     metrics = {each.metric for each in status.experiments}
     heading = f"{min(metrics)} of" if len(metrics) == 1 else "experiment"
     table = Table(Column(plain_text(heading), overflow="fold"), box=box.SIMPLE_HEAD, pad_edge=False)
@@ -64,7 +64,7 @@ def _figures(status: Status) -> Table:
     for each in status.experiments:
         table.add_row(*_row(each, with_metric=len(metrics) > 1))
     if status.interim:
-        table.caption = f"Interim figures, on {counted(status.interim.runs, 'run')}"
+        table.caption = f"Interim results, from {counted(status.interim.runs, 'run')}"
         table.caption_justify = "left"
     return table
 

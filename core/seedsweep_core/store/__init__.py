@@ -9,17 +9,17 @@ from seedsweep_core.store.folder import FolderStore
 __all__ = ["FolderStore", "Store", "StoreRefusal", "open_store"]
 
 
-def open_store(location: str | Path, endpoint: str | None = None, wary: bool = False) -> Store:
+def open_store(location: str | Path, endpoint: str | None = None, untrusted: bool = False) -> Store:
     """A folder, or `s3://bucket/prefix` with the endpoint and credentials that boto3 finds.
 
-    A `wary` bucket is for a process that serves many users: a request that gets no answer fails
-    within 15 s, and one whose answer would fill the memory is refused.
+    The operator serves many users, so it opens their buckets as `untrusted`. A request that gets
+    no answer then fails within 15 s, and one whose answer would fill the memory is refused.
     """
     text = str(location)
     if text.startswith("s3://"):
         from seedsweep_core.store.s3 import S3Store  # boto3 takes 0.2 s to import.
 
-        return S3Store(text, endpoint, wary)
+        return S3Store(text, endpoint, untrusted)
     if "://" in text:
         raise InputError(
             f"'{text}' is not a store: give a folder or s3://bucket/prefix, "

@@ -13,7 +13,7 @@ R = TypeVar("R")
 
 
 class StoreRefusal(StoreError):
-    """Waiting will not help: the credentials, the bucket or the certificate need mending."""
+    """Waiting will not help: the credentials, the bucket or the certificate must be fixed."""
 
 
 class Store(ABC):

@@ -1,4 +1,4 @@
-"""S3 keys from a mounted Secret, so that a running pod follows a mended or rotated one."""
+"""S3 keys from a mounted Secret, so that a running pod follows a corrected or rotated one."""
 
 from datetime import datetime, timedelta, timezone
 from pathlib import Path

@@ -16,26 +16,26 @@ _ABSENT = {"NoSuchKey", "404"}
 _RACE_LOST = {409, 412}
 _NOT_UNDERSTOOD = {400, 405, 501}
 _RACE_TRIES = 5
-WARY_BYTES = 32 * 2**20
-WARY_KEYS = 250_000
+MAX_UNTRUSTED_BYTES = 32 * 2**20
+MAX_UNTRUSTED_KEYS = 250_000
 
 
 class S3Store(Store):
-    def __init__(self, url: str, endpoint: str | None = None, wary: bool = False) -> None:
+    def __init__(self, url: str, endpoint: str | None = None, untrusted: bool = False) -> None:
         self.url = url.rstrip("/")
         self._bucket, _, prefix = self.url.removeprefix("s3://").partition("/")
         if not url.removeprefix("s3://").partition("/")[0]:
             raise InputError(f"'{url}' names no bucket; write s3://bucket/prefix")
         self._prefix = f"{prefix}/" if prefix else ""
-        self._wary = wary
+        self._untrusted = untrusted
         self._takes_conditions = True
         with self._explained():
-            self._client = connect(endpoint, wary)
+            self._client = connect(endpoint, untrusted)
 
     def get(self, key: str) -> bytes | None:
         with self._explained(), self._unless_absent(key):
             found = self._client.get_object(Bucket=self._bucket, Key=self._full(key))
-            if self._wary and found.get("ContentLength", 0) > WARY_BYTES:
+            if self._untrusted and found.get("ContentLength", 0) > MAX_UNTRUSTED_BYTES:
                 found["Body"].close()
                 raise StoreError(f"{self.url}/{key} is too large to be seedsweep's; remove it")
             return found["Body"].read()
@@ -94,8 +94,10 @@ class S3Store(Store):
         with self._explained():
             for page in pages:
                 full += [entry["Key"] for entry in page.get("Contents", [])]
-                if self._wary and len(full) > WARY_KEYS:
-                    raise StoreError(f"{self.url}/{prefix} has over {WARY_KEYS} keys; remove some")
+                if self._untrusted and len(full) > MAX_UNTRUSTED_KEYS:
+                    raise StoreError(
+                        f"{self.url}/{prefix} has over {MAX_UNTRUSTED_KEYS} keys; remove some"
+                    )
         return sorted(key[len(self._prefix) :] for key in full if not key.endswith("/"))
 
     def upload(self, key: str, file: Path) -> None:

@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 CONNECTIONS = 16
 
 # SeaweedFS holds writes for up to half a minute after it starts.
-_PATIENT = Config(
+_LONG_TIMEOUTS = Config(
     connect_timeout=5, read_timeout=60, retries={"mode": "standard", "total_max_attempts": 5}
 )
-_WARY = Config(
+_SHORT_TIMEOUTS = Config(
     connect_timeout=3, read_timeout=5, retries={"mode": "standard", "total_max_attempts": 2}
 )
 # Several other servers reject the checksums that boto3 sends by default.
@@ -57,8 +57,10 @@ _NO_CREDENTIALS = (
 _session_lock = threading.Lock()
 
 
-def connect(endpoint: str | None, wary: bool) -> "S3Client":
-    config = (_WARY if wary else _PATIENT).merge(Config(max_pool_connections=CONNECTIONS))
+def connect(endpoint: str | None, untrusted: bool) -> "S3Client":
+    config = (_SHORT_TIMEOUTS if untrusted else _LONG_TIMEOUTS).merge(
+        Config(max_pool_connections=CONNECTIONS)
+    )
     settings = frozenset(
         item for item in os.environ.items() if item[0].startswith(("AWS_", KEYS_VARIABLE))
     )
@@ -91,7 +93,7 @@ def code_of(error: exceptions.ClientError) -> str:
 
 
 def explain(url: str, error: BaseException) -> StoreError:
-    """A StoreRefusal if someone has to mend a setting, and a plain StoreError for an outage."""
+    """A StoreRefusal if someone has to fix a setting, and a plain StoreError for an outage."""
     if isinstance(error, S3UploadFailedError) and error.__context__:
         error = error.__context__
     if isinstance(error, exceptions.ClientError):
