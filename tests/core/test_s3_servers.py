@@ -149,7 +149,7 @@ def test_a_server_that_is_down_is_no_refusal(s3_url):
     assert not isinstance(failure.value, StoreRefusal)
 
 
-def test_a_wary_store_refuses_what_would_fill_its_memory(s3_url, monkeypatch):
+def test_an_untrusted_store_refuses_what_would_fill_its_memory(s3_url, monkeypatch):
     monkeypatch.setattr(s3, "MAX_UNTRUSTED_BYTES", 2)
     monkeypatch.setattr(s3, "MAX_UNTRUSTED_KEYS", 1)
     store = open_store(s3_url, untrusted=True)

@@ -5,6 +5,7 @@ import argparse
 from seedsweep_cli.local.sweep import LocalSweep
 from seedsweep_cli.options import add_sweep_arguments
 from seedsweep_cli.terminal import say
+from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,13 +15,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     sweep = LocalSweep(args, to_run=False)
     plan, versions = sweep.plan, {each.experiment.name: each for each in sweep.chosen}
+    pending = {
+        each.name: FingerprintInputs.from_stored(each.ingredients).pending
+        for each in plan.experiments
+    }
     width = max(len(name) for name in ["experiment", *(each.name for each in plan.experiments)])
     say(f"{'experiment':{width}}  {'runs':>6}  {'stored':>6}  to train  fingerprint")
     for experiment in plan.experiments:
         runs, stored = len(plan.seeds), len(sweep.stored[experiment.fingerprint])
         counts = f"{runs:6}  {stored:6}  {runs - stored:8}"
         fingerprint = "new" if versions[experiment.name].is_new else experiment.fingerprint
-        fingerprint = "pending" if "pending" in experiment.ingredients else fingerprint
+        fingerprint = "pending" if pending[experiment.name] else fingerprint
         say(f"{experiment.name:{width}}  {counts}  {fingerprint}")
     stored = sum(map(len, sweep.stored.values()))
     say(
@@ -31,8 +36,9 @@ def main(args: argparse.Namespace) -> int:
         say(f"These are upper limits: an experiment stops as soon as it is {plan.until}.")
     for line in [*sweep.changes(), *plan.notes]:
         say(line)
-    pending = (each.ingredients.get("pending") for each in plan.experiments)
-    if unread := sorted({name for names in pending if names for name in names.split(", ")}):
+    if unread := sorted(
+        {name for names in pending.values() if names for name in names.split(", ")}
+    ):
         say(
             f"Not read yet: {', '.join(unread)}. `run` fetches what is missing. Until then, "
             "seedsweep cannot tell which runs of these experiments are stored."

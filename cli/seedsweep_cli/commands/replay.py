@@ -8,6 +8,7 @@ import argparse
 import shutil
 import tempfile
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from seedsweep_analysis.replay import Replay
@@ -34,6 +35,7 @@ from seedsweep_core.records import RunRecord
 from seedsweep_core.store import FolderStore, Store
 from seedsweep_core.values import file_name
 from seedsweep_jobs.launch.local import LocalLauncher
+from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
 from seedsweep_jobs.reuse.local_tracker import LocalTracker
 from seedsweep_jobs.reuse.versions import ChosenVersion, Versions
 
@@ -123,10 +125,10 @@ def _from_cluster(
     return runs, experiment, [unchecked] * (theirs.fingerprint != planned.fingerprint)
 
 
-def _settings(planned: PlannedExperiment) -> dict[str, str]:
-    """The fingerprint's ingredients without users' code, which a cluster hashes differently."""
-    code = ("image", "snapshot", "pod template", "sweep object", "runDir", "code")
-    return {name: each for name, each in planned.ingredients.items() if not name.startswith(code)}
+def _settings(planned: PlannedExperiment) -> FingerprintInputs:
+    """The fingerprint's inputs without users' code, which a cluster hashes differently."""
+    code = dict.fromkeys(("image", "snapshot", "pod_template", "sweep_object", "run_dir", "code"))
+    return replace(FingerprintInputs.from_stored(planned.ingredients), **code)
 
 
 def _choose_seed(experiment: Experiment, wanted: int | str) -> int | str:

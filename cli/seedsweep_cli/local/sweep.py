@@ -4,6 +4,7 @@ import argparse
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from seedsweep_jobs.inputs.project_files import STORE_MARKER
 from seedsweep_jobs.inputs.staleness import StalenessChecker
 from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.prepare.expectations import baseline_files
+from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
 from seedsweep_jobs.prepare.planner import OnMachine, make_plan
 from seedsweep_jobs.reuse.versions import ChosenVersion, StoredVersion, Version, Versions
 
@@ -93,7 +95,7 @@ class LocalSweep:
         for now in self.plan.experiments:
             lacking = sorted(set(self.plan.seeds) - self.stored[now.fingerprint])
             # A pending experiment's fingerprint is not known yet.
-            if self._again or "pending" in now.ingredients or not lacking:
+            if self._again or _inputs(now).pending or not lacking:
                 continue
             if self.stored[now.fingerprint] and self.history.has_planned(now):
                 continue  # As after a change is undone: these seeds were never trained like this.
@@ -110,16 +112,16 @@ class LocalSweep:
 
         before = self.history.last_with_runs(experiment.name, unless=chosen.experiment.fingerprint)
         # An engine's revision changes when the old one could be wrong, so its runs are not kept.
-        if before and before.ingredients.get("engine") == experiment.ingredients.get("engine"):
+        if before and _inputs(before).engine == _inputs(experiment).engine:
             kept = first_few(self._differences(before, experiment))
             version = Version(
                 fingerprint=before.fingerprint, ingredients=before.ingredients, kept=kept
             )
-            footprint = inputs_as_if_read_now(
+            inputs = inputs_as_if_read_now(
                 self.staleness, experiment, self.versions.inputs_of(before)
             )
             self.versions.find_runs_to_copy(
-                chosen, [StoredVersion(version, footprint)], self.plan.seeds
+                chosen, [StoredVersion(version, inputs)], self.plan.seeds
             )
         return chosen
 
@@ -129,23 +131,21 @@ class LocalSweep:
             return f"{found[0]}. If nothing has changed since, `run --keep-runs` adopts them"
         if found == [_OF_FIRST_RELEASE]:
             return "seedsweep 0.2.0 may have misread their scores, and kept no log to read again"
-        if found and all(each.startswith("metric ") for each in found):
+        same_metrics = now.model_copy(
+            update={"ingredients": replace(_inputs(now), metrics=_inputs(before).metrics).stored()}
+        )
+        if found and not self._differences(before, same_metrics):
             return f"{first_few(found)}, and the stored logs and files do not give its score"
         return first_few(found) or "the sweep was since run with --again"
 
     def _differences(self, before: PlannedExperiment, now: PlannedExperiment) -> list[str]:
-        old, new, found = before.ingredients, now.ingredients, []
-        if old.get("engine") != new.get("engine"):
+        if _inputs(before).engine != _inputs(now).engine:
             return ["this release of seedsweep trains it differently"]
         if now.code is not None and before.version is None:
             return [_OF_FIRST_RELEASE]
-        for name in sorted(old.keys() | new.keys()):
-            if old.get(name) != new.get(name):
-                was_there = name.startswith("parameter ") or (name in old and name in new)
-                how = "changed" if was_there else "is new" if name in new else "is gone"
-                found.append(f"{name} {how}")
-        choice = self.staleness.code_patterns(now)
-        return [*self.staleness.changes(self.versions.inputs_of(before), choice), *found]
+        patterns = self.staleness.code_patterns(now)
+        in_files = self.staleness.changes(self.versions.inputs_of(before), patterns)
+        return [*in_files, *_inputs(now).changes_since(_inputs(before))]
 
     def _notes_on_kept_runs(self) -> list[str]:
         kept = defaultdict(list)
@@ -155,6 +155,10 @@ class LocalSweep:
             f"Runs of {_names(names)} were kept with --keep-runs, although {why}."
             for why, names in kept.items()
         ]
+
+
+def _inputs(experiment: PlannedExperiment) -> FingerprintInputs:
+    return FingerprintInputs.from_stored(experiment.ingredients)
 
 
 def _names(names: list[str]) -> str:
