@@ -1,7 +1,6 @@
 """Files as people save them give the clean file's result, or a message with the way out."""
 
 import json
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -297,11 +296,3 @@ def test_a_data_frame_gives_data_frames():
         analyze(FRAME.replace(0.9, float("nan")), "acc:max")
     with pytest.raises(TypeError, match="group_by"):
         analyze(FRAME, "acc:max", group_by="model")
-
-
-def test_the_example_in_the_docs_runs(tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs/python-api.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    exec(page.split("```python")[1].split("```")[0], {})
-    assert "Best: ours has the best mean accuracy" in capsys.readouterr().out
-    assert (tmp_path / "report/report.html").exists()

@@ -1,4 +1,4 @@
-"""Turns what was observed of a run into its inputs. docs/running.md gives the rules to users."""
+"""Turns what was observed of a run into its inputs. See docs/explanation/reuse.md."""
 
 import os
 import re
