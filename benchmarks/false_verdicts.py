@@ -16,7 +16,7 @@ import numpy as np
 from seedsweep_analysis.runs.experiments import Experiment, Metric, Run
 from seedsweep_analysis.stats import Floats
 from seedsweep_analysis.verdicts.ranking import rank
-from seedsweep_analysis.verdicts.until import Results, until_precise, until_ranked
+from seedsweep_analysis.verdicts.until import SeedLosses, until_precise, until_ranked
 
 MOST = 100
 SEEDS = (5, 10, 30, 100)
@@ -132,11 +132,11 @@ def falsely_precise(scenario: Scenario, precision: float, sweeps: int) -> float:
     return wrong / sweeps
 
 
-def _sweeps(scenario: Scenario, count: int) -> Iterator[dict[str, Results]]:
+def _sweeps(scenario: Scenario, count: int) -> Iterator[dict[str, SeedLosses]]:
     generator, stored = np.random.default_rng(0), np.ones(MOST, bool)
     for _ in range(count):
         drawn = enumerate(scenario.observed(generator, MOST))
-        yield {str(place): Results(losses, stored) for place, losses in drawn}
+        yield {str(place): SeedLosses(losses, stored) for place, losses in drawn}
 
 
 def _experiment(place: int, losses: Floats, first_seed: int) -> Experiment:

@@ -35,7 +35,7 @@ def main() -> None:
             runs = [Run(seed, "ok", {each.metric.name: x}) for seed, x in enumerate(new.tolist())]
             baseline = {str(seed): x for seed, x in enumerate(old.tolist())}
             judged = judge(expectation, Experiment("new", {}, [each.metric], runs), baseline)
-            counts.update((found.figure, found.verdict) for found in judged)
+            counts.update((each.found.statistic, each.verdict) for each in judged)
         cells = (
             ", ".join(
                 f"{counts[figure, verdict] / len(experiments):.0%}"

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Sequence
 from datetime import datetime, timezone
 
-from seedsweep_analysis.outputs.published import figures_of
+from seedsweep_analysis.outputs.published import published_statistics
 from seedsweep_analysis.sweep import analyse_sweep, next_round
+from seedsweep_analysis.weights import prune_weights
 from seedsweep_core import layout
 from seedsweep_core.errors import InputError, StoreError
 from seedsweep_core.exit_codes import STORE_EXIT_CODE
@@ -50,23 +51,24 @@ def _analyse(args: argparse.Namespace) -> list[str]:
 
 def _report(store: Store, plan: Plan, args: argparse.Namespace) -> list[str]:
     analysis = analyse_sweep(store, plan, args.attempt, args.interim)
+    prune_weights(store, plan, analysis.experiments)
     output = args.output.rstrip("/")
     for name, content in analysis.outputs().items():
         store.put(f"{output}/{name}", content)
-    figures = figures_of(analysis, args.interim)
+    statistics = published_statistics(analysis, analysis.findings)
     if not args.interim:
         Revision(
             at=datetime.now(timezone.utc),
             attempt=args.attempt,
             plan_key=args.plan,
             report=output,
-            done=sum(each.n + each.diverged for each in figures.experiments),
+            done=sum(each.n + each.diverged for each in statistics.experiments),
             total=sum(len(each.runs) for each in analysis.experiments),
             snapshot=plan.snapshot,
         ).save(store, f"{layout.revisions_prefix(plan.name)}{args.attempt}.json")
     # Last, because the operator takes this key to mean that the outputs are there.
-    figures.save(store, layout.figures_key(output))
-    return figures.findings
+    statistics.save(store, layout.figures_key(output))
+    return statistics.findings
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.readers.tables.files import from_records, names_rows, read_file
 from seedsweep_analysis.readers.tables.options import Options, checked, parse_metric
-from seedsweep_analysis.readers.tables.reader import analyse_tables
+from seedsweep_analysis.readers.tables.reader import read_experiments
 from seedsweep_analysis.readers.tables.table import INDEX
 from seedsweep_analysis.runs.experiments import Metric
 from seedsweep_core.errors import InputError
@@ -46,7 +46,8 @@ def analyze(
         raise InputError(f"Two columns are named '{runs.columns[runs.columns.duplicated()][0]}'.")
     records = runs.astype(object).where(runs.notna(), None).to_dict("records")
     table = from_records(zip((f"row {row}" for row in runs.index), records, strict=True))
-    return analyse_tables(name, {"the table": table}, _parsed(metrics), checked(options))
+    found = read_experiments(name, {"the table": table}, _parsed(metrics), checked(options))
+    return Analysis(name, *found, options.get("precision"))
 
 
 def analyze_files(
@@ -67,7 +68,8 @@ def analyze_files(
     if len({path.name for path in paths}) == len(paths) and not telling:
         tables = {path.name: tables[str(path)] for path in paths}
     name = paths[0].stem + (f" and {len(paths) - 1} more" if paths[1:] else "")
-    return analyse_tables(name, tables, parsed, options, [path.resolve() for path in paths])
+    found = read_experiments(name, tables, parsed, options)
+    return Analysis(name, *found, options.get("precision"), [path.resolve() for path in paths])
 
 
 def _parsed(metrics: Metrics) -> list[Metric]:

@@ -1,16 +1,15 @@
 """A run that was trained again, against its stored record and among the other seeds."""
 
 import json
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from markupsafe import Markup
 
-from seedsweep_analysis.formatting import counted, exactly, listed
-from seedsweep_analysis.outputs import plots, report
-from seedsweep_analysis.questions.length import series_bands
+from seedsweep_analysis.questions.curves import series_bands
+from seedsweep_analysis.report import page, plots
+from seedsweep_analysis.report.sentences.replay import on_replay
 from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_core.records import RunRecord
 
@@ -41,24 +40,8 @@ class Replay:
 
     @cached_property
     def sentences(self) -> list[str]:
-        run = f"Seed {self.stored.seed} of {self.experiment.name}"
-        scores = listed(
-            f"{name} {exactly(self.again.metrics.get(name))}"
-            + f" against {exactly(was)} stored" * (was != self.again.metrics.get(name))
-            for name, was in self.stored.metrics.items()
-        )
-        scores = scores or f"status {self.again.status}, and {self.stored.status} as stored"
-        if self.identical:
-            return [f"{run} is identical, bit for bit: {scores}.", *self._standing(), *self.notes]
-        changes = (f"{name} ({was}, now {now})" for name, (was, now) in self.circumstances.items())
-        cause = (
-            f"These differ from the stored run, and can change the rounding: {listed(changes, 9)}."
-            if self.circumstances
-            else "Its device and recorded versions are the same. Look for a generator that the "
-            "seed does not reach, or for a package that has changed."
-        )
-        verdict = f"{run} is not identical: {scores}.{self._parting()}"
-        return [verdict, cause, *self._standing(), *self.notes]
+        changes = None if self.identical else self.circumstances
+        return [*on_replay(self.experiment, self.stored, self.again, changes), *self.notes]
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -72,9 +55,9 @@ class Replay:
         }
 
     def outputs(self) -> dict[str, bytes]:
-        page = report.render_page("replay.html", replay=self, curves=self._curves())
+        html = page.render_page("replay.html", replay=self, curves=self._curves())
         return {
-            "report.html": page.encode(errors="replace"),
+            "report.html": html.encode(errors="replace"),
             "summary.json": (json.dumps(self.summary(), indent=1) + "\n").encode(),
         }
 
@@ -90,18 +73,3 @@ class Replay:
             if len(values) > 1 or series in ("train_loss", "val_loss")
             if any(value is not None for value in values)
         ]
-
-    def _standing(self) -> list[str]:
-        losses = self.experiment.losses
-        own, metric = losses[self.stored.seed], self.experiment.metric.name
-        better = sum(loss < own for loss in losses.values())
-        if math.isinf(own) or len(losses) == 1:
-            return []
-        return [f"By {metric} it ranks {better + 1} of {counted(len(losses), 'stored seed')}."]
-
-    def _parting(self) -> str:
-        for name, values in self.stored.series.items():
-            pairs = zip(values, self.again.series.get(name, ()), strict=False)
-            if epoch := next((n for n, (a, b) in enumerate(pairs, 1) if a != b), None):
-                return f" Its {name} first differs at epoch {epoch}."
-        return ""

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seedsweep_analysis.outputs.published import histogram
-from seedsweep_analysis.stats.distribution import percentiles
+from seedsweep_analysis.stats.distribution import histogram, percentiles
 from seedsweep_core.published import HISTOGRAM_BINS
 
 SCORES = st.lists(st.floats(-1e6, 1e6), max_size=40).map(lambda each: np.array(each, dtype=float))
@@ -27,7 +26,7 @@ def test_percentiles_are_numpys_with_diverged_runs_as_the_worst(scores, sign, di
 
 @given(st.lists(st.floats(-1e300, 1e300), max_size=40))
 def test_a_histogram_holds_every_score_and_has_the_extremes_in_its_end_bins(scores):
-    counts = histogram(np.array(scores, dtype=float))
+    counts = histogram(np.array(scores, dtype=float), HISTOGRAM_BINS)
     assert sum(counts) == len(scores)
     assert len(counts) == (HISTOGRAM_BINS if len(set(scores)) > 1 else len(set(scores)))
     assert all(counts[:1] + counts[-1:])
@@ -35,4 +34,4 @@ def test_a_histogram_holds_every_score_and_has_the_extremes_in_its_end_bins(scor
 
 def test_a_histogram_equals_numpys():
     scores = np.random.default_rng(0).lognormal(size=500)
-    assert histogram(scores) == np.histogram(scores, HISTOGRAM_BINS)[0].tolist()
+    assert histogram(scores, HISTOGRAM_BINS) == np.histogram(scores, HISTOGRAM_BINS)[0].tolist()

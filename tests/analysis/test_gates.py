@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from seedsweep_analysis.outputs import expectations_md
+from seedsweep_analysis.report import expectations_md
 from seedsweep_analysis.runs.experiments import Experiment, Metric, Run
 from seedsweep_analysis.verdicts.expectations import judge
 from seedsweep_core.spec import Expectation, Figure

@@ -12,13 +12,13 @@ from scipy.stats import norm
 
 from seedsweep_analysis import analyze_files
 from seedsweep_analysis.stats import sequential
-from seedsweep_analysis.verdicts.until import Results, until_precise, until_ranked
+from seedsweep_analysis.verdicts.until import SeedLosses, until_precise, until_ranked
 from seedsweep_core.spec import MAX_SEEDS
 from seedsweep_operator.reconcile.rounds import MAX_ROUNDS
 
 
 def stored(losses):
-    return Results(np.array(losses, float), np.ones(len(losses), bool))
+    return SeedLosses(np.array(losses, float), np.ones(len(losses), bool))
 
 
 def ranked(**losses):
@@ -117,7 +117,7 @@ def test_the_order_in_which_runs_end_and_runs_stored_earlier_change_nothing(seed
     losses = {name: draw.normal(2 * draw.random(), draw.random(), most) for name in "abc"}
 
     def decide(known):
-        results = {k: Results(np.where(known[k], losses[k], np.nan), known[k]) for k in losses}
+        results = {k: SeedLosses(np.where(known[k], losses[k], np.nan), known[k]) for k in losses}
         return (
             until_ranked(results, ["abc"], most) if by_rank else until_precise(results, 0.3, most)
         )

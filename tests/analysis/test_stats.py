@@ -9,12 +9,10 @@ from hypothesis import strategies as st
 from pytest import approx
 from scipy import stats
 
-from seedsweep_analysis.questions import holm
-from seedsweep_analysis.questions.shape import spearman
 from seedsweep_analysis.stats import intervals
-from seedsweep_analysis.stats.bounds import surely_more_often
 from seedsweep_analysis.stats.comparison import mean_difference, win_probability, wrong_winner_rates
 from seedsweep_analysis.stats.distribution import describe
+from seedsweep_analysis.stats.significance import holm, spearman, surely_more_often
 
 grid_scores = st.lists(st.integers(0, 400).map(lambda k: k / 400), min_size=1, max_size=60)
 

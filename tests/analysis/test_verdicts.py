@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 from seedsweep_analysis import Analysis
-from seedsweep_analysis.outputs import paper, report
+from seedsweep_analysis.report import page, paper
 from seedsweep_analysis.runs.experiments import Experiment, Metric, Roles, Run
 from seedsweep_analysis.verdicts.ranking import rank
 from seedsweep_analysis.verdicts.until import Pair
@@ -148,7 +148,7 @@ def test_after_stopping_early_both_tests_must_agree(scores, winner, trusted):
 def test_one_seed_a_side_gives_no_chance_of_winning():
     analysis = analysed(a=[0.9], b=[0.8])
     assert "needs 5 seeds" in said(analysis, "Trust")
-    assert "100%" not in report.render(analysis).partition("<body>")[2]
+    assert "100%" not in page.render(analysis, analysis.findings).partition("<body>")[2]
 
 
 def test_the_worst_tail_is_not_just_that_of_more_seeds():

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from harness import tools
 from seedsweep_analysis import analyze
-from seedsweep_analysis.outputs.published import figures_of
+from seedsweep_analysis.outputs.published import published_statistics
 from seedsweep_core.errors import StoreError
 from seedsweep_core.published import ExperimentStatistics, PublishedStatistics
 from seedsweep_core.status import Interim, Phase, Runs, Status
@@ -50,7 +50,8 @@ def values(text, name, **labels):
 @pytest.fixture(scope="module")
 def figures():
     rows = [{"model": "net", "seed": n, "mae": n**2, "top1": n / 24} for n in range(13)]
-    return figures_of(analyze(pd.DataFrame(rows), ["mae:min", "top1:max"]))
+    analysis = analyze(pd.DataFrame(rows), ["mae:min", "top1:max"])
+    return published_statistics(analysis, analysis.findings)
 
 
 def test_promtool_accepts_every_name(promtool, figures):

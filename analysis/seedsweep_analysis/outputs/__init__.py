@@ -1,1 +1,1 @@
-"""Renders an analysis as text. Whatever a user named stays text in each format."""
+"""The files that programs read: summary.json, results.csv and the statistics for the operator."""

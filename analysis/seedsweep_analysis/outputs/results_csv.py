@@ -2,19 +2,14 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from seedsweep_analysis.formatting import text_of
 from seedsweep_analysis.runs.experiments import Experiment, Run
+from seedsweep_analysis.runs.factors import RUN_DIR, SHARPNESS
 from seedsweep_core.layout import LEADING_COLUMNS
 from seedsweep_core.user_text import quoted
-
-SHARPNESS = "measured_sharpness"  # `sharpness` is the parameter that asks for it.
-RUN_DIR = "run_dir"
-AT_EPOCH = re.compile(r"(.+)@epoch([1-9]\d{0,8})", re.IGNORECASE)
-"""The name of a column that holds a metric from within the runs."""
 
 
 def render(experiments: Sequence[Experiment]) -> str:

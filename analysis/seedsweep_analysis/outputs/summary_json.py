@@ -1,57 +1,54 @@
 """summary.json: every figure of the report, as strict JSON with null for what is undefined."""
 
-import json
 import math
+from collections.abc import Sequence
 from dataclasses import is_dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from seedsweep_analysis.questions.curves import stopping
 from seedsweep_analysis.questions.landscape import Landscape
-from seedsweep_analysis.questions.length import TrainingLength, stopping
-from seedsweep_analysis.questions.variance import Sources, tail_length
-from seedsweep_analysis.runs import failures as checks
+from seedsweep_analysis.questions.length import TrainingLength
+from seedsweep_analysis.questions.variance import VarianceSources, tail_length
+from seedsweep_analysis.report.sentences import Finding, expectations
+from seedsweep_analysis.results import Results
 from seedsweep_analysis.runs.experiments import Experiment
+from seedsweep_analysis.stats.distribution import seeds_needed
+from seedsweep_analysis.verdicts.expectations import ExpectationResult
 from seedsweep_analysis.verdicts.ranking import Comparison, Group
-
-if TYPE_CHECKING:
-    from seedsweep_analysis.analysis import Analysis
 
 FORMAT = 1
 
 
-def render(analysis: "Analysis") -> str:
-    return json.dumps(summary(analysis), indent=1, allow_nan=False) + "\n"
-
-
-def summary(analysis: "Analysis") -> dict[str, Any]:
+def summary(results: Results, findings: Sequence[Finding]) -> dict[str, Any]:
     content = {
         "format": FORMAT,
-        "name": analysis.name,
-        "findings": analysis.findings,
-        "notes": analysis.notes,
-        "compared_within": analysis.roles.within,
-        "experiments": [_experiment(each, analysis.precision) for each in analysis.experiments],
-        "groups": [_group(group) for group in analysis.groups],
-        "comparisons": [_comparison(c) for group in analysis.groups for c in group.comparisons],
-        "expectations": analysis.expectations,
-        "until": analysis.rounds
+        "name": results.name,
+        "findings": findings,
+        "notes": results.notes,
+        "compared_within": results.roles.within,
+        "experiments": [_experiment(each, results.precision) for each in results.experiments],
+        "groups": [_group(group) for group in results.groups],
+        "comparisons": [_comparison(c) for group in results.groups for c in group.comparisons],
+        "expectations": [_expectation(each) for each in results.expectations],
+        "until": results.rounds
         and {
-            "answered": analysis.rounds.answered,
-            **vars(analysis.rounds),
-            "bad_seed_rate": max(each.bad_seed_rate for each in analysis.experiments),
+            "answered": results.rounds.answered,
+            **vars(results.rounds),
+            "bad_seed_rate": max(each.bad_seed_rate for each in results.experiments),
         },
-        "sources": [_sources(each) for each in analysis.variance_sources],
-        "weights": analysis.weights,
+        "sources": [_sources(each) for each in results.variance_sources],
+        "weights": results.weights,
         "questions": {
-            "normality": analysis.normality,
-            "size": analysis.size_effects,
-            "training_length": [_training_length(each) for each in analysis.training_lengths],
-            "landscape": [_landscape(each) for each in analysis.landscapes],
-            "mean_against_spread": analysis.mean_against_spread,
-            "outliers_between": analysis.outliers_between,
+            "normality": results.normality,
+            "size": results.size_effects,
+            "training_length": [_training_length(each) for each in results.training_lengths],
+            "landscape": [_landscape(each) for each in results.landscapes],
+            "mean_against_spread": results.mean_against_spread,
+            "outliers_between": results.outliers_between,
         },
         "failures": [
             {**each.example.model_dump(), "seeds": {e.name: s for e, s in each.seeds.items()}}
-            for each in analysis.failures
+            for each in results.failures
         ],
     }
     return {key: _strict(value) for key, value in content.items()}
@@ -65,20 +62,20 @@ def _experiment(experiment: Experiment, precision: float | None) -> dict[str, An
         "metric": experiment.metric.name,
         "goal": experiment.metric.goal,
         "take": experiment.metric.take,
-        **_figures(experiment),
+        **_statistics(experiment),
         **{f"{status}_seeds": seeds for status, seeds in experiment.unscored.items()},
         "underperforming_seeds": [seed for seed, _ in experiment.outliers(worse=True)],
         "overperforming_seeds": [seed for seed, _ in experiment.outliers(worse=False)],
         "worse_cluster": len(experiment.clusters[1]) if experiment.clusters else 0,
         "seeds_needed": [
             {"margin": margin, "seeds": seeds}
-            for margin, seeds in checks.seeds_needed(experiment, precision).items()
+            for margin, seeds in seeds_needed(experiment.distribution, precision).items()
         ],
         "other_metrics": [
             {"metric": metric.name, "goal": metric.goal, **vars(experiment.describe_metric(metric))}
             for metric in experiment.metrics[1:]
         ],
-        "devices": [{"device": e.name, **_figures(e)} for e in checks.by_device(experiment)],
+        "devices": [{"device": e.name, **_statistics(e)} for e in experiment.by_device()],
         "determinism": check
         and {
             "seed": check.first.seed,
@@ -91,9 +88,22 @@ def _experiment(experiment: Experiment, precision: float | None) -> dict[str, An
     }
 
 
-def _figures(experiment: Experiment) -> dict[str, Any]:
+def _statistics(experiment: Experiment) -> dict[str, Any]:
     counts = {str(status): len(seeds) for status, seeds in experiment.unscored.items()}
     return {"n": experiment.distribution.n, **counts, **vars(experiment.distribution)}
+
+
+def _expectation(judged: ExpectationResult) -> dict[str, Any]:
+    return {
+        "experiment": judged.experiment.name,
+        "metric": judged.experiment.metric.name,
+        "figure": judged.found.statistic,
+        "expected": expectations.expected(judged),
+        "value": judged.value,
+        "verdict": judged.verdict,
+        "evidence": expectations.evidence(judged),
+        "bad_seed_rate": judged.bad_seed_rate,
+    }
 
 
 def _group(group: Group) -> dict[str, Any]:
@@ -124,7 +134,7 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _sources(found: Sources) -> dict[str, Any]:
+def _sources(found: VarianceSources) -> dict[str, Any]:
     rows = [
         {
             "varies": each.source or "all",
@@ -150,7 +160,7 @@ def _training_length(length: TrainingLength) -> dict[str, Any]:
             {
                 "epoch": epoch,
                 "experiment": length.name if length.within_runs else experiment.name,
-                **_figures(experiment),
+                **_statistics(experiment),
             }
             for experiment, epoch in length.epochs.items()
         ],
@@ -162,7 +172,7 @@ def _landscape(landscape: Landscape) -> dict[str, Any]:
     return {
         "experiment": landscape.experiment.name,
         **landscape.gradients,
-        "sharpness": landscape.sharpness and _figures(landscape.sharpness),
+        "sharpness": landscape.sharpness and _statistics(landscape.sharpness),
         "sharpness_against_loss": link and {"spearman": link[0], "p": link[1]},
     }
 

@@ -6,9 +6,6 @@ a question imports it only once it has something to test.
 
 from collections.abc import Sequence
 
-import numpy as np
-from scipy.special import bdtrc
-
 from seedsweep_analysis.formatting import label
 from seedsweep_analysis.runs.experiments import Experiment, Roles
 from seedsweep_analysis.runs.factors import grouped
@@ -29,16 +26,3 @@ def kinds(experiments: Sequence[Experiment], roles: Roles) -> dict[str, list[Exp
 
 def is_pretrained(experiment: Experiment, roles: Roles) -> bool:
     return str(experiment.value(roles.pretrained)).lower() in ("true", "1", "yes")
-
-
-def at_least(successes: int, trials: int, chance: float) -> float:
-    """The one-sided binomial test."""
-    return float(bdtrc(successes - 1, trials, chance)) if successes else 1.0
-
-
-def holm(p_values: Sequence[float | None]) -> list[float | None]:
-    """Holm's step-down correction. A test that could not be made stays None, and does not count."""
-    made = sorted((p, place) for place, p in enumerate(p_values) if p is not None)
-    steps = np.maximum.accumulate([min(1.0, p * (len(made) - i)) for i, (p, _) in enumerate(made)])
-    adjusted = {place: float(step) for (_, place), step in zip(made, steps, strict=True)}
-    return [adjusted.get(place) for place in range(len(p_values))]

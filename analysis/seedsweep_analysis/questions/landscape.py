@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from seedsweep_analysis.questions import MIN_CASES
-from seedsweep_analysis.questions.length import Band, series_bands
-from seedsweep_analysis.questions.shape import spearman
+from seedsweep_analysis.questions.curves import Band, series_bands
 from seedsweep_analysis.runs.experiments import Experiment, Metric
 from seedsweep_analysis.stats import is_constant
+from seedsweep_analysis.stats.significance import spearman
 
 GRADIENT_SERIES = {
     "gradient_norm_mean": "mean of the gradient's norm",

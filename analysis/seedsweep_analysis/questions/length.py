@@ -1,35 +1,12 @@
 """Does longer training help? From experiments that differ in epochs alone, or from within runs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from seedsweep_analysis.questions import MIN_CASES
-from seedsweep_analysis.questions.shape import spearman
+from seedsweep_analysis.questions.curves import Band
 from seedsweep_analysis.runs.experiments import Experiment, Roles
 from seedsweep_analysis.runs.factors import grouped, key_of
-from seedsweep_analysis.stats import LARGEST, Floats, is_constant
 from seedsweep_analysis.verdicts.ranking import Comparison, best_of
-
-MOST_EPOCHS_DRAWN = 120
-
-
-@dataclass(frozen=True)
-class Band:
-    """The finite values of all seeds at one epoch."""
-
-    epoch: float
-    n: int
-    min: float
-    lower_quartile: float
-    median: float
-    upper_quartile: float
-    max: float
-
-    @classmethod
-    def of(cls, epoch: float, values: Floats) -> "Band":
-        return cls(epoch, len(values), *np.quantile(values, [0, 0.25, 0.5, 0.75, 1]).tolist())
 
 
 @dataclass(frozen=True)
@@ -53,16 +30,6 @@ class TrainingLength:
     @property
     def bands(self) -> list[Band]:
         return [Band.of(epoch, each.scores) for each, epoch in self.epochs.items() if each.scored]
-
-
-@dataclass(frozen=True)
-class Stopping:
-    """The epoch that early stopping chose, against the score."""
-
-    points: list[tuple[int, float]]
-    spearman: float
-    """Positive where runs that stop later score worse."""
-    p: float
 
 
 def training_lengths(experiments: Sequence[Experiment], roles: Roles) -> list[TrainingLength]:
@@ -110,37 +77,3 @@ def _across_runs(experiments: Sequence[Experiment], roles: Roles) -> list[Traini
             rising = {each: epochs[each] for each in members}
             lengths.append(TrainingLength.of(name, rising, within_runs=False))
     return lengths
-
-
-def series_names(experiment: Experiment) -> list[str]:
-    return list(dict.fromkeys(name for run in experiment.runs for name in run.series))
-
-
-def series_bands(
-    experiment: Experiment, names: Iterable[str], least: int = 2
-) -> dict[str, list[Band]]:
-    """For those with `least` epochs or more. Runs that stop early drop out of the later epochs."""
-    bands = {}
-    for name in names:
-        series = [run.series[name] for run in experiment.runs if name in run.series]
-        length = max(map(len, series), default=0)
-        drawn = np.unique(np.linspace(0, length - 1, min(length, MOST_EPOCHS_DRAWN)).astype(int))
-        found = []
-        for index in drawn.tolist():
-            values = np.array([each[index] for each in series if index < len(each)], dtype=float)
-            if len(finite := values[np.abs(values) <= LARGEST]):
-                found.append(Band.of(index + 1, finite))
-        if len(found) >= least:
-            bands[name] = found
-    return bands
-
-
-def stopping(experiment: Experiment) -> Stopping | None:
-    name, sign = experiment.metric.name, experiment.metric.sign
-    points = [(r.best_epoch, r.scores[name]) for r in experiment.scored if r.best_epoch is not None]
-    if len(points) < MIN_CASES:
-        return None
-    epochs, scores = np.array(points, dtype=float).T
-    if is_constant(epochs) or is_constant(scores):
-        return None
-    return Stopping(points, *spearman(epochs, sign * scores))

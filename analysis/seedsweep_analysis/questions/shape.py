@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy.special import stdtr
 
-from seedsweep_analysis.questions import MIN_CASES, at_least, holm, is_pretrained
+from seedsweep_analysis.questions import MIN_CASES, is_pretrained
 from seedsweep_analysis.runs.experiments import Experiment, Roles
-from seedsweep_analysis.stats import Floats, is_constant, standardise
+from seedsweep_analysis.stats import Floats, is_constant
 from seedsweep_analysis.stats.normality import SIGNIFICANCE
+from seedsweep_analysis.stats.significance import binomial_p_value, holm, pearson, spearman
 
 Kinds = Mapping[str, Sequence[Experiment]]
 
@@ -67,7 +67,9 @@ def normality(kinds: Kinds) -> list[Normality]:
         )
         for kind, members in kinds.items()
     ]
-    p_values = [at_least(substantive, total, SIGNIFICANCE) for _, total, _, substantive in counts]
+    p_values = [
+        binomial_p_value(substantive, total, SIGNIFICANCE) for _, total, _, substantive in counts
+    ]
     return [
         Normality(*row, p, adjusted)
         for row, p, adjusted in zip(counts, p_values, holm(p_values), strict=True)
@@ -80,7 +82,7 @@ def mean_against_spread(kinds: Kinds) -> list[MeanAgainstSpread]:
         errors = np.array([e.distribution.mean for e in members]) * members[0].metric.sign
         ranges = np.array([e.distribution.range for e in members])
         if len(members) >= MIN_CASES and not is_constant(errors) and not is_constant(ranges):
-            found.append((kind, len(members), _pearson(errors, ranges), spearman(errors, ranges)))
+            found.append((kind, len(members), pearson(errors, ranges), spearman(errors, ranges)))
     by_pearson = holm([linear[1] for _, _, linear, _ in found])
     by_spearman = holm([ranked[1] for _, _, _, ranked in found])
     return [
@@ -93,10 +95,10 @@ def outliers_between(kinds: Kinds, roles: Roles) -> list[OutlierContrast]:
     """Pretrained models are left out: their runs start from the same weights."""
     counts = {}
     for kind, members in kinds.items():
-        figures = [each.distribution for each in members if not is_pretrained(each, roles)]
-        if len(figures) >= MIN_CASES:
-            worse = np.array([each.underperforming for each in figures], dtype=float)
-            better = np.array([each.overperforming for each in figures], dtype=float)
+        stats = [each.distribution for each in members if not is_pretrained(each, roles)]
+        if len(stats) >= MIN_CASES:
+            worse = np.array([each.underperforming for each in stats], dtype=float)
+            better = np.array([each.overperforming for each in stats], dtype=float)
             counts[kind] = {
                 "underperforming": worse,
                 "overperforming": better,
@@ -113,24 +115,6 @@ def outliers_between(kinds: Kinds, roles: Roles) -> list[OutlierContrast]:
         OutlierContrast(which, pair, (len(a), len(b)), (a.mean().item(), b.mean().item()), p, held)
         for (which, pair, a, b), p, held in zip(cases, p_values, holm(p_values), strict=True)
     ]
-
-
-def spearman(x: Floats, y: Floats) -> tuple[float, float]:
-    """The rank correlation and its two-sided p-value. Neither side may be constant."""
-    return _pearson(_ranks(x), _ranks(y))
-
-
-def _ranks(values: Floats) -> Floats:
-    ordered = np.sort(values)
-    return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
-
-
-def _pearson(x: Floats, y: Floats) -> tuple[float, float]:
-    freedom = len(x) - 2
-    r = float(np.clip(standardise(x)[0] @ standardise(y)[0] / (len(x) - 1), -1, 1))
-    if abs(r) == 1:
-        return r, 0.0
-    return r, float(2 * stdtr(freedom, -abs(r) * np.sqrt(freedom / (1 - r**2))))
 
 
 def _welch(a: Floats, b: Floats) -> float | None:

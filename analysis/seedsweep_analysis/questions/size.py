@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seedsweep_analysis.questions import MIN_CASES, at_least, holm, is_pretrained
+from seedsweep_analysis.questions import MIN_CASES, is_pretrained
 from seedsweep_analysis.runs.experiments import Experiment, Roles
 from seedsweep_analysis.runs.factors import grouped, key_of
 from seedsweep_analysis.stats import Floats
+from seedsweep_analysis.stats.significance import binomial_p_value, holm
 
 MEASURES = ("range", "std", "underperforming", "overperforming")
 # A model meets this many of the next larger ones, so that the cost of a huge group stays linear.
@@ -69,7 +70,9 @@ def _test(kind: str, pairing: str, pairs: Sequence[Pair]) -> list[SizeEffect]:
     gaps = [_gaps(pairs, measure) for measure in MEASURES]
     wins = [(int((gap > 0).sum()), int((gap < 0).sum())) for gap in gaps]
     binomial = [
-        min(1.0, 2 * at_least(max(each), sum(each), 0.5)) if sum(each) >= MIN_CASES else None
+        min(1.0, 2 * binomial_p_value(max(each), sum(each), 0.5))
+        if sum(each) >= MIN_CASES
+        else None
         for each in wins
     ]
     effects, wilcoxon = zip(*map(_signed_ranks, gaps), strict=True)

@@ -10,7 +10,7 @@ _PARAMETERS = ("seed_varies", "held_seed")
 
 
 @dataclass(frozen=True)
-class Sources:
+class VarianceSources:
     """One configuration. Sources interact, so their variances need not add up to the total's."""
 
     name: str
@@ -35,13 +35,13 @@ class Sources:
 
 
 def tail_length(experiment: Experiment) -> float | None:
-    figures = experiment.distribution
-    if figures.cvar is None or figures.median is None:
+    stats = experiment.distribution
+    if stats.cvar is None or stats.median is None:
         return None
-    return abs(figures.cvar - figures.median)
+    return abs(stats.cvar - stats.median)
 
 
-def sources(experiments: Sequence[Experiment]) -> list[Sources]:
+def variance_sources(experiments: Sequence[Experiment]) -> list[VarianceSources]:
     if not any(each.source for each in experiments):
         return []
     columns = sorted({c for each in experiments for c in each.factors} - {*_PARAMETERS})
@@ -54,5 +54,5 @@ def sources(experiments: Sequence[Experiment]) -> list[Sources]:
         total = next((each for each in alike if not each.source), None)
         if parts:
             name = (total or parts[0]).name_without(_PARAMETERS) or parts[0].name
-            found.append(Sources(name, total, names))
+            found.append(VarianceSources(name, total, names))
     return found

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 
 from seedsweep_analysis.formatting import text_of, without_prefix
+from seedsweep_analysis.runs.factors import grouped
 from seedsweep_analysis.stats import LARGEST, Floats
 from seedsweep_analysis.stats.distribution import (
     Distribution,
@@ -57,6 +58,8 @@ class Run:
     epoch_scores: Mapping[int, Mapping[str, float]] = field(default_factory=dict)
     """The scores that it would have if it had ended after these epochs."""
     sharpness: float | None = None
+    validation_loss: float | None = None
+    """Of the weights that were tested. It is set only in a sweep that keeps weights."""
     run_dir: str = ""
 
 
@@ -165,12 +168,26 @@ class Experiment:
         diverged, failed = len(self.unscored["diverged"]), len(self.unscored["failed"])
         return describe(self.scores, self.metric.sign, diverged, failed)
 
-    def describe_metric(self, metric: Metric) -> Distribution:
-        """The figures of a metric other than the headline, over the runs that have it."""
+    def finite_scores(self, metric: Metric) -> tuple[Floats, int]:
+        """The finite scores on any of its metrics, and the number of runs that diverged on it."""
         values = np.array([r.scores[metric.name] for r in self.scored if metric.name in r.scores])
         finite = values[np.abs(values) <= LARGEST]
-        diverged = len(self.unscored["diverged"]) + len(values) - len(finite)
+        return finite, len(self.unscored["diverged"]) + len(values) - len(finite)
+
+    def describe_metric(self, metric: Metric) -> Distribution:
+        """The statistics of any of its metrics, over the runs that reported that metric."""
+        if metric == self.metric:
+            return self.distribution
+        finite, diverged = self.finite_scores(metric)
         return describe(finite, metric.sign, diverged, len(self.unscored["failed"]))
+
+    def by_device(self) -> list["Experiment"]:
+        """An experiment for each device model that ran it, or nothing if only one model did."""
+        finished = [run for run in self.runs if run.status in ("ok", "diverged")]
+        devices = grouped(finished, lambda run: run.device or "unknown device")
+        if len(devices) < 2:
+            return []
+        return [Experiment(name, {}, self.metrics, devices[name]) for name in sorted(devices)]
 
     def rescored(
         self, name: str, metric: Metric, score: Callable[[Run], float | None]

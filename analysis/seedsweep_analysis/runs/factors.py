@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
-from seedsweep_analysis.formatting import text_of, without_prefix
+from seedsweep_analysis.formatting import label, text_of, without_prefix
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -17,6 +17,10 @@ DATA = ("dataset", "datasetname", "data", "benchmark", "env", "envid", "envname"
 PROBLEM = (*DATA, "task", "taskname", "horizon", "predlen", "predictionlength")
 SIZE = ("parameters", "parametersm", "numparameters", "nparameters", "numparams", "nparams")
 EPOCH = ("epoch", "epochs", "numepochs", "nepochs", "maxepochs", "trainepochs")
+
+# Columns of results.csv. `sharpness` is already the name of the parameter that asks for it.
+SHARPNESS, RUN_DIR = "measured_sharpness", "run_dir"
+AT_EPOCH = re.compile(r"(.+)@epoch([1-9]\d{0,8})", re.IGNORECASE)
 
 
 @cache
@@ -76,3 +80,15 @@ def fewest(
         if measure(fewer) == reached:
             chosen = fewer
     return chosen
+
+
+def experiment_names(factors: Sequence[Mapping[str, Any]], fallback: str) -> list[str]:
+    """The first of these that tells all apart: `experiment`, a few factors, every factor."""
+    columns = distinguishing(factors) or [c for c in factors[0] if plain(c) in MODEL + DATA]
+    for names in (
+        [text_of(each.get("experiment")) for each in factors],
+        [label({column: each[column] for column in columns}) or fallback for each in factors],
+    ):
+        if len(set(names) - {""}) == len(factors):
+            return names
+    return [", ".join(f"{column}={value!r}" for column, value in each.items()) for each in factors]

@@ -2,9 +2,7 @@
 
 import math
 
-import numpy as np
-
-from seedsweep_analysis.stats.intervals import ERROR, Interval, log_choose
+from seedsweep_analysis.stats.intervals import Interval
 from seedsweep_core.published import Verdict
 
 
@@ -34,13 +32,3 @@ def no_worse(rise: Interval, margin: float | None, noticeable: float) -> Verdict
     if rise.low > (margin or 0):
         return "violated"
     return "met" if rise.high <= (noticeable if margin is None else margin) else "undecided"
-
-
-def surely_more_often(new: tuple[int, int], old: tuple[int, int]) -> bool:
-    """Of two (events, runs): whether the new side has the higher rate, by Fisher's exact test."""
-    if not new[0]:
-        return False
-    events = new[0] + old[0]
-    as_many = np.arange(new[0], min(events, new[1]) + 1)
-    ways = log_choose(new[1], as_many) + log_choose(old[1], events - as_many)
-    return bool(np.exp(ways - log_choose(new[1] + old[1], events)).sum() < ERROR / 2)

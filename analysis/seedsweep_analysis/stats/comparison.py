@@ -13,6 +13,7 @@ from scipy.special import stdtr, stdtrit
 
 from seedsweep_analysis.stats import ROUNDING, Floats, is_constant, standardise
 from seedsweep_analysis.stats.intervals import ERROR, Interval
+from seedsweep_analysis.stats.significance import mid_ranks
 
 MIN_SEEDS = 5
 BUDGETS = (1, 3, 5, 10)
@@ -86,12 +87,12 @@ def win_probability(
 ) -> tuple[float, Interval | None]:
     """The share of all pairs of runs that `a` wins, ties counted as half, and its 95% interval."""
     losses_a, losses_b = np.array([*a.values()]), np.array([*b.values()])
-    wins_of_a = _share_beaten(losses_a, losses_b)
+    wins_of_a = 1 - mid_ranks(losses_a, losses_b) / len(b)
     probability = float(wins_of_a.mean())
     seeds = min(len(a), len(b))
     if seeds < MIN_SEEDS:
         return probability, None
-    defeats_of_b = 1 - _share_beaten(losses_b, losses_a)
+    defeats_of_b = mid_ranks(losses_b, losses_a) / len(a)
     influence = dict.fromkeys([*a, *b], 0.0)
     for side, shares in ((a, wins_of_a), (b, defeats_of_b)):
         pulls = (shares - probability) / math.sqrt(len(side) * (len(side) - 1))
@@ -175,12 +176,6 @@ def _differences(a: Mapping[Seed, float], b: Mapping[Seed, float], seeds: list[S
     """Zero where two losses differ by rounding alone."""
     first, second = (np.array([side[seed] for seed in seeds]) for side in (a, b))
     return np.where(np.abs(first - second) > ROUNDING * np.abs(first), first - second, 0.0)
-
-
-def _share_beaten(losses: Floats, rivals: Floats) -> Floats:
-    ordered = np.sort(rivals)
-    as_good = ordered.searchsorted(losses, "left") + ordered.searchsorted(losses, "right")
-    return 1 - as_good / (2 * len(rivals))
 
 
 def _effective_trials(probability: float, variance: float, seeds: int) -> float:

@@ -162,3 +162,27 @@ def _with_spread(known: Distribution, scores: Floats, sign: int, unscored: int) 
 
 def _finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
+
+
+def histogram(scores: Floats, bins: int) -> list[int]:
+    """Equal scores make one bin. NumPy's own refuses a range that is only a few bits wide."""
+    if len(scores) == 0 or scores.min() == scores.max():
+        return [len(scores)] if len(scores) else []
+    shares = (scores - scores.min()) / (scores.max() - scores.min())
+    places = np.minimum((shares * bins).astype(int), bins - 1)
+    return [int(count) for count in np.bincount(places, minlength=bins)]
+
+
+def seeds_needed(found: Distribution, precision: float | None) -> dict[float, int | None]:
+    """The seeds needed to know the mean within ±precision, or else within three round margins."""
+    if found.mean_interval is None or not found.std:
+        return {}
+    if precision is None:
+        margin = found.std / math.sqrt(found.n) * 2
+        power = math.floor(math.log10(margin))
+        steps = [float(f"{m}e{p}") for p in range(power - 1, power + 2) for m in (1, 2, 5)]
+        place = sum(step <= margin for step in steps)
+        margins = [steps[place], steps[place - 1], steps[place - 2]]
+    else:
+        margins = [precision]
+    return {margin: intervals.seeds_for_margin(found.std, margin) for margin in margins}

@@ -18,8 +18,8 @@ from seedsweep_analysis.formatting import label
 from seedsweep_analysis.runs.experiments import Experiment, Metric
 from seedsweep_analysis.runs.factors import DATA, distinguishing, grouped, key_of, plain
 from seedsweep_analysis.stats import LARGEST, comparison, intervals
-from seedsweep_analysis.stats.bounds import surely_more_often
 from seedsweep_analysis.stats.intervals import Interval
+from seedsweep_analysis.stats.significance import surely_more_often
 from seedsweep_analysis.verdicts.until import Pair
 
 # In a larger group each experiment meets the leader and its neighbours, so the cost stays linear.

@@ -18,7 +18,7 @@ from seedsweep_core.ledger import gives_up
 
 
 @dataclass(frozen=True)
-class Results:
+class SeedLosses:
     """One experiment's, with an entry for each seed up to the maximum."""
 
     losses: Floats
@@ -63,7 +63,7 @@ class Rounds:
 
 
 def until_ranked(
-    results: Mapping[str, Results], groups: Sequence[Sequence[str]], most: int
+    results: Mapping[str, SeedLosses], groups: Sequence[Sequence[str]], most: int
 ) -> Rounds:
     """An experiment stops once each of its pairs has a winner."""
     pairs = [Pair(a, b) for group in groups for a, b in combinations(group, 2)]
@@ -83,7 +83,7 @@ def until_ranked(
     return rounds
 
 
-def until_precise(results: Mapping[str, Results], precision: float, most: int) -> Rounds:
+def until_precise(results: Mapping[str, SeedLosses], precision: float, most: int) -> Rounds:
     """An experiment stops once its mean is known to within ±precision."""
     error = ERROR / len(results)
     means = {name: Mean(name) for name in results}
@@ -99,7 +99,9 @@ def until_precise(results: Mapping[str, Results], precision: float, most: int) -
     return rounds
 
 
-def _is_stored(rounds: Rounds, results: Mapping[str, Results], going: set[str], size: int) -> bool:
+def _is_stored(
+    rounds: Rounds, results: Mapping[str, SeedLosses], going: set[str], size: int
+) -> bool:
     """Opens a round for those that are `going`, and takes out of them any that was given up."""
     rounds.seeds |= {name: size for name in results if name in going}
     going -= {name for name in going if results[name].hopeless(size)}

@@ -7,6 +7,7 @@ from rich.console import Console
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.sweep import analyse_sweep
 from seedsweep_analysis.verdicts.expectations import overall
+from seedsweep_analysis.weights import prune_weights
 from seedsweep_cli.local.history import NamedRevision, note_on
 from seedsweep_cli.terminal import say
 from seedsweep_cli.terminal.summary import print_summary
@@ -21,7 +22,9 @@ def analysis_of(stored: NamedRevision) -> Analysis:
     changes: dict[str, object] = {"notes": [*plan.notes, note_on(stored.known[: stored.number])]}
     if stored.number < len(stored.known):  # Settling its weights would remove a later one's.
         changes["keep_weights"] = None
-    analysis = analyse_sweep(stored.store, plan.model_copy(update=changes), revision.attempt)
+    plan = plan.model_copy(update=changes)
+    analysis = analyse_sweep(stored.store, plan, revision.attempt)
+    prune_weights(stored.store, plan, analysis.experiments)
     # An experiment that was given up has missing runs too, but none is still to come.
     analysis.interim = any(
         e.seeds("missing") and not e.seeds("failed") for e in analysis.experiments

@@ -74,10 +74,12 @@ def _run(args: argparse.Namespace, head_start: HeadStart) -> int:
         say(f"This shard is done. {left} runs of other shards are not stored yet.")
         return failed
     from seedsweep_analysis.sweep import analyse_sweep
+    from seedsweep_analysis.weights import prune_weights
     from seedsweep_cli.local.outputs import write_outputs
 
     noted = sweep.plan.model_copy(update={"notes": [*plan.notes, note_on(known)]})
     analysis = analyse_sweep(sweep.store, noted, sweep.attempt)
+    prune_weights(sweep.store, noted, analysis.experiments)
     by_expectations = write_outputs(analysis, sweep.store, out)
     return failed or by_expectations
 

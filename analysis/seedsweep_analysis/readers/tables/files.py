@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from seedsweep_analysis.formatting import listed
-from seedsweep_analysis.readers.tables.cells import as_number
 from seedsweep_analysis.readers.tables.options import Options
-from seedsweep_analysis.readers.tables.table import INDEX, Table
+from seedsweep_analysis.readers.tables.table import INDEX, Table, as_number
 from seedsweep_analysis.runs.factors import plain
 from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.tabular import (

@@ -14,9 +14,8 @@ from typing import Any, Literal
 
 from seedsweep_analysis.formatting import listed
 from seedsweep_analysis.readers.tables import trackers
-from seedsweep_analysis.readers.tables.cells import has_digit, mostly
 from seedsweep_analysis.readers.tables.options import NONE, Options
-from seedsweep_analysis.readers.tables.table import CONFIGURED
+from seedsweep_analysis.readers.tables.table import CONFIGURED, has_digit, mostly
 from seedsweep_analysis.runs.experiments import Seed
 from seedsweep_analysis.runs.factors import MODEL, PROBLEM, fewest, grouped, plain
 from seedsweep_core.errors import InputError

@@ -4,9 +4,7 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from seedsweep_analysis.formatting import listed
-from seedsweep_analysis.readers.tables import filters
-from seedsweep_analysis.readers.tables.cells import as_number
-from seedsweep_analysis.readers.tables.options import NONE, Options
+from seedsweep_analysis.readers.tables.options import NONE, Options, column_of, filter_rows
 from seedsweep_analysis.readers.tables.run_names import without_seeds
 from seedsweep_analysis.readers.tables.seeds import read_seeds, seed_like
 from seedsweep_analysis.readers.tables.table import (
@@ -16,6 +14,7 @@ from seedsweep_analysis.readers.tables.table import (
     SEED,
     STATUS,
     Table,
+    as_number,
     stack,
 )
 from seedsweep_analysis.readers.tables.trackers import PROGRESS
@@ -28,7 +27,7 @@ _SHORTEST_LOG = 3
 
 def are_logs_of_single_runs(tables: Collection[Table], score: str, options: Options) -> bool:
     """Whether each file counts through one run, and no option asks for its single epochs."""
-    named = [*options.get("by", ()), *map(filters.column_of, options.get("where", ()))]
+    named = [*options.get("by", ()), *map(column_of, options.get("where", ()))]
     return (
         len(tables) > 1
         and options.get("seed", NONE) == options.get("epoch", NONE) == NONE
@@ -76,15 +75,15 @@ def with_lost_runs(whole: Table, table: Table, by: Sequence[str], options: Optio
     epoch, if --short says so.
     """
     conditions = options.get("where", ())
-    named = [*by, *(whole.find(filters.column_of(each)) or "" for each in conditions)]
+    named = [*by, *(whole.find(column_of(each)) or "" for each in conditions)]
     progress = first_named((c for c in named if not c.startswith(CONFIGURED)), PROGRESS)
-    others = [each for each in conditions if whole.find(filters.column_of(each)) != progress]
+    others = [each for each in conditions if whole.find(column_of(each)) != progress]
     unseeded = options.get("seed") == NONE
     if options.get("short") == "finished" or (unseeded and FILE not in whole.columns):
         return table
     if progress is None:
         return table
-    whole = filters.where(whole, others)
+    whole = filter_rows(whole, others)
     settings = [column for column in by if column != progress and column in whole.columns]
     steps = [as_number(cell) or 0 for cell in whole.columns[progress]]
     runs = grouped(range(len(steps)), _keys(whole, settings, unseeded).__getitem__)

@@ -2,45 +2,46 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.formatting import counted, listed
-from seedsweep_analysis.outputs.results_csv import AT_EPOCH, RUN_DIR, SHARPNESS
-from seedsweep_analysis.readers.tables import (
-    cells,
-    filters,
-    grouping,
-    logs,
-    run_names,
-    suspect_rows,
-    trackers,
-)
+from seedsweep_analysis.readers.tables import grouping, logs, run_names, suspect_rows, trackers
 from seedsweep_analysis.readers.tables.columns import combine
-from seedsweep_analysis.readers.tables.naming import experiment_names
-from seedsweep_analysis.readers.tables.options import NONE, Options
+from seedsweep_analysis.readers.tables.options import NONE, Options, filter_rows
 from seedsweep_analysis.readers.tables.runs import RunReader
 from seedsweep_analysis.readers.tables.seeds import read_seeds
-from seedsweep_analysis.readers.tables.table import CONFIGURED, FILE, SEED, STATUS, Table
+from seedsweep_analysis.readers.tables.table import (
+    CONFIGURED,
+    FILE,
+    SEED,
+    STATUS,
+    Table,
+    read_scores,
+    read_settings,
+)
 from seedsweep_analysis.runs import factors as names
 from seedsweep_analysis.runs.experiments import Experiment, Metric, Roles, Status
-from seedsweep_analysis.runs.factors import first_named, grouped, plain
+from seedsweep_analysis.runs.factors import (
+    AT_EPOCH,
+    RUN_DIR,
+    SHARPNESS,
+    experiment_names,
+    first_named,
+    grouped,
+    plain,
+)
 from seedsweep_core.errors import InputError
 
 
-def analyse_tables(
-    name: str,
-    tables: Mapping[str, Table],
-    metrics: Sequence[Metric],
-    options: Options,
-    sources: Sequence[Path] = (),
-) -> Analysis:
+def read_experiments(
+    name: str, tables: Mapping[str, Table], metrics: Sequence[Metric], options: Options
+) -> tuple[list[Experiment], Roles, list[str]]:
+    """The experiments, the roles of their columns, and notes on how the tables were read."""
     are_logs = bool(metrics) and logs.are_logs_of_single_runs(
         tables.values(), metrics[0].name, options
     )
     whole = combine(tables, metrics, options, are_logs)
-    table = filters.where(whole, options.get("where", ()))
+    table = filter_rows(whole, options.get("where", ()))
     suspect_rows.refuse_summaries(table, options)
     reader = _run_reader(table, metrics, options)
     columns = list(reader.values)
@@ -72,7 +73,7 @@ def analyse_tables(
         rows, places = counted(len(reader.set_aside), "row"), listed(reader.set_aside, 3)
         notes.append(f"{rows} gave way to another run of the same seed (see --repeats): {places}.")
     notes += suspect_rows.notes(experiments)
-    return Analysis(name, experiments, roles, notes, options.get("precision"), sources)
+    return experiments, roles, notes
 
 
 def _run_reader(table: Table, metrics: Sequence[Metric], options: Options) -> RunReader:
@@ -80,7 +81,7 @@ def _run_reader(table: Table, metrics: Sequence[Metric], options: Options) -> Ru
     at_epochs = list(filter(None, map(AT_EPOCH.fullmatch, table.columns)))
     taken = {SEED, STATUS, *(metric.name for metric in metrics), *(each[0] for each in at_epochs)}
     values = {
-        column: cells.read_settings(texts, decimal)
+        column: read_settings(texts, decimal)
         for column, texts in table.columns.items()
         if column not in taken
     }
@@ -100,9 +101,9 @@ def _run_reader(table: Table, metrics: Sequence[Metric], options: Options) -> Ru
         places=table.places,
         seeds=read_seeds(table),
         statuses=statuses,
-        scores={metric: cells.read_scores(table, metric.name, decimal) for metric in metrics},
+        scores={metric: read_scores(table, metric.name, decimal) for metric in metrics},
         epoch_scores={
-            (int(each[2]), metric.name): cells.read_scores(table, each[0], decimal)
+            (int(each[2]), metric.name): read_scores(table, each[0], decimal)
             for each in at_epochs
             for metric in metrics
             if plain(each[1]) == plain(metric.name)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from seedsweep_analysis.readers.tables.cells import mostly
+from seedsweep_analysis.readers.tables.table import mostly
 from seedsweep_analysis.runs.experiments import Seed
 
 _SEED = re.compile(r"(?:(?<![a-z])seed|(?<=[a-z])S(?i:eed)|Seed|SEED)[ _=:#-]{0,2}(\d{1,40})(?!\d)")

@@ -6,9 +6,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 from seedsweep_analysis.formatting import listed
 from seedsweep_analysis.readers.tables import run_names, suspect_rows
-from seedsweep_analysis.readers.tables.cells import has_digit, mostly
 from seedsweep_analysis.readers.tables.options import NONE
-from seedsweep_analysis.readers.tables.table import SEED, Table
+from seedsweep_analysis.readers.tables.table import SEED, Table, has_digit, mostly
 from seedsweep_analysis.readers.tables.trackers import PROGRESS
 from seedsweep_analysis.runs.experiments import Seed
 from seedsweep_analysis.runs.factors import first_named, plain

@@ -11,9 +11,8 @@ from itertools import islice, pairwise
 from typing import Any
 
 from seedsweep_analysis.formatting import listed, text_of
-from seedsweep_analysis.readers.tables.cells import has_digit
 from seedsweep_analysis.readers.tables.options import NONE, Options
-from seedsweep_analysis.readers.tables.table import INDEX, SEED, Table
+from seedsweep_analysis.readers.tables.table import INDEX, SEED, Table, has_digit
 from seedsweep_analysis.runs.experiments import Experiment, Metric
 from seedsweep_analysis.runs.factors import MODEL, PROBLEM, grouped, plain
 from seedsweep_core.errors import InputError

@@ -6,11 +6,10 @@ from collections.abc import Collection
 from typing import Any
 
 from seedsweep_analysis.formatting import without_prefix
-from seedsweep_analysis.outputs.results_csv import RUN_DIR, SHARPNESS
 from seedsweep_analysis.readers.tables.files import from_records
 from seedsweep_analysis.readers.tables.table import CONFIGURED, MEASURED, Table
 from seedsweep_analysis.runs.experiments import Status
-from seedsweep_analysis.runs.factors import plain
+from seedsweep_analysis.runs.factors import RUN_DIR, SHARPNESS, plain
 from seedsweep_core.errors import InputError
 from seedsweep_core.layout import LEADING_COLUMNS
 

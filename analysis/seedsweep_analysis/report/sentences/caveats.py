@@ -1,15 +1,17 @@
 """Sentences on what puts the figures in doubt: runs with no score, and other causes of spread."""
 
-import math
 import textwrap
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from seedsweep_analysis.formatting import counted, listed, number
+from seedsweep_analysis.formatting import counted, exactly, listed, number
 from seedsweep_analysis.runs.experiments import UNSCORED, Experiment, Status
-from seedsweep_analysis.runs.factors import grouped, key_of
-from seedsweep_analysis.runs.failures import Failures, by_device, determinism_verdict, last_line
-from seedsweep_analysis.stats.normality import SIGNIFICANCE
+from seedsweep_analysis.runs.factors import key_of
+from seedsweep_analysis.verdicts.diagnoses import FailureGroup, identical_experiments, last_line
+
+if TYPE_CHECKING:
+    from seedsweep_core.ledger import DeterminismCheck
+    from seedsweep_core.records import RunRecord
 
 _FATES = {
     "diverged": (
@@ -27,7 +29,7 @@ _FATES = {
 
 
 def find(
-    experiments: Sequence[Experiment], failures: Sequence[Failures], interim: bool = False
+    experiments: Sequence[Experiment], failures: Sequence[FailureGroup], interim: bool = False
 ) -> Iterator[tuple[str, str]]:
     """Each doubt's topic and text."""
     if not any(experiment.scored for experiment in experiments):
@@ -46,7 +48,7 @@ def find(
         )
         text = f"Every seed gave the same score in {names}. The training probably ignores its seed"
         yield "Seed ignored", f"{text}, so this is no evidence of robustness."
-    if twins := identical(experiments):
+    if twins := identical_experiments(experiments):
         yield "Setting ignored", _on_identical(twins)
     if picked := [m.name for each in experiments for m in each.metrics if m.take == "best"]:
         yield "Best value", _on_best_value(picked)
@@ -56,7 +58,7 @@ def find(
         others = listed(name for name, _ in unrepeatable[1:])
         also = f" Nor did the check pass for {others}." if others else ""
         yield "Determinism", f"{name}: {determinism_verdict(check)}{also}"
-    if mixed := {each.name: devices for each in experiments if (devices := by_device(each))}:
+    if mixed := {each.name: devices for each in experiments if (devices := each.by_device())}:
         models = sorted({device.name for devices in mixed.values() for device in devices})
         text = f"The runs of {listed(mixed, 3)} came from several device models ({listed(models)})"
         yield "Devices", f"{text}, which can add to the spread. The report has each one's scores."
@@ -83,24 +85,6 @@ def repeatable(experiments: Sequence[Experiment]) -> str:
         f"training is deterministic there, so the spread{' on one device model' * same_device} "
         "comes from the seed."
     )
-
-
-def identical(experiments: Sequence[Experiment]) -> list[list[Experiment]]:
-    """Sets of experiments that agree seed for seed, on more seeds than chance can explain."""
-    varying = [each for each in experiments if each.distribution.std and not each.source]
-    alike = grouped(varying, lambda e: (e.metric, *e.losses, *e.losses.values())).values()
-    if len(alike) == len(varying):
-        return []
-    # Coarse scores often coincide, and so the tie rate between all other runs sets the bar.
-    counts = Counter(loss for same in alike for loss in same[0].losses.values())
-    ties = sum(math.comb(count, 2) for count in counts.values())
-    tie_rate = (ties + 1) / (math.comb(counts.total(), 2) + 1)
-    pairs = math.comb(len(varying), 2)
-    return [
-        same
-        for same in alike
-        if same[1:] and pairs * tie_rate ** len(same[0].losses) < SIGNIFICANCE
-    ]
 
 
 def _on_identical(twins: Sequence[Sequence[Experiment]]) -> str:
@@ -130,7 +114,7 @@ def _on_best_value(metrics: Sequence[str]) -> str:
     )
 
 
-def _commonest(failures: Sequence[Failures]) -> str:
+def _commonest(failures: Sequence[FailureGroup]) -> str:
     if not failures:
         return ""
     example = failures[0].example
@@ -155,3 +139,29 @@ def _unscored(experiments: Sequence[Experiment], status: Status) -> str:
     fate, effect = _FATES[status]
     text = f"{sum(map(len, affected.values())):,} of {total} {fate}: {places}."
     return f"{text} {effect}" if any(each.scored for each in experiments) else text
+
+
+def determinism_verdict(check: "DeterminismCheck") -> str:
+    first, second = _place(check.first), _place(check.second)
+    where = f"both times on {first}" if first == second else f"on {first}, then on {second}"
+    opening = f"Seed {check.first.seed} was trained twice, {where}"
+    if check.second.status == "failed":
+        cause = f" ({check.second.failure.message})" if check.second.failure else ""
+        return f"{opening}, but the repeat failed{cause}, so the check says nothing."
+    if check.agrees:
+        scope = " on this hardware" if check.first.device == check.second.device else ""
+        return (
+            f"{opening}, and gave exactly the same {listed(check.compared) or 'result'}: "
+            f"training is deterministic, so the spread{scope} comes from the seed."
+        )
+    differences = (
+        f"{name} {exactly(a)} against {exactly(b)}"
+        for name, (a, b) in check.compared.items()
+        if a != b
+    )
+    return f"{opening}, and gave {listed(differences)}: the spread is not the seed's alone."
+
+
+def _place(record: "RunRecord") -> str:
+    device = record.device or "an unknown device"
+    return f"{device} at {record.host}" if record.host else device

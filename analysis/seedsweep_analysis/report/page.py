@@ -3,61 +3,77 @@
 import base64
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from seedsweep_analysis import formatting as wording
-from seedsweep_analysis.outputs import paper, plots
-from seedsweep_analysis.questions import landscape, length
-from seedsweep_analysis.questions import variance as sources
-from seedsweep_analysis.runs import failures as checks
-from seedsweep_analysis.sentences import comparisons as trust
-from seedsweep_analysis.sentences import findings
+from seedsweep_analysis import formatting
+from seedsweep_analysis.questions import curves, landscape, variance
+from seedsweep_analysis.report import paper, plots
+from seedsweep_analysis.report.sentences import (
+    Finding,
+    caveats,
+    comparisons,
+    distributions,
+    expectations,
+)
+from seedsweep_analysis.results import Results
 from seedsweep_analysis.stats import comparison
+from seedsweep_analysis.stats.distribution import seeds_needed
 from seedsweep_core.user_text import printable
-
-if TYPE_CHECKING:
-    from seedsweep_analysis.analysis import Analysis
 
 # With more experiments or groups than this, their details start folded.
 UNFOLDED = 6
 RANKS_PER_PLOT = 15
-
-
-def render(analysis: "Analysis") -> str:
-    return _render(analysis, {})
+# The templates call the functions of these modules, as in `plots.density(experiment)`.
+_MODULES = (
+    caveats,
+    comparisons,
+    curves,
+    distributions,
+    expectations,
+    landscape,
+    paper,
+    plots,
+    variance,
+)
 
 
 def render_page(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(style=_asset("report.css"), **values)
 
 
-def figure_files(analysis: "Analysis") -> dict[str, str]:
+def plot_files(results: Results) -> dict[str, str]:
     """Every plot of the report, by file name."""
-    figures: dict[str, str] = {}
-    _render(analysis, figures)
-    return figures
+    saved: dict[str, str] = {}
+    render(results, (), saved)
+    return saved
 
 
-def _render(analysis: "Analysis", figures: dict[str, str]) -> str:
-    def keep_figure(svg: Markup, name: str) -> str:
+def render(
+    results: Results, findings: Sequence[Finding], saved: dict[str, str] | None = None
+) -> str:
+    """The HTML of the report. Each of its plots is also added to `saved`, by file name."""
+    svgs = {} if saved is None else saved
+
+    def keep_plot(svg: Markup, name: str) -> str:
         """Gives the plot a file name of its own, which is safe on any system."""
         stem = re.sub(r"[^a-z0-9.]+", "-", name.lower())[:100].strip("-.")
-        file = f"{stem}.svg" if f"{stem}.svg" not in figures else f"{stem}-{len(figures)}.svg"
-        figures[file] = str(svg)
+        file = f"{stem}.svg" if f"{stem}.svg" not in svgs else f"{stem}-{len(svgs)}.svg"
+        svgs[file] = str(svg)
         return file
 
     script = _asset("report.js")
     return render_page(
         "report.html",
-        analysis=analysis,
-        anchors={experiment: f"e{i}" for i, experiment in enumerate(analysis.experiments)},
-        keep_figure=keep_figure,
+        results=results,
+        findings=findings,
+        anchors={experiment: f"e{i}" for i, experiment in enumerate(results.experiments)},
+        keep_plot=keep_plot,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -75,19 +91,19 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     filters: list[Callable[..., str]] = [
-        *(wording.number, wording.span, wording.percent, wording.plus_minus),
-        *(wording.counted, wording.listed, wording.label, wording.p_value, wording.percent_at_most),
+        *(formatting.number, formatting.span, formatting.percent, formatting.plus_minus),
+        *(
+            formatting.counted,
+            formatting.listed,
+            formatting.label,
+            formatting.p_value,
+            formatting.percent_at_most,
+        ),
     ]
     environment.filters.update({each.__name__: each for each in filters})
     environment.globals.update(
-        checks=checks,
-        findings=findings,
-        landscape=landscape,
-        length=length,
-        paper=paper,
-        plots=plots,
-        sources=sources,
-        trust=trust,
+        {each.__name__.rpartition(".")[2]: each for each in _MODULES},
+        seeds_needed=seeds_needed,
         BUDGETS=comparison.BUDGETS,
         UNFOLDED=UNFOLDED,
         RANKS_PER_PLOT=RANKS_PER_PLOT,

@@ -1,6 +1,7 @@
 """The sentences on a comparison: what it shows, and which bad seeds it cannot rule out."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from seedsweep_analysis.formatting import (
     counted,
@@ -8,10 +9,16 @@ from seedsweep_analysis.formatting import (
     number,
     p_value,
     percent,
-    percent_at_most,
     span,
 )
-from seedsweep_analysis.runs.experiments import Experiment
+from seedsweep_analysis.report.sentences import Finding
+from seedsweep_analysis.report.sentences.distributions import (
+    bad_seeds,
+    mean_with_interval,
+    most_bad_seeds,
+    unscored,
+    worst_runs,
+)
 from seedsweep_analysis.stats.comparison import MIN_SEEDS
 from seedsweep_analysis.verdicts.ranking import Comparison, Group, Outcome
 
@@ -75,32 +82,6 @@ def evidence(pair: Comparison, a: str, b: str) -> Iterator[str]:
         yield f"So {a} is better in a typical run, but a few runs could reverse the means."
 
 
-def bad_seeds(experiment: Experiment, name: str) -> str:
-    """The rate of bad seeds that the runs of one experiment cannot rule out."""
-    runs = counted(len(experiment.runs) - len(experiment.unscored["missing"]), "run")
-    lost = experiment.unscored["diverged"] or experiment.unscored["failed"]
-    return (
-        f"After {runs} of {name}, up to {percent_at_most(experiment.bad_seed_rate)} of new seeds "
-        f"could still {'give no score or ' if lost else ''}score worse than any seen so far."
-    )
-
-
-def most_bad_seeds(experiments: Iterable[Experiment]) -> str:
-    """`bad_seeds` for the experiment that leaves the most room for them, if any has a score."""
-    scored = (each for each in experiments if each.scored)
-    least_sure = max(scored, key=lambda each: each.bad_seed_rate, default=None)
-    return bad_seeds(least_sure, least_sure.name) if least_sure else ""
-
-
-def unscored(experiment: Experiment) -> str:
-    """`2 of its 40 runs diverged and 1 failed`."""
-    fates = {"diverged": "diverged", "failed": "failed", "missing": "had not finished"}
-    found = [(len(seeds), fates[status]) for status, seeds in experiment.unscored.items() if seeds]
-    (count, fate), *others = found
-    first = f"{count:,} of its {counted(len(experiment.runs), 'run')} {fate}"
-    return listed([first, *(f"{count:,} {fate}" for count, fate in others)])
-
-
 def _on_means(pair: Comparison, a: str, b: str) -> str:
     assert pair.mean_difference is not None and pair.mean_difference_interval
     turn = -1 if pair.mean_difference < 0 else 1
@@ -130,3 +111,64 @@ def _on_wins(pair: Comparison, a: str, b: str) -> str:
     if pair.a.without_score:
         return f"For {a}, {unscored(pair.a)}; with those counted as defeats, {text}."
     return f"{'Seed by seed' if pair.paired else 'Run by run'}, {text}."
+
+
+def on_group(group: Group) -> Iterator[Finding]:
+    where = f"On {group.name}, " if group.within else ""
+    yield Finding("Best", where + _first_place(group))
+    pair, text = group.closest, of_leader(group)
+    # With diverged runs, these rates mostly say how often a draw includes one.
+    diverged = pair.a.unscored["diverged"] or pair.b.unscored["diverged"]
+    if pair.outcome in ("better", "too close") and not diverged and pair.wrong_winner.get(1):
+        one, five = (percent(pair.wrong_winner[seeds]) for seeds in (1, 5))
+        text += (
+            f" A study with one seed a side would find the opposite order {one} of the time, and "
+            f"one with five seeds {five} of the time."
+        )
+    yield Finding("Trust", text, warning=not pair.confirms)
+    if worst := group.worst_tail:
+        only_failed = worst.unscored["failed"] and not worst.unscored["diverged"]
+        text = f"{group.methods[worst]} {'may have' if only_failed else 'has'} the worst tail"
+        if len(worst.losses) > group.tail_seeds and not worst.without_score:
+            text += f" when all are compared at {group.tail_seeds} seeds. "
+            text += f"Over all {len(worst.losses):,} of its runs,"
+        else:
+            text += ":"
+        yield Finding("Tail", f"{where}{text} {worst_runs(worst)}.")
+
+
+def _first_place(group: Group) -> str:
+    leader, runner_up = group.experiments[:2]
+    name, metric, flattered = group.methods[leader], group.metric.name, group.best_mean
+    if flattered is not leader:
+        return (
+            f"{name} ranks first, with a mean {metric} of {mean_with_interval(leader)}. The "
+            "finite scores of "
+            f"{group.methods[flattered]} average {number(flattered.distribution.mean)}, but "
+            f"{unscored(flattered)}."
+        )
+    text = f"{name} has the best mean {metric}: {mean_with_interval(leader)}."
+    if leader.without_score:
+        text += f" However, {unscored(leader)}."
+    if leader.distribution.mean == runner_up.distribution.mean:
+        text += f" {group.methods[runner_up]} has the same mean."
+    return text
+
+
+def across_groups(groups: Sequence[Group]) -> Iterator[Finding]:
+    def tally(names: Iterator[str]) -> str:
+        return listed(f"{name} in {count}" for name, count in Counter(names).most_common())
+
+    leaders = tally(group.methods[group.experiments[0]] for group in groups)
+    prize = "best mean" if all(each.best_mean is each.leader for each in groups) else "first place"
+    yield Finding("Best", f"Of {len(groups)} groups, the {prize} belongs to: {leaders}.")
+    doubtful = [group.name for group in groups if not group.closest.confirms]
+    text = (
+        f"The first place can be trusted in {len(groups) - len(doubtful)} of {len(groups)} groups."
+    )
+    if doubtful:
+        text += f" It is in doubt on {listed(doubtful, 4)}."
+    text += f" {most_bad_seeds(group.experiments[0] for group in groups)}"
+    yield Finding("Trust", text, warning=bool(doubtful))
+    if tails := tally(group.methods[group.worst_tail] for group in groups if group.worst_tail):
+        yield Finding("Tail", f"The worst tail belongs to: {tails}.")

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from seedsweep_analysis.outputs.paper import in_markdown
-from seedsweep_analysis.sentences.sweep import bad_seeds, tally
-from seedsweep_analysis.verdicts.expectations import Judged, overall
+from seedsweep_analysis.report.paper import in_markdown
+from seedsweep_analysis.report.sentences.expectations import bad_seeds, evidence, expected, tally
+from seedsweep_analysis.verdicts.expectations import ExpectationResult, overall
 from seedsweep_core.published import Verdict
 
 # GitHub takes 65,536 characters in a comment.
@@ -13,7 +13,7 @@ _MOST_ROWS = 50
 _MARKS: dict[Verdict, str] = {"violated": "❌", "undecided": "❔", "met": "✅"}
 
 
-def render(name: str, judged: Sequence[Judged]) -> str:
+def render(name: str, judged: Sequence[ExpectationResult]) -> str:
     verdict = overall(judged)
     head = [f"### {_MARKS[verdict]} {in_markdown(name)}: expectations {verdict}", "", tally(judged)]
     if any(each.verdict == "undecided" for each in judged):
@@ -28,6 +28,6 @@ def render(name: str, judged: Sequence[Judged]) -> str:
     return "\n".join([*head, *rows, *[f"\nThe report has {left_out:,} more."] * bool(left_out), ""])
 
 
-def _row(judged: Judged) -> str:
-    cells = map(in_markdown, (judged.experiment, judged.expected, judged.evidence))
+def _row(judged: ExpectationResult) -> str:
+    cells = map(in_markdown, (judged.experiment.name, expected(judged), evidence(judged)))
     return f"| {_MARKS[judged.verdict]} {judged.verdict} | {' | '.join(cells)} |"

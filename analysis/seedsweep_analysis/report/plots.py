@@ -7,8 +7,8 @@ from markupsafe import Markup
 from numpy.typing import ArrayLike
 
 from seedsweep_analysis.formatting import counted, number
-from seedsweep_analysis.outputs.svg import BAD, BLUE, GOOD, INK, MUTED, Canvas, Scale
-from seedsweep_analysis.questions.length import Band, Stopping
+from seedsweep_analysis.questions.curves import Band, Stopping
+from seedsweep_analysis.report.svg import BAD, BLUE, GOOD, INK, MUTED, Canvas, Scale
 from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_analysis.stats import Floats
 from seedsweep_analysis.stats.distribution import outlier_sides
@@ -22,19 +22,19 @@ _FARTHEST = 20
 
 def density(experiment: Experiment) -> Markup:
     """Every seed under a kernel density, with the median and the fences. Needs a finite score."""
-    figures, metric = experiment.distribution, experiment.metric
-    assert figures.fences is not None
+    stats, metric = experiment.distribution, experiment.metric
+    assert stats.fences is not None
     canvas = Canvas(f"Distribution of {metric.name} for {experiment.name}", 640, _HEIGHT)
-    x = _score_axis(canvas, [experiment], figures.fences, 24, 616, _TOP, _BOTTOM)
+    x = _score_axis(canvas, [experiment], stats.fences, 24, 616, _TOP, _BOTTOM)
     _curve(canvas, experiment, x, baseline=160, height=126)
-    if figures.std:
-        for fence, anchor in zip(x(figures.fences).tolist(), ("end", "start"), strict=True):
+    if stats.std:
+        for fence, anchor in zip(x(stats.fences).tolist(), ("end", "start"), strict=True):
             canvas.line(fence, [_TOP, _BOTTOM], MUTED, dashed=True)
             canvas.text(fence + (-3 if anchor == "end" else 3), _TOP + 10, "fence", anchor)
-    if figures.median is not None:
-        canvas.line(x(figures.median), [_TOP - 4, _BOTTOM], INK)
-        canvas.text(float(x(figures.median)), _TOP - 9, "median")
-    _seeds(canvas, experiment, x(experiment.scores), 170 + 32 * _jitter(figures.n))
+    if stats.median is not None:
+        canvas.line(x(stats.median), [_TOP - 4, _BOTTOM], INK)
+        canvas.text(float(x(stats.median)), _TOP - 9, "median")
+    _seeds(canvas, experiment, x(experiment.scores), 170 + 32 * _jitter(stats.n))
     return canvas.svg()
 
 
@@ -63,9 +63,9 @@ def side_by_side(
 
 def quantiles(experiment: Experiment) -> Markup:
     """A Q-Q plot. The line is the Gaussian with the same mean and standard deviation."""
-    figures, scores = experiment.distribution, experiment.scores
-    expected = normal_scores(figures.n)
-    line = (figures.mean or 0) + (figures.std or 0) * expected[[0, -1]]
+    stats, scores = experiment.distribution, experiment.scores
+    expected = normal_scores(stats.n)
+    line = (stats.mean or 0) + (stats.std or 0) * expected[[0, -1]]
     title = f"Q-Q plot for {experiment.name}"
     canvas, x, y = _frame(
         title, expected, [*scores, *line], "Gaussian quantile", experiment.metric.name
@@ -189,9 +189,9 @@ def _curve(
 
 
 def _seeds(canvas: Canvas, experiment: Experiment, xs: Floats, ys: Floats, size: float = 5) -> None:
-    figures, scores = experiment.distribution, experiment.scores
-    assert figures.fences is not None
-    sides = outlier_sides(scores, figures.fences) * experiment.metric.sign
+    stats, scores = experiment.distribution, experiment.scores
+    assert stats.fences is not None
+    sides = outlier_sides(scores, stats.fences) * experiment.metric.sign
     canvas.dots(xs[sides == 0], ys[sides == 0], BLUE, size)
     for side, colour in ((1, BAD), (-1, GOOD)):
         places = np.flatnonzero(sides == side)
@@ -199,7 +199,7 @@ def _seeds(canvas: Canvas, experiment: Experiment, xs: Floats, ys: Floats, size:
             canvas.dots(xs[places], ys[places], colour, size)
             continue
         for place in places:
-            name = f"seed {experiment.scored[place].seed}: {number(scores[place], figures.std)}"
+            name = f"seed {experiment.scored[place].seed}: {number(scores[place], stats.std)}"
             canvas.named_dot(xs[place], ys[place], colour, name, size + 2)
 
 

@@ -109,9 +109,9 @@ def _caption(metric: Metric, groups: Sequence[Group]) -> str:
 
 
 def _cell(experiment: Experiment) -> str:
-    figures = experiment.distribution
+    stats = experiment.distribution
     unscored = (f", {len(seeds)} {why}" for why, seeds in experiment.unscored.items() if seeds)
-    return f"{plus_minus(figures.mean, figures.std)} (n={figures.n}{''.join(unscored)})"
+    return f"{plus_minus(stats.mean, stats.std)} (n={stats.n}{''.join(unscored)})"
 
 
 def _one_line(text: str) -> str:

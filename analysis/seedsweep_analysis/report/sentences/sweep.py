@@ -1,61 +1,36 @@
 """The findings on what a sweep asked for: its expectations, its question, sources and weights."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from seedsweep_analysis.formatting import counted, listed, number, percent, percent_at_most
-from seedsweep_analysis.questions.variance import Sources, tail_length
+from seedsweep_analysis.formatting import counted, listed, number, percent
+from seedsweep_analysis.questions.variance import VarianceSources, tail_length
+from seedsweep_analysis.report.sentences import Finding
+from seedsweep_analysis.report.sentences.distributions import most_bad_seeds
+from seedsweep_analysis.report.sentences.expectations import on_expectations
+from seedsweep_analysis.results import Results
 from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_analysis.runs.factors import grouped
-from seedsweep_analysis.runs.weights import Kept
-from seedsweep_analysis.sentences import comparisons as trust
 from seedsweep_analysis.stats.intervals import ERROR
 from seedsweep_analysis.stats.sequential import COLLAPSE_RATE, fewest_for_a_mean
-from seedsweep_analysis.verdicts.expectations import Judged, overall
+from seedsweep_analysis.verdicts.expectations import overall
 from seedsweep_analysis.verdicts.until import Mean, Rounds
-
-if TYPE_CHECKING:
-    from seedsweep_analysis.analysis import Analysis
-
-Sentence = tuple[str, str, bool]
-"""A finding's topic, its text, and whether it is a warning."""
+from seedsweep_analysis.weights import KeptWeights
 
 _SOURCES_SPELLED_OUT = 3
 
 
-def find(analysis: "Analysis") -> Iterator[Sentence]:
-    if judged := analysis.expectations:
-        yield "Expectations", on_expectations(judged), overall(judged) != "met"
-    if rounds := analysis.rounds:
-        sentences = (_on_answers(rounds), *_on_open_ends(rounds, analysis.experiments))
-        text = " ".join(filter(None, [*sentences, trust.most_bad_seeds(analysis.experiments)]))
-        yield "Answer", text, not rounds.answered
-    for each in analysis.variance_sources[:_SOURCES_SPELLED_OUT]:
-        yield "Sources", _on_sources(each), False
-    if analysis.weights:
-        yield _on_weights(analysis.weights)
-
-
-def tally(judged: Sequence[Judged]) -> str:
-    counts = Counter(each.verdict for each in judged)
-    parts = (f"{counts[v]} {v}" for v in ("violated", "undecided", "met") if counts[v])
-    return f"Of {counted(len(judged), 'expectation')}: {listed(parts)}."
-
-
-def bad_seeds(judged: Sequence[Judged]) -> str:
-    rate = percent_at_most(max(each.bad_seed_rate for each in judged))
-    return f"Up to {rate} of new seeds could still do worse than any finite score seen so far."
-
-
-def on_expectations(judged: Sequence[Judged]) -> str:
-    verdict = overall(judged)
-    first = next(each for each in judged if each.verdict == verdict)
-    if verdict == "met":
-        return f"{tally(judged)}{f' {first.sentence}' * (len(judged) == 1)} {bad_seeds(judged)}"
-    lead = "Violated in" if verdict == "violated" else "These runs cannot tell for"
-    return f"{tally(judged)} {lead} {first.sentence} {bad_seeds([first])}"
+def find(results: Results) -> Iterator[Finding]:
+    if judged := results.expectations:
+        yield Finding("Expectations", on_expectations(judged), overall(judged) != "met")
+    if rounds := results.rounds:
+        sentences = (_on_answers(rounds), *_on_open_ends(rounds, results.experiments))
+        text = " ".join(filter(None, [*sentences, most_bad_seeds(results.experiments)]))
+        yield Finding("Answer", text, not rounds.answered)
+    for each in results.variance_sources[:_SOURCES_SPELLED_OUT]:
+        yield Finding("Sources", _on_sources(each))
+    if results.weights:
+        yield _on_weights(results.weights)
 
 
 def _on_answers(rounds: Rounds) -> str:
@@ -108,7 +83,7 @@ def _with_margin(mean: Mean) -> str:
     return mean.experiment + f" (±{number(mean.margin, digits=2)})" * math.isfinite(mean.margin)
 
 
-def _on_sources(found: Sources) -> str:
+def _on_sources(found: VarianceSources) -> str:
     names = [f"{name} alone" if each.source else "all sources" for each, name in found.rows.items()]
 
     def figures(values: Iterator[float | None], digits: int, spread: float | None = None) -> str:
@@ -130,7 +105,7 @@ def _has_tail(experiment: Experiment) -> bool:
     return tail_length(experiment) is not None and experiment.distribution.n > 1
 
 
-def _on_weights(weights: Sequence[Kept]) -> Sentence:
+def _on_weights(weights: Sequence[KeptWeights]) -> Finding:
     lacking = [each for each in weights if each.key is None]
     extremes = (f"{e.seed} ({e.rank} of {e.experiment})" for e in weights if e.rank and e.key)
     text = f"The weights of {counted(len(weights) - len(lacking), 'run')} are kept."
@@ -139,4 +114,4 @@ def _on_weights(weights: Sequence[Kept]) -> Sentence:
     if lacking:
         runs = listed((f"seed {each.seed} of {each.experiment}" for each in lacking), 3)
         text += f" None were kept when these were trained: {runs}. `seedsweep replay` makes them."
-    return "Weights", text, bool(lacking)
+    return Finding("Weights", text, bool(lacking))

@@ -1,0 +1,165 @@
+"""Sentences on the scores of single experiments: their mean, spread, worst seeds and outliers."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from seedsweep_analysis.formatting import counted, listed, number, percent_at_most, span
+from seedsweep_analysis.questions.curves import stopping
+from seedsweep_analysis.report.sentences import Finding
+from seedsweep_analysis.runs.experiments import Experiment
+from seedsweep_analysis.stats import comparison, intervals, normality
+from seedsweep_analysis.stats.normality import SIGNIFICANCE
+
+
+def on_experiment(experiment: Experiment) -> Iterator[Finding]:
+    stats, name, metric = experiment.distribution, experiment.name, experiment.metric.name
+    if stats.n == 1:
+        score = f"{name} has one finite {metric}, {number(stats.mean)}"
+        yield Finding("Score", f"{score}. One seed says nothing about the spread.")
+    if not stats.std:
+        return
+    spread = f"The standard deviation is {number(stats.std, digits=2)}, and scores run from "
+    spread += f"{number(stats.min, stats.std)} to {number(stats.max, stats.std)}"
+    yield Finding(
+        "Score", f"{name} has a mean {metric} of {mean_with_interval(experiment)}. {spread}."
+    )
+    yield Finding(
+        "Tail", f"The bad end of {name}: {worst_runs(experiment)}. {next_seed(experiment)}"
+    )
+    if stats.substantively_non_gaussian and stats.skewness is not None:
+        side = "bad" if stats.skewness * experiment.metric.sign > 0 else "good"
+        tail = f", with a long tail of {side} seeds" if abs(stats.skewness) > 0.5 else ""
+        text = (
+            f"The scores of {name} are far from Gaussian{tail}: mean ± std describes them poorly."
+        )
+        yield Finding("Shape", text)
+    stopped = stopping(experiment)
+    if stopped and stopped.p < SIGNIFICANCE and abs(stopped.spearman) > 0.5:
+        when = "late" if stopped.spearman > 0 else "early"
+        text = f"In {name}, the worse runs are those whose best epoch comes {when}"
+        yield Finding("Stopping", f"{text} (rank correlation {abs(stopped.spearman):.2f}).")
+
+
+def on_outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
+    def reach(experiment: Experiment) -> float:
+        stats = experiment.distribution
+        return abs(experiment.outliers(worse=True)[0][1] - (stats.mean or 0)) / (stats.std or 1)
+
+    if split := [each for each in experiments if each.clusters]:
+        others = listed((each.name for each in split[1:]), 3)
+        text = clusters(split[0]) + f" Those of {others} do so too." * bool(others)
+        yield Finding("Bad seeds", text, warning=True)
+    stats = [each.distribution for each in experiments if not each.clusters]
+    affected = [e for e in experiments if e.distribution.underperforming and not e.clusters]
+    lucky = [e for e in experiments if e.distribution.overperforming and not e.clusters]
+    also = ""
+    if lucky:
+        runs = counted(sum(each.distribution.overperforming for each in lucky), "run")
+        where = f"{len(lucky)} experiments" if lucky[1:] else lucky[0].name
+        also = f" {runs} scored unusually well in {where}."
+    if affected:
+        extreme = max(affected, key=reach)
+        spread = extreme.distribution.std
+        seeds = listed(f"{seed} ({number(x, spread)})" for seed, x in extreme.outliers(worse=True))
+        runs = counted(sum(each.distribution.underperforming for each in affected), "run")
+        where = f" in {len(affected)} experiments, at worst" if len(affected) > 1 else ""
+        noun = "seeds" if extreme.distribution.underperforming > 1 else "seed"
+        text = f"{runs} scored unusually badly{where} in {extreme.name}, with {noun} {seeds}."
+        yield Finding("Outliers", text + also)
+    # The fences can clear an experiment only if its scores have the shape that they assume.
+    elif not any(e.distribution.substantively_non_gaussian for e in experiments) and any(
+        each.n >= comparison.MIN_SEEDS and each.std for each in stats
+    ):
+        finite = " finite" * any(each.without_score for each in experiments)
+        yield Finding("Outliers", f"No{finite} score is unusually bad.{also}")
+
+
+def next_seed(experiment: Experiment) -> str:
+    stats = experiment.distribution
+    if stats.next_seed_share is None:
+        return ""
+    worst, rate = number(stats.next_seed_bound, stats.std), experiment.bad_seed_rate
+    seeds = counted(stats.n, "finite score" if experiment.without_score else "seed")
+    return (
+        f"The worst of these {seeds} is {worst}; expect at most {percent_at_most(rate)} of new "
+        f"seeds to do worse{' or to give no score' * bool(experiment.without_score)}."
+    )
+
+
+def clusters(experiment: Experiment) -> str:
+    assert experiment.clusters
+    better, worse = (
+        " to ".join(dict.fromkeys(number(x, experiment.distribution.std) for x in (min(s), max(s))))
+        for s in experiment.clusters
+    )
+    return (
+        f"The scores of {experiment.name} fall into two groups: {len(experiment.clusters[1]):,} of "
+        f"{experiment.distribution.n:,} seeds score {worse}, far worse than the others at {better}."
+    )
+
+
+def mean_with_interval(experiment: Experiment) -> str:
+    stats = experiment.distribution
+    seeds = counted(stats.n, "finite score" if experiment.without_score else "seed")
+    text = f"{number(stats.mean, stats.std)} over {seeds}"
+    if stats.mean_interval:
+        text += f" (95% interval {span(stats.mean_interval, stats.std)})"
+    return text
+
+
+def worst_runs(experiment: Experiment) -> str:
+    stats = experiment.distribution
+    if experiment.unscored["diverged"] or experiment.unscored["failed"]:
+        return unscored(experiment)
+    worst = intervals.tail_size(stats.n)
+    subject = "worst seed scores" if worst == 1 else f"worst {worst} seeds average"
+    cvar, median = number(stats.cvar, stats.std), number(stats.median, stats.std)
+    return f"its {subject} {cvar} (CVaR), against a median of {median}"
+
+
+def bad_seeds(experiment: Experiment, name: str) -> str:
+    """The rate of bad seeds that the runs of one experiment cannot rule out."""
+    runs = counted(len(experiment.runs) - len(experiment.unscored["missing"]), "run")
+    lost = experiment.unscored["diverged"] or experiment.unscored["failed"]
+    return (
+        f"After {runs} of {name}, up to {percent_at_most(experiment.bad_seed_rate)} of new seeds "
+        f"could still {'give no score or ' if lost else ''}score worse than any seen so far."
+    )
+
+
+def most_bad_seeds(experiments: Iterable[Experiment]) -> str:
+    """`bad_seeds` for the experiment that leaves the most room for them, if any has a score."""
+    scored = (each for each in experiments if each.scored)
+    least_sure = max(scored, key=lambda each: each.bad_seed_rate, default=None)
+    return bad_seeds(least_sure, least_sure.name) if least_sure else ""
+
+
+def unscored(experiment: Experiment) -> str:
+    """`2 of its 40 runs diverged and 1 failed`."""
+    fates = {"diverged": "diverged", "failed": "failed", "missing": "had not finished"}
+    found = [(len(seeds), fates[status]) for status, seeds in experiment.unscored.items() if seeds]
+    (count, fate), *others = found
+    first = f"{count:,} of its {counted(len(experiment.runs), 'run')} {fate}"
+    return listed([first, *(f"{count:,} {fate}" for count, fate in others)])
+
+
+def why_no_interval(experiment: Experiment, statistic: str) -> str:
+    """For `mean`, `median`, `std` or `cvar`."""
+    needed = intervals.MIN_SEEDS[statistic]
+    counts_diverged = statistic in ("median", "cvar")
+    if (
+        counts_diverged
+        and experiment.losses
+        and getattr(experiment.distribution, statistic) is None
+    ):
+        return "unbounded: runs diverged"
+    if experiment.distribution.constant:
+        return "no interval: all scores tie"
+    if len(experiment.losses if counts_diverged else experiment.scored) < needed:
+        return f"an interval needs {needed} seeds"
+    return "no interval: the worst scores tie"
+
+
+def why_no_normality_test(experiment: Experiment) -> str:
+    if experiment.distribution.n < normality.MIN_SCORES:
+        return f"the test needs {normality.MIN_SCORES} seeds"
+    return "not testable: all scores tie"

@@ -1,0 +1,86 @@
+"""Everything that is computed about a set of experiments. Each part is computed when first used."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from seedsweep_analysis import questions
+from seedsweep_analysis.questions import landscape, length, shape, size
+from seedsweep_analysis.questions.variance import VarianceSources, variance_sources
+from seedsweep_analysis.runs.experiments import Experiment, Roles
+from seedsweep_analysis.verdicts.diagnoses import FailureGroup, group_failures
+from seedsweep_analysis.verdicts.expectations import ExpectationResult
+from seedsweep_analysis.verdicts.ranking import Group, rank
+from seedsweep_analysis.verdicts.until import Rounds
+from seedsweep_analysis.weights import KeptWeights
+
+
+@dataclass(eq=False)
+class Results:
+    name: str
+    experiments: list[Experiment]
+    roles: Roles
+    notes: Sequence[str] = ()
+    """How the input was read."""
+    precision: float | None = None
+    """The margin on the mean for which to count the seeds needed."""
+    input_files: Sequence[Path] = ()
+    """The input files, which no output may replace."""
+    interim: bool = False
+    """Missing runs are still to come."""
+    rounds: Rounds | None = None
+    expectations: Sequence[ExpectationResult] = ()
+    weights: Sequence[KeptWeights] = ()
+
+    @cached_property
+    def fully_seeded(self) -> list[Experiment]:
+        """Those in which the seed decides everything. No other is ranked or generalised from."""
+        return [each for each in self.experiments if not each.source]
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        apart = [
+            Group(f"{e.name}, by source", {}, next(iter(e.parts)).metric, [*e.parts], e.parts, [])
+            for e in self.variance_sources
+        ]
+        return (
+            rank(self.fully_seeded, self.roles.within, self.rounds.pairs if self.rounds else ())
+            + apart
+        )
+
+    @cached_property
+    def variance_sources(self) -> list[VarianceSources]:
+        return variance_sources(self.experiments)
+
+    @cached_property
+    def failures(self) -> list[FailureGroup]:
+        return group_failures(self.experiments)
+
+    @cached_property
+    def kinds(self) -> dict[str, list[Experiment]]:
+        return questions.kinds(self.fully_seeded, self.roles)
+
+    @cached_property
+    def normality(self) -> list[shape.Normality]:
+        return shape.normality(self.kinds)
+
+    @cached_property
+    def size_effects(self) -> list[size.SizeEffect]:
+        return size.size_effects(self.kinds, self.roles)
+
+    @cached_property
+    def training_lengths(self) -> list[length.TrainingLength]:
+        return length.training_lengths(self.fully_seeded, self.roles)
+
+    @cached_property
+    def landscapes(self) -> list[landscape.Landscape]:
+        return landscape.landscapes(self.experiments)
+
+    @cached_property
+    def mean_against_spread(self) -> list[shape.MeanAgainstSpread]:
+        return shape.mean_against_spread(self.kinds)
+
+    @cached_property
+    def outliers_between(self) -> list[shape.OutlierContrast]:
+        return shape.outliers_between(self.kinds, self.roles)
