@@ -2,7 +2,7 @@
 # It needs only a POSIX shell. The runner's side is seedsweep_jobs/launch/pod.py.
 exchange=$1
 
-# Signals every process that inherited a launch's mark, however it detached itself.
+# Signals every process of a launch. They all inherit SEEDSWEEP_LAUNCH, even if they detach.
 signal() {
   for process in /proc/[0-9]*; do
     while IFS= read -r line || [ -n "$line" ]; do

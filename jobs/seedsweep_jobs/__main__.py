@@ -12,9 +12,7 @@ from pathlib import Path
 from seedsweep_core.errors import GpuError, InputError, StoreError
 from seedsweep_core.exit_codes import GPU_EXIT_CODE, STORE_EXIT_CODE
 from seedsweep_core.messages import Assignment, Prepared, PrepareRequest, load_plan
-from seedsweep_core.plan import PlannedExperiment
-from seedsweep_core.records import RunRecord
-from seedsweep_core.store import Store, open_store
+from seedsweep_core.store import open_store
 from seedsweep_core.sweep_file import parse_sweep
 from seedsweep_jobs.launch.base import Interrupted
 from seedsweep_jobs.launch.machine import node_name
@@ -22,35 +20,13 @@ from seedsweep_jobs.launch.pod import PodLauncher
 from seedsweep_jobs.prepare.planner import OnCluster, make_plan
 from seedsweep_jobs.prepare.snapshot import UnpackedSnapshot, unpack
 from seedsweep_jobs.reuse.pod_tracker import PodTracker, choose_versions
-from seedsweep_jobs.runner.heartbeat import HeartbeatWriter
+from seedsweep_jobs.runner.heartbeat import PodObserver
 from seedsweep_jobs.runner.hooks import InputTracker
-from seedsweep_jobs.runner.run_logs import RunLogs
 from seedsweep_jobs.runner.runner import Runner
 
 
-class PodObserver(RunLogs):
-    """Also prints each result in the pod's log, and counts it in the heartbeat."""
-
-    def __init__(self, store: Store, heartbeat: HeartbeatWriter) -> None:
-        super().__init__(store)
-        self._heartbeat = heartbeat
-
-    def begun(self, worker: int, runs: float) -> None:
-        self._heartbeat.begun(worker, runs)
-
-    def ended(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None:
-        self._heartbeat.ended(record, repeat)
-        failure = record.failure
-        result = f"{failure.message}\n{failure.log_tail}" if failure else record.metrics
-        again = " (repeat)" if repeat else ""
-        self.note(experiment, f"seed {record.seed}{again} {record.status}: {result}")
-
-    def note(self, experiment: PlannedExperiment, text: str) -> None:
-        print(f"{experiment.name}: {text}", flush=True)
-
-
 def prepare(args: argparse.Namespace) -> None:
-    """A wrong sweep is an answer, not a failure of the Job."""
+    """Stores the plan, or else the mistake in the sweep, which does not fail the Job."""
     store = open_store(args.store)
     request = PrepareRequest.load(store, args.request)
     try:
@@ -80,11 +56,9 @@ def run(args: argparse.Namespace) -> None:
             launcher.folder = root / unpack(store, plan.snapshot, root).folder
             code = UnpackedSnapshot(store, plan.snapshot, Path(tempfile.mkdtemp(), "code"))
             tracker = PodTracker(store, code, root, *launcher.variables(["PYTHONPATH"]))
-        name = f"{index}-{uuid.uuid4().hex[:8]}.json"
-        key = assignment.heartbeats + name
-        heartbeat = HeartbeatWriter(store, key, args.gpus, lambda: launcher.idle_gpu)
-        observer = PodObserver(store, heartbeat)
-        with heartbeat, observer.kept(), closing(tracker):
+        key = f"{assignment.heartbeats}{index}-{uuid.uuid4().hex[:8]}.json"
+        observer = PodObserver(store, key, args.gpus, lambda: launcher.idle_gpu)
+        with observer.sending_heartbeats(), observer.kept(), closing(tracker):
             runner = Runner(store, plan, assignment.attempt, launcher, observer, tracker)
             runner.run(assignment.indexes[index])
         launcher.release_driver()
@@ -96,22 +70,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m seedsweep_jobs", description=__doc__)
     commands = parser.add_subparsers(required=True)
     for program, options in (
-        (prepare, {"store": str, "request": str, "output": str}),
-        (
-            run,
-            {
-                "store": str,
-                "assignment": str,
-                "exchange": Path,
-                "gpus": int,
-                "cpus": int,
-                "masked": str,
-            },
-        ),
+        (prepare, ["store", "request", "output"]),
+        (run, ["store", "assignment", "exchange", "gpus", "cpus", "masked"]),
     ):
         command = commands.add_parser(program.__name__)
         command.set_defaults(program=program)
-        for name, kind in options.items():
+        for name in options:
+            kind = {"exchange": Path, "gpus": int, "cpus": int}.get(name, str)
             command.add_argument(f"--{name}", type=kind, required=True)
     args = parser.parse_args()
     # A container's first process ignores SIGTERM by default.

@@ -95,7 +95,7 @@ def test_each_cause_is_told_and_clears_when_mended(release, shell):
     told(release, "no-gpu", "PodPending", "No node has room", "Insufficient nvidia.com/gpu")
     told(release, "no-start", "PodPending", "refuses to start a container", "not a directory")
     told(release, "misspelt", "InvalidSweep", "check the podTemplate", "nodeSelecter")
-    told(release, "too-large", "InvalidSweep", "10,000,000,000 cells", "split the sweep")
+    told(release, "too-large", "InvalidSweep", "10,000,000,000 combinations", "split the sweep")
     # Where the kernel kills one process the run fails, and where it kills all, the pod.
     failed = condition(release.wait("memory", "Failed"), "Failed")
     told(release, "memory", failed["reason"], "container train ran out of memory", "Raise")

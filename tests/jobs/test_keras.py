@@ -11,7 +11,7 @@ import tensorflow as tf
 from harness.runs import interrupted, results, train_all
 from seedsweep_core.catalogue import Recipe, catalogue
 from seedsweep_core.errors import GpuError
-from seedsweep_jobs.datasets.readers.splits import supervised
+from seedsweep_jobs.datasets.readers.splits import split_and_scale
 from seedsweep_jobs.datasets.readers.time_series import read_series
 from seedsweep_jobs.trainer.common.data import shapes_of
 from seedsweep_jobs.trainer.common.sampler import Sampler, learning_rate
@@ -57,7 +57,7 @@ def images(shared):
     with np.load(shared / "data/cifar10-sample.npz") as sample:
         inputs, targets = sample["x_test"][:40].transpose(0, 3, 1, 2), sample["y_test"][:40]
     parts = [(inputs[part], targets[part]) for part in np.split(np.arange(40), [20, 30])]
-    return supervised("sample", *parts).arrays
+    return split_and_scale("sample", *parts).arrays
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from harness.project import SCORE, series_text, shell, sweep_of
 from seedsweep_core.errors import InputError
 from seedsweep_core.store import open_store
 from seedsweep_core.sweep_file import parse_sweep
 from seedsweep_jobs.inputs.workspace import Workspace
+from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
 from seedsweep_jobs.prepare.planner import OnCluster, OnMachine, make_plan
 
 MODEL = {"model": "nlinear", "dataset": "load.csv"}
@@ -47,19 +50,19 @@ def command(*words, **fields):
         (MODEL | {"matrix": {"lr": [1, 1.0]}}, "1 is listed twice"),
         (MODEL | {"matrix": {"lr": [1]}, "params": {"lr": 2}}, "'lr' is set in two places"),
         (MODEL | {"matrix": {"lr": [1]}, "exclude": [{"lr": 1}]}, "leaves the matrix empty"),
-        (MODEL | {"matrix": {"lr": [1]}, "exclude": [{"lr": 2}]}, "matches no cell"),
+        (MODEL | {"matrix": {"lr": [1]}, "exclude": [{"lr": 2}]}, "matches no combination"),
         (MODEL | {"matrix": {"seed": [1, 2]}}, "list seeds in spec.seeds"),
-        (MODEL | {"matrix": {"false": [1, 2]}}, "kubectl made 'false'"),
+        (MODEL | {"matrix": {"false": [1, 2]}}, "called 'false', which is how kubectl"),
         (MODEL | {"matrix": {name: list(range(99)) for name in "abcdef"}}, "limit is 10,000"),
         (MODEL | {"model": "tsmixer", "params": {"dropout": 1.5}}, "should be a fraction"),
         (MODEL | {"model": "tsmixer", "params": {"block": 1}}, "Did you mean 'blocks'"),
         ({"model": "autoformer", "dataset": "undated.csv"}, "needs a column of dates"),
-        (MODEL | {"retries": 2}, "retries: this is for a `command`"),
+        (MODEL | {"retries": 2}, "retries: only a `command` uses it"),
         (MODEL | {"metrics": [{"name": "mae", "goal": "max"}]}, "goal: min"),
         ({"dataset": "load.csv"}, "give `model` and `dataset`, or a `command`"),
-        (command(metrics=[]), "a command needs one"),
-        (command("$(sed)"), r"\$\(sed\) is no parameter. Did you mean 'seed'"),
-        (command(matrix={"lr": [1, 2]}), "the command never gets it"),
+        (command(metrics=[]), "a command needs at least one"),
+        (command("$(sed)"), r"\$\(sed\) is not a parameter. Did you mean 'seed'"),
+        (command(matrix={"lr": [1, 2]}), "the command never gets this"),
         (command("$(score)", params={"score": 1}), "already a column"),
         (command(code=["src/*.py"]), r"code: 'src/\*.py' matches no file"),
     ],
@@ -93,7 +96,7 @@ def test_a_matrix_is_expanded_named_and_given_factors(plan):
 
 
 def test_equal_experiments_are_refused(plan):
-    with pytest.raises(InputError, match="'b' trains just what 'a' does"):
+    with pytest.raises(InputError, match="'b' is the same as 'a'"):
         plan(MODEL | {"name": "a"}, MODEL | {"name": "b", "params": {"epochs": 10}})
 
 
@@ -120,6 +123,14 @@ def test_stored_runs_keep_their_fingerprints(plan, shared):
         "3e2281715addf1bf3b6211b3",
         "98a21c62e204e842945fed38",
     )
+
+
+KEYS = ["", "metric ", "parameter ", "file ", "code", "runDir", "score readers", "library "]
+
+
+@given(st.dictionaries(st.tuples(st.sampled_from(KEYS), st.text()).map("".join), st.text()))
+def test_stored_fingerprint_inputs_are_read_without_loss(ingredients):
+    assert FingerprintInputs.from_stored(ingredients).stored() == ingredients
 
 
 def test_only_own_modules_leave_the_engine_that_could_train_them_wrongly(plan, tmp_path):

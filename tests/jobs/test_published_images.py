@@ -141,7 +141,7 @@ def test_an_archive_reaches_no_file_outside_itself(cifar, read, tmp_path):
             link = tarfile.TarInfo(name)
             link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "outside")
             tar.addfile(link)
-    with pytest.raises(InputError, match="not a whole tar or zip archive"):
+    with pytest.raises(InputError, match="not a complete tar or zip archive"):
         read("cifar10")
     assert not (tmp_path / "written").exists()
 
@@ -155,7 +155,7 @@ def test_a_cut_archive_is_refused(kept, cifar, read, tmp_path):
         ("uc-merced", "UCMerced_LandUse.zip"),
     ):
         os.truncate(tmp_path / file, int(kept * (tmp_path / file).stat().st_size))
-        with pytest.raises(InputError, match=f"{file} is not a whole .*; download it again"):
+        with pytest.raises(InputError, match=f"{file} is not a complete .*; download it again"):
             read(name)
 
 
@@ -173,4 +173,4 @@ def test_a_folder_of_ones_own_keeps_a_name_that_the_catalogue_has(cifar, read, t
         (tmp_path / f"cifar10/{n % 2}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(tmp_path / f"cifar10/{n % 2}/{n}.png")
     assert read("cifar10")[0][0].shape == (14, 224, 224, 3)
-    assert "cifar10 is your folder" in plan_in(tmp_path, RESNET).notes[0]
+    assert "cifar10 is your own folder" in plan_in(tmp_path, RESNET).notes[0]

@@ -291,6 +291,12 @@ def test_files_give_their_series(content, key):
         ("eval_los,b\n1,2\n1,5,2\n1,2\n1,2", "3 cells"),
         ("eval_los,eval_los\n1,2", "several columns"),
         ("", "is empty"),
+        ('# result\n{"eval_los": 1, "b": 2}\n', "comment .* before the JSON on line 2"),
+        ('// result\r\n\r\n{"eval_los": 1}\r\n', "comment .* before the JSON on line 3"),
+        ('/* result */ [{"eval_los": 1, "b": 2}]', "comment .* before the JSON on line 1"),
+        ('```json\n{\n  "eval_los": 1,\n  "b": 2\n}\n```', "fence, before the JSON on line 2"),
+        ('eval_loss,config\n1,"{""a"": 1}"', "Did you mean 'eval_loss'"),
+        ('eval_los,b\n1,"a"b\n', "quotes"),
     ],
 )
 def test_a_file_without_the_score_says_so(content, message):

@@ -28,7 +28,7 @@ def no_downloads(monkeypatch):
 def study(tmp_path):
     def plan(name):
         site, store = OnMachine(Workspace(STUDY)), open_store(tmp_path)
-        return make_plan(load_sweep(STUDY / f"{name}.yaml"), store, site, stage=False)
+        return make_plan(load_sweep(STUDY / f"{name}.yaml"), store, site, write=False)
 
     return plan
 
@@ -135,7 +135,7 @@ def plan(tmp_path):
         ("nlinear", "load.csv", {"mirror": True}, r"mirror: load.csv holds no images"),
         ("nlinear", "traffic", {"horizon": 2000}, "room for a horizon of at most 1756"),
         ("nlinear", "cifar10", {}, "is made to forecast"),
-        ("resnet20", "rows.npz", {}, r"needs images, .* are \[5\]"),
+        ("resnet20", "rows.npz", {}, r"needs images, .* have the shape \[5\]"),
         ("resnet18", "tiles.npz", {"batch_size": 13}, "just one of the 14 images"),
         ("resnet18", "cifar10", {"depth": 50}, "no such parameter"),
         ("resnet18", "cifar10", {"pretrained": True}, "takes no pretrained weights; vit-tiny16"),

@@ -1,4 +1,4 @@
-"""Keeps arrays in the store under a digest of their values, and remembers their source."""
+"""Caches parsed arrays in the store under a hash of their values, so that a file is read once."""
 
 import hashlib
 from collections.abc import Set
@@ -20,7 +20,7 @@ class CachedArrays(Document):
 
     @property
     def pending(self) -> bool:
-        """Whether the source is unread, and the digest a stand-in. Never so in a plan to run."""
+        """Whether `seedsweep plan` left the source unread, so that the digest is a placeholder."""
         return self.digest.startswith(PENDING)
 
 
@@ -32,12 +32,13 @@ class ArrayCache:
     finder: DataFinder
     write: bool
 
-    def earlier(self, kind: type[S], key: str) -> S | None:
+    def find(self, kind: type[S], key: str) -> S | None:
+        """`key` stands for a source file and for the way in which it is read."""
         store = self.finder.store
         found = kind.find(store, key)
         return found if found and store.exists(layout.data_key(found.digest)) else None
 
-    def keep(self, description: CachedArrays, arrays: "dict[str, Array]", key: str) -> None:
+    def save(self, description: CachedArrays, arrays: "dict[str, Array]", key: str) -> None:
         self.put(description.digest, arrays)
         if self.write:
             description.save(self.finder.store, key)

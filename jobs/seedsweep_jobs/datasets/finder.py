@@ -1,4 +1,4 @@
-"""Brings a data set's file or folder to this machine, from wherever it is."""
+"""Finds a data set's file or folder on disk, in the store or at its publisher, and fetches it."""
 
 import hashlib
 import shutil
@@ -17,12 +17,12 @@ from seedsweep_core.values import digest as digest_of
 class DataFinder:
     store: Store
     folder: Path | None
-    """The sweep file's; None on a cluster."""
+    """The folder of the sweep file. None on a cluster, unless the code was submitted."""
     data_folder: Path | None
     scratch: Path
 
     def find_published(self, published: Download) -> Path | None:
-        """A copy that the user put within reach."""
+        """Returns the user's copy of a catalogue file, from `--data` or from the store."""
         names = [published.file, *[f"{published.file}.gz"] * published.file.endswith(".csv")]
         if self.data_folder:
             present = {path.name.lower(): path for path in self.data_folder.iterdir()}
@@ -33,46 +33,46 @@ class DataFinder:
         )
 
     def download(self, published: Download) -> Path:
-        """From the publisher, and into the store, so that it happens once.
+        """Downloads a catalogue file, and keeps it in the store so that this happens once.
 
-        It is kept apart from the user's copies, which have to be fetched and hashed for each plan.
+        Its key differs from that of a user's copy, which must be fetched and hashed for each plan.
         """
         from http.client import HTTPException
         from urllib.request import urlopen
 
         name, url = published.file, published.url
         key = layout.dataset_key(f"downloads/{digest_of([url, published.sha256])}/{name}")
-        if earlier := self._fetch(self.store, key):
-            return earlier
+        if cached := self._fetch(self.store, key):
+            return cached
         file = self._new_folder() / name
-        by_hand = f"put {name} at {self.store.url}/{layout.dataset_key(name)}"
+        fix = f"put {name} at {self.store.url}/{layout.dataset_key(name)}"
         if self.folder:
-            by_hand = f"give --data with a folder that holds {name}, or {by_hand}"
+            fix = f"give --data with a folder that holds {name}, or {fix}"
         try:
             with urlopen(url, timeout=30) as response, file.open("wb") as copy:
                 shutil.copyfileobj(response, copy)
-                if response.length:  # Reading in blocks takes a broken connection for the end.
+                if response.length:  # A broken connection looks like the end of the file.
                     raise HTTPException("the connection broke")
         except (OSError, HTTPException) as error:
-            raise InputError(f"cannot download {url} ({error}); {by_hand}") from None
+            raise InputError(f"cannot download {url} ({error}); {fix}") from None
         if published.sha256 and file_digest(file) != published.sha256:
-            raise InputError(f"{url} does not have the published checksum; {by_hand}")
+            raise InputError(f"{url} does not have the published checksum; {fix}")
         if published.sha256:  # An unchecked file may be a proxy's error page.
             self.store.upload(key, file)
         return file
 
-    def look_for(self, location: str) -> Path | None:
+    def find(self, location: str) -> Path | None:
         if location.startswith("s3://"):
             bucket, _, key = location.removeprefix("s3://").partition("/")
             try:
                 return self._fetch(open_store(f"s3://{bucket}"), key)
             except StoreRefusal as error:
                 raise InputError(f"cannot read {location}: {error}") from None
-        found = next(filter(Path.exists, self._places(location)), None)
+        found = next(filter(Path.exists, self._local_paths(location)), None)
         return found or self._fetch(self.store, _key_of(location))
 
-    def find_own(self, location: str) -> Path:
-        if found := self.look_for(location):
+    def require(self, location: str) -> Path:
+        if found := self.find(location):
             return found
         if location.startswith("s3://"):
             raise InputError(f"there is nothing at {location}")
@@ -81,20 +81,20 @@ class DataFinder:
             raise InputError(
                 f"unknown data set '{location}'. {suggest(location, catalogue().datasets)}"
             )
-        tried = [*map(str, self._places(location)), f"{self.store.url}/{_key_of(location)}"]
+        tried = [*map(str, self._local_paths(location)), f"{self.store.url}/{_key_of(location)}"]
         raise InputError(
             f"cannot find {location}" + ("" if path.is_absolute() else f" at {' or '.join(tried)}")
         )
 
     def has_folders_in(self, location: str) -> bool:
-        """Whether it is a folder with two or more below it, as one of classes or splits has."""
+        """Whether it has two or more subfolders, as a folder of classes or of splits does."""
         prefix = f"{_key_of(location)}/"
-        if found := next(filter(Path.is_dir, self._places(location)), None):
+        if found := next(filter(Path.is_dir, self._local_paths(location)), None):
             return sum(path.is_dir() for path in found.iterdir()) > 1
         below = (key.removeprefix(prefix).partition("/") for key in self.store.keys(prefix))
         return len({folder for folder, _, rest in below if rest}) > 1
 
-    def _places(self, location: str) -> list[Path]:
+    def _local_paths(self, location: str) -> list[Path]:
         path = Path(location).expanduser()
         places = [base / path for base in (self.data_folder, self.folder) if base]
         if self.data_folder:

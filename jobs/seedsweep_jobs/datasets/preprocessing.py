@@ -1,6 +1,6 @@
-"""Parses each data set once, and keeps its arrays in the store under a digest of their values.
+"""Turns a data set into the arrays that trainers load, or finds them in the cache.
 
-So a file saved again with other line ends is the same data, and one changed value is not.
+Data is identified by its values, so a file that is saved with other line ends is the same data.
 """
 
 from collections.abc import Iterator
@@ -22,8 +22,8 @@ from seedsweep_jobs.datasets.weights import PreparedWeights, prepare_weights
 if TYPE_CHECKING:
     from seedsweep_jobs.datasets.readers.splits import ParsedData
 
-READER_REVISION = 2  # Raised when a reader would make other arrays of the same file.
-SERIES_REVISION = 3  # The same for users' own series, so that no image is decoded again for them.
+READER_REVISION = 2  # Increase this when a reader would make other arrays of the same file.
+SERIES_REVISION = 3  # Likewise for users' CSV files alone, so that images stay cached.
 
 
 class DataOptions(Part):
@@ -37,65 +37,65 @@ class DataOptions(Part):
 
 class PreparedData(CachedArrays):
     values_digest: str
-    """Without the dates, which most models never see."""
+    """The digest of the arrays without the dates, which most models never see."""
     problem: Problem
     borders: tuple[int, int, int]
     notes: list[str]
     input_shape: tuple[int, ...] | None = None
-    """Of one sample; None for a time series."""
+    """The shape of one sample. None for a time series."""
     scaling: str | None = None
-    """The digest of `ParsedData.scaling`, apart since data in other units gives the same runs."""
+    """The digest of `ParsedData.scaling`, kept apart because other units give the same runs."""
 
 
 class Preprocessor:
     def __init__(self, finder: DataFinder, write: bool) -> None:
-        """Without `write`, what would take a download or an archive's decoding is left pending."""
+        """Without `write`, nothing is downloaded or decoded from an archive; it stays pending."""
         self._finder, self._cache = finder, ArrayCache(finder, write)
-        self._staged: dict[tuple[str, str], PreparedData] = {}
+        self._datasets: dict[tuple[str, str], PreparedData] = {}
         self._weights: dict[str, PreparedWeights] = {}
         self._published: dict[str, Dataset | None] = {}
 
     def published(self, location: str) -> Dataset | None:
-        """The catalogue's data set of that name, unless the user's folder of images has it."""
+        """The catalogue's data set of that name, unless the user has an image folder so named."""
         if location not in self._published:
             dataset = catalogue().datasets.get(location)
             shadowed = dataset and dataset.images and self._finder.has_folders_in(location)
             self._published[location] = None if shadowed else dataset
         return self._published[location]
 
-    def stage(self, location: str, options: DataOptions) -> PreparedData:
+    def dataset(self, location: str, options: DataOptions) -> PreparedData:
         request = location, options.model_dump_json()
-        if request not in self._staged:
-            with _reading():
+        if request not in self._datasets:
+            with _explaining_os_errors():
                 if dataset := self.published(location):
-                    self._staged[request] = self._stage_published(location, dataset, options)
+                    self._datasets[request] = self._prepare_published(location, dataset, options)
                 else:
-                    self._staged[request] = self._stage_own(location, options)
-        return self._staged[request]
+                    self._datasets[request] = self._prepare_own(location, options)
+        return self._datasets[request]
 
     def weights(self, location: str) -> PreparedWeights:
         if location not in self._weights:
-            with _reading():
+            with _explaining_os_errors():
                 self._weights[location] = prepare_weights(location, self._cache)
         return self._weights[location]
 
-    def _stage_own(self, location: str, options: DataOptions) -> PreparedData:
-        path = self._finder.find_own(location)
+    def _prepare_own(self, location: str, options: DataOptions) -> PreparedData:
+        path = self._finder.require(location)
         revision = SERIES_REVISION if _is_series(path) else READER_REVISION
         key = _source_key(_content_digest(path), None, options, revision)
-        return self._earlier(key) or self._keep(_read_own(path, location, options), key)
+        return self._cached(key) or self._save(_read_own(path, location, options), key)
 
-    def _stage_published(self, name: str, dataset: Dataset, options: DataOptions) -> PreparedData:
+    def _prepare_published(self, name: str, dataset: Dataset, options: DataOptions) -> PreparedData:
         copies = {each: self._finder.find_published(each) for each in dataset.files}
         contents = {
             each: file_digest(copy) if copy else each.sha256 or each.url
             for each, copy in copies.items()
         }
         key = _source_key(" ".join(contents.values()), dataset, options, READER_REVISION)
-        if staged := self._earlier(key):
-            return staged
+        if prepared := self._cached(key):
+            return prepared
         if not self._cache.write and (dataset.images or not all(copies.values())):
-            return _expected(dataset, options, key)
+            return _from_catalogue(dataset, options, key)
         files = [copy or self._finder.download(each) for each, copy in copies.items()]
         parsed = _read_published(files, name, dataset, options)
         parsed.notes += [
@@ -103,22 +103,26 @@ class Preprocessor:
             for each, content in contents.items()
             if dataset.images and each.sha256 not in (content, None)
         ]
-        return self._keep(parsed, key)
+        return self._save(parsed, key)
 
-    def _earlier(self, key: str) -> PreparedData | None:
-        staged = self._cache.earlier(PreparedData, key)
-        return staged if staged and (staged.problem == "forecast" or staged.input_shape) else None
+    def _cached(self, key: str) -> PreparedData | None:
+        prepared = self._cache.find(PreparedData, key)
+        return (
+            prepared
+            if prepared and (prepared.problem == "forecast" or prepared.input_shape)
+            else None
+        )
 
-    def _keep(self, parsed: "ParsedData", key: str) -> PreparedData:
-        staged = _describe(parsed)
-        if staged.scaling and parsed.scaling:
-            self._cache.put(staged.scaling, parsed.scaling)
-        self._cache.keep(staged, parsed.arrays, key)
-        return staged
+    def _save(self, parsed: "ParsedData", key: str) -> PreparedData:
+        prepared = _describe(parsed)
+        if prepared.scaling and parsed.scaling:
+            self._cache.put(prepared.scaling, parsed.scaling)
+        self._cache.save(prepared, parsed.arrays, key)
+        return prepared
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def _explaining_os_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -145,7 +149,7 @@ def _is_series(path: Path) -> bool:
 
 
 def _read_own(path: Path, name: str, options: DataOptions) -> "ParsedData":
-    """Readers import NumPy, which `seedsweep plan` can do without once the data is staged."""
+    """Readers are imported here, so that `seedsweep plan` on cached data need not load NumPy."""
     if path.is_dir():
         from seedsweep_jobs.datasets.readers.image_folders import read_images
 
@@ -191,8 +195,8 @@ def _describe(parsed: "ParsedData") -> PreparedData:
     )
 
 
-def _expected(dataset: Dataset, options: DataOptions, key: str) -> PreparedData:
-    """What the catalogue knows, which is enough to check a recipe against."""
+def _from_catalogue(dataset: Dataset, options: DataOptions, key: str) -> PreparedData:
+    """Describes an unread data set well enough to check the training parameters against it."""
     return PreparedData(
         digest=f"{PENDING}{key}",
         values_digest=f"{PENDING}{key} without dates",

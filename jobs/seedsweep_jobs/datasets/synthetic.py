@@ -1,4 +1,4 @@
-"""Data that a model can learn and that needs no download, for trying out and timing a machine."""
+"""Generates learnable data that needs no download, for testing and timing a machine."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Finds pretrained weights, in a folder or on the Hugging Face hub, and stages them as arrays."""
+"""Finds pretrained weights in a folder or on the Hugging Face hub, and caches them as arrays."""
 
 import re
 from pathlib import Path
@@ -9,29 +9,29 @@ from seedsweep_core.values import digest
 from seedsweep_jobs.datasets.array_cache import PENDING, ArrayCache, CachedArrays, arrays_digest
 from seedsweep_jobs.datasets.finder import file_digest
 
-READER_REVISION = 1  # Raised when the same file would give other arrays.
+READER_REVISION = 1  # Increase this when the same file would give other arrays.
 _WEIGHTS, _CONFIG = "model.safetensors", "config.json"
 _ON_THE_HUB = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?")
 
 
 class PreparedWeights(CachedArrays):
     arguments: dict[str, int]
-    """Those of the model that these weights fit."""
+    """The model arguments that these weights require, such as `width`."""
 
 
 def prepare_weights(location: str, cache: ArrayCache) -> PreparedWeights:
     """A name on the hub is looked up once per store, so a new upload there changes no sweep."""
-    own, on_the_hub = cache.finder.look_for(location), _ON_THE_HUB.fullmatch(location)
+    own, on_the_hub = cache.finder.find(location), _ON_THE_HUB.fullmatch(location)
     if own:
         files = _in_folder(own, location)
         content: object = [file and file_digest(file) for file in files]
     elif on_the_hub:
         content = location
     else:
-        raise InputError(f"cannot find {location}; give a folder, or OWNER/NAME on the hub")
+        raise InputError(f"cannot find {location}; give a folder or a Hugging Face OWNER/NAME")
     key = layout.source_key(digest(["weights", content, READER_REVISION]))
-    if staged := cache.earlier(PreparedWeights, key):
-        return staged
+    if prepared := cache.find(PreparedWeights, key):
+        return prepared
     if on_the_hub and not own:
         if not cache.write:
             return PreparedWeights(digest=f"{PENDING}{key}", arguments={})
@@ -39,9 +39,9 @@ def prepare_weights(location: str, cache: ArrayCache) -> PreparedWeights:
     from seedsweep_jobs.datasets.readers.vit_weights import read_vit
 
     arrays, arguments = read_vit(*files, location)
-    staged = PreparedWeights(digest=arrays_digest(arrays, arrays.keys()), arguments=arguments)
-    cache.keep(staged, arrays, key)
-    return staged
+    prepared = PreparedWeights(digest=arrays_digest(arrays, arrays.keys()), arguments=arguments)
+    cache.save(prepared, arrays, key)
+    return prepared
 
 
 def _in_folder(path: Path, location: str) -> tuple[Path, Path | None]:
@@ -63,10 +63,10 @@ def _download(repository: str, revision: str | None) -> tuple[Path, Path]:
             Path(hf_hub_download(repository, name, revision=revision))
             for name in (_CONFIG, _WEIGHTS)
         )
-    except Exception as error:  # The hub's client passes on those of its HTTP library.
+    except Exception as error:  # The hub's client also raises its HTTP library's errors.
         cause = str(error).strip().partition("\n")[0][:200]
         raise InputError(
-            f"there is no folder {repository}, and the Hugging Face hub did not give it ({cause}); "
-            f"set `weights` to a folder that holds its {_WEIGHTS} and {_CONFIG}"
+            f"there is no folder {repository}, and its download from the Hugging Face hub failed "
+            f"({cause}); set `weights` to a folder that holds its {_WEIGHTS} and {_CONFIG}"
         ) from None
     return file, config

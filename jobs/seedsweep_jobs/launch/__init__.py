@@ -1,1 +1,1 @@
-"""Starts trainers and users' commands: on this machine, or in a pod's other container."""
+"""Starts processes, on this machine or in a pod's `train` container, and reads their output."""

@@ -1,11 +1,11 @@
-"""What a runner needs of the place where training happens."""
+"""The interface through which a runner starts processes and reads their files."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO
 
 from seedsweep_jobs.launch.secrets import Secrets
 
@@ -25,16 +25,16 @@ class Process:
     stdout: IO[bytes]
     stderr: IO[bytes]
     exit_code: Future[int]
-    """128 + n after signal n, as in a shell; raises Interrupted if the launcher was stopped."""
+    """It is 128 + n after signal n, as in a shell. Raises Interrupted if the launcher stopped."""
     kill: Callable[[], None]
     """Ends the process and all that it started."""
     mask: Callable[[str], str]
-    """Removes the launcher's secrets from what it printed."""
+    """Hides the values of secret variables in a piece of the process's output."""
 
 
 @dataclass(frozen=True)
 class Slot:
-    """Room for one run of a command."""
+    """The threads and GPUs for one run of a command at a time."""
 
     threads: int
     visible_gpus: str | None = None
@@ -42,29 +42,33 @@ class Slot:
     device: str = ""
 
 
-class Files(Protocol):
+class Files(ABC):
     """The files that a launcher's processes see."""
 
-    def stamps(self, path: str, is_glob: bool = False) -> dict[str, str]: ...
+    @abstractmethod
+    def stamps(self, path: str, is_glob: bool = False) -> dict[str, str]:
+        """Maps each file at or below `path` to its time and size as text, or to '' if unknown."""
 
-    def read(self, path: str) -> bytes: ...
+    @abstractmethod
+    def read(self, path: str) -> bytes:
+        """Reads at most MAX_FILE_BYTES + 1 bytes, so that the caller can detect a larger file."""
 
 
-class Launcher(ABC):
+class Launcher(Files):
     scratch: Path
     """A folder that the runner and its processes both see under this path."""
     private: Path
-    """A folder of the runner's own."""
+    """A folder that only the runner uses."""
     python: str
-    """The interpreter that has the engine."""
+    """The Python interpreter in which trainers run."""
     cpus: int
     run_dirs: Path
-    """Holds each $(run_dir) unless the experiment names a place."""
+    """The parent of each $(run_dir), unless the experiment sets `runDir`."""
     repeats_runs = True
-    """Whether a model's determinism check is made here, along with its other runs."""
+    """Whether this runner also repeats a run of each model, to check that it is deterministic."""
     secrets: Secrets
     trainer_variables: Callable[[], Mapping[str, str]] = dict
-    """Gives those that the next trainer needs besides its own."""
+    """Returns extra environment variables for the next trainer process."""
 
     @abstractmethod
     def mask_variables(self, variables: Collection[str]) -> None:
@@ -74,7 +78,7 @@ class Launcher(ABC):
     def start(
         self, argv: Sequence[str], env: Mapping[str, str], with_stdin: bool = False
     ) -> Process:
-        """With `with_stdin`, the process has a stdin. Raises Interrupted once stopped."""
+        """Raises Interrupted if the launcher has been stopped."""
 
     @abstractmethod
     def stop(self) -> None:
@@ -99,15 +103,4 @@ class Launcher(ABC):
 
     @abstractmethod
     def release_folder(self, path: str) -> str:
-        """Removes an ended run's $(run_dir) if nobody could see it later, or gives its path."""
-
-    @abstractmethod
-    def stamps(self, path: str, is_glob: bool = False) -> dict[str, str]:
-        """Each file at or below a path, with text that changes when it is written, or with ''.
-
-        The files' paths begin as the given one does.
-        """
-
-    @abstractmethod
-    def read(self, path: str) -> bytes:
-        """Up to one byte more than MAX_FILE_BYTES."""
+        """Returns a finished run's $(run_dir), or removes it if it is empty or temporary."""

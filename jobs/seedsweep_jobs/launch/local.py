@@ -18,17 +18,25 @@ from typing import TypeVar
 
 from seedsweep_core.errors import GpuError
 from seedsweep_jobs.launch import reaper
-from seedsweep_jobs.launch.base import MARK, MAX_FILE_BYTES, Interrupted, Launcher, Process, Slot
+from seedsweep_jobs.launch.base import (
+    MARK,
+    MAX_FILE_BYTES,
+    Files,
+    Interrupted,
+    Launcher,
+    Process,
+    Slot,
+)
 from seedsweep_jobs.launch.machine import cpu_allowance, visible_gpus
 from seedsweep_jobs.launch.secrets import Secrets
 
-GRACE_SECONDS = 3  # For a script to write its checkpoint.
-_SEARCH_EVERY_SECONDS = 1  # For processes that detached themselves; a search is slow.
+GRACE_SECONDS = 3  # The time that a stopped script gets to write a checkpoint.
+_SEARCH_EVERY_SECONDS = 1  # Searching for detached processes is slow, so it is rare.
 
 T = TypeVar("T")
 
 
-class LocalFiles:
+class LocalFiles(Files):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -127,7 +135,7 @@ class LocalLauncher(LocalFiles, Launcher):
             wait(running.values(), GRACE_SECONDS)
 
     def close(self) -> None:
-        """Stop, and remove the scratch folder and any process that slipped away."""
+        """Stops, removes the scratch folder, and kills any process that detached itself."""
         self.stop()
         self._reaper.communicate()
 
@@ -135,7 +143,7 @@ class LocalLauncher(LocalFiles, Launcher):
         return any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg"))
 
     def likely_gpus(self) -> int:
-        with suppress(GpuError):  # The trainer meets the same fault, and says more.
+        with suppress(GpuError):  # The trainer will hit the same error, and report it.
             return self._workers or len(visible_gpus())
         return 0
 

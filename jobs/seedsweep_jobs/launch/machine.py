@@ -1,4 +1,4 @@
-"""What this machine lets us use."""
+"""Finds this machine's name, and the CPU cores and GPUs that we may use."""
 
 import math
 import os

@@ -17,7 +17,7 @@ TAIL_LINES = 30
 MAX_LINE_BYTES = 2**20
 _LINGER_SECONDS = 0.5
 _TRACEBACK = "Traceback (most recent call last):"
-_FATAL = (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL)
+_FATAL_SIGNALS = (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL)
 
 
 def describe_exit(code: int) -> str:
@@ -27,17 +27,16 @@ def describe_exit(code: int) -> str:
 
 
 def _as_text(content: bytes) -> str:
-    """Without colours. A carriage return is left only where a progress bar draws itself again."""
+    """Decodes output and removes colours. `\\r` remains only where a progress bar is redrawn."""
     text = content.decode(errors="replace").replace("\r\n", "\n")
-    if (
-        printable(bare := text.replace("\r", ""), mark="") == bare
-    ):  # Much quicker for many drawings.
+    bare = text.replace("\r", "")
+    if printable(bare, mark="") == bare:  # One check is much faster than one for each redraw.
         return text
-    return "\r".join(printable(drawing, mark="") for drawing in text.split("\r"))
+    return "\r".join(printable(redraw, mark="") for redraw in text.split("\r"))
 
 
 def _as_shown(text: str) -> str:
-    """The whole lines, each as it was drawn last. That of a bar still begins with `\\r`."""
+    """Returns the complete lines as a terminal would show them. A bar's line keeps its `\\r`."""
     if "\r" not in text and text.endswith("\n"):
         return text
     return "".join(line[max(line.rfind("\r"), 0) :] + "\n" for line in text.split("\n")[:-1])
@@ -49,10 +48,10 @@ class Output:
         on_text: Callable[[str, bool], None] | None = None,
         on_shown: Callable[[str], None] | None = None,
     ) -> None:
-        """`on_text` is as `OutputReader.scan`, and alone sees the values of secrets."""
+        """`on_text` gets what `OutputReader.scan` takes. `on_shown` gets lines, secrets masked."""
         self.timed_out = False
         self.crashed_step: tuple[int, str] | None = None
-        """The exit code and the place of a crash that a shell script went past."""
+        """The exit code and place of a step that crashed while its shell script continued."""
         self._has_traceback = False
         self._on_text, self._on_shown = on_text, on_shown
         self._tail = ""
@@ -64,9 +63,9 @@ class Output:
     def follow(
         self, process: Process, streams: Sequence[IO[bytes]], timeout: float | None = None
     ) -> None:
-        """Until the streams end. Each is cut into lines alone, so neither splits the other's.
+        """Reads until the streams end. Pass standard output before standard error.
 
-        Standard output comes before standard error in `streams`.
+        Each stream is split into lines by itself, so that neither can break a line of the other.
         """
         deadline = time.monotonic() + (timeout or float("inf"))
         unfinished = {stream.fileno(): b"" for stream in streams}
@@ -86,7 +85,7 @@ class Output:
                             pieces[each], unfinished[each] = _whole_lines(rest + chunk)
                         else:
                             selector.unregister(each)
-                            pieces[each] = _ended(unfinished.pop(each))
+                            pieces[each] = _last_line(unfinished.pop(each))
                 self._emit(process, pieces, unfinished)
                 if process.exit_code.done():
                     # Only a process that detached itself can still hold the streams.
@@ -99,17 +98,17 @@ class Output:
                 elif remaining <= 0:
                     self.timed_out, deadline = True, float("inf")
                     process.kill()
-        self._emit(process, {each: _ended(rest) for each, rest in unfinished.items()}, {})
+        self._emit(process, {each: _last_line(rest) for each, rest in unfinished.items()}, {})
         for stream in streams:
             stream.close()
 
     def _emit(
         self, process: Process, pieces: dict[int, bytes], unfinished: dict[int, bytes]
     ) -> None:
-        """Of what arrives at once, standard output has the last score, and errors the last word."""
+        """If both have text, stdout is scanned last for scores, and stderr is shown last."""
         texts = {descriptor: _as_text(piece) for descriptor, piece in pieces.items() if piece}
         for descriptor, text in reversed(texts.items()):
-            texts[descriptor] = self._without_reports(text)
+            texts[descriptor] = self._take_failed_steps(text)
         if self._on_text:
             bars = {descriptor for descriptor, rest in unfinished.items() if b"\r" in rest}
             for descriptor, text in reversed(texts.items()):
@@ -119,13 +118,13 @@ class Output:
             if self._on_shown and (shown := _as_shown(text)):
                 self._on_shown(shown)
 
-    def _without_reports(self, text: str) -> str:
-        """A failed step is a crash if it died, unlike a `grep` that found nothing."""
+    def _take_failed_steps(self, text: str) -> str:
+        """Removes bash's reports. Only a traceback or a fatal signal makes a failure a crash."""
         has_report = False
         for report in FAILED_STEP.finditer(text):
             code = int(report[1])
             raised = self._has_traceback or _TRACEBACK in text[: report.start()]
-            if raised or code - 128 in _FATAL:
+            if raised or code - 128 in _FATAL_SIGNALS:
                 self.crashed_step = self.crashed_step or (code, report[2])
             has_report = True
         self._has_traceback |= _TRACEBACK in text
@@ -133,12 +132,12 @@ class Output:
 
 
 def _whole_lines(content: bytes) -> tuple[bytes, bytes]:
-    """And the rest, which is an unfinished line, or a bar's last drawing with its `\\r`."""
+    """Splits off the rest: an unfinished line, or a bar's last redraw with its `\\r`."""
     # A carriage return at the very end may be half of a line's end.
     end = max(content.rfind(b"\n") + 1, content.rfind(b"\r", 0, -1))
     return content[:end], content[end:][-MAX_LINE_BYTES:]
 
 
-def _ended(rest: bytes) -> bytes:
-    """A drawing that ended in `\\r` is still one."""
+def _last_line(rest: bytes) -> bytes:
+    """Ends the last line. One that ends in `\\r` is marked as a progress bar's redraw."""
     return rest and (b"\r" + rest if rest.endswith(b"\r") else rest) + b"\n"

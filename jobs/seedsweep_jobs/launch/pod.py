@@ -32,7 +32,7 @@ _READ = """
 command -v cat >/dev/null && exec cat <"$1"
 while IFS= read -r line || [ -n "$line" ]; do printf '%s\\n' "$line"; done <"$1"
 """
-# GKE mounts nvidia-smi where few images look. Without it, a device node is all there is to see.
+# GKE mounts nvidia-smi outside most images' PATH. Without nvidia-smi, look for a device file.
 _FIND_GPU = """
 PATH=$PATH:/usr/local/nvidia/bin
 if command -v nvidia-smi >/dev/null; then
@@ -52,10 +52,10 @@ class PodLauncher(Launcher):
     python = "python3"
     folder: Path | None = None
     """Where processes start, in place of the image's working folder."""
-    repeats_runs = False  # The operator asks another node to, where the check means more.
+    repeats_runs = False  # The operator repeats runs on another node, a stronger check.
 
     def __init__(self, exchange: Path, gpus: int, cpus: int) -> None:
-        """Waits for the driver."""
+        """Blocks until driver.sh has started in the other container."""
         self.scratch, self.cpus, self.run_dirs = exchange, cpus, exchange / "runs"
         self.private = Path(tempfile.gettempdir())
         self._gpus, self.secrets = gpus, Secrets()
@@ -68,14 +68,14 @@ class PodLauncher(Launcher):
         os.mkfifo(exchange / "events")
         os.mkfifo(exchange / "orders")
         events = (exchange / "events").open()
-        self._orders = os.open(exchange / "orders", os.O_WRONLY)
+        self._to_driver = os.open(exchange / "orders", os.O_WRONLY)
         threading.Thread(target=self._listen, args=(events,), daemon=True).start()
 
     def mask_variables(self, variables: Collection[str]) -> None:
         self.secrets.add(self.variables(variables))
 
     def variables(self, names: Collection[str]) -> list[str]:
-        """Only the other container has their values, so it is asked."""
+        """Returns the values that these environment variables have in the `train` container."""
         if not (
             values := [f'"${name}"' for name in names if name.isidentifier() and name.isascii()]
         ):
@@ -107,26 +107,26 @@ class PodLauncher(Launcher):
             stdout=os.fdopen(_open(pipes["stdout"], os.O_RDONLY), "rb"),
             stderr=os.fdopen(_open(pipes["stderr"], os.O_RDONLY), "rb"),
             exit_code=exit_code,
-            kill=lambda: self._order("kill", name),
+            kill=lambda: self._send("kill", name),
             mask=self.secrets.mask,
         )
         with self._lock:
             if self._stopped:
                 raise Interrupted
             self._running[name] = exit_code, held
-            self._order("start", name)
+            self._send("start", name)
         return process
 
-    def _order(self, *words: str) -> None:
+    def _send(self, *words: str) -> None:
         with suppress(BrokenPipeError):  # `_listen` learns of a driver that has gone.
-            os.write(self._orders, f"{' '.join(words)}\n".encode())
+            os.write(self._to_driver, f"{' '.join(words)}\n".encode())
 
     def _listen(self, events: IO[str]) -> None:
         for event in events:
             name, _, code = event.strip().partition(" ")
             if name == "stopping":
                 break
-            self._order("kill", name)  # Whatever it left running.
+            self._send("kill", name)  # Ends any child processes that it left running.
             self._end(name, int(code))
         self.stop()
 
@@ -151,8 +151,8 @@ class PodLauncher(Launcher):
                 self._end(name, None)
 
     def release_driver(self) -> None:
-        """Let the other container succeed. Without this, it fails when the runner has gone."""
-        self._order("exit")
+        """Lets the `train` container exit with success. Otherwise it fails when the runner ends."""
+        self._send("exit")
 
     def may_have_gpus(self) -> bool:
         return self._gpus > 0
@@ -165,7 +165,7 @@ class PodLauncher(Launcher):
         return [Slot(max(self.cpus // runs_per_gpu, 1), device=device)] * runs_per_gpu
 
     def _find_gpu(self) -> str:
-        """Its model, if that is known. A script would train on the CPU without a word."""
+        """Returns the GPU's model, or sets `idle_gpu`: a script would silently use the CPU."""
         try:
             listing = self._output(["/bin/sh", "-c", _FIND_GPU])
         except OSError as error:

@@ -1,4 +1,4 @@
-"""Cleans up when its launcher's pipe closes, so that even `kill -9` leaves nothing behind."""
+"""A helper process that kills all launched processes when the launcher ends, even by `kill -9`."""
 
 import os
 import shutil

@@ -16,7 +16,7 @@ class Secrets:
         self._forms: list[str] = []
 
     def add(self, values: Iterable[str]) -> None:
-        """Each line of a value counts alone, since output is handled line by line."""
+        """Each line of a value is also masked by itself, because output is handled line by line."""
         for value in values:
             lines = [line.strip() for line in value.splitlines()]
             texts = {value.strip(), *(line for line in lines if re.search(r"\w", line))} - {""}
@@ -33,7 +33,7 @@ class Secrets:
 
 
 def _spellings(text: str) -> set[str]:
-    """As it is, and as an exception, a JSON document, a URL or an HTTP header would have it."""
+    """The text itself, and its escaped forms in an exception, JSON, a URL or an HTTP header."""
     raw = text.encode(errors="surrogateescape")
     return {
         raw.decode(errors="replace"),

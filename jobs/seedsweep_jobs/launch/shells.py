@@ -1,7 +1,7 @@
-"""Keeps a shell from hiding a crash, after which an early value would become the score.
+"""Stops a shell from hiding a crash, which would make an early value the run's score.
 
-A pipeline fails if any of its programs does, as in `python train.py | tee log`. And bash reports
-each step that failed and that the script went past unawares, as in `python train.py; echo done`.
+A pipeline is made to fail if any of its programs fails, as in `python train.py | tee log`. Bash
+also reports each failed step that the script did not check, as in `python train.py; echo done`.
 """
 
 import re
@@ -15,7 +15,7 @@ _MAY_LACK_PIPEFAIL = ("sh", "dash", "ash")
 _PIPE = re.compile(r"(?<![|>\\])\|(?!\|)")
 _STEPS = re.compile(r"[;\n]\s*\S|\.(?:ba)?sh\b")
 FAILED_STEP = re.compile(r"seedsweep-failed-step (\d+) (.*)\n")
-"""A report in standard output, with the exit code and the place."""
+"""The line that bash prints for a failed step, with its exit code and its place in the script."""
 
 # Every bash of a run reads this first, as BASH_ENV. SHELLOPTS would reach them too, but would also
 # hand one script's `set -eu` to the next. Descriptor 217 is the run's output, whatever a script
@@ -40,12 +40,12 @@ fi
 [ -z "${SEEDSWEEP_SH-}" ] || { shopt -s xpg_echo; set -o posix; }
 unset SEEDSWEEP_SH SEEDSWEEP_TOP
 """
-_WATCH = 'SEEDSWEEP_TOP=1 SEEDSWEEP_BASH_ENV="${BASH_ENV-}" BASH_ENV="$startup" exec'
-_AS_BASH = f'startup=$1; shift; {_WATCH} "$0" "$@"'
+_EXEC_WITH_STARTUP = 'SEEDSWEEP_TOP=1 SEEDSWEEP_BASH_ENV="${BASH_ENV-}" BASH_ENV="$startup" exec'
+_AS_BASH = f'startup=$1; shift; {_EXEC_WITH_STARTUP} "$0" "$@"'
 # Debian's and Ubuntu's sh has neither pipefail nor ERR, but both have bash, which can stand in.
 _AS_SH = f"""
 startup=$1; shift
-command -v bash >/dev/null && SEEDSWEEP_SH=1 {_WATCH} bash "$@"
+command -v bash >/dev/null && SEEDSWEEP_SH=1 {_EXEC_WITH_STARTUP} bash "$@"
 """
 _WITH_PIPEFAIL = """
 "$0" -c 'set -o pipefail' 2>/dev/null && exec "$0" -o pipefail "$@"
@@ -63,8 +63,8 @@ def may_hide_crash(argv: list[str], read: Callable[[str], bytes]) -> bool:
     return _shell_call(argv, read) is not None
 
 
-def watched(argv: list[str], read: Callable[[str], bytes], startup: Path) -> list[str]:
-    """The command to start in its place. If that is another, it needs `startup`, written here."""
+def with_crash_detection(argv: list[str], read: Callable[[str], bytes], startup: Path) -> list[str]:
+    """Returns the command to start instead. A shell then reads `startup`, which this writes."""
     if not (call := _shell_call(argv, read)):
         return argv
     wrapper, (shell, *arguments), has_pipe = call
@@ -83,13 +83,13 @@ def watched(argv: list[str], read: Callable[[str], bytes], startup: Path) -> lis
 def _shell_call(
     argv: list[str], read: Callable[[str], bytes]
 ) -> tuple[list[str], list[str], bool] | None:
-    """For a script of several programs: the words before its shell, the rest, and if it pipes."""
+    """For a script of several steps: the words before its shell, the rest, and `has_pipe`."""
     command = _interpreter(argv[0], read) + argv
     # The shell may come after a wrapper, as in `conda run -n mine bash train.sh`.
-    for place, word in enumerate(takewhile(lambda word: not word.endswith(".py"), command)):
-        script = _script(command[place + 1 :], read) if is_shell(word) else ""
+    for position, word in enumerate(takewhile(lambda word: not word.endswith(".py"), command)):
+        script = _script(command[position + 1 :], read) if is_shell(word) else ""
         if (has_pipe := bool(_PIPE.search(script))) or _STEPS.search(script):
-            return command[:place], command[place:], has_pipe
+            return command[:position], command[position:], has_pipe
     return None
 
 
@@ -98,7 +98,7 @@ def _name(program: str) -> str:
 
 
 def _interpreter(program: str, read: Callable[[str], bytes]) -> list[str]:
-    """What the first line of a shell script names."""
+    """Returns the interpreter that a shell script's `#!` line names, with its argument."""
     first = _text(program, read).partition("\n")[0] if program.endswith((".sh", ".bash")) else ""
     return first[2:].strip().split(maxsplit=1) if first.startswith("#!") else []
 

@@ -1,1 +1,1 @@
-"""Turns a sweep into a plan: expands it, checks it against its data and code, and hashes those."""
+"""Turns a sweep file into a plan: checks it against its data and code, and fingerprints it."""

@@ -1,4 +1,4 @@
-"""Reads the earlier scores that a sweep is held to, before any run is spent on it."""
+"""Prepares `spec.expect`: finds each expectation's experiments, and reads its baseline scores."""
 
 import io
 import math
@@ -20,19 +20,20 @@ from seedsweep_core.tabular import read_delimited
 from seedsweep_core.user_text import unquoted
 from seedsweep_core.values import digest, file_name
 from seedsweep_jobs.datasets.finder import DataFinder
+from seedsweep_jobs.prepare.matrix import errors_at
 
 _STATUSES = ("ok", "diverged", "failed", "missing")
 
 
-class Finished(NamedTuple):
+class BaselineRun(NamedTuple):
     seed: str
     diverged: bool
     cells: dict[str, str | float | None]
-    """The scores among them are by metric."""
+    """The run's values by column name, including its scores."""
 
 
-Earlier = dict[str, list[Finished]]
-"""By experiment, also those that have no finished run."""
+BaselineRuns = dict[str, list[BaselineRun]]
+"""The finished runs by experiment name. An experiment with none has an empty list."""
 
 
 def baseline_files(spec: SweepSpec) -> set[str]:
@@ -40,26 +41,24 @@ def baseline_files(spec: SweepSpec) -> set[str]:
     return {os.path.normpath(location) for location in locations if _is_file(location)}
 
 
-def read_baselines(sweep: Sweep, finder: DataFinder) -> dict[str, Earlier]:
-    """By their spelling in the sweep."""
-    found: dict[str, Earlier] = {}
+def read_baselines(sweep: Sweep, finder: DataFinder) -> dict[str, BaselineRuns]:
+    """Returns each baseline's runs under its name in the sweep file."""
+    found: dict[str, BaselineRuns] = {}
     for position, expectation in enumerate(sweep.spec.expect):
         if not (location := expectation.baseline) or location in found:
             continue
-        try:
+        with errors_at(f"spec.expect[{position}].baseline"):
             if location == sweep.metadata.name:
-                raise InputError("a sweep cannot be its own baseline; keep its results.csv as one")
+                raise InputError("a sweep cannot be its own baseline; use its results.csv instead")
             if _is_file(location):
-                found[location] = _in_file(finder.find_own(location))
+                found[location] = _in_file(finder.require(location))
             else:
                 found[location] = _in_store(finder.store, location)
-        except InputError as error:
-            raise InputError(f"spec.expect[{position}].baseline: {error}") from None
     return found
 
 
-def scores_of(runs: list[Finished], metric: str) -> dict[str, float | None]:
-    """By seed. None is a diverged run."""
+def scores_of(runs: list[BaselineRun], metric: str) -> dict[str, float | None]:
+    """Returns the score of each seed, which is None if the run diverged."""
     scores: dict[str, float | None] = {}
     for seed, diverged, cells in runs:
         if seed in scores:
@@ -74,7 +73,7 @@ def scores_of(runs: list[Finished], metric: str) -> dict[str, float | None]:
     return scores
 
 
-def spaced(text: str) -> str:
+def _single_spaced(text: str) -> str:
     return " ".join(text.split())
 
 
@@ -82,30 +81,30 @@ def _is_file(location: str) -> bool:
     return location.lower().endswith(".csv")
 
 
-def _in_file(file: Path) -> Earlier:
-    advice = "give a results.csv as seedsweep wrote it"
+def _in_file(file: Path) -> BaselineRuns:
+    fix = "give a results.csv as seedsweep wrote it"
     try:
         text = io.StringIO(file.read_text(encoding="utf-8-sig"), newline="")
     except (OSError, UnicodeError) as error:
-        raise InputError(f"cannot read {file.name} ({error}); {advice}") from None
+        raise InputError(f"cannot read {file.name} ({error}); {fix}") from None
     grid = read_delimited(text, file.name, lambda cell: cell.lower() == LEADING_COLUMNS[0])
-    columns = [unquoted(spaced(name)) for name in grid.header]
+    columns = [unquoted(_single_spaced(name)) for name in grid.header]
     if not set(LEADING_COLUMNS) <= {name.lower() for name in columns}:
-        raise InputError(f"{file.name} does not start with experiment,seed,status; {advice}")
-    earlier: Earlier = {}
+        raise InputError(f"{file.name} does not start with experiment,seed,status; {fix}")
+    by_name: BaselineRuns = {}
     for line, cells in grid.rows(needed=len(LEADING_COLUMNS)):
-        row = dict(zip(columns, map(spaced, cells), strict=True))
+        row = dict(zip(columns, map(_single_spaced, cells), strict=True))
         row = {name.lower(): cell for name, cell in row.items()} | row
         name, seed, status = (row[column] for column in LEADING_COLUMNS)
         if status not in _STATUSES:
-            raise InputError(f"line {line} of {file.name} has the status {status!r:.40}; {advice}")
-        runs = earlier.setdefault(unquoted(name), [])
+            raise InputError(f"line {line} of {file.name} has the status {status!r:.40}; {fix}")
+        runs = by_name.setdefault(unquoted(name), [])
         if status in ("ok", "diverged"):
-            runs.append(Finished(seed.removesuffix(".0"), status == "diverged", dict(row)))
-    return earlier
+            runs.append(BaselineRun(seed.removesuffix(".0"), status == "diverged", dict(row)))
+    return by_name
 
 
-def _in_store(store: Store, name: str) -> Earlier:
+def _in_store(store: Store, name: str) -> BaselineRuns:
     """The stored runs of the sweep in its last revision."""
     plan = None
     if name == file_name(name):
@@ -117,28 +116,30 @@ def _in_store(store: Store, name: str) -> Earlier:
             "run that sweep first, or give the path of its results.csv"
         )
     return {
-        spaced(stored.experiment.name): [
-            Finished(str(record.seed), record.status == "diverged", dict(record.metrics))
+        _single_spaced(stored.experiment.name): [
+            BaselineRun(str(record.seed), record.status == "diverged", dict(record.metrics))
             for record in stored.records
         ]
         for stored in read_runs(store, plan, attempt="none")
     }
 
 
-def resolve_gates(
+def plan_gates(
     spec: SweepSpec,
     experiments: Sequence[PlannedExperiment],
-    baselines: Mapping[str, Earlier],
+    baselines: Mapping[str, BaselineRuns],
     store: Store | None,
 ) -> list[Gate]:
-    """Each baseline's scores go into the store, if there is one, and stay as they are now."""
+    """Copies the baselines' scores into the store, so that later changes cannot affect them."""
     gates = []
     for position, expectation in enumerate(spec.expect):
-        place, key = f"spec.expect[{position}]", None
-        chosen = _choose(place, expectation, experiments)
+        path, key = f"spec.expect[{position}]", None
+        chosen = _experiments_for(path, expectation, experiments)
         if expectation.baseline:
-            earlier = baselines[expectation.baseline]
-            baseline = _match(place, expectation, [experiments[n] for n in chosen], earlier)
+            by_name = baselines[expectation.baseline]
+            baseline = _baseline_scores(
+                path, expectation, [experiments[n] for n in chosen], by_name
+            )
             key = baseline_key(digest(baseline.scores))
             if store:
                 baseline.save_if_absent(store, key)
@@ -146,43 +147,49 @@ def resolve_gates(
     return gates
 
 
-def _choose(
-    place: str, expectation: Expectation, experiments: Sequence[PlannedExperiment]
+def _experiments_for(
+    path: str, expectation: Expectation, experiments: Sequence[PlannedExperiment]
 ) -> list[int]:
     names, pattern = [each.name for each in experiments], expectation.experiment
-    if pattern is None:  # One source's spread is a diagnosis, unless the sweep has nothing else.
+    # `seed_varies` runs are diagnostic, so they count only if there are no others.
+    if pattern is None:
         whole = [n for n, each in enumerate(experiments) if not each.varies_one_source]
         chosen = whole or list(range(len(names)))
     elif pattern in names:
         chosen = [names.index(pattern)]
     elif not (chosen := [n for n, name in enumerate(names) if fnmatchcase(name, pattern)]):
         raise InputError(
-            f"{place}.experiment: none is called '{pattern}'. {suggest(pattern, names[:100])}"
+            f"{path}.experiment: '{pattern}' matches no experiment. {suggest(pattern, names[:100])}"
         )
     if not (metric := expectation.metric):
         return chosen
     metrics = {n: [each.name for each in experiments[n].metrics] for n in chosen}
     if not (chosen := [n for n in chosen if metric in metrics[n]]):
         known = {name for some in metrics.values() for name in some}
-        raise InputError(f"{place}.metric: no metric '{metric}'. {suggest(metric, known)}")
+        raise InputError(f"{path}.metric: no metric '{metric}'. {suggest(metric, known)}")
     return chosen
 
 
-def _match(
-    place: str, expectation: Expectation, held: Sequence[PlannedExperiment], earlier: Earlier
+def _baseline_scores(
+    path: str,
+    expectation: Expectation,
+    experiments: Sequence[PlannedExperiment],
+    by_name: BaselineRuns,
 ) -> Baseline:
-    """By name, unless there is just one experiment on each side."""
-    scores, finished = {}, [name for name, runs in earlier.items() if runs]
-    for experiment in held:
-        name = next(iter(earlier)) if len(earlier) == len(held) == 1 else spaced(experiment.name)
-        try:
-            if not earlier.get(name):
+    """Pairs experiments with the baseline's by name, unless each side has just one."""
+    scores, finished = {}, [name for name, runs in by_name.items() if runs]
+    for experiment in experiments:
+        name = (
+            next(iter(by_name))
+            if len(by_name) == len(experiments) == 1
+            else _single_spaced(experiment.name)
+        )
+        with errors_at(f"{path}.baseline: {expectation.baseline}"):
+            if not by_name.get(name):
                 raise InputError(
                     f"it has no finished run of '{name}'. {suggest(name, finished[:100])} "
                     "Rename the experiment, or leave it out with `experiment`"
                 )
             metric = expectation.metric or experiment.metrics[0].name
-            scores[experiment.name] = scores_of(earlier[name], metric)
-        except InputError as error:
-            raise InputError(f"{place}.baseline: {expectation.baseline}: {error}") from None
+            scores[experiment.name] = scores_of(by_name[name], metric)
     return Baseline(scores=scores)

@@ -1,10 +1,11 @@
-"""Expands each entry of `spec.experiments` into its cells, and names them."""
+"""Expands `spec.experiments` into one named configuration per combination of matrix values."""
 
 import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -24,20 +25,21 @@ _PARAMETER_NAME = re.compile(r"[A-Za-z_][\w.-]*")
 @dataclass
 class Configuration:
     entry: int
+    """Its position in `spec.experiments`."""
     spec: Experiment
     settings: dict[str, Any]
-    """All that the file gives for this cell: its own fields, parameters and matrix values."""
+    """Everything that the file sets for it: `OWN_FIELDS`, `params` and its matrix values."""
     name: str
 
     @property
-    def place(self) -> str:
+    def path(self) -> str:
         return f"spec.experiments[{self.entry}]"
 
-    def place_of(self, setting: str) -> str:
+    def path_of(self, setting: str) -> str:
         if setting in (self.spec.matrix or ()):
-            return f"{self.place}.matrix.{setting}"
+            return f"{self.path}.matrix.{setting}"
         own = setting in OWN_FIELDS and setting not in self.spec.params
-        return f"{self.place}.{setting}" if own else f"{self.place}.params.{setting}"
+        return f"{self.path}.{setting}" if own else f"{self.path}.params.{setting}"
 
 
 @dataclass
@@ -54,58 +56,72 @@ class ExperimentDraft:
     notes: Sequence[str] = ()
 
 
+@contextmanager
+def errors_at(path: str) -> Iterator[None]:
+    """Puts the path of a field of the sweep file before the message of any `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
 def expand(spec: SweepSpec) -> list[Configuration]:
-    cells = sum(math.prod(map(len, (each.matrix or {}).values())) for each in spec.experiments)
-    if cells > MAX_EXPERIMENTS:
+    count = sum(math.prod(map(len, (each.matrix or {}).values())) for each in spec.experiments)
+    if count > MAX_EXPERIMENTS:
         raise InputError(
-            f"spec.experiments: the matrices have {cells:,} cells, and the limit is "
+            f"spec.experiments: the matrices have {count:,} combinations, and the limit is "
             f"{MAX_EXPERIMENTS:,}; split the sweep"
         )
-    expanded = [cell for entry in enumerate(spec.experiments) for cell in _cells(*entry)]
+    expanded = [
+        config for entry in enumerate(spec.experiments) for config in _configurations(*entry)
+    ]
     if (runs := len(expanded) * len(spec.seeds.values())) > MAX_RUNS:
         raise InputError(f"spec: {runs:,} runs, and the limit is {MAX_RUNS:,}; split the sweep")
-    _tell_apart(expanded)
+    _make_names_unique(expanded)
     return expanded
 
 
-def _cells(entry: int, spec: Experiment) -> list[Configuration]:
-    place, matrix = f"spec.experiments[{entry}]", spec.matrix or {}
+def _configurations(entry: int, spec: Experiment) -> list[Configuration]:
+    path, matrix = f"spec.experiments[{entry}]", spec.matrix or {}
     fixed = {name: value for name in OWN_FIELDS if (value := getattr(spec, name))}
-    _check_matrix(place, spec)
+    _check_matrix(path, spec)
     for name, times in Counter([*fixed, *spec.params, *matrix]).items():
         if times > 1:
-            raise InputError(f"{place}: '{name}' is set in two places; keep one")
+            raise InputError(f"{path}: '{name}' is set in two places; keep one")
         if name in ("true", "false"):
-            raise InputError(f"{place}: kubectl made '{name}' of a name such as n or on; quote it")
+            raise InputError(
+                f"{path}: a parameter is called '{name}', which is how kubectl reads a name such "
+                "as n or on; put the name in quotes"
+            )
         if name in _RESERVED or not _PARAMETER_NAME.fullmatch(name):
-            advice = "list seeds in spec.seeds" if name == "seed" else "choose another name"
-            raise InputError(f"{place}: a parameter cannot be called '{name}'; {advice}")
+            fix = "list seeds in spec.seeds" if name == "seed" else "choose another name"
+            raise InputError(f"{path}: a parameter cannot be called '{name}'; {fix}")
     chosen = [dict(zip(matrix, each, strict=True)) for each in itertools.product(*matrix.values())]
     for position, rule in enumerate(spec.exclude):
         if not rule or not any(_matches(rule, fixed | spec.params | each) for each in chosen):
-            raise InputError(f"{place}.exclude[{position}]: it matches no cell; check its values")
-    cells = []
+            raise InputError(f"{path}.exclude[{position}]: it matches no combination of values")
+    configs = []
     for each in chosen:
         settings = fixed | spec.params | each
         if not any(_matches(rule, settings) for rule in spec.exclude):
-            cells.append(Configuration(entry, spec, settings, _name(spec, settings)))
-    if not cells:
-        raise InputError(f"{place}.exclude: it leaves the matrix empty; exclude less")
-    return cells
+            configs.append(Configuration(entry, spec, settings, _name(spec, settings)))
+    if not configs:
+        raise InputError(f"{path}.exclude: it leaves the matrix empty; remove a rule")
+    return configs
 
 
-def _check_matrix(place: str, spec: Experiment) -> None:
+def _check_matrix(path: str, spec: Experiment) -> None:
     if spec.matrix == {}:
-        raise InputError(f"{place}.matrix: it is empty; list values, as in `lr: [0.1, 0.01]`")
+        raise InputError(f"{path}.matrix: it is empty; list values, as in `lr: [0.1, 0.01]`")
     for name, values in (spec.matrix or {}).items():
         if not values:
-            raise InputError(f"{place}.matrix.{name}: the list is empty; give a value or remove it")
+            raise InputError(f"{path}.matrix.{name}: the list is empty; give a value or remove it")
         value, times = Counter(map(as_text, values)).most_common(1)[0]
         if times > 1:
-            raise InputError(f"{place}.matrix.{name}: {value} is listed twice; remove one")
+            raise InputError(f"{path}.matrix.{name}: {value} is listed twice; remove one")
     known = [*(spec.matrix or ()), *spec.params, *OWN_FIELDS]
     for name in {name for rule in spec.exclude for name in rule}.difference(known):
-        raise InputError(f"{place}.exclude: unknown parameter '{name}'. {suggest(name, known)}")
+        raise InputError(f"{path}.exclude: unknown parameter '{name}'. {suggest(name, known)}")
 
 
 def _matches(rule: dict[str, Any], settings: dict[str, Any]) -> bool:
@@ -134,19 +150,19 @@ def _assignments(settings: dict[str, Any], names: list[str]) -> list[str]:
     return [f"{name}={as_text(settings[name])}" for name in names if name in settings]
 
 
-def _tell_apart(cells: list[Configuration]) -> None:
-    namesakes = defaultdict(list)
-    for cell in cells:
-        namesakes[cell.name].append(cell)
-    for group in namesakes.values():
-        names = sorted({name for cell in group for name in cell.settings})
+def _make_names_unique(configs: list[Configuration]) -> None:
+    by_name = defaultdict(list)
+    for config in configs:
+        by_name[config.name].append(config)
+    for group in by_name.values():
+        names = sorted({name for config in group for name in config.settings})
         differing = [n for n in names if len({as_text(c.settings.get(n)) for c in group}) > 1]
-        for cell in group:
-            cell.name = " ".join([cell.name, *_assignments(cell.settings, differing)])
+        for config in group:
+            config.name = " ".join([config.name, *_assignments(config.settings, differing)])
     seen: dict[str, Configuration] = {}
-    for cell in cells:
-        if (other := seen.setdefault(cell.name, cell)) is not cell:
+    for config in configs:
+        if (other := seen.setdefault(config.name, config)) is not config:
             raise InputError(
-                f"{cell.place}: it is called '{cell.name}', as is {other.place}; "
-                "give one of them another `name`"
+                f"{config.path}: it has the same name as {other.path}, '{config.name}'; give one "
+                "of them another `name`"
             )

@@ -1,4 +1,4 @@
-"""A copy of a user's files in the store, named by their contents. `seedsweep submit` makes it."""
+"""The copy of a user's files that `seedsweep submit` puts in the store, named by their hash."""
 
 import hashlib
 import io
@@ -23,7 +23,7 @@ MAX_BYTES = 100 * 2**20
 MAX_FILES = 20_000
 
 
-class Entry(Part):
+class FileEntry(Part):
     sha256: str
     size: int
     executable: bool
@@ -32,14 +32,14 @@ class Entry(Part):
 class CodeSnapshot(Document):
     folder: str
     """Where commands run: the sweep file's folder, which is `.` unless files lie above it."""
-    files: dict[str, Entry]
+    files: dict[str, FileEntry]
 
     @classmethod
     def of(cls, folder: str, paths: Mapping[str, Path]) -> "CodeSnapshot":
-        def entry(path: Path) -> Entry:
+        def entry(path: Path) -> FileEntry:
             status = path.stat()
             executable = bool(status.st_mode & 0o100)
-            return Entry(sha256=file_digest(path), size=status.st_size, executable=executable)
+            return FileEntry(sha256=file_digest(path), size=status.st_size, executable=executable)
 
         return cls(folder=folder, files={name: entry(paths[name]) for name in sorted(paths)})
 
@@ -52,13 +52,13 @@ class CodeSnapshot(Document):
         return sum(each.size for each in self.files.values())
 
     @cached_property
-    def from_folder(self) -> dict[str, Entry]:
-        """The files as a command names them."""
+    def from_folder(self) -> dict[str, FileEntry]:
+        """The files by their paths from the folder in which commands run."""
         start = f"/{self.folder}"
         return {os.path.relpath(f"/{name}", start): each for name, each in self.files.items()}
 
     def upload(self, store: Store, paths: Mapping[str, Path]) -> bool:
-        """False if the store had it already."""
+        """Returns False if the store already had this snapshot."""
         keys = layout.snapshot_key(self.digest), layout.snapshot_archive_key(self.digest)
         if all(map(store.exists, keys)):
             return False
@@ -75,21 +75,21 @@ class CodeSnapshot(Document):
 
 
 class UnpackedSnapshot:
-    """A copy of a snapshot that only our own programs can reach."""
+    """A snapshot on disk, in a folder that the user's programs cannot reach."""
 
     def __init__(self, store: Store, name: str, root: Path) -> None:
         self.name, self.root = name, root.parent.resolve() / root.name
         self.folder = self.root / unpack(store, name, self.root).folder
 
-    def may_hold(self, pattern: str) -> bool:
-        """Other patterns of `code` lead into the image or a volume."""
+    def may_contain(self, pattern: str) -> bool:
+        """False if this pattern of `code` points into the image or a volume instead."""
         tops = CodePatterns(self.folder, [pattern]).roots
         inside = all(is_below(top, str(self.root)) for top in tops)
         return inside and (not pattern.startswith("/") or any(self.folder.glob(pattern.strip("/"))))
 
 
 def unpack(store: Store, name: str, root: Path) -> CodeSnapshot:
-    """Into a new folder, as plain files below it, with the contents that `name` stands for."""
+    """Writes the snapshot's files to the new folder `root`, and checks their hashes."""
     snapshot = CodeSnapshot.find(store, layout.snapshot_key(name))
     key = layout.snapshot_archive_key(name)
     if snapshot is None or not store.exists(key):

@@ -1,1 +1,1 @@
-"""Hands seeds to trainers and stores what comes back. All store traffic of training is here."""
+"""Trains the runs of a plan, as commands or in trainer processes, and stores their results."""

@@ -1,52 +1,62 @@
-"""Tells the operator, through the store, how far a pod is."""
+"""Reports a training pod's progress to the operator through the store, and in the pod's log."""
 
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
-from types import TracebackType
 from typing import Literal
 
 from seedsweep_core.errors import StoreError
 from seedsweep_core.messages import Heartbeat
+from seedsweep_core.plan import PlannedExperiment
 from seedsweep_core.records import RunRecord
 from seedsweep_core.store import Store
 from seedsweep_jobs.launch.base import Interrupted
 from seedsweep_jobs.launch.machine import node_name
+from seedsweep_jobs.runner.run_logs import RunLogs
 
 PAUSE_SECONDS = 2
 QUIET_PAUSE_SECONDS = 30
 
 
-class HeartbeatWriter:
-    """Beats while it is entered. A beat that is lost costs nothing but a late figure."""
-
+class PodObserver(RunLogs):
     def __init__(
         self, store: Store, key: str, gpus: int, idle_gpu: Callable[[], str | None]
     ) -> None:
-        self._store, self._key, self._gpus = store, key, gpus
-        self._idle_gpu = idle_gpu
+        super().__init__(store)
+        self._key, self._gpus, self._idle_gpu = key, gpus, idle_gpu
         self._started = time.monotonic()
         self._stored = self._retries = 0
         self._begun: dict[int, float] = {}
         self._lock, self._leaving = threading.Lock(), threading.Event()
-        self._thread = threading.Thread(target=self._beat, daemon=True)
 
-    def __enter__(self) -> None:
-        self._thread.start()
+    @contextmanager
+    def sending_heartbeats(self) -> Iterator[None]:
+        thread = threading.Thread(target=self._beat, daemon=True)
+        thread.start()
+        stopped = False
+        try:
+            yield
+        except (KeyboardInterrupt, Interrupted):
+            stopped = True
+            raise
+        finally:
+            self._leaving.set()
+            thread.join()
+            self._write("stopped" if stopped else "finished")
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self._leaving.set()
-        self._thread.join()
-        self._write("stopped" if isinstance(error, KeyboardInterrupt | Interrupted) else "finished")
-
-    def ended(self, record: RunRecord, repeat: bool) -> None:
+    def ended(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None:
         with self._lock:
             self._stored += not repeat
             self._retries += record.retries
+        failure = record.failure
+        result = f"{failure.message}\n{failure.log_tail}" if failure else record.metrics
+        again = " (repeat)" if repeat else ""
+        self.note(experiment, f"seed {record.seed}{again} {record.status}: {result}")
+
+    def note(self, experiment: PlannedExperiment, text: str) -> None:
+        print(f"{experiment.name}: {text}", flush=True)
 
     def begun(self, worker: int, runs: float) -> None:
         with self._lock:
@@ -57,10 +67,10 @@ class HeartbeatWriter:
             return self._stored, sum(self._begun.values()), self._retries, self._idle_gpu()
 
     def _beat(self) -> None:
-        told, due = None, 0.0
+        reported, due = None, 0.0
         while not self._leaving.is_set():
-            if (progress := self._progress()) != told or time.monotonic() >= due:
-                told, due = progress, time.monotonic() + QUIET_PAUSE_SECONDS
+            if (progress := self._progress()) != reported or time.monotonic() >= due:
+                reported, due = progress, time.monotonic() + QUIET_PAUSE_SECONDS
                 self._write("running")
             self._leaving.wait(PAUSE_SECONDS)
 
@@ -77,5 +87,5 @@ class HeartbeatWriter:
             node=node_name(),
             idle_gpu=idle_gpu,
         )
-        with suppress(StoreError):
+        with suppress(StoreError):  # A lost heartbeat only delays the progress shown.
             beat.save(self._store, self._key)

@@ -1,4 +1,4 @@
-"""Stores each outcome as its run ends, and tells whoever is watching."""
+"""Stores each run's outcome as the run ends, and tells the observer."""
 
 import time
 from collections.abc import Callable
@@ -31,31 +31,31 @@ class Recorder:
     checkpoints: Checkpoints
     weights: Weights
 
-    def record(self, batch: SeedQueue, outcome: Outcome) -> None:
+    def record(self, queue: SeedQueue, outcome: Outcome) -> None:
         record = RunRecord(
             **dict(outcome),
-            fingerprint=batch.experiment.fingerprint,
+            fingerprint=queue.experiment.fingerprint,
             host=node_name(),
             finished_at=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         )
-        record = self._patiently(
-            batch, self.tracker.record_to_store, batch.experiment, record, batch.repeat
+        record = self._with_retries(
+            queue, self.tracker.record_to_store, queue.experiment, record, queue.repeat
         )
-        self.observer.ending(batch.experiment, record, batch.repeat)
-        self._patiently(batch, self._save, record, batch.repeat)
-        if record.status != "failed":  # The cause may be mended, and hours of training saved.
+        self.observer.ending(queue.experiment, record, queue.repeat)
+        self._with_retries(queue, self._save, record, queue.repeat)
+        if record.status != "failed":  # A failed run may resume once its cause is fixed.
             self.checkpoints.discard((record.fingerprint, record.seed))
-        self.observer.ended(batch.experiment, record, batch.repeat)
+        self.observer.ended(queue.experiment, record, queue.repeat)
 
     def _save(self, record: RunRecord, repeat: bool) -> None:
         self.weights.save(record)  # First, since a stored run is never trained again.
         save_run(self.store, record, self.attempt, repeat)
 
-    def _patiently(self, batch: SeedQueue, step: Callable[..., T], *arguments: object) -> T:
+    def _with_retries(self, queue: SeedQueue, step: Callable[..., T], *arguments: object) -> T:
         for pause in RETRY_PAUSES:
             try:
                 return step(*arguments)
             except StoreError as error:
-                self.observer.note(batch.experiment, f"{error}; trying again")
+                self.observer.note(queue.experiment, f"{error}; trying again")
                 time.sleep(pause)
         return step(*arguments)

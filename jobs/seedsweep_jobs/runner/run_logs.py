@@ -15,22 +15,22 @@ from seedsweep_jobs.runner.hooks import Observer
 
 HEAD_CHARACTERS = 2**16
 TAIL_CHARACTERS = 2**20
-# A young run's log is stored often, and an old one's less so.
+# The pause between saves of a log grows with the age of its run.
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_PER_SECOND = 3, 30, 0.02
 
 
-class _Log:
+class _BufferedLog:
     def __init__(self, store: Store, key: str) -> None:
         self._store, self._key = store, key
         self._writer = uuid.uuid4().hex
         self._head, self._tail, self._length = "", "", 0
         self._stored_length = -1
         self._started = self._stored_at = time.monotonic()
-        # The command must not wait for the store, and an older text must not overtake a newer.
-        self._changing, self._storing = threading.Lock(), threading.Lock()
+        # Two locks: the command must not wait for the store, and saves must stay in order.
+        self._text_lock, self._store_lock = threading.Lock(), threading.Lock()
 
     def add(self, text: str) -> None:
-        with self._changing:
+        with self._text_lock:
             room = HEAD_CHARACTERS - len(self._head)
             self._head += text[:room]
             self._tail += text[room:]
@@ -39,7 +39,7 @@ class _Log:
                 self._tail = self._tail[-TAIL_CHARACTERS:]
 
     def move(self, key: str) -> None:
-        with self._storing:
+        with self._store_lock:
             self._key, self._stored_length = key, -1
 
     def due(self) -> bool:
@@ -49,8 +49,8 @@ class _Log:
 
     def save(self) -> None:
         """A log that cannot be stored is no reason to lose the run."""
-        with self._storing, suppress(StoreError):
-            with self._changing:
+        with self._store_lock, suppress(StoreError):
+            with self._text_lock:
                 tail = self._tail[-TAIL_CHARACTERS:]
                 log = RunLog(writer=self._writer, head=self._head, tail=tail, length=self._length)
             if log.length != self._stored_length:
@@ -62,16 +62,18 @@ class _Log:
 class RunLogs(Observer):
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._open: dict[tuple[str, int], _Log] = {}
+        self._open: dict[tuple[str, int], _BufferedLog] = {}
 
     def printed(self, experiment: PlannedExperiment, seed: int, text: str) -> None:
         run = experiment.fingerprint, seed
         if run not in self._open:
-            self._open[run] = _Log(self._store, layout.seed_key(layout.logs_prefix(run[0]), seed))
+            self._open[run] = _BufferedLog(
+                self._store, layout.seed_key(layout.logs_prefix(run[0]), seed)
+            )
         self._open[run].add(text)
 
     def ending(self, experiment: PlannedExperiment, record: RunRecord, repeat: bool) -> None:
-        """So that whoever sees the record finds the whole log."""
+        """Saves the log before the record, so that whoever sees the record finds the whole log."""
         if not repeat and (log := self._open.pop((experiment.fingerprint, record.seed), None)):
             if record.fingerprint != experiment.fingerprint:
                 log.move(layout.seed_key(layout.logs_prefix(record.fingerprint), record.seed))
@@ -84,7 +86,7 @@ class RunLogs(Observer):
 
         def keep() -> None:
             while not over.wait(1):
-                for log in filter(_Log.due, list(self._open.values())):
+                for log in filter(_BufferedLog.due, list(self._open.values())):
                     log.save()
 
         threading.Thread(target=keep, daemon=True).start()
@@ -92,4 +94,4 @@ class RunLogs(Observer):
             yield
         finally:
             over.set()
-            self._store.map(_Log.save, list(self._open.values()))
+            self._store.map(_BufferedLog.save, list(self._open.values()))

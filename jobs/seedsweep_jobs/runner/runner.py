@@ -1,12 +1,12 @@
-"""Trains packs until each of their runs is stored, or its experiment has been given up."""
+"""Trains groups of seeds until every run is stored, or its experiment has failed too often."""
 
-import queue
 import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from queue import Empty, SimpleQueue
 
 from seedsweep_core.ledger import SeedGroup, Tally, read_tally
 from seedsweep_core.plan import CommandTask, Plan
@@ -35,7 +35,7 @@ class Runner:
         tracker: InputTracker,
         started: Sequence[Trainer] = (),
     ) -> None:
-        """Trainers that are `started` already are used before any new one."""
+        """`started` are trainer processes that already run. They are used before any new one."""
         self._store, self._plan, self._attempt, self._launcher = store, plan, attempt, launcher
         variables = (v for e in plan.experiments if e.task.kind == "command" for v in e.task.env)
         launcher.mask_variables({variable.name for variable in variables if variable.value_from})
@@ -44,79 +44,79 @@ class Runner:
         self._checkpoints = Checkpoints(store, launcher.private, tracker.may_checkpoint)
         weights = Weights(store, plan, launcher.private)
         self._recorder = Recorder(store, attempt, observer, tracker, self._checkpoints, weights)
-        supplies = TrainerFiles(store, launcher.scratch, self._checkpoints)
-        self._engine = TrainerPool(launcher, self._recorder, supplies, started)
+        files = TrainerFiles(store, launcher.scratch, self._checkpoints)
+        self._trainers = TrainerPool(launcher, self._recorder, files, started)
         self._stopping = threading.Event()
 
-    def run(self, packs: Sequence[SeedGroup]) -> None:
+    def run(self, groups: Sequence[SeedGroup]) -> None:
         """Runs that the store already has are skipped."""
-        fingerprints = [*{pack.fingerprint for pack in packs}]
+        fingerprints = [*{group.fingerprint for group in groups}]
         tallies = dict(zip(fingerprints, self._store.map(self._tally, fingerprints), strict=True))
-        batches = [self._batch(pack, tallies[pack.fingerprint]) for pack in packs]
+        queues = [self._queue(group, tallies[group.fingerprint]) for group in groups]
         models: dict[tuple[Framework, bool], list[SeedQueue]] = {}
         commands: dict[tuple[int | None, int], list[SeedQueue]] = {}
-        for batch in batches:
-            task, gpus = batch.experiment.task, batch.experiment.gpus
+        for queue in queues:
+            task, gpus = queue.experiment.task, queue.experiment.gpus
             if isinstance(task, CommandTask):
-                commands.setdefault((gpus, task.runs_per_gpu), []).append(batch)
+                commands.setdefault((gpus, task.runs_per_gpu), []).append(queue)
             else:
-                models.setdefault((task.framework, gpus != 0), []).append(batch)
-        for (framework, use_gpus), alike in models.items():
-            self._train_models(alike, framework, use_gpus)
-        for (gpus, runs_per_gpu), alike in commands.items():
-            if (backlog := Backlog(alike)).next_queue():
-                self._engine.close()  # Its trainers hold GPU memory.
+                models.setdefault((task.framework, gpus != 0), []).append(queue)
+        for (framework, use_gpus), similar in models.items():
+            self._train_models(similar, framework, use_gpus)
+        for (gpus, runs_per_gpu), similar in commands.items():
+            if (backlog := Backlog(similar)).next_queue():
+                self._trainers.close()  # Its trainers hold GPU memory.
                 slots = self._launcher.slots(gpus, runs_per_gpu)
-                self._together([partial(self._run_commands, backlog, slot) for slot in slots])
+                self._run_workers([partial(self._run_commands, backlog, slot) for slot in slots])
 
-    def _train_models(self, batches: list[SeedQueue], framework: Framework, use_gpus: bool) -> None:
-        backlog, fingerprints = Backlog(batches), [*{b.experiment.fingerprint for b in batches}]
+    def _train_models(self, queues: list[SeedQueue], framework: Framework, use_gpus: bool) -> None:
+        backlog, fingerprints = Backlog(queues), [*{b.experiment.fingerprint for b in queues}]
         self._store.map(self._checkpoints.survey, fingerprints)
         with self._checkpoints:
             while backlog.next_queue():
-                self._together(self._engine.workers(backlog, framework, use_gpus))
-        # A runner that was thought lost may have saved some since.
+                self._run_workers(self._trainers.workers(backlog, framework, use_gpus))
+        # A runner that was presumed lost may have saved more checkpoints in the meantime.
         self._store.map(self._checkpoints.survey, fingerprints)
 
     def _tally(self, fingerprint: str) -> Tally:
         return read_tally(self._store, fingerprint, self._plan.seeds, self._attempt)
 
-    def _batch(self, pack: SeedGroup, tally: Tally) -> SeedQueue:
-        stored = [tally.repeated] if pack.repeat else [tally.done, tally.failed]
-        waiting = deque(seed for seed in pack.seeds if not any(seed in each for each in stored))
-        experiment = self._experiments[pack.fingerprint]
-        batch = SeedQueue(experiment, waiting, pack.repeat, len(tally.done), len(tally.failed))
+    def _queue(self, group: SeedGroup, tally: Tally) -> SeedQueue:
+        stored = [tally.repeated] if group.repeat else [tally.done, tally.failed]
+        waiting = deque(seed for seed in group.seeds if not any(seed in each for each in stored))
+        experiment = self._experiments[group.fingerprint]
+        queue = SeedQueue(experiment, waiting, group.repeat, len(tally.done), len(tally.failed))
         if experiment.task.kind == "engine":
-            batch.pack_key = experiment.task.pack_key
-            unchecked = experiment.check_determinism and not (pack.repeat or tally.repeated)
-            batch.needs_repeat = unchecked and self._launcher.repeats_runs
-        return batch
+            queue.pack_key = experiment.task.pack_key
+            unchecked = experiment.check_determinism and not (group.repeat or tally.repeated)
+            queue.needs_repeat = unchecked and self._launcher.repeats_runs
+        return queue
 
     def _run_commands(self, backlog: Backlog, slot: Slot) -> None:
-        while batch := backlog.longest_queue():
-            for run in backlog.take(batch):
-                experiment, seed, observer = batch.experiment, run.seed, self._recorder.observer
-                run_dir = run_dir_of(self._launcher, experiment, seed, batch.repeat)
+        while queue := backlog.longest_queue():
+            for run in backlog.take(queue):
+                experiment, seed, observer = queue.experiment, run.seed, self._recorder.observer
+                run_dir = run_dir_of(self._launcher, experiment, seed, queue.repeat)
                 variables = self._recorder.tracker.command_starting(
-                    experiment, seed, batch.repeat, run_dir
+                    experiment, seed, queue.repeat, run_dir
                 )
                 if variables is None:
-                    batch.waiting.clear()
+                    queue.waiting.clear()
                     break
-                printed = None if batch.repeat else partial(observer.printed, experiment, seed)
+                printed = None if queue.repeat else partial(observer.printed, experiment, seed)
                 outcome = run_command(
-                    self._launcher, experiment, seed, slot, batch.repeat, printed, variables
+                    self._launcher, experiment, seed, slot, queue.repeat, printed, variables
                 )
                 # Ctrl-C also reaches a command that is just starting, and has no session yet.
                 code = outcome.failure and outcome.failure.exit_code
                 if code == 128 + signal.SIGINT and self._stopping.wait(1):
                     raise Interrupted
-                self._recorder.record(batch, outcome)
+                self._recorder.record(queue, outcome)
                 backlog.finish(run, outcome.status == "failed")
 
-    def _together(self, workers: Sequence[Callable[[], None]]) -> None:
-        """The first error, or a signal, stops all processes and is raised here."""
-        endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+    def _run_workers(self, workers: Sequence[Callable[[], None]]) -> None:
+        """Runs each worker in a thread. An error or a signal stops all processes, and is raised."""
+        endings: SimpleQueue[BaseException | None] = SimpleQueue()
 
         def guarded(worker: Callable[[], None]) -> None:
             try:
@@ -132,7 +132,7 @@ class Runner:
             running = len(threads)
             while running:
                 # A signal that another thread received is handled only once this one wakes.
-                with suppress(queue.Empty):
+                with suppress(Empty):
                     if error := endings.get(timeout=0.1):
                         raise error
                     running -= 1
@@ -140,5 +140,5 @@ class Runner:
             self._stopping.set()
             self._launcher.stop()
             for thread in filter(threading.Thread.is_alive, threads):
-                thread.join(2 / len(threads))  # For records that are on their way to the store.
+                thread.join(2 / len(threads))  # Lets records that are being stored finish.
             raise

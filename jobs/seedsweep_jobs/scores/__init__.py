@@ -1,1 +1,1 @@
-"""Reads a run's scores from what its command printed, or from the files that it wrote."""
+"""Reads a run's scores: from its log (`from_output`) or from files that it wrote (`from_files`)."""

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,13 +19,16 @@ from seedsweep_core.numerals import (
 )
 from seedsweep_core.tabular import is_json, json_documents, leaves, read_delimited
 from seedsweep_jobs.scores.row_selection import Columns, require_one_series, rows_named
-from seedsweep_jobs.scores.series import Found, NoScore
+from seedsweep_jobs.scores.series import NoScore, Value
+
+# An object at the start of a line or right after a comment or a fence, and so not in a CSV cell.
+_JSON_OBJECT = re.compile(r'(?:^|\*/|```\w*)[ \t]*(?:\[\s*)?\{\s*"[^"\n]*"\s*:', re.MULTILINE)
 
 
 class Point(NamedTuple):
-    value: Found
+    value: Value
     step: float | None
-    """Where the log says how far training was."""
+    """The step or epoch at which the value was logged, if the file says so."""
 
 
 class Scalar(NamedTuple):
@@ -34,18 +38,25 @@ class Scalar(NamedTuple):
 
 
 class NotInFile(NoScore):
-    """The file is sound, but has no value under the key."""
+    """The file is readable, but has no value under the key."""
 
 
 def points_in_file(name: str, content: bytes, key: str) -> list[Point]:
-    """Every value of a key in JSON or JSON Lines, or of a column in CSV. There is at least one."""
+    """Returns the values (at least one) of a key in JSON or JSON Lines, or of a column in CSV."""
     text = content.decode("utf-8-sig", errors="replace")
     if not text.strip():
         raise NotInFile(f"{name} is empty")
     try:
         return (_json_points if is_json(text) else _table_points)(name, text, key)
-    except InputError as error:
-        raise NoScore(str(error)) from None
+    except (InputError, NotInFile) as error:
+        message = str(error)
+        if not is_json(text) and (start := _JSON_OBJECT.search(text)):
+            line = text.count("\n", 0, start.start()) + 1
+            message = (
+                f"{name} has other text, such as a comment or a Markdown fence, before the JSON "
+                f"on line {line}. Write only the JSON to the file"
+            )
+        raise (NotInFile if isinstance(error, NotInFile) else NoScore)(message) from None
     except RecursionError:
         raise NoScore(f"{name} is nested too deeply") from None
 
@@ -67,14 +78,14 @@ def _json_points(name: str, text: str, key: str) -> list[Point]:
         known = {path for each in documents for path, _ in leaves(each, True)}
         raise NotInFile(f"{name} has no '{key}'. {suggest(key, known)}")
     found = [(_step(fields.get("step", fields.get("epoch"))), value) for fields, value in rows]
-    # Strict writers spell NaN as null. In a sparse log, null means that nothing was measured.
+    # Some JSON writers save NaN as null. But in a log with gaps, null means not measured.
     if not _has_gaps([value for _, value in found]):
         found = [(step, math.nan if value is None else value) for step, value in found]
     return [Point(value, step) for step, value in found if value is not None]
 
 
-def _json_rows(documents: list[Any], key: str) -> list[tuple[dict[str, Any], Found | None]]:
-    """Each value, with the object at whose top or below which it stands."""
+def _json_rows(documents: list[Any], key: str) -> list[tuple[dict[str, Any], Value | None]]:
+    """Returns each value of the key, with the top-level object that contains it."""
     return [
         (document if isinstance(document, dict) else {}, _json_value(each))
         for document in documents
@@ -84,7 +95,7 @@ def _json_rows(documents: list[Any], key: str) -> list[tuple[dict[str, Any], Fou
 
 
 def _json_columns(rows: list[dict[str, Any]], key: str) -> Columns:
-    """Without text in the first or the last row, there is nothing that could name one."""
+    """Returns nothing if the first and last rows have no text, which could name a kind of row."""
     ends = [*rows[0].items(), *rows[-1].items()]
     if not any(isinstance(value, str) for _, value in ends):
         return {}
@@ -99,7 +110,7 @@ def _step(value: Any) -> float | None:
     return None
 
 
-def _json_value(value: Any) -> Found | None:
+def _json_value(value: Any) -> Value | None:
     if value is None or isinstance(value, float):
         return value
     number = parse_number(str(value))
@@ -119,15 +130,15 @@ def _table_points(name: str, text: str, key: str) -> list[Point]:
     if not spellings:
         raise NotInFile(f"{name} has no '{key}'. {suggest(key, grid.header)}")
     wanted, header = spellings[0]
-    is_chosen = wanted.lower() != key.lower()
+    selects_rows = wanted.lower() != key.lower()
     if header.count(wanted) > 1:
         raise NoScore(f"{name} has several columns called '{key}'")
     rows, column = [cells for _, cells in grid.rows(needed=0)], header.index(wanted)
     counter = next((header.index(each) for each in ("step", "epoch") if each in header), None)
-    # A row of nothing but NaN, as pandas writes it, is blank to the reader of tables.
+    # pandas writes a row of NaN as empty cells, and the table reader drops such a row.
     if counter is None and not text.rstrip("\r\n").rpartition("\n")[2].strip('",;\t'):
         rows.append([""] * len(header))
-    if is_chosen:
+    if selects_rows:
         rows = [rows[each] for each in rows_named(word, _columns(grid.header, rows, column))]
         if not rows:
             raise NotInFile(f"{name} has no column '{key}', and no row called '{word}'")
@@ -141,11 +152,11 @@ def _table_points(name: str, text: str, key: str) -> list[Point]:
         raise NoScore(f"{name} has '{error.cell}' in the column '{key}', {error}") from None
     if all(value is None for value in values):
         raise NotInFile(f"the column '{key}' is empty. If that stands for NaN, write it as nan")
-    if not is_chosen:
+    if not selects_rows:
         valued = [row for row, value in zip(rows, values, strict=True) if value is not None]
         require_one_series(name, key, _columns(grid.header, valued, column))
-    # pandas writes NaN as an empty cell. A sparse log's gaps close again, or bring new columns.
-    if values[-1] is None and not _has_gaps(values) and _is_like(rows[-1], rows[0]):
+    # pandas writes NaN as an empty cell. So an empty last cell is NaN, unless the log is sparse.
+    if values[-1] is None and not _has_gaps(values) and _resembles(rows[-1], rows[0]):
         values[-1] = math.nan
     return [
         Point(value, None if counter is None else _step(row[counter]))
@@ -154,8 +165,8 @@ def _table_points(name: str, text: str, key: str) -> list[Point]:
     ]
 
 
-def _columns(header: list[str], rows: list[list[str]], but: int) -> Columns:
-    return {name: [row[at] for row in rows] for at, name in enumerate(header) if at != but}
+def _columns(header: list[str], rows: list[list[str]], skip: int) -> Columns:
+    return {name: [row[at] for row in rows] for at, name in enumerate(header) if at != skip}
 
 
 def _has_gaps(values: list[Any]) -> bool:
@@ -164,8 +175,8 @@ def _has_gaps(values: list[Any]) -> bool:
     return missing != sorted(missing)
 
 
-def _is_like(row: list[str], first: list[str]) -> bool:
-    """Whether the row has only what the first has: numbers or times, and the same words."""
+def _resembles(row: list[str], first: list[str]) -> bool:
+    """Whether each cell is empty, equals the first row's, or starts with a number as that does."""
     return all(
         is_missing(cell) or cell == above or (NUMBER.match(cell) and NUMBER.match(above))
         for cell, above in zip(row, first, strict=True)
@@ -173,7 +184,7 @@ def _is_like(row: list[str], first: list[str]) -> bool:
 
 
 def scalars_in_events(name: str, content: bytes) -> Iterator[Scalar]:
-    """In the order in which they were written."""
+    """Yields the scalars of a TensorBoard event file in the order in which they were written."""
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
     from tensorboardX.proto.event_pb2 import Event
 

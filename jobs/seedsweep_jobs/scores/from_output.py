@@ -1,4 +1,4 @@
-"""Finds a metric's values in what a command prints, after a label or by a pattern.
+"""Reads a metric's numbers from a command's log, after a label or by a regular expression.
 
 A number is always read whole, and a progress bar never overrides a score that was printed after it.
 """
@@ -9,17 +9,17 @@ from functools import lru_cache
 
 from seedsweep_core.numerals import NUMBER, parse_number
 from seedsweep_core.spec import Metric
-from seedsweep_jobs.scores.series import Found, NoScore, Series
+from seedsweep_jobs.scores.series import NoScore, Series, Value
 
 _OPENING = re.compile(r"""\s*(?:[A-Za-z][\w.]*\(|[(\['"])*""")  # tensor(0.91), [0.91]
 _CLOSING = re.compile(r"""[\s)\]}'";|.,]*""")
 _LONGEST_NUMBER = 64
-# Most numbers in a long log need no look at their surroundings, which takes five times as long.
+# A fast path for ordinary decimals. Checking a number's surroundings takes five times as long.
 _PLAIN = re.compile(r" ?(?<=[ :=])([0-9]+\.[0-9]+)(?=$|,? [^%/]|\])")
 _FRACTION = re.compile(r"[/:]\d| / \d+(?![.\d])")
 _TQDM = re.compile(r".*?\[(?:\d+:)+\d\d[<,](?:[^][]|\[[^][]*\])*\] *")
 _NEW_TQDM = re.compile(r"\[00:00(?:<\?)?, \?[\w/ ]*(\])?")  # No rate yet; perhaps no values.
-_MOST_WORDINGS = 20
+_MAX_WORDINGS = 20
 
 
 class OutputReader:
@@ -27,76 +27,76 @@ class OutputReader:
         self._finder = _Label(metric.label) if metric.label else _Pattern(metric.pattern or "")
         self._metric = metric
         self._plain, self._bars = Series(metric), Series(metric)
-        """The values of ordinary lines, and the one with which each progress bar ended."""
+        """The values from ordinary lines, and the final value of each progress bar."""
         self._last_is_plain = False
-        self._bar: list[Found] = []
+        self._bar: list[Value] = []
         """What a progress bar showed last."""
         self._bar_has_value = False
-        """Whether it did so on the line that is still open."""
+        """Whether the bar has shown a value on the current, unfinished line."""
         self._bar_has_changed = False
         self._is_tqdm = False
         self._tqdm_has_rate = True
-        self._bar_is_overtaken = False
-        self._tqdm_is_overtaken = False
-        """Its drawings show when a new bar begins, so this can outlast the end of a line."""
+        self._bar_is_superseded = False
+        self._tqdm_is_superseded = False
+        """A score was printed after the bar. For tqdm, that holds until a new bar starts."""
 
     def scan(self, text: str, bar_is_open: bool = False) -> None:
-        """`text` has whole lines, and whole drawings of a progress bar, each after a `\\r`.
+        """`text` has whole lines, and whole redraws of a progress bar, each after a `\\r`.
 
         With `bar_is_open`, the other stream has a bar whose line has not ended.
         """
-        in_bar = self._bar_is_overtaken or self._bar_has_value or _NEW_TQDM.search(text)
+        in_bar = self._bar_is_superseded or self._bar_has_value or _NEW_TQDM.search(text)
         if not (in_bar or self._finder.may_match(text.replace("\r", "\n"))):
             return
         *lines, unfinished = text.split("\n")
         for line in lines:
             if "\r" in line:
                 overwritten, _, last = line.rpartition("\r")
-                self._scan_drawings(overwritten)
-                self._scan_last_drawing(last)
+                self._scan_redraws(overwritten)
+                self._scan_last_redraw(last)
                 self._end_bar()
-                self._bar_is_overtaken = False
+                self._bar_is_superseded = False
             elif found := self._finder.find(line, is_plain=True):
                 self._add_plain(found)
-                self._bar_is_overtaken = bar_is_open
-        self._scan_drawings(unfinished)
+                self._bar_is_superseded = bar_is_open
+        self._scan_redraws(unfinished)
 
     def series(self) -> Series:
-        """That of the ordinary lines or of the bars, whichever have the last word."""
+        """Returns the values of the ordinary lines or of the progress bars, whichever came last."""
         metric = self._metric
         self._end_bar()
         if self._last_is_plain:
-            if doubt := self._finder.doubt(only_last_counts=metric.take == "last"):
-                raise NoScore(f"{metric.name}: {doubt}")
+            if ambiguity := self._finder.ambiguity(only_last_counts=metric.take == "last"):
+                raise NoScore(f"{metric.name}: {ambiguity}")
             return self._plain
         if metric.take != "last" and self._bars.count == 1 and self._bar_has_changed:
             raise NoScore(
-                f"{metric.name}: only one progress bar shows it, and its redraws are no series for "
+                f"{metric.name}: only one progress bar shows it, which gives just one value for "
                 f"`take: {metric.take}`. Print each epoch's value on a line, or use `take: last`"
             )
         return self._bars
 
-    def _scan_drawings(self, text: str) -> None:
+    def _scan_redraws(self, text: str) -> None:
         if not (_NEW_TQDM.search(text) or self._finder.may_match(text.replace("\r", "\n"))):
             return
-        for drawing in text.split("\r"):
+        for redraw in text.split("\r"):
             # Setting a value draws a bar again before its first step, and so does closing it.
-            new = _NEW_TQDM.search(drawing)
+            new = _NEW_TQDM.search(redraw)
             if new and (new[1] or self._tqdm_has_rate):
                 self._end_bar()
-                self._bar_is_overtaken = self._tqdm_is_overtaken = False
+                self._bar_is_superseded = self._tqdm_is_superseded = False
                 self._is_tqdm = True
-            if drawing.strip():
+            if redraw.strip():
                 self._tqdm_has_rate = not new
-            if not (self._bar_is_overtaken or (self._tqdm_is_overtaken and _TQDM.match(drawing))):
-                self._show(self._finder.find(drawing))
+            if not (self._bar_is_superseded or (self._tqdm_is_superseded and _TQDM.match(redraw))):
+                self._show(self._finder.find(redraw))
 
-    def _scan_last_drawing(self, text: str) -> None:
-        """The line's end may be that of a `print`, which wrote after the bar or over it."""
+    def _scan_last_redraw(self, text: str) -> None:
+        """The line may have been ended by a `print`, which wrote after the bar or over it."""
         if bar := _TQDM.match(text):
-            self._scan_drawings(bar[0])
+            self._scan_redraws(bar[0])
             self._add_plain(self._finder.find(text[bar.end() :], is_plain=True))
-        elif not self._bar_is_overtaken:
+        elif not self._bar_is_superseded:
             found = self._finder.find(text)
             if self._bar_has_value and not self._is_tqdm:
                 self._show(found[: len(self._bar)])
@@ -104,10 +104,10 @@ class OutputReader:
             elif self._is_tqdm or not self._is_redrawn(found):
                 self._add_plain(self._finder.find(text, is_plain=True))
 
-    def _is_redrawn(self, found: list[Found]) -> bool:
+    def _is_redrawn(self, found: list[Value]) -> bool:
         return self._last_is_plain and repr(found) == repr(self._bar)
 
-    def _show(self, found: list[Found]) -> None:
+    def _show(self, found: list[Value]) -> None:
         if found and not self._is_redrawn(found):
             self._bar_has_changed |= self._bar_has_value and found != self._bar
             self._bar, self._bar_has_value, self._last_is_plain = found, True, False
@@ -118,9 +118,9 @@ class OutputReader:
             for each in self._bar:
                 self._bars.add(each)
 
-    def _add_plain(self, found: list[Found]) -> None:
+    def _add_plain(self, found: list[Value]) -> None:
         for each in found:
-            self._last_is_plain = self._tqdm_is_overtaken = True
+            self._last_is_plain = self._tqdm_is_superseded = True
             self._plain.add(each)
 
 
@@ -129,8 +129,8 @@ class _Label:
         self._label, words = label, label.rstrip(" :=").split()
         self._first_word = words[0].lower()
         self._wordings: dict[tuple[str, bool], tuple[float, re.Match[str]]] = {}
-        """The last value of each wording in ordinary lines, with its place."""
-        # `acc` is no part of `val_acc`, `train/acc` or `accuracy`.
+        """The last value and match for each wording (the words before the label) in the log."""
+        # The label `acc` must not match inside `val_acc`, `train/acc` or `accuracy`.
         self._regex = re.compile(
             rf"(?={re.escape(words[0][0])})(?<![\w/@-])(?<!\w\.)"
             + r"\s+".join(map(re.escape, words))
@@ -142,12 +142,12 @@ class _Label:
     def may_match(self, text: str) -> bool:
         return self._first_word in text.lower()
 
-    def find(self, line: str, is_plain: bool = False) -> list[Found]:
+    def find(self, line: str, is_plain: bool = False) -> list[Value]:
         """In `acc: 0.8, best acc: 0.9`, the label `acc` means the one with no word before it."""
         found = []
         for match in self._regex.finditer(line):
             value = _number_after(line, match.end())
-            # Or else it is only mentioned, or the start of another label, as in `acc 5: 0.99`.
+            # Skip a mere mention of the label, and the start of a longer one, as in `acc 5: 0.99`.
             if match["sign"] or not (isinstance(value, str) or _RANK.match(line, match.end())):
                 found.append((value, match))
         if len(found) > 1:
@@ -158,12 +158,12 @@ class _Label:
             if is_plain and not isinstance(value, str):
                 before = line[: match.start()].encode().translate(_ONE_DIGIT)
                 wording = _wording(before), not match["sign"]
-                if len(self._wordings) < _MOST_WORDINGS or wording in self._wordings:
+                if len(self._wordings) < _MAX_WORDINGS or wording in self._wordings:
                     self._wordings[wording] = value, match
         return values
 
-    def doubt(self, only_last_counts: bool) -> str:
-        """There is none if it makes no difference which wording is meant."""
+    def ambiguity(self, only_last_counts: bool) -> str:
+        """Returns a message if the label has several wordings and the choice changes the score."""
         last = self._wordings.values()
         if len({repr(value) for value, _ in last} if only_last_counts else last) < 2:
             return ""
@@ -176,13 +176,13 @@ class _Label:
             for word, match in zip(words, matches, strict=True)
         )
         return (
-            f"the label '{self._label}' fits numbers that are worded differently. "
-            f"Say which is the score, with {choices}"
+            f"the label '{self._label}' matches numbers on lines that are worded differently. Say "
+            f"which is the score, with {choices}"
         )
 
 
 _RANK = re.compile(r" \d+ ?[:=]\s*[-+.\d]")
-_ONE_DIGIT = bytes.maketrans(b"123456789", b"000000000")  # So that the cache knows most lines.
+_ONE_DIGIT = bytes.maketrans(b"123456789", b"000000000")  # Makes most lines cache hits.
 _NAMED_NUMBER = re.compile(r"(?:[^\W\d]+[\s:=#\[('\"]*)?-?(?:\d[\w.]*|\b(?:nan|inf)\b)")
 
 
@@ -190,11 +190,11 @@ _NAMED_NUMBER = re.compile(r"(?:[^\W\d]+[\s:=#\[('\"]*)?-?(?:\d[\w.]*|\b(?:nan|i
 def _wording(before: bytes) -> str:
     """The words of a line before the label, but not `epoch 3`, `loss: 0.2` or the time."""
     words = re.findall(r"\w+", _NAMED_NUMBER.sub(" ", before.decode().lower()))
-    return " ".join(word for word in words if word != "final")  # It says no more than its place.
+    return " ".join(word for word in words if word != "final")  # Being last says as much.
 
 
 def _pattern_for(label: re.Match[str]) -> str:
-    """One for the lines that begin as this one does."""
+    """Suggests a pattern that matches the lines that begin as this one does."""
     parts = NUMBER.split(label.string[: label.end()])
     spelled = r"\S+".join(re.sub(r"([][(){}.*+?|^$\\])", r"\\\1", each) for each in parts)
     return "^" + re.sub(r"\s+", r"\\s*", f"{spelled} ").replace("'", "''") + "([0-9.]+)"
@@ -205,8 +205,8 @@ def _word_before(line: str, position: int) -> str:
     return word[0] if word and parse_number(word[0]) is None else ""
 
 
-def _number_after(line: str, position: int) -> Found:
-    """Not one of a list, a fraction or a time, and not one with a unit."""
+def _number_after(line: str, position: int) -> Value:
+    """Returns the text instead if the number is part of a list, fraction or time, or has a unit."""
     if plain := _PLAIN.match(line, position):
         return float(plain[1])
     start = _opening_end(line, position, len(line))
@@ -231,7 +231,7 @@ _UNUSUAL = r"(?<![\w.])(?=[-+−]|[0-9.]+e|[0-9]+,[0-9]{3}|nan|inf)"
 
 
 class _Pattern:
-    """The group says where the number is. What the number is, the line itself says."""
+    """The pattern's group only locates the number, which is then read whole from the line."""
 
     def __init__(self, pattern: str) -> None:
         self._regex = re.compile(pattern, re.MULTILINE)
@@ -242,7 +242,7 @@ class _Pattern:
         lead = r"(?:[a-z][\w.]*\()?" if is_exact else _UNUSUAL
         number = rf"(?i:{lead}{NUMBER.pattern}(?![/:]?[0-9]))"
         if is_exact and _ENDS_IN_SIGN.search(self._before):
-            number += r"|(?i:[a-z<?][\w/<>]*|-+(?!\S))"  # Nor may it pass over `acc: None`.
+            number += r"|(?i:[a-z<?][\w/<>]*|-+(?!\S))"  # It must not skip `acc: None` either.
         self._spells_fraction = bool(re.match(r"(?:\\s|[ *+?\\\[(]|(?<=\(\?):)*[/:]", self._after))
         with suppress(re.error):  # A look-behind cannot be widened.
             widened = f"{self._before}{opening}{inside}|{number}){self._after}"
@@ -251,13 +251,13 @@ class _Pattern:
     def may_match(self, text: str) -> bool:
         return bool(self._regex.search(text))
 
-    def find(self, line: str, is_plain: bool = False) -> list[Found]:
+    def find(self, line: str, is_plain: bool = False) -> list[Value]:
         return [self._whole_number(line, *each.span(1)) for each in self._regex.finditer(line)]
 
-    def doubt(self, only_last_counts: bool) -> str:
+    def ambiguity(self, only_last_counts: bool) -> str:
         return ""
 
-    def _whole_number(self, line: str, start: int, end: int) -> Found:
+    def _whole_number(self, line: str, start: int, end: int) -> Value:
         if start < 0:
             return ""
         text = line[start:end]
@@ -265,7 +265,7 @@ class _Pattern:
             return float(text)
         if not self._spells_fraction and _FRACTION.match(line, end):
             return line[start:].strip()
-        # What the pattern spells before its group is no part of the number.
+        # A sign or a point that the pattern matches before its group is not part of the number.
         reach = 0 if self._before.endswith(("-", ",", r"\.")) else min(start, _LONGEST_NUMBER)
         near = line[start - reach : end + _LONGEST_NUMBER]
         first, end = _opening_end(near, reach, reach + len(text)), reach + len(text)
@@ -282,7 +282,7 @@ class _Pattern:
 
 
 def _around_group(pattern: str) -> tuple[str, str, str, str]:
-    """What comes before the pattern's one group, its opening bracket, its inside, and the rest."""
+    """Splits a pattern into what precedes its group, the opening bracket, its body and the rest."""
     opened: list[re.Match[str]] = []
     for token in _PATTERN_TOKEN.finditer(pattern):
         if token[0].startswith("("):

@@ -1,7 +1,7 @@
-"""Chooses the rows of a score file that are one series, and asks where there are several.
+"""Selects a metric's rows in a score file that mixes several kinds, such as train and val.
 
-A row may be named by a word in another column, as `val` or `mean`. The key `val.acc` chooses those
-rows, and `epoch.acc` the rows that have a number under `epoch`.
+The key `val.acc` selects the rows that have the word `val` in another column, and `epoch.acc`
+selects those that have a number under `epoch`.
 """
 
 import re
@@ -11,7 +11,7 @@ from seedsweep_core.numerals import NUMBER, is_missing, parse_number
 from seedsweep_jobs.scores.series import NoScore
 
 Columns = Mapping[str, Sequence[str]]
-"""The other columns, in the rows that have a value."""
+"""The cells of every column but the metric's, in the rows that have a value for the metric."""
 
 _COUNTERS = ("step", "epoch", "iter", "iteration", "global_step", "round")
 _SPLITS = ("split", "set", "subset", "dataset")
@@ -43,12 +43,12 @@ def require_one_series(name: str, key: str, columns: Columns) -> None:
             kinds = list({_DIGITS.sub("", each): each for each in words}.values())
             if counters and column.lower() not in _SPLITS:
                 steps = set(zip(*(columns[each] for each in counters), strict=True))
-                kinds = [] if len(steps) == len(cells) else kinds  # Remarks, or phases in turn.
+                kinds = [] if len(steps) == len(cells) else kinds  # One row per step is one series.
         if len(kinds) > 1:
             choices = " or ".join(f"`key: {kind}.{key}`" for kind in kinds[:5])
             raise NoScore(
-                f"{name} has '{key}' in rows of several kinds, which '{column}' tells apart. "
-                f"Say which rows hold the score, with {choices}"
+                f"{name} has '{key}' in rows of several kinds, which differ in '{column}'. Say "
+                f"which rows hold the score, with {choices}"
             )
 
 

@@ -1,7 +1,4 @@
-"""Turns the values that a run gave for a metric into its score.
-
-`printed_scores` finds them in a command's output, and `score_files` in what it wrote.
-"""
+"""Reduces the values that a run gave for a metric to its score: the last, the best or a mean."""
 
 import math
 import re
@@ -11,23 +8,23 @@ from collections.abc import Iterable
 from seedsweep_core.spec import Metric
 
 MAX_SERIES = 1000  # Longer series are per step, not per epoch; only their score is kept.
-_ON_FRACTION = (
-    ". Print the quotient, or give a pattern whose group is the percentage; "
-    "for the count itself, spell the `/` after the group"
+_FRACTION_HINT = (
+    ". Print the fraction as a decimal, or give a pattern whose group is the percentage. To use "
+    "the count itself, write the `/` after the pattern's group"
 )
 
-Found = float | str
+Value = float | str
 """A number, or the text that stood where one was expected."""
 
 
 class NoScore(Exception):
-    """The command gave no score that can be trusted. The message may quote its output in full."""
+    """The command gave no reliable score. The message may quote output, so mask secrets in it."""
 
 
 class Series:
     """A metric's values in order, in bounded memory."""
 
-    def __init__(self, metric: Metric, found: Iterable[Found] = ()) -> None:
+    def __init__(self, metric: Metric, found: Iterable[Value] = ()) -> None:
         self.metric = metric
         self.count = 0
         self._last: deque[float] = deque(maxlen=max(metric.window, MAX_SERIES))
@@ -36,8 +33,8 @@ class Series:
         for each in found:
             self.add(each)
 
-    def add(self, found: Found) -> None:
-        """Something that is no number is passed over, unless it is the last thing found."""
+    def add(self, found: Value) -> None:
+        """Text that is not a number is skipped, unless it is the last thing found."""
         if isinstance(found, str):
             self.unreadable = found
             return
@@ -53,13 +50,11 @@ class Series:
         return list(self._last) if 1 < self.count <= MAX_SERIES else []
 
     def score(self) -> float:
-        """Not finite if the last value is not, however good an earlier one was."""
+        """A last value of NaN or infinity is the score, however good an earlier one was."""
         metric = self.metric
         if self.unreadable is not None:
-            advice = _ON_FRACTION if re.match(r"\d+ ?/ ?\d", self.unreadable) else ""
-            raise NoScore(
-                f"{metric.name}: found '{self.unreadable}', which is not a number{advice}"
-            )
+            fix = _FRACTION_HINT if re.match(r"\d+ ?/ ?\d", self.unreadable) else ""
+            raise NoScore(f"{metric.name}: found '{self.unreadable}', which is not a number{fix}")
         if not self.count:
             kind, text = ("label", metric.label) if metric.label else ("pattern", metric.pattern)
             raise NoScore(f"{metric.name}: the {kind} '{text}' matched nothing in the output")

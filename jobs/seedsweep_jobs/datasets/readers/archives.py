@@ -11,23 +11,23 @@ from seedsweep_core.errors import InputError
 from seedsweep_jobs.datasets.readers.image_folders import MAX_BYTES, is_hidden
 
 Contents = dict[PurePosixPath, bytes]
-Choice = Callable[[list[PurePosixPath]], list[PurePosixPath]]
+Selector = Callable[[list[PurePosixPath]], list[PurePosixPath]]
 
 
-def read_archive(file: Path, choose: Choice) -> Contents:
-    """`choose` is shown the paths of all visible files, and picks those to read."""
+def read_archive(file: Path, choose: Selector) -> Contents:
+    """`choose` gets the paths of all files that are not hidden, and returns those to read."""
     try:
         with _opened(file) as (sizes, read):
             names = {PurePosixPath(name): name for name in sizes}
             chosen = set(choose([path for path in names if not any(map(is_hidden, path.parts))]))
             if sum(sizes[names[path]] for path in chosen) > MAX_BYTES:
                 raise InputError(f"{file.name} unpacks to more than {MAX_BYTES >> 30} GiB")
-            # In the archive's order, since a compressed stream is slow to go back in.
+            # Read in the archive's order, because seeking backwards in compressed data is slow.
             return {path: read(name) for path, name in names.items() if path in chosen}
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, OSError, KeyError) as error:
         cause = str(error).partition("\n")[0].rstrip(":")
         raise InputError(
-            f"{file.name} is not a whole tar or zip archive ({cause}); download it again"
+            f"{file.name} is not a complete tar or zip archive ({cause}); download it again"
         ) from None
 
 

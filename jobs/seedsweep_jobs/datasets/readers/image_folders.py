@@ -11,14 +11,14 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from seedsweep_core.errors import InputError
-from seedsweep_jobs.datasets.readers.splits import Array, ParsedData, Samples, supervised
+from seedsweep_jobs.datasets.readers.splits import Array, ParsedData, Samples, split_and_scale
 
 MAX_BYTES = 16 * 2**30
 SPLIT_NAMES = (("train", "training"), ("val", "valid", "validation"), ("test", "testing"))
 _NOT_IMAGES = {".txt", ".md", ".csv", ".json", ".xml", ".ini", ".db"}
 _LIKE_A_SPLIT = re.compile(r"(?<![a-z])(train(ing)?|test(ing)?)(set|data)?(?![a-z])", re.IGNORECASE)
-_LEAST_CONTRAST = 32  # Of 255. Twelve bits in a file of sixteen stay below it.
-_AS_ARRAYS = "save the images' own values as floats in an .npz"
+_MIN_CONTRAST = 32  # Out of 255. 12-bit images saved with 16 bits stay below it.
+_USE_NPZ = "save the original pixel values as floats in an .npz"
 
 
 def read_images(folder: Path, name: str, size: int) -> ParsedData:
@@ -49,26 +49,28 @@ def read_images(folder: Path, name: str, size: int) -> ParsedData:
                 raise InputError(f"{shown} holds no images")
             files += images
             labels += [classes.index(place.name)] * len(images)
-        check_room(name, len(files), size)
-        by_place = {f"{name}/{file.relative_to(folder)}": file for file in files}
-        return decode_all(by_place, size, Image.Resampling.BILINEAR), np.array(labels, np.int64)
+        check_memory(name, len(files), size)
+        by_path = {f"{name}/{file.relative_to(folder)}": file for file in files}
+        return decode_all(by_path, size, Image.Resampling.BILINEAR), np.array(labels, np.int64)
 
     held_out = (samples(split) if split else None for split in (validation, test))
-    parsed = supervised(name, samples(train), *held_out)
-    if np.ptp(parsed.arrays["inputs"]) < _LEAST_CONTRAST:
-        raise InputError(f"{name}: all images are nearly blank at 8 bits a channel; {_AS_ARRAYS}")
+    parsed = split_and_scale(name, samples(train), *held_out)
+    if np.ptp(parsed.arrays["inputs"]) < _MIN_CONTRAST:
+        raise InputError(f"{name}: all images are nearly blank at 8 bits a channel; {_USE_NPZ}")
     unused = set(by_name.values()) - {train, validation, test} if train != folder else ()
-    parsed.notes += [f"{name}/{path.name} is no split, and is not used" for path in sorted(unused)]
+    parsed.notes += [
+        f"{name}/{path.name} is not a split, so it is ignored" for path in sorted(unused)
+    ]
     return parsed
 
 
-def check_room(name: str, images: int, size: int) -> None:
+def check_memory(name: str, images: int, size: int) -> None:
     if images * 3 * size**2 > MAX_BYTES:
-        raise InputError(f"{name} passes {MAX_BYTES >> 30} GiB; lower `params: image_size`")
+        raise InputError(f"{name} needs over {MAX_BYTES >> 30} GiB; lower `params: image_size`")
 
 
 def decode_all(files: Mapping[str, Path | IO[bytes]], size: int, how: Image.Resampling) -> Array:
-    """[files, 3, size, size]. The keys name the files in errors."""
+    """Returns an array of shape [files, 3, size, size]. The keys name the files in errors."""
     inputs = np.empty((len(files), 3, size, size), np.uint8)
     with ThreadPoolExecutor() as pool:
         for row, pixels in enumerate(pool.map(partial(_pixels, size, how), files, files.values())):
@@ -99,10 +101,10 @@ def _pixels(size: int, how: Image.Resampling, place: str, file: Path | IO[bytes]
             if upright.mode.startswith("I;16"):  # Converting would clip nearly all to white.
                 upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
             elif upright.mode in ("I", "F"):
-                raise InputError(f"{place} has 32 bits a pixel, on an unknown scale; {_AS_ARRAYS}")
+                raise InputError(f"{place} has 32 bits a pixel, on an unknown scale; {_USE_NPZ}")
             elif upright.has_transparency_data:  # On grey, both black and white strokes show.
-                ground = Image.new("RGBA", upright.size, "grey")
-                upright = Image.alpha_composite(ground, upright.convert("RGBA"))
+                background = Image.new("RGBA", upright.size, "grey")
+                upright = Image.alpha_composite(background, upright.convert("RGBA"))
             square = upright.convert("RGB").resize((size, size), how)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         cause = str(error).replace(f" '{file}'", "").replace(f" {file!r}", "")

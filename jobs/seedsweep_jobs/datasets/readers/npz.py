@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from seedsweep_core.errors import InputError
-from seedsweep_jobs.datasets.readers.splits import Array, ParsedData, Samples, supervised
+from seedsweep_jobs.datasets.readers.splits import Array, ParsedData, Samples, split_and_scale
 
 _SPLIT_NAMES = (("train", ""), ("val", "valid", "validation"), ("test",))
 _ROLES = (("x", "images", "inputs", "features"), ("y", "labels", "targets"))
@@ -33,7 +33,7 @@ def read_arrays(file: Path, name: str) -> ParsedData:
         inputs, targets = part
         return _inputs(inputs), _targets(targets, classes, name)
 
-    parsed = supervised(
+    parsed = split_and_scale(
         name, encoded(train), validation and encoded(validation), test and encoded(test)
     )
     if classes is not None and not np.array_equal(classes, np.arange(len(classes))):
@@ -54,7 +54,7 @@ def _split(arrays: dict[str, Array], split_names: tuple[str, ...], name: str) ->
     if not keys:
         return None
     if len(keys) == 1:
-        raise InputError(f"{name}: {keys[0]} has no counterpart; inputs and targets come in pairs")
+        raise InputError(f"{name}: {keys[0]} is alone; each split needs inputs and targets")
     inputs, targets = (np.atleast_1d(arrays[key]) for key in keys)
     if len(inputs) != len(targets):
         raise InputError(f"{name}: {keys[0]} has {len(inputs)} rows, {keys[1]} has {len(targets)}")
@@ -63,9 +63,7 @@ def _split(arrays: dict[str, Array], split_names: tuple[str, ...], name: str) ->
     for key, array in zip(keys, (inputs, targets), strict=True):
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             index = np.argwhere(~np.isfinite(array))[0].tolist()
-            raise InputError(
-                f"{name}: {key}{index} is not a finite number; mend or drop the sample"
-            )
+            raise InputError(f"{name}: {key}{index} is not a finite number; fix or drop the sample")
     return inputs, targets
 
 

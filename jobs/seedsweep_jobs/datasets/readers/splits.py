@@ -1,4 +1,4 @@
-"""Splits and scaling: the same for every seed, and fitted on the training part alone."""
+"""Splits and scales data in the same way for every seed, fitting only on the training split."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,7 +23,7 @@ class ParsedData:
 
 
 def mean_and_scale(training: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
-    """A constant channel keeps scale 1. Works in pieces, since images are bytes."""
+    """A constant channel gets scale 1. Works in pieces, to avoid a float64 copy of all images."""
     pieces = np.array_split(training, -(-training.size // 2**24))
     count = np.prod([training.shape[axis] for axis in axes])
     mean = sum(piece.sum(axes, np.float64, keepdims=True) for piece in pieces) / count
@@ -32,14 +32,14 @@ def mean_and_scale(training: Array, axes: tuple[int, ...]) -> tuple[Array, Array
     return mean[0], np.where(constant, 1, np.sqrt(squares / count))[0]
 
 
-def supervised(
-    place: str,
+def split_and_scale(
+    dataset: str,
     train: Samples,
     validation: Samples | None,
     test: Samples | None,
     scaling: tuple[Array, Array] | None = None,
 ) -> ParsedData:
-    """What is not given is drawn from the training samples, for 70%, 10% and 20% in all."""
+    """A missing split is taken from the training samples, aiming at 70%, 10% and 20% in all."""
     if test is None:
         train, test = _hold_out(train, 1 / 5)
         share = 1 / 8
@@ -50,7 +50,7 @@ def supervised(
     parts = {"training": train, "validation": validation, "test": test}
     for name, (inputs, _) in parts.items():
         if not len(inputs):
-            raise InputError(f"{place} has too few samples to leave any for {name}")
+            raise InputError(f"{dataset} has too few samples to leave any for {name}")
     inputs, targets = (np.concatenate(column) for column in zip(*parts.values(), strict=True))
     borders = np.cumsum([len(part[0]) for part in parts.values()])
     arrays = {"inputs": inputs, "targets": targets, "borders": borders}
@@ -67,7 +67,7 @@ def supervised(
 
 
 def _hold_out(samples: Samples, share: float) -> tuple[Samples, Samples]:
-    """Every class gives up the same share, as nearly as whole samples allow."""
+    """Holds out the same share of every class, as nearly as whole samples allow."""
     inputs, targets = samples
     # RandomState's numbers are frozen across NumPy releases, so the split is too.
     order = np.random.RandomState(_SPLIT_SEED).permutation(len(targets))

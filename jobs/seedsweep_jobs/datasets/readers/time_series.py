@@ -25,7 +25,7 @@ _DATE = re.compile(
     r"^\s*(\d{1,4}([-/.])(\d\d?|[A-Za-z]{3,})\2\d{1,4}"  # 2020-01-31, 31.Jan.2020
     r"|\d+:\d\d|\d{4}-\d\d$|\w+\.? \w+\.?,? \d{4}( |$))"  # 12:30, 2020-01, Jan 31, 2020
 )
-# A number, also one that cannot be read for its currency or unit.
+# Matches a number, even one whose currency or unit makes it unreadable.
 _VALUE = re.compile(r"(?:\W{0,3}|[A-Z]{3} |\w+\.?\w*\()\d[\d.,'\s]*(?:[eE][-+]?\d+)?\S{0,5}")
 _HEAD_ROWS = 50
 _NUMBERED = (["0"], ["0", "1"])
@@ -42,25 +42,25 @@ def read_series(
         raise InputError(f"{name} is not UTF-8 text; save it as CSV UTF-8") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{name} is not a readable CSV file: {error}") from None
-    clock = read_times(times, lines, name)
-    clock.notes += notes
-    values = values[::-1] if clock.newest_first else values
+    timing = read_times(times, lines, name)
+    timing.notes += notes
+    values = values[::-1] if timing.newest_first else values
     if not (columns or borders) and 0 < (counts := _counters(values)).sum() < len(counts):
         values = values[:, ~counts]
-        clock.notes.append(f"{name}: a column that only counts up or down is set aside")
+        timing.notes.append(f"{name}: a column that only counts up or down is ignored")
     rows = len(values)
     borders = borders or (rows * 7 // 10, rows - rows // 5, rows)
     if rows < max(borders[2], 10):
         raise InputError(f"{name} has {rows:,} rows, and needs {max(borders[2], 10):,}")
     mean, scale = mean_and_scale(values[: borders[0]], (0,))
     series = ((values[: borders[2]] - mean) / scale).astype(np.float32)
-    dates = {} if clock.calendar is None else {"calendar": clock.calendar[: borders[2]]}
+    dates = {} if timing.calendar is None else {"calendar": timing.calendar[: borders[2]]}
     arrays = {"series": series, "borders": np.array(borders), **dates}
-    return ParsedData(arrays, {"mean": mean, "scale": scale}, clock.notes)
+    return ParsedData(arrays, {"mean": mean, "scale": scale}, timing.notes)
 
 
 def _counters(values: Array) -> Array:
-    """Whether each column moves by one constant step, as a row number or a clock does."""
+    """Whether each column changes by a constant step, as a row number or a timestamp does."""
     steps = np.diff(values, axis=0)
     return np.asarray(np.isclose(steps, steps[:1], rtol=1e-6, atol=0).all(0) & steps.any(0))
 
@@ -68,14 +68,14 @@ def _counters(values: Array) -> Array:
 def _read_table(
     text: IO[str], name: str, columns: list[str] | None
 ) -> tuple[Array, list[str], list[int], list[str]]:
-    """The values, each row's time and line, and notes on what was set aside."""
+    """Returns the values, each row's time, each row's line number, and notes for the user."""
     grid = read_delimited(text, name, set(columns).__contains__ if columns else None)
     header, rows = grid.header, grid.rows(needed=0)
     head = list(islice(rows, _HEAD_ROWS))
     if not any(readings(cell) for _, cells in head for cell in cells):
         raise InputError(f"{name} has no rows of numbers below a row that names each column")
     if not grid.has_header:
-        _refuse_two_readings(head, grid.separator, name)
+        _refuse_ambiguous(head, grid.separator, name)
     if head[1:] and _is_units(head[0][1], head[1][1]):
         del head[0]
     sample = head[0][1]
@@ -83,18 +83,20 @@ def _read_table(
     chosen = [_position(column, header, name) for column in columns or ()] or [
         i for i, title in enumerate(header) if i not in timed and (title or sample[i])
     ]
-    # Without times, a word in every row is rather a class, or the name of a stacked series.
-    remarks = [
+    # Without times, a column full of words may hold classes or series names, so it is not ignored.
+    text_columns = [
         i
         for i in ([] if columns else chosen)
         if not any(_VALUE.fullmatch(row[i]) for _, row in head)
         and (timed or any(is_missing(row[i]) for _, row in head))
     ]
-    chosen = [i for i in chosen if i not in remarks]
+    chosen = [i for i in chosen if i not in text_columns]
     if not chosen:
         raise InputError(f"{name} has no column of values beside its times")
-    clock = [i for i in timed if _DATE.search(sample[i])] or timed[-1:]
-    clock = clock[: 2 if len(clock) > 1 and ":" not in sample[clock[0]] else 1]  # Date, then time.
+    time_columns = [i for i in timed if _DATE.search(sample[i])] or timed[-1:]
+    time_columns = time_columns[
+        : 2 if len(time_columns) > 1 and ":" not in sample[time_columns[0]] else 1
+    ]  # Date, then time.
     decimal = _decimal_mark({row[i] for _, row in head for i in chosen}, grid.separator, name)
     values, times, lines = array("d"), [], []
     for line, row in chain(head, rows):
@@ -102,22 +104,24 @@ def _read_table(
         if numbers is None:
             i = next(i for i in chosen if _numbers([row[i]], decimal) is None)
             raise _bad_cell(f"{name}, line {line}, column '{header[i]}'", row[i])
-        for i in remarks:
-            if _VALUE.fullmatch(row[i]):  # It is a channel after all, which starts late.
+        for i in text_columns:
+            if _VALUE.fullmatch(row[i]):  # The column is a channel whose first values are missing.
                 first_line, first = head[0]
                 raise _bad_cell(f"{name}, line {first_line}, column '{header[i]}'", first[i])
         values.fromlist(numbers)
         lines.append(line)
-        if clock:
-            times.append(" ".join([row[i] for i in clock]))
-    notes = [f"{name}: the column '{header[i]}' has no numbers, and is set aside" for i in remarks]
+        if time_columns:
+            times.append(" ".join([row[i] for i in time_columns]))
+    notes = [
+        f"{name}: the column '{header[i]}' has no numbers, so it is ignored" for i in text_columns
+    ]
     if header in _NUMBERED:
-        notes.append(f"{name}: its first row, {','.join(header)}, is taken for pandas' header")
+        notes.append(f"{name}: its first row, {','.join(header)}, is read as a pandas header")
     return np.frombuffer(values).reshape(len(lines), -1), times, lines, notes
 
 
-def _refuse_two_readings(head: list[Row], separator: str, name: str) -> None:
-    """Of a file with no header, which would settle both."""
+def _refuse_ambiguous(head: list[Row], separator: str, name: str) -> None:
+    """Refuses a file with no header if its rows or its first row can be read in two ways."""
     line, first = head[0]
     rows = [[*filter(None, cells)] for _, cells in head]
     split = [",".join(row) for row in rows if row[1:]]
@@ -131,13 +135,13 @@ def _refuse_two_readings(head: list[Row], separator: str, name: str) -> None:
     if first in _NUMBERED and all(len({*map(is_whole, column)}) == 1 for column in columns):
         raise InputError(
             f"{name}, line {line}: '{separator.join(first)}' could be the first values, or the "
-            "header that pandas gives columns with no names. Put a row of names above it if it "
-            "holds values, or else in its place"
+            "header that pandas gives unnamed columns. If it holds values, add a row of names "
+            "above it; otherwise replace it with names"
         )
 
 
 def _is_units(first: list[str], second: list[str]) -> bool:
-    """Whether a row that has neither a date nor a number stands above the first date."""
+    """Whether `first` is a row of units: it has no date or number, and the next row has a date."""
     empty = not any(readings(cell) or _DATE.search(cell) for cell in first)
     return empty and any(map(_DATE.search, second))
 
@@ -166,15 +170,15 @@ def _decimal_mark(cells: set[str], separator: str, name: str) -> str:
 
 
 def _is_time(title: str, cell: str, position: int) -> bool:
-    # Further right, a number under "day" is as likely a measurement; and T is a temperature.
+    # In a later column, a number under "day" may be a measurement. "T" is usually a temperature.
     named = position == 0 and title not in ("T", "Ts", "TS") and _TIME_NAME.fullmatch(title.lower())
     return bool(named or title.lower() == "timestamp" or _DATE.search(cell))
 
 
 def _numbers(cells: list[str], decimal: str) -> list[float] | None:
-    """None unless all are finite. `float` reads plain numbers much faster than the grammar does."""
+    """Returns None unless all are finite. Tries `float` first, because it is much faster."""
     plain = cells
-    if decimal == ",":  # A point then groups thousands, and is left to the grammar.
+    if decimal == ",":  # Points are then thousands separators, for `parse_number` to read.
         plain = [cell.replace(".", "?").replace(",", ".") for cell in cells]
     try:
         numbers = list(map(float, plain))
@@ -186,8 +190,8 @@ def _numbers(cells: list[str], decimal: str) -> list[float] | None:
 
 def _bad_cell(place: str, cell: str) -> InputError:
     if is_missing(cell) or cell.lower() == "nan":
-        return InputError(f"{place}: a value is missing. Fill the gap; seedsweep invents no data")
+        return InputError(f"{place}: a value is missing. Fill the gap, or remove the row")
     return InputError(
-        f"{place}: '{cell[:60]}' is not a plain number. Mend it, or name the columns to use, "
+        f"{place}: '{cell[:60]}' is not a plain number. Correct it, or name the columns to use, "
         "as in `params: {columns: [a, b]}`"
     )

@@ -14,47 +14,49 @@ _ZONE = re.compile(r"(?<=\d:\d\d)(\.\d+)? ?(Z|UTC|[-+]\d\d:?\d\d)$")
 
 
 @dataclass
-class Clock:
+class TimeColumn:
     newest_first: bool = False
     calendar: Array | None = None
     """[rows, 5], oldest first: minute, hour, weekday, day of month and of year, within ±0.5."""
     notes: list[str] = field(default_factory=list)
 
 
-def read_times(times: list[str], lines: list[int], name: str) -> Clock:
-    """Refuses rows out of order, and notes steps of unusual length."""
+def read_times(times: list[str], lines: list[int], name: str) -> TimeColumn:
+    """Refuses rows that are out of order, and adds a note about gaps and repeats."""
     if len(times) < 3:
-        return Clock()
+        return TimeColumn()
     undated = [row for row, time in enumerate(times) if not re.search(r"\d", time)]
     if 0 < len(undated) < len(times) / 2:
         row = undated[0]
         raise InputError(
-            f"{name}, line {lines[row]}: '{times[row]:.60}' is no time; remove the row"
+            f"{name}, line {lines[row]}: '{times[row]:.60}' is not a time; remove the row"
         )
     readings = _readings(times)
     if not readings:
-        return Clock(notes=[f"{name}: its times cannot be read, so rows keep the file's order"])
+        return TimeColumn(
+            notes=[f"{name}: its times cannot be read, so rows keep the file's order"]
+        )
     instants = min(readings, key=_irregularity)
     steps = _steps(instants)
-    clock = Clock(newest_first=bool((steps < 0).sum() > (steps > 0).sum()))
-    _check_steps(-steps if clock.newest_first else steps, times, lines, name, clock.notes)
-    rivals = [each for each in readings if _irregularity(each) == _irregularity(instants)]
-    if instants.dtype.kind == "M" and all((each == instants).all() for each in rivals):
-        if _ZONE.search(times[0]):  # The calendar is the one on the wall, not Greenwich's.
+    column = TimeColumn(newest_first=bool((steps < 0).sum() > (steps > 0).sum()))
+    _check_steps(-steps if column.newest_first else steps, times, lines, name, column.notes)
+    equally_regular = [each for each in readings if _irregularity(each) == _irregularity(instants)]
+    if instants.dtype.kind == "M" and all((each == instants).all() for each in equally_regular):
+        if _ZONE.search(times[0]):  # Calendar features use local time, not UTC.
             instants = min(_readings([_ZONE.sub("", time) for time in times]), key=_irregularity)
-        clock.calendar = _calendar(instants[::-1] if clock.newest_first else instants)
-    return clock
+        column.calendar = _calendar(instants[::-1] if column.newest_first else instants)
+    return column
 
 
 def _readings(times: list[str]) -> list[Array]:
-    """The times as numbers or dates, in each way that all of them can be read."""
+    """Parses the times as numbers or dates, in every way that works for all of them."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for kind in ("float64", "datetime64[ms]"):
             with suppress(ValueError):
                 instants = np.array(times, kind)
                 return [] if np.isnan(instants).any() else [instants]
-        import pandas as pd  # Slow to import, and needed only for local spellings of dates.
+        import pandas as pd  # Slow to import, and needed only for regional date formats.
 
         parsed = (
             pd.to_datetime(times, errors="coerce", utc=True, dayfirst=d) for d in (False, True)
@@ -88,10 +90,10 @@ def _check_steps(
             f"{name}, line {line}: times repeat, as if several series were stacked; "
             "give each a column of its own"
         )
-    if len(odd := _unusual(steps) + 1):
+    if len(unusual := _unusual(steps) + 1):
         notes.append(
-            f"{name}: {len(odd):,} gaps or repeats in time, the first at line {lines[odd[0]]} "
-            f"({times[odd[0]]}); rows are taken as evenly spaced"
+            f"{name}: {len(unusual):,} gaps or repeats in time, the first at line "
+            f"{lines[unusual[0]]} ({times[unusual[0]]}); rows are treated as evenly spaced"
         )
 
 

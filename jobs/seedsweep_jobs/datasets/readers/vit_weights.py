@@ -1,4 +1,4 @@
-"""Reads a pretrained ViT's safetensors file, in timm's layout or transformers', into our names."""
+"""Reads a ViT's safetensors file from timm or transformers, and renames its tensors to ours."""
 
 import json
 import math
@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 from seedsweep_core.errors import InputError
 from seedsweep_jobs.datasets.readers.splits import Array
 
-# Our name, timm's, and transformers'. Several names are stacked.
+# Our name, timm's name and transformers' name. Several names in one entry are concatenated.
 _TENSORS = [
     ("class_token", "cls_token", "embeddings.cls_token"),
     ("positions", "pos_embed", "embeddings.position_embeddings"),
@@ -36,7 +36,7 @@ _HEADS = ("head.", "classifier.", "pooler.")
 def read_vit(
     file: Path, config_file: Path | None, name: str
 ) -> tuple[dict[str, Array], dict[str, int]]:
-    """All but the head, and the arguments of the model that they fit."""
+    """Returns every tensor except the head's, and the model arguments that they require."""
     try:
         given = {key.removeprefix("vit."): array for key, array in load_file(file).items()}
         config = dict(json.loads(config_file.read_bytes())) if config_file else {}
@@ -58,7 +58,7 @@ def read_vit(
     _check_design(name, config, arrays["positions"].shape[1] - 1)
     arrays["norm_eps"] = np.array(config.get("layer_norm_eps", 1e-6 if timm else 1e-12), float)
     width, _, patch, _ = arrays["patches.weight"].shape
-    # timm records no count of heads; those of its plain ViTs are 64 wide.
+    # timm does not record the number of attention heads. In its plain ViTs, each is 64 wide.
     heads = config.get("num_attention_heads", width // 64)
     return arrays, {"patch": patch, "width": width, "heads": heads, "layers": layers}
 
@@ -78,11 +78,11 @@ def _tensor_names(layers: int, timm: bool) -> dict[str, list[str]]:
 
 
 def _check_design(name: str, config: Mapping[str, Any], patches: int) -> None:
-    """Such weights would load, and then compute something else."""
+    """Refuses variants whose weights would load into our ViT but compute something else."""
     for key, plain in (("hidden_act", "gelu"), ("global_pool", "token")):
         if config.get(key, plain) != plain:
             raise InputError(f"{name} is not a plain ViT: its {key} is {config[key]}, not {plain}")
     if math.isqrt(patches) ** 2 != patches:
         raise InputError(
-            f"{name} is not a plain ViT: its positions are no square and a class token"
+            f"{name} is not a plain ViT: its positions are not a square grid plus a class token"
         )

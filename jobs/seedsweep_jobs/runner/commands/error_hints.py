@@ -1,4 +1,4 @@
-"""Sentences that name the usual slip behind a failed command. Each is empty if none is likely."""
+"""Hints that end the message of a failed command by naming the likely mistake, if there is one."""
 
 import re
 import signal
@@ -11,20 +11,20 @@ from seedsweep_core.values import fill
 _VARIABLE = re.compile(r"(?:--?[\w-]+=|[\w.]+=)?(?:\$\{?(\w+)\}?|\{\{?(\w+)\}\}?)")
 _OPERATORS = ("|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1")
 _OPTION_AND_VALUE = re.compile(r"--?[A-Za-z][\w-]* \S+")
-_NO_SHELL = "No shell reads the command"
+_NO_SHELL = "The command is not run by a shell"
 
 
 def on_program(program: str) -> str:
-    """For one that cannot be started."""
+    """Returns a hint for a program that could not be started."""
     if " " in program or "=" in program:
         return f". {_NO_SHELL}: give each word as an item of the list, and variables under `env`"
     if runner := {"py": "python", "sh": "bash"}.get(program.rpartition(".")[2]):
-        return f". Name what runs it, as in [{runner}, {program}]"
+        return f". Put its interpreter first, as in [{runner}, {program}]"
     return ""
 
 
 def on_exit(code: int, command: Sequence[str], values: Mapping[str, Any]) -> str:
-    """For habits of the shell. They are not refused beforehand, since a program may want them."""
+    """Looks for shell syntax, which is not refused earlier because a program may want it."""
     if code == 128 + signal.SIGPIPE:
         return (
             ". A program wrote to a pipe that the next one, such as `head`, had closed. "
@@ -49,13 +49,13 @@ def on_exit(code: int, command: Sequence[str], values: Mapping[str, Any]) -> str
 
 def on_crashed_step(place: str) -> str:
     return (
-        f" at {place}, and the shell went on. "
+        f" at {place}, and the shell continued. "
         "If that step may fail without harm to the score, add `|| true` to it"
     )
 
 
 def on_no_match(metric: Metric, output: str) -> str:
-    """For a label or a pattern that gave no value."""
+    """Returns a hint for a label or a pattern that matched nothing."""
     if metric.label and not re.search(rf"{re.escape(metric.label)}\s*[:=]", output, re.IGNORECASE):
         words = r"[\W_]*".join(map(re.escape, re.findall(r"[^\W_]+", metric.label)))
         if found := re.search(rf"[\w/-]*{words}[^:=\n]*(?=[:=])", output, re.IGNORECASE):
@@ -63,5 +63,5 @@ def on_no_match(metric: Metric, output: str) -> str:
     if metric.pattern:
         found = re.search(metric.pattern, output, re.IGNORECASE | re.MULTILINE)
         if found and not re.search(metric.pattern, output, re.MULTILINE):
-            return ". It would match but for upper and lower case"
+            return ". It would match if upper and lower case were ignored"
     return ""

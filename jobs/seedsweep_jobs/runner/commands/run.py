@@ -1,4 +1,4 @@
-"""Runs a user's command for one seed, and turns what it leaves behind into an outcome."""
+"""Runs a user's command for one seed, with retries, and reads its scores into an outcome."""
 
 import math
 import os
@@ -16,7 +16,7 @@ from seedsweep_core.spec import Metric
 from seedsweep_core.values import fill
 from seedsweep_jobs.launch.base import THREAD_VARIABLES, Launcher, Slot
 from seedsweep_jobs.launch.output import Output, describe_exit
-from seedsweep_jobs.launch.shells import watched
+from seedsweep_jobs.launch.shells import with_crash_detection
 from seedsweep_jobs.runner.commands import error_hints
 from seedsweep_jobs.scores.from_files import FileReader
 from seedsweep_jobs.scores.from_output import OutputReader
@@ -24,7 +24,7 @@ from seedsweep_jobs.scores.series import NoScore
 
 MAX_MESSAGE = 500
 START_OF_TRY = "seedsweep: running "
-_MAX_RESULT_KEPT = 10_000
+_MAX_RESULT_BYTES = 10_000
 # Runs that write their scores to one path take turns.
 _PATH_LOCKS: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -38,7 +38,7 @@ def run_command(
     printed: Callable[[str], None] | None = None,
     variables: Mapping[str, str] | None = None,
 ) -> Outcome:
-    """`printed` gets its output as it comes, in whole lines. `variables` override its own."""
+    """`printed` gets whole lines of output as they come. `variables` override the environment."""
     task = experiment.task
     assert isinstance(task, CommandTask)
     run_dir = run_dir_of(launcher, experiment, seed, repeat)
@@ -74,7 +74,9 @@ class _Try:
         self._result_file = launcher.scratch / f"result-{uuid.uuid4().hex}.json"
         self._startup_file = self._result_file.with_suffix(".bash")
         self._metrics, result = metrics, str(self._result_file)
-        self._scanners = {each.name: OutputReader(each) for each in metrics if each.is_printed}
+        self._output_readers = {
+            each.name: OutputReader(each) for each in metrics if each.is_printed
+        }
         self._files = {
             each.name: FileReader(launcher, each, self._values, result)
             for each in metrics
@@ -102,7 +104,7 @@ class _Try:
                     with suppress(OSError):
                         result = self._launcher.read(str(self._result_file))
             except (NoScore, OSError) as error:
-                # Cut only after masking, or the start of a secret would be left.
+                # Mask before cutting, because a cut could leave half of a secret unmasked.
                 message = self._launcher.secrets.mask(str(error))[:MAX_MESSAGE]
                 failure = Failure(
                     message=message, exit_code=self._exit_code, log_tail=self._output.tail
@@ -117,7 +119,7 @@ class _Try:
             device=slot.device,
             environment={"threads": slot.threads},
             result=self._launcher.secrets.mask(
-                result.decode(errors="replace") if len(result) <= _MAX_RESULT_KEPT else ""
+                result.decode(errors="replace") if len(result) <= _MAX_RESULT_BYTES else ""
             ),
             failure=failure,
         )
@@ -125,7 +127,7 @@ class _Try:
     def _execute(self, slot: Slot, variables: Mapping[str, str]) -> None:
         task = self._task
         env = {name: os.environ.get(name, str(slot.threads)) for name in THREAD_VARIABLES}
-        env["PYTHONUNBUFFERED"] = "1"  # Or a killed script's last words are lost.
+        env["PYTHONUNBUFFERED"] = "1"  # Otherwise a killed script's last output is lost.
         if slot.visible_gpus is not None:
             env["CUDA_VISIBLE_DEVICES"] = slot.visible_gpus
         env |= {"SEED": str(self._seed), "SEEDSWEEP_RESULT": str(self._result_file)}
@@ -136,7 +138,7 @@ class _Try:
         if self._printed:
             self._printed(f"{START_OF_TRY}{shlex.join(argv)}\n")
         try:
-            argv = watched(argv, self._launcher.read, self._startup_file)
+            argv = with_crash_detection(argv, self._launcher.read, self._startup_file)
             process = self._launcher.start(argv, env)
         except OSError as error:
             program = task.command[0]
@@ -147,7 +149,7 @@ class _Try:
         self._output.follow(process, [process.stdout, process.stderr], task.timeout)
         self._exit_code = process.exit_code.result()
         if self._output.timed_out:
-            raise NoScore(f"the command passed its time limit of {task.timeout:g} s")
+            raise NoScore(f"the command exceeded its time limit of {task.timeout:g} s")
         if self._exit_code:
             hint = error_hints.on_exit(self._exit_code, task.command, self._values)
             raise NoScore(f"the command {describe_exit(self._exit_code)}{hint}")
@@ -158,12 +160,12 @@ class _Try:
             )
 
     def _scan(self, text: str, bar_is_open: bool) -> None:
-        for scanner in self._scanners.values():
-            scanner.scan(text, bar_is_open)
+        for reader in self._output_readers.values():
+            reader.scan(text, bar_is_open)
 
     def _read(self, metric: Metric) -> tuple[float, list[float]]:
-        """The score, and the values that are kept with it."""
-        series = (self._scanners if metric.is_printed else self._files)[metric.name].series()
+        """Returns the score, and the series of values that is stored with it."""
+        series = (self._output_readers if metric.is_printed else self._files)[metric.name].series()
         try:
             return series.score(), series.values
         except NoScore as error:

@@ -38,8 +38,11 @@ def failure_of(tmp_path_factory):
 @pytest.mark.parametrize(
     ("command", "ending"),
     [
-        (["train.py"], "'train.py'. Name what runs it, as in [python, train.py]"),
-        (["./train.py"], "denied: './train.py'. Name what runs it, as in [python, ./train.py]"),
+        (["train.py"], "'train.py'. Put its interpreter first, as in [python, train.py]"),
+        (
+            ["./train.py"],
+            "denied: './train.py'. Put its interpreter first, as in [python, ./train.py]",
+        ),
         (["python train.py $(seed)"], "as an item of the list, and variables under `env`"),
         (["absent"], "No such file or directory: 'absent'"),
         (["false", "--seed", "$SEED"], "It got '$SEED' as text; write $(seed) for the value"),
@@ -49,7 +52,7 @@ def failure_of(tmp_path_factory):
         (["false", "$(switch)"], "under `matrix`, as in ['--augment', '']"),
         (["false", "|", "tee"], "so it got '|' as text; use [sh, -c, '...']"),
         (["sh", "-c", "echo $SEED | false", "$(seed)", "$HOME"], "exited with code 1"),
-        (["echo", "Score: 1"], "It would match but for upper and lower case"),
+        (["echo", "Score: 1"], "It would match if upper and lower case were ignored"),
         (["echo", "score: high"], "which is not a number"),
         (["echo", "loss: 1"], "matched nothing in the output"),
     ],
