@@ -54,7 +54,7 @@ class FileReader:
     def remember(self) -> None:
         """Records which files exist before the command starts, and what they contain."""
         for file, stamp in ({} if self._is_result_file else self._stamps()).items():
-            # Runs never share an event file.
+            # Each run starts a new event file, so those of other runs need not be read.
             unread = self._metric.tag and self.is_shared and stamp
             self._earlier[file] = stamp, b"" if unread else self._files.read(file)
 
@@ -115,7 +115,7 @@ class FileReader:
         ((file, (earlier, new)),) = found.items()
         if self.is_shared:
             return [], new
-        # Such as Lightning's version_0.
+        # An earlier try may have written another file, as Lightning does in version_0.
         for other in sorted(self._earlier.keys() - written.keys()):
             with suppress(NoScore):
                 points = points_in_file(self._shown, self._earlier[other][1], key)
