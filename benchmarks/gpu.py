@@ -40,27 +40,27 @@ def row(cells: list[str]) -> str:
 def measure(name: str, args: argparse.Namespace) -> str:
     """The pool trains two waves of seeds, and its second wave gives its pace for the rest."""
     import training
+    from seedsweep_jobs.trainer.common.request import TrainingTask
 
     from seedsweep_jobs.trainer.common.data import samples_of
     from seedsweep_jobs.trainer.common.sampler import Sampler
-    from seedsweep_jobs.trainer.common.task import TrainingTask
 
     case = yaml.safe_load(args.cases.read_text())[name]
     target = case.pop("target")
     with tempfile.TemporaryDirectory() as folder:
         sweep = training.lay_out(case | {"checkDeterminism": True}, [], Path(folder))
-        ours, task, records = training.run_seedsweep(sweep)
+        ours, request, records = training.run_seedsweep(sweep)
         pools = {}
         for workers in args.workers:
             timed = min(len(records), 2 * workers)
-            pool = training.run_peer("pool", task, timed, workers)
+            pool = training.run_peer("pool", request, timed, workers)
             ends = sorted(pool.ends)
             pace = (ends[-1] - ends[-workers - 1]) / workers if timed < len(records) else 0
             pools[workers] = pool.reading.seconds + pace * (len(records) - timed)
-        order = TrainingTask.of(task)
-    samples = samples_of(order.arrays, order.recipe.lookback, order.recipe.horizon)["train"]
+        task = TrainingTask.load(request)
+    samples = samples_of(task.arrays, request.recipe.lookback, request.recipe.horizon)["train"]
     epochs = sum(len(record.series["val_loss"]) for record in records)
-    steps = epochs * len(Sampler(order.recipe, samples).batch_sizes)
+    steps = epochs * len(Sampler(request.recipe, samples).batch_sizes)
     seconds, trained = ours.reading.seconds, sum(record.seconds for record in records)
     best, how = min(pools, key=pools.get), records[0].environment
     stepper = f"{how['stepper']}, {how['pack_width']} lanes; {how.get('slower_paths') or ''}"

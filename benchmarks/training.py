@@ -13,13 +13,14 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 import yaml
 from peers import limit
+from seedsweep_jobs.trainer.common.request import TrainingTask
 from stopwatch import Reading, timed
 from sweeps import RUN, write_sweep
 
@@ -31,8 +32,9 @@ from seedsweep_core.records import RunRecord
 from seedsweep_core.store import open_store
 from seedsweep_jobs.datasets import synthetic
 from seedsweep_jobs.launch.machine import cpu_allowance
+from seedsweep_jobs.runner.models.session import training_request
 from seedsweep_jobs.runner.models.trainer_client import ALLOCATOR_SETTINGS
-from seedsweep_jobs.trainer.common.task import TrainingTask
+from seedsweep_jobs.trainer.messages import TrainingRequest, encode
 
 HERE = Path(__file__).resolve().parent
 OWN_MODULE = HERE.parent / "examples/own-module/forecaster.py"
@@ -90,8 +92,8 @@ def lay_out(case: dict, data: list[Path], folder: Path) -> Path:
     return write_sweep(folder, "bench", seeds, experiment)
 
 
-def run_seedsweep(sweep: Path) -> tuple[Result, dict, list[RunRecord]]:
-    """Also gives the first experiment's task for the peers, and every run's record."""
+def run_seedsweep(sweep: Path) -> tuple[Result, TrainingRequest, list[RunRecord]]:
+    """Also gives the first experiment's request for the peers, and every run's record."""
     folder = sweep.parent
     shutil.rmtree(folder / ".seedsweep", ignore_errors=True)
     command = [*RUN, sweep, "--data", folder / "data"]
@@ -99,38 +101,35 @@ def run_seedsweep(sweep: Path) -> tuple[Result, dict, list[RunRecord]]:
     store = open_store(folder / ".seedsweep")
     plan = plan_of(store, revisions(store, "bench")[-1])
     records = [record for runs in read_runs(store, plan, "") for record in runs.records]
-    task = plan.experiments[0].task.model_dump() | {
-        "device": DEVICE,
-        "max_lanes": None,
-    }
-    task["data"] = f"{store.url}/{layout.data_key(task['data'])}"
+    task = plan.experiments[0].task
+    request = training_request(task, lambda data: f"{store.url}/{layout.data_key(data)}", DEVICE)
     scores = [record.metrics[plan.experiments[0].metrics[0].name] for record in records]
-    return Result(reading, scores), task, records
+    return Result(reading, scores), request, records
 
 
-def run_peer(peer: str, task: dict, seeds: int, workers: int) -> Result:
+def run_peer(peer: str, request: TrainingRequest, seeds: int, workers: int) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         job, scores = Path(folder, "job.json"), Path(folder, "scores.json")
-        job.write_text(json.dumps(task))
+        job.write_bytes(encode(request))
         command = [sys.executable, "-m", "peers", peer, job, scores]
         command += [f"--seeds={seeds}", f"--workers={workers}"]
         reading = timed(WITHOUT_NETWORK + command if peer == "ray" else command, ENVIRONMENT)
         return Result(reading, **json.loads(scores.read_text()))
 
 
-def run_scripts(task: dict, seeds: int, workers: int) -> Result:
+def run_scripts(request: TrainingRequest, seeds: int, workers: int) -> Result:
     """A process per seed shares nothing, so one wave of them gives the time of all."""
-    wave = run_peer("script", task, min(seeds, workers), workers)
+    wave = run_peer("script", request, min(seeds, workers), workers)
     seconds = wave.reading.seconds * math.ceil(seeds / workers)
     return Result(Reading(seconds, wave.reading.mebibytes), wave.scores)
 
 
-def least_seconds(case: dict, task: dict, epochs: list[int]) -> float:
+def least_seconds(case: dict, request: TrainingRequest, epochs: list[int]) -> float:
     if model := catalogue().models.get(case["model"]):  # Keras has the same products.
-        task = task | {"factory": model.factory}
+        request = replace(request, factory=model.factory)
     sys.path.append(str(OWN_MODULE.parent))
     cores = cpu_allowance() if DEVICE == "cpu" else 1
-    return limit.operations(TrainingTask.of(task), epochs) / limit.best_rate(DEVICE) / cores
+    return limit.operations(TrainingTask.load(request), epochs) / limit.best_rate(DEVICE) / cores
 
 
 def measure(case: dict, args: argparse.Namespace) -> list[str]:
@@ -138,18 +137,18 @@ def measure(case: dict, args: argparse.Namespace) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         sweep = lay_out(case, args.data, Path(folder))
         for _ in range(args.rounds):
-            ours, task, records = run_seedsweep(sweep)
+            ours, request, records = run_seedsweep(sweep)
             rounds["seedsweep"].append(ours)
             seeds = len(records)  # A rate changes no step's cost, so peers take the first for all.
             for peer in args.peers:
                 tries = [
-                    run_scripts(task, seeds, n)
+                    run_scripts(request, seeds, n)
                     if peer == "script"
-                    else run_peer(peer, task, seeds, n)
+                    else run_peer(peer, request, seeds, n)
                     for n in args.workers
                 ]
                 rounds[peer].append(min(tries, key=lambda each: each.reading.seconds))
-        least = least_seconds(case, task, [len(each.series["val_loss"]) for each in records])
+        least = least_seconds(case, request, [len(each.series["val_loss"]) for each in records])
 
     def median(name: str, figure: str) -> float:
         return statistics.median(getattr(each.reading, figure) for each in rounds[name])

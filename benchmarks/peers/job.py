@@ -1,12 +1,12 @@
 """One experiment, as a peer gets it."""
 
-import json
 from functools import cache
 from pathlib import Path
 
 from seedsweep_jobs.trainer.common.task import TrainingTask
+from seedsweep_jobs.trainer.messages import decode
 
 
 @cache
 def load(file: str) -> TrainingTask:
-    return TrainingTask.of(json.loads(Path(file).read_text()))
+    return TrainingTask.load(decode(Path(file).read_bytes()))

@@ -17,9 +17,9 @@ tf.config.threading.set_inter_op_parallelism_threads(1)
 
 @cache
 def dataset(file: str, split: Split) -> tf.data.Dataset:
-    order = job.load(file)
-    recipe, arrays = order.recipe, {name: tf.constant(each) for name, each in order.arrays.items()}
-    rows = samples_of(order.arrays, recipe.lookback, recipe.horizon)[split]
+    task = job.load(file)
+    recipe, arrays = task.recipe, {name: tf.constant(each) for name, each in task.arrays.items()}
+    rows = samples_of(task.arrays, recipe.lookback, recipe.horizon)[split]
     indices = tf.data.Dataset.range(rows.start, rows.stop)
     indices = indices.shuffle(len(rows)) if split == "train" else indices
 
@@ -42,9 +42,9 @@ def dataset(file: str, split: Split) -> tf.data.Dataset:
     return indices.map(image).batch(recipe.batch_size)
 
 
-def compiled(order: TrainingTask, **tuning: object) -> keras.Model:
-    model, recipe = order.factory(), order.recipe
-    if "series" in order.arrays:
+def compiled(task: TrainingTask, **tuning: object) -> keras.Model:
+    model, recipe = task.factory(), task.recipe
+    if "series" in task.arrays:
         model.compile(keras.optimizers.Adam(epsilon=recipe.eps), "mse", metrics=["mae"], **tuning)
     else:
         sgd = keras.optimizers.SGD(momentum=recipe.momentum, weight_decay=recipe.weight_decay)
@@ -73,9 +73,9 @@ def fit(file: str, model: keras.Model) -> float:
 
 @cache
 def reused_model(file: str) -> keras.Model:
-    order = job.load(file)
-    xla = "series" in order.arrays or order.device != "cpu"
-    return compiled(order, jit_compile=xla, steps_per_execution=len(dataset(file, "train")))
+    task = job.load(file)
+    xla = "series" in task.arrays or task.device != "cpu"
+    return compiled(task, jit_compile=xla, steps_per_execution=len(dataset(file, "train")))
 
 
 def train_tuned(file: str, seed: int) -> float:

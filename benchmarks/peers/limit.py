@@ -30,9 +30,9 @@ def best_rate(device: str) -> float:
     return 2 * size**3 / min(times)
 
 
-def operations(order: TrainingTask, epochs: list[int]) -> float:
+def operations(task: TrainingTask, epochs: list[int]) -> float:
     """Of runs that trained for so many epochs each."""
-    recipe, arrays, module = order.recipe, order.arrays, order.factory()
+    recipe, arrays, module = task.recipe, task.arrays, task.factory()
     if "series" in arrays:
         inputs = [torch.zeros(2, recipe.lookback, arrays["series"].shape[1])]
         if "calendar" in inspect.signature(module.forward).parameters:

@@ -15,9 +15,9 @@ Batches = Callable[[Split], Iterable[list[Tensor]]]
 """Of each batch: the module's arguments, then the targets."""
 
 
-def fit(module: nn.Module, order: TrainingTask, batches: Batches, fused: bool) -> float:
+def fit(module: nn.Module, task: TrainingTask, batches: Batches, fused: bool) -> float:
     """Returns the headline score on the test set."""
-    recipe, forecasts = order.recipe, "series" in order.arrays
+    recipe, forecasts = task.recipe, "series" in task.arrays
     loss = functional.mse_loss if forecasts else functional.cross_entropy
     kinds = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
     own = {"momentum": recipe.momentum} if recipe.optimizer == "sgd" else {"eps": recipe.eps}

@@ -16,9 +16,9 @@ from seedsweep_jobs.trainer.common.task import TrainingTask
 
 
 class Samples(Dataset):
-    def __init__(self, order: TrainingTask, split: Split, dated: bool) -> None:
-        self.recipe, self.arrays, self.dated = order.recipe, order.arrays, dated
-        self.rows = samples_of(order.arrays, order.recipe.lookback, order.recipe.horizon)[split]
+    def __init__(self, task: TrainingTask, split: Split, dated: bool) -> None:
+        self.recipe, self.arrays, self.dated = task.recipe, task.arrays, dated
+        self.rows = samples_of(task.arrays, task.recipe.lookback, task.recipe.horizon)[split]
         self.augmented = split == "train"
 
     def __len__(self) -> int:
@@ -41,21 +41,21 @@ class Samples(Dataset):
 
 
 def train(file: str, seed: int) -> float:
-    order = job.load(file)
+    task = job.load(file)
     torch.manual_seed(seed)
-    module = order.factory().to(order.device)
+    module = task.factory().to(task.device)
     dated = "calendar" in inspect.signature(module.forward).parameters
 
     def batches(split: Split) -> Iterator[list[Tensor]]:
         training = split == "train"
         loader = DataLoader(
-            Samples(order, split, dated),
-            order.recipe.batch_size,
+            Samples(task, split, dated),
+            task.recipe.batch_size,
             shuffle=training,
-            drop_last=training and order.recipe.drop_last,
+            drop_last=training and task.recipe.drop_last,
             # On a CPU, loader processes would only take cores from training.
-            num_workers=0 if order.device == "cpu" else 4,
+            num_workers=0 if task.device == "cpu" else 4,
         )
-        return ([each.to(order.device) for each in batch] for batch in loader)
+        return ([each.to(task.device) for each in batch] for batch in loader)
 
-    return fit(module, order, batches, fused=False)
+    return fit(module, task, batches, fused=False)

@@ -26,8 +26,8 @@ class NLinearAlongTime(torch.nn.Linear):
 
 @cache
 def resident(file: str) -> dict[str, Tensor]:
-    order = job.load(file)
-    data = {name: torch.from_numpy(each).to(order.device) for name, each in order.arrays.items()}
+    task = job.load(file)
+    data = {name: torch.from_numpy(each).to(task.device) for name, each in task.arrays.items()}
     if "series" in data:
         return data | {"by_channel": data["series"].T.contiguous()}
     return data | {"inputs": data["inputs"].permute(0, 2, 3, 1).contiguous()}
@@ -39,9 +39,9 @@ def take(rows: Tensor, indices: Tensor) -> Tensor:
 
 
 def windows(
-    order: TrainingTask, data: dict[str, Tensor], module: torch.nn.Module
+    task: TrainingTask, data: dict[str, Tensor], module: torch.nn.Module
 ) -> Callable[[Tensor, bool], list[Tensor]]:
-    lookback, length = order.recipe.lookback, order.recipe.lookback + order.recipe.horizon
+    lookback, length = task.recipe.lookback, task.recipe.lookback + task.recipe.horizon
     if isinstance(module, NLinearAlongTime):
         view = data["by_channel"].unfold(1, length, 1).transpose(0, 1)
         parts = [view[..., :lookback], view[..., lookback:]]
@@ -58,16 +58,16 @@ def windows(
 
 
 def images(
-    order: TrainingTask, data: dict[str, Tensor], indices: Tensor, training: bool
+    task: TrainingTask, data: dict[str, Tensor], indices: Tensor, training: bool
 ) -> list[Tensor]:
     pixels = take(data["inputs"], indices)
-    if training and order.recipe.shift:
+    if training and task.recipe.shift:
         count, side = pixels.shape[:2]
-        margin, steps = round(order.recipe.shift * side), torch.arange(side, device=order.device)
-        rows, columns = torch.randint(2 * margin + 1, (2, count, 1), device=order.device) + steps
-        mirrored = torch.rand(count, 1, device=order.device) < order.recipe.mirror / 2
+        margin, steps = round(task.recipe.shift * side), torch.arange(side, device=task.device)
+        rows, columns = torch.randint(2 * margin + 1, (2, count, 1), device=task.device) + steps
+        mirrored = torch.rand(count, 1, device=task.device) < task.recipe.mirror / 2
         columns = torch.where(mirrored, columns.flip(1), columns)
-        each = torch.arange(count, device=order.device)[:, None, None]
+        each = torch.arange(count, device=task.device)[:, None, None]
         padded = functional.pad(pixels, (0, 0, *[margin] * 4))
         pixels = padded[each, rows[:, :, None], columns[:, None]]
     inputs = (pixels.permute(0, 3, 1, 2) - data["mean"]) / data["scale"]
@@ -76,24 +76,24 @@ def images(
 
 def train(file: str, seed: int) -> float:
     torch.set_num_threads(1)
-    order, data = job.load(file), resident(file)
-    recipe, size = order.recipe, order.recipe.batch_size
+    task, data = job.load(file), resident(file)
+    recipe, size = task.recipe, task.recipe.batch_size
     torch.manual_seed(seed)
-    flat = order.factory.func is NLinear
-    module = NLinearAlongTime(recipe.lookback, recipe.horizon) if flat else order.factory()
-    module.to(order.device, memory_format=torch.channels_last)
-    samples = samples_of(order.arrays, recipe.lookback, recipe.horizon)
-    batch = windows(order, data, module) if "series" in data else partial(images, order, data)
+    flat = task.factory.func is NLinear
+    module = NLinearAlongTime(recipe.lookback, recipe.horizon) if flat else task.factory()
+    module.to(task.device, memory_format=torch.channels_last)
+    samples = samples_of(task.arrays, recipe.lookback, recipe.horizon)
+    batch = windows(task, data, module) if "series" in data else partial(images, task, data)
     # Few calls on a GPU; on a CPU, chunks that stay in the cache.
     small = sum(map(torch.numel, module.parameters())) < 100_000
-    chunk = size * (1 if not small else 4 if order.device == "cpu" else 128)
+    chunk = size * (1 if not small else 4 if task.device == "cpu" else 128)
 
     def batches(split: Split) -> Iterator[list[Tensor]]:
         rows, training = samples[split], split == "train"
         indices = torch.arange(rows.start, rows.stop)
         if training:
             indices = torch.randperm(len(rows))[: len(rows) - len(rows) % size * recipe.drop_last]
-        for part in indices.to(order.device).split(size if training else chunk):
+        for part in indices.to(task.device).split(size if training else chunk):
             yield batch(part, training)
 
-    return fit(module, order, batches, fused=True)
+    return fit(module, task, batches, fused=True)

@@ -1,4 +1,8 @@
-"""The built-in models and data sets, and the parameters that say how a module is trained."""
+"""The built-in models and data sets, read from catalogue.yaml, and the training parameters.
+
+To add a model, see `seedsweep_jobs/models/__init__.py`. To add a training parameter, add a field to
+both `Recipe` and `lane_settings.TrainingRecipe`.
+"""
 
 from functools import cache
 from importlib.resources import files
@@ -22,7 +26,7 @@ METRICS: dict[Problem, dict[str, Goal]] = {
 
 
 class Recipe(Part):
-    """The defaults are those of a user's own module; catalogue.yaml has each built-in model's."""
+    """How a model is trained. A built-in model overrides these defaults in catalogue.yaml."""
 
     model_config = ConfigDict(strict=True, extra="forbid")
 
@@ -35,19 +39,19 @@ class Recipe(Part):
     lr: Annotated[float, Field(gt=0)] = 1e-3
     schedule: Schedule = "constant"
     warmup: Annotated[int, Field(ge=0)] = 0
-    """So many first epochs use a tenth of the rate."""
+    """The number of epochs at the start that use a tenth of the learning rate."""
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum, or Adam's first beta."""
     eps: Annotated[float, Field(gt=0)] = 1e-8
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
     patience: Annotated[int, Field(ge=0)] = 0
-    """Stop after so many epochs without a better validation loss, and test the best weights.
+    """Stop after this many epochs without a better validation loss, and test the best weights.
     With 0, train every epoch and test the last weights."""
     validation: Literal["all", "full-batches"] = "all"
-    """With `full-batches`, a random remainder is left out each epoch, as in the study."""
+    """With `full-batches`, each epoch leaves out a random few samples that do not fill a batch."""
     bf16: bool = False
-    """Take matrix products and convolutions in bfloat16, as torch.autocast does."""
+    """Compute matrix products and convolutions in bfloat16, as torch.autocast does."""
     lookback: Positive = 96
     horizon: Positive = 96
     shift: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -61,7 +65,7 @@ class Recipe(Part):
     sharpness: bool = False
     """Record how much the validation loss rises when the tested weights are perturbed."""
     seed_varies: Literal["all", "initialisation", "order", "dropout", "augmentation"] = "all"
-    """The one source of randomness that follows the seed. The others are those of `held_seed`."""
+    """The source of randomness that changes with the seed. All others use `held_seed`."""
     held_seed: Seed = 0
 
 
@@ -71,7 +75,7 @@ FORECAST_PARAMETERS = ("lookback", "horizon")
 class Implementation(Part):
     factory: str
     revision: int
-    """Raised when a change to the model's code changes its scores."""
+    """Increase this when a change to the code changes the scores, so that runs are redone."""
 
 
 class Pretrained(Part):
@@ -82,7 +86,7 @@ class Pretrained(Part):
 
 
 class Model(Implementation):
-    """Its own factory builds a PyTorch module."""
+    """A built-in model. `factory` builds it in PyTorch."""
 
     tensorflow: Implementation | None = None
     """The same model in Keras, with the same recipe and arguments."""
@@ -90,21 +94,21 @@ class Model(Implementation):
     family: str | None = None
     needs_dates: bool = False
     reduction: int = 0
-    """Images with no longer side reach the last batch norm as a single pixel."""
+    """An image whose sides are no longer than this reaches the last batch norm as one pixel."""
     pretrained: Pretrained | None = None
     recipe: dict[str, Any]
     arguments: dict[str, Any] = Field(default_factory=dict)
-    """Those of the factory that a sweep may set, with their defaults."""
+    """The factory's arguments that a sweep may set, with their defaults."""
     fixed: dict[str, Any] = Field(default_factory=dict)
-    """Arguments that only the model's name sets."""
+    """The factory's arguments that a sweep cannot change."""
     by_dataset: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """Other defaults, of both kinds."""
+    """For each data set, the defaults of `recipe` and `arguments` that differ on it."""
 
 
 class Download(Part):
     url: str
     sha256: str | None
-    """None where none is published."""
+    """None if the publisher gives no checksum."""
 
     @property
     def file(self) -> str:
@@ -116,7 +120,7 @@ class Images(Part):
     size: int
     mean: tuple[float, float, float]
     deviation: tuple[float, float, float]
-    """Of red, green and blue, on a scale of 0 to 1."""
+    """The mean and the deviation are given for red, green and blue, on a scale of 0 to 1."""
 
 
 class Dataset(Part):

@@ -1,13 +1,14 @@
-"""The part of a recipe that each lane of a pack has for itself.
+"""A recipe as a trainer sees it. Trainers import this, so it uses only the standard library.
 
-Runs that differ in nothing else share a pack, whichever experiments they belong to. Trainers
-import this module, so it uses only the standard library.
+A pack is a group of runs that train together, and a lane is one run's place in it. Runs can share a
+pack if they differ only in seed and `LaneSettings`, whichever experiments they belong to.
 """
 
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 Schedule = Literal["constant", "halving", "step", "cosine"]
+Settings = TypeVar("Settings", bound="LaneSettings")
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,32 @@ class LaneSettings:
     test_epochs: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, recipe: dict[str, Any]) -> "LaneSettings":
-        own = {name: recipe[name] for name in LANE_FIELDS}
+    def of(cls: type[Settings], recipe: dict[str, Any]) -> Settings:
+        own = {field.name: recipe[field.name] for field in fields(cls)}
         own["test_epochs"] = tuple(own["test_epochs"])
         return cls(**own)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingRecipe(LaneSettings):
+    """The same fields as `catalogue.Recipe`, which documents and validates them with pydantic."""
+
+    batch_size: int
+    drop_last: bool
+    shuffle: str
+    optimizer: str
+    momentum: float
+    eps: float
+    validation: str
+    bf16: bool
+    lookback: int
+    horizon: int
+    shift: float
+    mirror: bool
+    gradient_norms: bool
+    sharpness: bool
+    seed_varies: str
+    held_seed: int
 
 
 LANE_FIELDS = frozenset(field.name for field in fields(LaneSettings))

@@ -15,7 +15,7 @@ from seedsweep_cli.main import main
 from seedsweep_core.errors import GpuError
 from seedsweep_jobs.launch import pod
 from seedsweep_jobs.launch.local import LocalLauncher
-from seedsweep_jobs.trainer.common import cuda_driver
+from seedsweep_jobs.trainer.common import host
 from seedsweep_jobs.trainer.torch_engine import backend
 
 SMALL = {"model": "nlinear", "dataset": "load.csv", "params": {"horizon": 12, "lookback": 24}}
@@ -88,7 +88,7 @@ def test_the_drivers_own_error_is_passed_on(code, error, monkeypatch):
     driver = SimpleNamespace(cuInit=lambda _: code, cuGetErrorString=describe)
     monkeypatch.setattr(ctypes, "CDLL", lambda _: driver)
     monkeypatch.setenv("CUDA_MODULE_LOADING", "LAZY")
-    assert cuda_driver.start_driver().result() == error
+    assert host.start_driver().result() == error
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,9 @@ from seedsweep_core.store import open_store
 from seedsweep_core.sweep_file import parse_sweep
 from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.prepare.planner import OnMachine, make_plan
+from seedsweep_jobs.runner.models.session import training_request
 from seedsweep_jobs.trainer.common.task import TrainingTask
+from seedsweep_jobs.trainer.messages import decode, encode
 
 STORE = ".seedsweep"
 
@@ -18,9 +20,7 @@ def plan_in(folder, experiment, stage=True):
 
 def task_in(folder, experiment):
     task = plan_in(folder, experiment).experiments[0].task
-    files = {
-        name: digest and folder / STORE / layout.data_key(digest)
-        for name, digest in (("data", task.data), ("weights", task.weights))
-    }
-    rest = {"device": "cpu", "max_lanes": None}
-    return TrainingTask.of(task.model_dump() | files | rest)
+    request = training_request(
+        task, lambda data: str(folder / STORE / layout.data_key(data)), "cpu"
+    )
+    return TrainingTask.load(decode(encode(request)))

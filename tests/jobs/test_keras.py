@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from safetensors.numpy import load
 
 from harness.runs import interrupted, results, train_all
 from seedsweep_core.catalogue import Recipe, catalogue
@@ -84,15 +85,15 @@ def test_parameter_counts_are_the_studys(name, dataset, shapes, parameters):
 def test_a_seed_is_its_own_and_all_share_one_trace(name, series, images):
     measured = {"test_epochs": [1], "gradient_norms": True, "sharpness": name == "tsmixer"}
     arrays, size = (series, 32) if name == "tsmixer" else (images, 8)
-    order = partial(task_of, name, arrays, epochs=2, batch_size=size, blocks=1)
-    loop = open_loop(order(**measured))
+    task = partial(task_of, name, arrays, epochs=2, batch_size=size, blocks=1)
+    loop = open_loop(task(**measured))
     together = train_all(loop, [1, 2**40, 3])
     steps = loop._stepper._traced_step, loop._stepper._short_step
     assert [each.experimental_get_tracing_count() for each in steps] == [1, 1]
     assert len({run.train_loss[0] for run in together.values()}) == 3
     assert results(interrupted(lambda: loop, [3], after=1)) == {3: results(together)[3]}
 
-    alone = train_all(open_loop(order()), [3])[3]
+    alone = train_all(open_loop(task()), [3])[3]
     assert (alone.scores, alone.val_loss) == (together[3].scores, together[3].val_loss)
     assert together[3].series["gradient_norm_mean"][0] > 0
     assert name != "tsmixer" or 0 < abs(together[3].sharpness) < 1e-4
@@ -115,8 +116,8 @@ def assert_same_weights(loop, model):
 
 
 def test_tsmixer_gets_a_plain_loops_updates(series):
-    order = task_of("tsmixer", series, epochs=1, dropout=0.0, patience=0, eps=1e-4, lr=0.01)
-    loop, sampler = open_loop(order), Sampler(order.recipe, range(300 - 191))
+    task = task_of("tsmixer", series, epochs=1, dropout=0.0, patience=0, eps=1e-4, lr=0.01)
+    loop, sampler = open_loop(task), Sampler(task.recipe, range(300 - 191))
     windows = np.lib.stride_tricks.sliding_window_view(series["series"], 192, 0).swapaxes(1, 2)
 
     def batches(epoch):
@@ -124,7 +125,7 @@ def test_tsmixer_gets_a_plain_loops_updates(series):
             yield windows[starts, :96], windows[starts, 96:]
 
     model, adam = loop._build(5), keras.optimizers.Adam(epsilon=1e-4)
-    plain_loop(model, adam, order.recipe, batches, keras.losses.MeanSquaredError())
+    plain_loop(model, adam, task.recipe, batches, keras.losses.MeanSquaredError())
     run = train_all(loop, [5])[5]
     assert_same_weights(loop, model)
     test = windows[420 - 96 : 540 - 191]
@@ -137,8 +138,8 @@ def test_tsmixer_gets_a_plain_loops_updates(series):
 def test_resnets_get_a_plain_loops_updates(name, images):
     # A second step would magnify rounding too much in the deep ones.
     epochs = 2 if name == "resnet20" else 1
-    order = task_of(name, images, epochs=epochs, batch_size=20, lr=0.01, weight_decay=0.5)
-    loop, sampler = open_loop(order), Sampler(order.recipe, range(20), (3, 32, 32))
+    task = task_of(name, images, epochs=epochs, batch_size=20, lr=0.01, weight_decay=0.5)
+    loop, sampler = open_loop(task), Sampler(task.recipe, range(20), (3, 32, 32))
     padded = np.pad(images["inputs"], [(0, 0), (0, 0), (8, 8), (8, 8)])
 
     def batches(epoch):
@@ -152,19 +153,18 @@ def test_resnets_get_a_plain_loops_updates(name, images):
 
     model, sgd = loop._build(5), keras.optimizers.SGD(momentum=0.9)
     entropy = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    plain_loop(model, sgd, order.recipe, batches, entropy)
+    plain_loop(model, sgd, task.recipe, batches, entropy)
     assert not train_all(loop, [5])[5].diverged
     assert_same_weights(loop, model)
 
 
 def test_held_sources_are_the_held_seeds_and_kept_weights_load_by_position(series):
-    order = task_of("tsmixer", series, epochs=1, blocks=1, dropout=0.0, seed_varies="dropout")
-    loop = open_loop(order)
+    task = task_of("tsmixer", series, epochs=1, blocks=1, dropout=0.0, seed_varies="dropout")
+    loop = open_loop(task)
     runs = train_all(loop, [1, 2])
     assert results(runs)[1] == results(runs)[2]
-    kept = loop.tested_weights(runs[2])
-    arrays = [np.frombuffer(t.content, t.dtype).reshape(t.shape) for _, t in sorted(kept.items())]
-    (copy := order.factory()).set_weights(arrays)
+    arrays = [array for _, array in sorted(load(loop.tested_weights(runs[2])).items())]
+    (copy := task.factory()).set_weights(arrays)
     inputs = series["series"][None, :96]
     np.testing.assert_array_equal(copy(inputs), loop.model(inputs))
 

@@ -1,1 +1,2 @@
-"""The built-in models that the study also trained in TensorFlow. Images are channels-last."""
+"""Keras versions of built-in models, named under `tensorflow` in catalogue.yaml. Images are
+channels-last. Stored plans name these modules, so do not move or rename them."""

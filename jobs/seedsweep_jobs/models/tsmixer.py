@@ -1,6 +1,6 @@
 """TSMixer, from Chen et al., "TSMixer: An All-MLP Architecture for Time Series Forecasting" (2023).
 
-Its authors wrote it in Keras, so layers start, and batch norm averages, as they do there.
+Its authors wrote it in Keras, so the initial weights and batch norm follow Keras's defaults.
 """
 
 import torch

@@ -20,7 +20,7 @@ class ViT(nn.Module):
         layers: int,
         weights: Mapping[str, Any] | None = None,
     ) -> None:
-        """Pretrained `weights` have all but the head, and set the size to which images scale."""
+        """Pretrained `weights` cover all layers but the head, and set the size of the images."""
         super().__init__()
         if width % heads:
             raise ValueError(f"width {width} must be a multiple of the {heads} heads")

@@ -14,7 +14,7 @@ from seedsweep_core.plan import PlannedExperiment
 
 @dataclass(eq=False)
 class SeedQueue:
-    """Seeds of one experiment."""
+    """The seeds of one experiment that wait to be trained. `repeat` marks a determinism check."""
 
     experiment: PlannedExperiment
     waiting: deque[int]
@@ -22,17 +22,17 @@ class SeedQueue:
     done: int
     failed: int
     pack_key: str | None = None
-    """Batches that have the same one are trained together."""
+    """The runs of queues that have the same key can train in one pack."""
     needs_repeat: bool = False
     """Whether this runner should make the experiment's determinism check, once a run has ended."""
     one_at_a_time: bool = False
-    """Set after a crash among several seeds, so that only the guilty one fails."""
+    """Set after a crash among several seeds, so that only the seed that causes it fails."""
     max_lanes: int | None = None
     """Set when a wider pack has run out of memory."""
     seconds: float | None = None
-    """From when its latest finished run was taken, to its end."""
+    """How long its most recently finished run took."""
     first_seeds: dict[int, int] = field(default_factory=dict)
-    """By worker, the first run that it stored."""
+    """For each worker, the seed of the first run that it stored."""
 
 
 class TakenRun(NamedTuple):
@@ -51,7 +51,7 @@ class Backlog:
         self.unfinished = sum(len(queue.waiting) for queue in queues)
 
     def sharing_pack(self, queue: SeedQueue) -> list[SeedQueue]:
-        """The batches whose runs can share a pack with this one's, itself included."""
+        """The queues whose runs can share a pack with this queue's runs, including itself."""
         return self._packs[queue.pack_key or queue]
 
     def next_queue(self) -> SeedQueue | None:
@@ -59,14 +59,14 @@ class Backlog:
             return next((queue for queue in self._queues if _has_work(queue)), None)
 
     def longest_queue(self) -> SeedQueue | None:
-        """The one that is furthest behind, so that a sweep stopped halfway can be compared."""
+        """The queue that is furthest behind, so that a sweep stopped halfway can be compared."""
         with self._lock:
             return max(filter(_has_work, self._queues), key=lambda b: len(b.waiting), default=None)
 
     def take(
         self, queue: SeedQueue, room: int = 1, held: Sequence[TakenRun] = (), workers: int = 1
     ) -> list[TakenRun]:
-        """Runs for a worker, which with those it holds get no more than its share of the rest."""
+        """Takes up to `room` runs for a worker that has `held`, but no more than its fair share."""
         taken: list[TakenRun] = []
         with self._lock:
             if any(each.queue.one_at_a_time for each in held):
@@ -84,10 +84,10 @@ class Backlog:
         return taken
 
     def take_repeats(self, queue: SeedQueue, room: int, worker: int) -> list[TakenRun]:
-        """Determinism checks for a worker that has run dry, while its pack is still set up.
+        """Takes determinism checks for a worker that has no runs left, but still has its pack.
 
-        A check means more in another process, so a worker repeats a run of its own only if it is
-        the last one at work on the pack.
+        A check in another process is stronger, so a worker repeats one of its own runs only if it
+        is the last worker that trains this pack.
         """
         taken: list[TakenRun] = []
         with self._lock:
@@ -112,16 +112,17 @@ class Backlog:
             run.queue.first_seeds.setdefault(worker, run.seed)
 
     def _fair_count(self, held: Sequence[TakenRun], workers: int) -> int:
-        """Runs count by what is left of them. Or the first pack to end would take all the last."""
+        """How many more runs a worker should take. A started run counts by its remaining time,
+        since otherwise the first pack to end would take all the last runs."""
         now = time.monotonic()
         left = {
             run: max(1 - (now - taken) / run.queue.seconds, 0) if run.queue.seconds else 1
             for run, taken in self._taken_at.items()
         }
         share = (self.unfinished - len(left) + sum(left.values())) / workers
-        lack = share - sum(left[run] for run in held)
+        missing = share - sum(left[run] for run in held)
         timed = any(run.queue.seconds for run in left)
-        return max(round(lack) if timed else math.ceil(lack), not held)
+        return max(round(missing) if timed else math.ceil(missing), not held)
 
     def put_back(self, runs: Sequence[TakenRun]) -> None:
         with self._lock:

@@ -1,4 +1,4 @@
-"""Keeps the latest checkpoint of each unfinished run, and stores it now and then and at a stop."""
+"""Keeps each unfinished run's latest checkpoint, and stores it periodically and on a stop."""
 
 import re
 import tempfile
@@ -41,7 +41,7 @@ class Checkpoints:
                 self._closed.wait()
 
     def survey(self, fingerprint: str) -> None:
-        """Learn of an experiment's checkpoints, and remove those of runs that have ended."""
+        """Finds an experiment's stored checkpoints, and removes those of runs that have ended."""
         prefix = layout.checkpoints_prefix(fingerprint)
         with suppress(StoreError):
             for key in self._store.keys(prefix):
@@ -107,7 +107,7 @@ class Checkpoints:
 
 
 def receive_file(source: IO[bytes], size: int, folder: Path) -> Path | None:
-    """Reads so many bytes, and keeps them unless the source ends early or the disk is full."""
+    """Copies `size` bytes to a new file. Returns None if the source ends or the disk fills."""
     left, written = size, 0
     with tempfile.NamedTemporaryFile(dir=folder, buffering=0, delete=False) as file:
         while left and (block := source.read(min(left, 2**20))):

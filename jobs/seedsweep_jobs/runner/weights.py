@@ -1,7 +1,7 @@
-"""Takes a run's weights from its trainer, and stores them if the sweep may want them.
+"""Receives a run's weights from its trainer, and stores them if `keepWeights` may need them.
 
-For `extremes` a runner stores each run that is the best or worst that it has seen so far. The
-sweep's own two are among those, and the analysis removes the rest.
+For `extremes`, a runner stores each run that is the best or the worst that it has seen so far. The
+best and the worst of the whole sweep are among those, and the rest are removed when it ends.
 """
 
 import threading

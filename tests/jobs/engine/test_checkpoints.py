@@ -45,6 +45,11 @@ def test_other_hardware_or_another_seed_starts_again():
         checkpoint.read(io.BytesIO(content), 4, {"device": "A100"})
 
 
+def test_a_reworded_reason_does_not_discard_a_checkpoint():
+    before, after = ({"environment": {"not_stacked_because": words}} for words in ("old", "new"))
+    assert checkpoint.read(io.BytesIO(saved(RUN, before)), 3, after).series == RUN.series
+
+
 @settings(max_examples=300)
 @given(st.data())
 def test_a_damaged_checkpoint_is_refused_or_harmless(data):

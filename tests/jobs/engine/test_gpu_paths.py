@@ -19,8 +19,8 @@ from seedsweep_core.lane_settings import LaneSettings
 from seedsweep_jobs.trainer.common.run import Epoch, Run
 from seedsweep_jobs.trainer.torch_engine import lanes
 from seedsweep_jobs.trainer.torch_engine.checks import selection
-from seedsweep_jobs.trainer.torch_engine.cpu.recording import KernelWatcher
 from seedsweep_jobs.trainer.torch_engine.cuda import graphs
+from seedsweep_jobs.trainer.torch_engine.internals import KernelWatcher
 from seedsweep_jobs.trainer.torch_engine.pack import Pack
 from seedsweep_jobs.trainer.torch_engine.steps import optimizer
 from seedsweep_jobs.trainer.torch_engine.steps.dropout import PackNoise
@@ -170,7 +170,7 @@ class ReadsAListWhenEvaluated(AlongTime):
 @pytest.mark.parametrize(
     ("module", "cause"),
     [
-        (SamplesWhenEvaluated, "it fails with"),
+        (SamplesWhenEvaluated, "draws random numbers"),
         (ScalesWhenEvaluated, "a `train` or `eval` method of its own"),
         (ReadsAListWhenEvaluated, "other validation losses"),
     ],
@@ -228,7 +228,10 @@ def test_a_width_that_rounds_otherwise_is_refused_even_if_seeds_diverge(
 def test_a_lane_that_rounds_otherwise_keeps_a_module_from_stacking(make_setup, monkeypatch):
     rounds_otherwise(monkeypatch, lambda width: -1 if width > selection.MAX_STREAMS else None)
     chosen = Pack(make_setup(partial(sometimes_nan, 0.7))).selection
-    assert (chosen.name, chosen.reason) == ("graphs", "its results would depend on the lane")
+    assert (chosen.name, chosen.reason) == (
+        "graphs",
+        "a seed's result would depend on its place in the pack",
+    )
 
 
 @pytest.mark.parametrize("column", [optimizer._STEP_SIZE, optimizer._DECAY])
@@ -241,24 +244,27 @@ def test_a_lane_that_gets_a_mates_rate_or_decay_is_caught(column, make_setup, mo
         update(recipe, state, rows, factors)
 
     monkeypatch.setattr(optimizer, "update_together", leaks)
-    assert Pack(make_setup(AlongTime)).selection.reason == "its results would depend on the lane"
+    assert (
+        Pack(make_setup(AlongTime)).selection.reason
+        == "a seed's result would depend on its place in the pack"
+    )
 
 
 def test_a_lane_that_is_not_cleared_for_its_next_run_is_caught(make_setup, monkeypatch):
-    adopt = lanes.Lanes.adopt
+    load_module = lanes.Lanes.load_module
 
     def keeps_moments(self, lane, module):
         kept = self.moments[:, lane].nan_to_num()
-        adopt(self, lane, module)
+        load_module(self, lane, module)
         self.moments[:, lane] = kept
 
-    monkeypatch.setattr(lanes.Lanes, "adopt", keeps_moments)
+    monkeypatch.setattr(lanes.Lanes, "load_module", keeps_moments)
     assert Pack(make_setup(AlongTime)).selection.name == "separate"
 
 
 def test_a_module_that_always_diverges_proves_nothing_and_trains_plainly(make_setup):
     pack = Pack(make_setup(partial(sometimes_nan, 1)))
-    assert pack.selection.name == "separate" and "none proves anything" in pack.selection.reason
+    assert pack.selection.name == "separate" and "in every trial step" in pack.selection.reason
     assert train_all(pack, [0])[0].diverged
 
 
@@ -287,7 +293,7 @@ def test_a_module_that_a_graph_was_captured_from_outlives_its_run(make_setup):
     setup, modules = make_setup(MODULES["convolution"]), []
     stepper = SeparateStepper(setup, lanes.Lanes(setup.build(0), 1), graphed=True)
     for seed, steps in enumerate(([0, 0], [6, 6], [0])):  # The short batch comes with a later run.
-        stepper.lanes.adopt(0, setup.build(seed))
+        stepper.lanes.load_module(0, setup.build(seed))
         modules.append(weakref.ref(stepper.lanes.modules[0]))
         stepper.train_epoch({0: Epoch(seed, 1, LaneSettings(0.01, 0, 1))}, steps)
     gc.collect()

@@ -69,10 +69,10 @@ def test_ordinary_modules_are_stacked(name, make_setup):
     [
         ("convolution", "convolutions", True),
         ("convolution with dropout", "convolutions", True),
-        ("lstm", "fails with", True),
-        ("noisy", "random", True),
+        ("lstm", "cannot run `", True),
+        ("noisy", "it draws random numbers other than for dropout", True),
         ("running mean", "replaces", True),
-        ("branches", "fails with", False),
+        ("branches", "it reads a tensor's value", False),
         ("random projection", "neither a parameter nor a buffer", False),
         ("warms up", "changes `steps`", False),
         ("coin", "random numbers outside", False),
@@ -197,6 +197,7 @@ def test_the_engine_needs_only_torch_and_numpy():
     program = (
         "import sys, seedsweep_jobs.trainer.main, seedsweep_jobs.trainer.torch_engine.backend,"
         "seedsweep_jobs.models.nlinear;"
-        "print({'pydantic', 'yaml', 'pandas', 'boto3', 'torch._dynamo'} & {*sys.modules})"
+        "print({'pydantic', 'yaml', 'pandas', 'boto3', 'safetensors', 'torch._dynamo'}"
+        " & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -11,7 +11,8 @@ from harness.modules import Branches
 from harness.pretend_gpu import pretend_gpu
 from harness.tasks import task_in
 from seedsweep_core.catalogue import catalogue
-from seedsweep_jobs.trainer.torch_engine.cpu.recording import KernelWatcher, _tensors
+from seedsweep_jobs.trainer.torch_engine.cpu.padding import tensors_in
+from seedsweep_jobs.trainer.torch_engine.internals import KernelWatcher
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
 from seedsweep_jobs.trainer.torch_engine.problems import problem_for
 from seedsweep_jobs.trainer.torch_engine.steps.optimizer import COEFFICIENTS
@@ -24,7 +25,7 @@ SEPARATE = [*STACKED, "autoformer", "resnet20", "resnet18", "vit-s8"]
 
 class NothingFromTheHost(KernelWatcher):
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        on_host = [each for each in _tensors(args) if each.is_cpu and each.dim()]
+        on_host = [each for each in tensors_in(args) if each.is_cpu and each.dim()]
         assert not on_host, f"{func} takes a tensor from the host"
         return func(*args, **(kwargs or {}))
 
@@ -59,7 +60,7 @@ def step(setup, stacked):
         stepper = StackedStepper(setup, 2, 10**7, validation_chunk=4)
     else:
         stepper = SeparateStepper(setup, Lanes(setup.build(0), 1))
-    stepper.lanes.adopt(0, setup.build(0))
+    stepper.lanes.load_module(0, setup.build(0))
     with NothingFromTheHost():
         if stacked:
             stepper._step(indices, factors, indices[:, :2])

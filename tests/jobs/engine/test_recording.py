@@ -6,8 +6,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seedsweep_jobs.trainer.torch_engine.cpu.memory_plan import address_of, share_memory
-from seedsweep_jobs.trainer.torch_engine.cpu.recording import RecordedStep, _Recorder
+from seedsweep_jobs.trainer.torch_engine.cpu.recording import (
+    RecordedStep,
+    _Recorder,
+    address_of,
+    share_memory,
+)
 
 SIDE = 8
 OPERATIONS = [

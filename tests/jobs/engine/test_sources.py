@@ -8,7 +8,6 @@ from torch import nn
 
 from harness.runs import results
 from seedsweep_core.catalogue import Recipe
-from seedsweep_jobs.trainer.common.weights_file import encode
 from seedsweep_jobs.trainer.torch_engine.pack import Pack
 from seedsweep_jobs.trainer.torch_engine.problems import problem_for
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
@@ -63,7 +62,7 @@ def test_each_run_of_a_pack_gives_its_own_weights_in_every_type(setup_of):
     setup, waiting = setup_of(), [[1, 2]]
     pack, kept = Pack(setup), {}
     for run in pack.train(lambda _: waiting.pop() if waiting else []):
-        kept[run.seed] = load(encode(pack.tested_weights(run)))
+        kept[run.seed] = load(pack.tested_weights(run))
     assert not torch.equal(kept[1]["linear.weight"], kept[2]["linear.weight"])
     for name, buffer in setup.factory().named_buffers():
         assert kept[1][name].dtype == buffer.dtype

@@ -196,3 +196,22 @@ def test_supplied_dropout_shares_decisions_along_the_same_axes_as_torchs(name, d
     expected = varying_axes()
     with SuppliedDropout(torch.randint(-9, 9, (12**3,))):
         assert varying_axes() == expected
+
+
+class Doubled(torch.autograd.Function):
+    forward = backward = staticmethod(lambda _, values: 2 * values)
+
+
+@pytest.mark.parametrize(
+    ("inside", "words"),
+    [
+        (lambda h: h if h.sum() > 0 else -h, "reads a tensor's value"),
+        (lambda h: h + h[h > 0].sum(), "as in `x[mask]`"),
+        (lambda h: torch.zeros(h.shape, device=h.device).add_(h), "writes in place"),
+        (lambda h: h + float(h.numpy(force=True).mean()), "reads a tensor's memory"),
+        (Doubled.apply, "autograd.Function"),
+    ],
+)
+def test_the_reason_not_to_stack_is_in_the_users_terms(inside, words, make_setup):
+    reason = Pack(make_setup(module_with(lambda _, hidden: inside(hidden)))).selection.reason
+    assert words in reason and "vmap" not in reason

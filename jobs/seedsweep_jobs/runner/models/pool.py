@@ -1,4 +1,4 @@
-"""Keeps a trainer on each core or GPU fed with seeds, and makes room when memory runs out."""
+"""Runs a trainer on each core or GPU, and recovers when one crashes or runs out of memory."""
 
 import signal
 import threading
@@ -15,7 +15,7 @@ from seedsweep_jobs.runner.recorder import Recorder
 
 
 class TrainerPool:
-    """Trainers outlive a backlog, since starting one costs a second or more."""
+    """Keeps its trainers from one backlog to the next, since starting one takes seconds."""
 
     def __init__(
         self,
@@ -28,22 +28,22 @@ class TrainerPool:
         self._trainers = dict(enumerate(started))
         self._kind: tuple[Framework, bool] = started[0].kind if started else ("pytorch", True)
         self._devices: dict[int, str] = {}
-        """Of the slots that are at work."""
-        self._retired: set[int] = set()
+        """The device of each slot that is in use. A slot is the place of one trainer."""
+        self._stopped_slots: set[int] = set()
         self._too_large: set[str] = set()
-        """The fingerprints of the experiments for whose sake they are."""
+        """The fingerprints of the experiments for which slots were stopped to free memory."""
         self._lock = threading.Lock()
 
     def workers(
         self, backlog: Backlog, framework: Framework, use_gpus: bool
     ) -> list[Callable[[], None]]:
-        """They may leave seeds in the backlog if one of them retires; then ask again."""
+        """A function for each worker thread. If runs are left when all return, call this again."""
         use_gpus = use_gpus and self._launcher.may_have_gpus()
         if (framework, use_gpus) != self._kind:
             self.close()
             self._kind = framework, use_gpus
-        if self._has_room_again(backlog.next_queue()):
-            self._retired.clear()
+        if self._can_restart_slots(backlog.next_queue()):
+            self._stopped_slots.clear()
         found, cuda_build = 0, False
         if use_gpus:
             self._trainer(0)
@@ -51,26 +51,28 @@ class TrainerPool:
             for slot in range(1, min(self._launcher.likely_gpus(), backlog.unfinished)):
                 self._trainer(slot)
             try:
-                greeting = self._trainer(0).greeting()
-                found, cuda_build = greeting["gpus"], greeting["cuda_build"]
+                ready = self._trainer(0).wait_until_ready()
+                found, cuda_build = ready.gpus, ready.cuda_build
             except TrainerFailed:  # The workers meet the same failure, and record it.
                 del self._trainers[0]
         devices = enumerate(self._launcher.trainer_devices(found, cuda_build))
-        usable = [(slot, device) for slot, device in devices if slot not in self._retired]
+        usable = [(slot, device) for slot, device in devices if slot not in self._stopped_slots]
         slots = usable[: backlog.unfinished]
         if (queue := backlog.next_queue()) and queue.repeat:
-            # The first seed most likely ran in slot 0; a check means more on another device.
+            # The first seed probably ran in slot 0, and another device makes a stronger check.
             slots = [each for each in usable if each[0] in self._trainers][1:] or slots
         self._devices = dict(slots)
         return [partial(self._work, backlog, slot) for slot in self._devices]
 
     def close(self) -> None:
-        self._retired.clear()
+        self._stopped_slots.clear()
         while self._trainers:
             self._trainers.popitem()[1].close()
 
-    def _has_room_again(self, queue: SeedQueue | None) -> bool:
-        return bool(self._retired and queue and queue.experiment.fingerprint not in self._too_large)
+    def _can_restart_slots(self, queue: SeedQueue | None) -> bool:
+        return bool(
+            self._stopped_slots and queue and queue.experiment.fingerprint not in self._too_large
+        )
 
     def _trainer(self, slot: int) -> Trainer:
         if slot not in self._trainers:
@@ -78,7 +80,7 @@ class TrainerPool:
         return self._trainers[slot]
 
     def _trainer_for(self, slot: int, queue: SeedQueue) -> Trainer:
-        """What a user's module sets when it is imported must not reach another's runs."""
+        """Replaces a trainer that imported another user module, whose settings may remain."""
         task = queue.experiment.task
         assert task.kind == "engine"
         if self._trainer(slot).own_module not in (None, task.own_module):
@@ -89,9 +91,9 @@ class TrainerPool:
 
     def _work(self, backlog: Backlog, slot: int) -> None:
         while slot in self._devices and (queue := backlog.next_queue()):
-            if self._has_room_again(queue):
+            if self._can_restart_slots(queue):
                 return
-            # Taken first, so that no trainer is set up for a batch that others then empty.
+            # A run is taken first, so that no trainer is set up for a queue that others empty.
             if not (first := backlog.take(queue)):
                 continue
             trainer = self._trainer_for(slot, queue)
@@ -115,9 +117,9 @@ class TrainerPool:
         slot: int,
         crash: TrainerFailed,
     ) -> None:
-        if self._make_room(backlog.sharing_pack(queue), slot, crash):
+        if self._reduce_memory_use(backlog.sharing_pack(queue), slot, crash):
             backlog.put_back(held)
-        elif crash.refused:  # A new trainer for each seed would only say the same.
+        elif crash.bad_input:  # Every other seed of the queue would fail in the same way.
             while held:
                 self._fail(backlog, held.pop(), crash.failure)
                 held = held or backlog.take(queue)
@@ -132,12 +134,12 @@ class TrainerPool:
         self._recorder.record(run.queue, Outcome(seed=run.seed, status="failed", failure=failure))
         backlog.finish(run, failed=True)
 
-    def _make_room(self, sharing_pack: list[SeedQueue], slot: int, crash: TrainerFailed) -> bool:
+    def _reduce_memory_use(self, queues: list[SeedQueue], slot: int, crash: TrainerFailed) -> bool:
         """Whether the crash was for lack of memory, and the next try will have more."""
-        note, lanes = partial(self._recorder.observer.note, sharing_pack[0].experiment), crash.lanes
+        note, lanes = partial(self._recorder.observer.note, queues[0].experiment), crash.lanes
         if lanes > 1:
-            most = min(lanes // 2, sharing_pack[0].max_lanes or lanes)
-            for queue in sharing_pack:
+            most = min(lanes // 2, queues[0].max_lanes or lanes)
+            for queue in queues:
                 queue.max_lanes = most
             note(f"{lanes} seeds at once ran out of memory; going on with {most}")
             return True
@@ -148,7 +150,7 @@ class TrainerPool:
             if len(competitors) == 1 or not (killed or lanes):
                 return False
             del self._devices[slot]
-            self._too_large.update(queue.experiment.fingerprint for queue in sharing_pack)
-            self._retired.add(slot)
+            self._too_large.update(queue.experiment.fingerprint for queue in queues)
+            self._stopped_slots.add(slot)
         note(f"{crash.failure.message}; going on with fewer workers")
         return True

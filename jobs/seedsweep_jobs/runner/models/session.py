@@ -1,14 +1,14 @@
-"""Sees one trainer through one pack: gives it runs and checkpoints, and takes its results."""
+"""Trains one pack in one trainer: sends it runs and checkpoints, and stores what it returns."""
 
 import itertools
 import threading
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from seedsweep_core import layout
-from seedsweep_core.lane_settings import LANE_FIELDS
+from seedsweep_core.lane_settings import LaneSettings, TrainingRecipe
 from seedsweep_core.plan import EngineTask
 from seedsweep_core.records import Outcome
 from seedsweep_core.store import Store
@@ -16,10 +16,11 @@ from seedsweep_jobs.runner.backlog import Backlog, SeedQueue, TakenRun
 from seedsweep_jobs.runner.checkpoints import Checkpoints
 from seedsweep_jobs.runner.models.trainer_client import Trainer
 from seedsweep_jobs.runner.recorder import Recorder
+from seedsweep_jobs.trainer import messages
 
 
 class TrainerFiles:
-    """Brings files from the store to a folder that trainers can read."""
+    """Downloads data, pretrained weights and checkpoints to a folder that trainers can read."""
 
     def __init__(self, store: Store, folder: Path, checkpoints: Checkpoints) -> None:
         self.checkpoints = checkpoints
@@ -40,6 +41,17 @@ class TrainerFiles:
         return file if self.checkpoints.fetch((fingerprint, seed), file) else None
 
 
+def training_request(
+    task: EngineTask, file_of: Callable[[str], str], device: str
+) -> messages.TrainingRequest:
+    """`file_of` gives the local path of the arrays that have a certain digest."""
+    recipe = TrainingRecipe.of(task.recipe.model_dump())
+    files = file_of(task.data), task.weights and file_of(task.weights)
+    return messages.TrainingRequest(
+        task.factory, task.arguments, recipe, *files, not task.own_module, device
+    )
+
+
 class PackSession:
     def __init__(
         self, trainer: Trainer, recorder: Recorder, files: TrainerFiles, backlog: Backlog, slot: int
@@ -50,7 +62,7 @@ class PackSession:
         """The runs that have not ended, by the numbers that the trainer knows them by."""
         self._numbers, self._unsent = itertools.count(), list[int]()
         self._downloads: list[Path] = []
-        # A whole pack can end at once, and the trainer must not wait for so many writes.
+        # A whole pack can end at once, and the trainer should not wait for all those writes.
         self._writer = ThreadPoolExecutor(1)
         self._writes: deque[Future[None]] = deque()
 
@@ -58,30 +70,32 @@ class PackSession:
         """Trains this run, and every other one of the backlog that can share a pack with it."""
         self._hold([first])
         try:
-            self._trainer.start(self._order(first, device))
-            while "finished" not in (message := self._trainer.receive()):
-                if "room" in message:
-                    self._refill(first, message["room"] - len(self._unsent), workers)
-                    self._report_progress(message["epochs"])
-                else:
-                    self._take_in(message, first)
+            request = training_request(_task(first.queue).shared(), self._files.arrays, device)
+            request.max_lanes = first.queue.max_lanes
+            request.keep_weights = self._recorder.weights.wanted
+            self._trainer.wait_until_ready()
+            self._trainer.send(request)
+            while not isinstance(message := self._trainer.receive(), messages.Finished):
+                self._handle(message, first, workers)
                 while self._writes and self._writes[0].done():
                     self._writes.popleft().result()
         finally:
             self._writer.shutdown()
             self._await_writes()
 
-    def _order(self, run: TakenRun, device: str) -> dict[str, Any]:
-        """The same for all runs of a pack, whose own settings come with each of them."""
-        task = _task(run.queue).shared()
-        return task.model_dump() | {
-            "data": self._files.arrays(task.data),
-            "weights": task.weights and self._files.arrays(task.weights),
-            "built_in": not task.own_module,
-            "device": device,
-            "max_lanes": run.queue.max_lanes,
-            "keep_weights": self._recorder.weights.wanted,
-        }
+    def _handle(self, message: messages.Message, first: TakenRun, workers: int) -> None:
+        match message:
+            case messages.Progress(free_lanes, epochs):
+                self._refill(first, free_lanes - len(self._unsent), workers)
+                self._report_progress(epochs)
+            case messages.Note(text):
+                self._observer.note(first.queue.experiment, text)
+            case messages.RunFile():
+                self._receive_file(message)
+            case messages.RunEnded(number, fields):
+                run, outcome = self.held.pop(number), Outcome.model_validate(fields)
+                self._backlog.finish(run, failed=False)
+                self._writes.append(self._writer.submit(self._store, run, outcome))
 
     def _hold(self, runs: list[TakenRun]) -> None:
         for run, number in zip(runs, self._numbers, strict=False):
@@ -96,20 +110,16 @@ class PackSession:
             self._hold(self._backlog.take_repeats(first.queue, room, self._slot))
         while self._downloads:  # The trainer has read them by the time it asks again.
             self._downloads.pop().unlink(missing_ok=True)
-        self._trainer.send([self._request(number) for number in self._unsent])
+        self._trainer.send(messages.NewRuns([self._new_run(number) for number in self._unsent]))
         self._unsent = []
 
-    def _request(self, number: int) -> dict[str, Any]:
+    def _new_run(self, number: int) -> messages.NewRun:
         queue, seed = self.held[number]
         file = None if queue.repeat else self._files.checkpoint(queue.experiment.fingerprint, seed)
         self._downloads += [file] if file else []
-        return {
-            "run": number,
-            "seed": seed,
-            "settings": _task(queue).recipe.model_dump(include=set(LANE_FIELDS)),
-            "stop_after": 1 if queue.repeat else None,
-            "checkpoint": file and str(file),
-        }
+        settings = LaneSettings.of(_task(queue).recipe.model_dump())
+        stop_after = 1 if queue.repeat else None
+        return messages.NewRun(number, seed, settings, stop_after, str(file) if file else None)
 
     def _report_progress(self, epochs: list[tuple[int, int]]) -> None:
         runs = ((self.held[number], done) for number, done in epochs)
@@ -118,24 +128,14 @@ class PackSession:
         )
         self._observer.begun(self._slot, sum(shares))
 
-    def _take_in(self, message: dict[str, Any], first: TakenRun) -> None:
-        attachments = self._trainer.attachments
-        if "checkpoint" in message:
-            queue, seed = self.held[message["checkpoint"]]
-            key = queue.experiment.fingerprint, seed
-            self._files.checkpoints.receive(key, attachments, message["size"])
-        elif "weights" in message:
-            queue, seed = self.held[message["weights"]]
-            key = queue.experiment.fingerprint, seed
-            if not self._recorder.weights.receive(key, attachments, message["size"]):
-                text = "the weights cannot be kept, for lack of disk space"
-                self._observer.note(queue.experiment, text)
-        elif "note" in message:
-            self._observer.note(first.queue.experiment, message["note"])
-        else:
-            run, outcome = self.held.pop(message["run"]), Outcome.model_validate(message["outcome"])
-            self._backlog.finish(run, failed=False)
-            self._writes.append(self._writer.submit(self._store, run, outcome))
+    def _receive_file(self, file: messages.RunFile) -> None:
+        queue, seed = self.held[file.number]
+        key, source = (queue.experiment.fingerprint, seed), self._trainer.attachments
+        if file.kind == "checkpoint":
+            self._files.checkpoints.receive(key, source, file.size)
+        elif not self._recorder.weights.receive(key, source, file.size):
+            text = "the weights cannot be kept, for lack of disk space"
+            self._observer.note(queue.experiment, text)
 
     def _store(self, run: TakenRun, outcome: Outcome) -> None:
         self._recorder.record(run.queue, outcome)

@@ -1,4 +1,2 @@
-"""What training means in every framework: batches, rates, stopping, scores and checkpoints.
-
-Imports only numpy. `engine` and `keras_engine` supply the steps.
-"""
+"""The part of training that both frameworks share: batches, learning rates, early stopping and
+checkpoints. It imports NumPy and neither framework."""

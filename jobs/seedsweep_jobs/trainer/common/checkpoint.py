@@ -1,4 +1,4 @@
-"""A run between two epochs as an .npz file: plain arrays and JSON, so loading one runs no code."""
+"""Saves a run between two epochs. The file holds only arrays and JSON, so it can run no code."""
 
 import json
 from typing import IO, Any
@@ -13,11 +13,11 @@ _UNWRITTEN = (*_STATES, "request")
 
 
 class Unusable(Exception):
-    """The run starts again, and loses only time."""
+    """The checkpoint cannot be used, so its run starts again from the first epoch."""
 
 
 def write(file: IO[bytes], run: Run, conditions: dict[str, Any]) -> None:
-    """`conditions` are all that can change a bit of the result."""
+    """`conditions` describe the hardware and the software, which must be the same to resume."""
     fields = {name: value for name, value in vars(run).items() if name not in _UNWRITTEN}
     arrays = {
         f"{kind} {name}": array for kind in _STATES for name, array in getattr(run, kind).items()
@@ -30,8 +30,10 @@ def read(file: IO[bytes], seed: int, conditions: dict[str, Any]) -> Run:
     try:
         with np.lib.npyio.NpzFile(file) as archive:
             header = json.loads(archive["header"].tobytes())
-            if header["format"] != FORMAT or header["conditions"] != conditions:
-                raise Unusable("it was saved on other hardware or software")
+            if header["format"] != FORMAT or _compared(header["conditions"]) != _compared(
+                conditions
+            ):
+                raise Unusable("was saved on other hardware or software")
             run = Run(**header["run"])
             for key in header["arrays"]:
                 kind, _, name = key.partition(" ")
@@ -39,8 +41,14 @@ def read(file: IO[bytes], seed: int, conditions: dict[str, Any]) -> Run:
     except (Unusable, MemoryError):
         raise
     except Exception:  # A damaged zip file can raise nearly anything.
-        raise Unusable("it is damaged") from None
+        raise Unusable("is damaged") from None
     if run.seed != seed or not run.state:
-        raise Unusable("it is damaged")
+        raise Unusable("is damaged")
     run.epoch_scores = {int(epoch): scores for epoch, scores in run.epoch_scores.items()}
     return run
+
+
+def _compared(conditions: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out the one entry that is a sentence for the user, whose wording changes no result."""
+    environment = conditions.get("environment", {}) | {"not_stacked_because": None}
+    return conditions | {"environment": environment}

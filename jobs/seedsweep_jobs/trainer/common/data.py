@@ -1,4 +1,4 @@
-"""What the staged arrays hold: the samples of each split, and the shapes that models need."""
+"""Reads from a data set's arrays which samples each split has, and what shape they have."""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -12,7 +12,8 @@ Arrays = Mapping[str, Array]
 
 
 def samples_of(arrays: Arrays, lookback: int = 0, horizon: int = 0) -> dict[Split, range]:
-    """A window is named by its first row. A split's first target row is its border."""
+    """The sample ids of each split. A window of a time series has its first row as its id, and the
+    first window of a split is the one whose targets start at the split's border."""
     lead, length = (lookback, lookback + horizon) if "series" in arrays else (0, 1)
     borders = pairwise([lead, *arrays["borders"].tolist()])
     return {
@@ -22,7 +23,7 @@ def samples_of(arrays: Arrays, lookback: int = 0, horizon: int = 0) -> dict[Spli
 
 
 def shapes_of(arrays: Arrays, lookback: int = 0, horizon: int = 0) -> dict[str, Any]:
-    """What a model's factory may ask for by name."""
+    """The data's shapes. A factory gets each one for which it has a parameter of that name."""
     if "series" in arrays:
         return {"lookback": lookback, "horizon": horizon, "channels": arrays["series"].shape[1]}
     inputs, targets = arrays["inputs"], arrays["targets"]

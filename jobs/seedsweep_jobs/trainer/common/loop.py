@@ -1,21 +1,15 @@
-"""Trains seeds epoch by epoch, decides when each ends, and refills its lane."""
-
-from __future__ import annotations
+"""The training loop: it trains runs epoch by epoch, ends each, and gives its lane to the next."""
 
 import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from seedsweep_core.lane_settings import LaneSettings
+from seedsweep_core.lane_settings import LaneSettings, TrainingRecipe
 from seedsweep_jobs.trainer.common.run import Epoch, Run, Scores, State
 from seedsweep_jobs.trainer.common.sharpness import Landscape, sharpness
-from seedsweep_jobs.trainer.common.weights_file import RawTensor
-
-if TYPE_CHECKING:
-    from seedsweep_core.catalogue import Recipe
 
 
 def first_line(error: BaseException) -> str:
@@ -26,14 +20,20 @@ class OutOfMemory(Exception):
     def __init__(self, cause: BaseException, width: int) -> None:
         super().__init__(f"out of memory: {first_line(cause)}")
         self.width = width
-        """Of the pack that did not fit."""
+        """The number of lanes in the pack that did not fit."""
 
 
 def gradient_norm_statistics(total: float, squares: float, steps: int) -> dict[str, float]:
-    """From the sums, over an epoch's steps, of the gradient's norm and of its square."""
+    """`total` and `squares` sum the gradient's norm and its square over an epoch's steps."""
     mean = total / steps
     variance = max(squares / steps - mean * mean, 0)
     return {"gradient_norm_mean": mean, "gradient_norm_variance": variance}
+
+
+class EpochResult(NamedTuple):
+    statistics: dict[str, float]
+    """The epoch's value in each of the run's series, such as `val_loss`."""
+    finite_weights: bool
 
 
 class Loop(ABC):
@@ -42,20 +42,20 @@ class Loop(ABC):
     description: dict[str, Any]
     """What all runs' records have in common: `parameters`, `device` and `environment`."""
     resumable = True
-    """Whether a saved state is all there is to a run."""
+    """Whether a checkpoint holds all of a run's state."""
     changes_globals = False
-    """Whether the user's factory left something behind that another experiment could see."""
+    """Whether the user's factory changed global state."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: TrainingRecipe) -> None:
         self.running: dict[int, Run] = {}
         self.notes: list[str] = []
-        """For the user. Whoever passes them on removes them."""
-        self._recipe, self._settings = recipe, LaneSettings.of(vars(recipe))
+        """Messages for the user. The caller removes those that it has passed on."""
+        self._recipe = recipe
         self._just_ended: dict[int, Run] = {}
         """By lane, the runs that ended with the last epoch."""
 
     def train(self, more: Callable[[int], Sequence[int | Run]]) -> Iterator[Run]:
-        """Yield runs as they end. Before each epoch, `more` is told how many would fit."""
+        """Yields runs as they end. Before each epoch, `more(free_lanes)` gives new ones."""
         while True:
             arriving = more(self.width - len(self.running))
             if not arriving and not self.running:
@@ -70,13 +70,13 @@ class Loop(ABC):
             yield from ended
 
     def checkpoints(self) -> Iterator[Run]:
-        """For use between epochs, in `more`. Handed to `more` later, a run goes on unchanged."""
+        """Copies of the running runs, from which they can resume. Call this only from `more`."""
         for lane, run in self.running.items() if self.resumable else ():
             state = self._save(lane, optimizer=True)
             yield replace(run, state=state, best_state=self._on_host(run.best_state))
 
-    def tested_weights(self, run: Run) -> dict[str, RawTensor]:
-        """Of a run that `train` has just yielded, and that did not diverge."""
+    def tested_weights(self, run: Run) -> bytes:
+        """A safetensors file for a run that `train` has just yielded, and that did not diverge."""
         return self._export(next(lane for lane, each in self._just_ended.items() if each is run))
 
     def _assign_lanes(self, arriving: list[Run]) -> None:
@@ -89,7 +89,7 @@ class Loop(ABC):
             self.running[lane], run.state = run, {}
 
     def _settings_of(self, run: Run) -> LaneSettings:
-        return run.request.settings or self._settings
+        return run.request.settings or self._recipe
 
     def _advance(self) -> list[Run]:
         epochs = {
@@ -120,7 +120,7 @@ class Loop(ABC):
         return list(self._just_ended.values())
 
     def _ends_now(self, lane: int, run: Run) -> bool:
-        """Whether the run ends here. Only validation losses decide that."""
+        """Finishes the run if its epochs or its patience are used up. Test scores play no part."""
         settings = self._settings_of(run)
         last_epoch = run.request.stop_after or settings.epochs
         waited = run.epochs - (run.best_epoch or run.epochs)
@@ -147,16 +147,18 @@ class Loop(ABC):
         if self._recipe.sharpness and not run.diverged and not run.request.stop_after:
             try:
                 run.sharpness = sharpness(self._landscape(lane, run.seed), run.seed)
-            except Exception as error:  # The run is done, and a diagnostic must not cost it.
+            except Exception as error:  # The run is done, and its score must not be lost.
                 cause = first_line(error)
-                self.notes.append(f"no sharpness, since a float64 copy fails with: {cause}")
+                self.notes.append(
+                    f"no sharpness is recorded, as the model fails in float64: {cause}"
+                )
 
     def _make_room(self, runs: int) -> None:
-        """So many runs are about to train. This may move those that have lanes to others."""
+        """Prepares for this many runs to train. It may move running runs to other lanes."""
         return
 
     def _save_best(self, lanes: list[int]) -> dict[int, State]:
-        """The weights of these lanes. Each copy may replace the lane's earlier one."""
+        """Copies the weights of these lanes. A copy may overwrite the lane's earlier copy."""
         return {lane: self._save(lane, optimizer=False) for lane in lanes}
 
     def _on_host(self, best: State) -> State:
@@ -164,22 +166,22 @@ class Loop(ABC):
 
     @abstractmethod
     def _begin(self, lane: int, seed: int) -> None:
-        """Give a lane a seed's starting weights, and a fresh optimiser."""
+        """Gives a lane the initial weights of a seed, and a fresh optimiser."""
 
     @abstractmethod
-    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, tuple[dict[str, float], bool]]:
-        """For each running lane: its entry in each series, and whether its weights are finite."""
+    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, EpochResult]:
+        """Trains and validates one epoch in each of these lanes."""
 
     @abstractmethod
     def _save(self, lane: int, optimizer: bool) -> State: ...
 
     @abstractmethod
     def _restore(self, lane: int, state: State) -> None:
-        """What the state lacks stays as it is."""
+        """Loads a saved state into a lane. Tensors that the state lacks are left unchanged."""
 
     @abstractmethod
-    def _export(self, lane: int) -> dict[str, RawTensor]:
-        """Under the names by which a user's own copy of the model takes them."""
+    def _export(self, lane: int) -> bytes:
+        """The lane's weights as a safetensors file that a user's own copy of the model can load."""
 
     @abstractmethod
     def _test(self, lane: int, seed: int) -> Scores: ...

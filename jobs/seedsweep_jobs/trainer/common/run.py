@@ -1,4 +1,4 @@
-"""One seed's training, as it stands between two epochs."""
+"""The state of one seed's training between two epochs."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -21,14 +21,13 @@ class Epoch(NamedTuple):
 
 @dataclass(frozen=True)
 class RunOptions:
-    """What the runner asks of one run. A checkpoint holds none of it."""
+    """What the runner asks of one run. It is not part of a checkpoint. See `messages.NewRun`."""
 
     number: int = 0
-    """Tells runs apart in messages, since two experiments in a pack may have the same seed."""
     settings: LaneSettings | None = None
-    """None for those of the pack's own recipe."""
+    """If this is None, the run uses the settings of the pack's recipe."""
     stop_after: int | None = None
-    """Cuts the run short without changing its schedule."""
+    """Ends the run after this epoch, without changing its learning rate schedule."""
 
 
 @dataclass
@@ -38,7 +37,7 @@ class Run:
     best_epoch: int | None = None
     diverged: bool = False
     scores: Scores = field(default_factory=dict)
-    """On the test set, of the weights of `tested_epoch`."""
+    """The test scores of the weights from `tested_epoch`."""
     tested_epoch: int | None = None
     epoch_scores: dict[int, Scores] = field(default_factory=dict)
     sharpness: float | None = None

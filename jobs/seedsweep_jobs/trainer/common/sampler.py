@@ -1,13 +1,11 @@
-"""All that a recipe and a seed decide about an epoch before it begins."""
-
-from __future__ import annotations
+"""Decides from the recipe and the seed each epoch's batches, image crops and learning rate."""
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from seedsweep_core.lane_settings import LaneSettings, TrainingRecipe
 from seedsweep_jobs.trainer.common.streams import (
     SOURCES,
     Array,
@@ -17,13 +15,9 @@ from seedsweep_jobs.trainer.common.streams import (
     through_buffer,
 )
 
-if TYPE_CHECKING:
-    from seedsweep_core.catalogue import Recipe
-    from seedsweep_core.lane_settings import LaneSettings
 
-
-def learning_rate(recipe: Recipe | LaneSettings, epoch: int) -> float:
-    """The rate throughout an epoch, counted from 1."""
+def learning_rate(recipe: LaneSettings, epoch: int) -> float:
+    """The learning rate of an epoch. Epochs are counted from 1."""
     if epoch <= recipe.warmup:
         return recipe.lr / 10
     match recipe.schedule:
@@ -40,14 +34,14 @@ def learning_rate(recipe: Recipe | LaneSettings, epoch: int) -> float:
 
 @dataclass(frozen=True)
 class Sampler:
-    recipe: Recipe
+    recipe: TrainingRecipe
     samples: range
-    """Those for training."""
+    """The ids of the training samples."""
     input_shape: tuple[int, ...] = ()
 
     @property
     def batch_sizes(self) -> list[int]:
-        """Of each step of an epoch."""
+        """The batch size of each step of an epoch."""
         full, rest = divmod(len(self.samples), self.recipe.batch_size)
         last = [rest] if rest and not self.recipe.drop_last else []
         return [self.recipe.batch_size] * full + last
@@ -62,7 +56,7 @@ class Sampler:
         return [round(self.recipe.shift * side) for side in self.input_shape[-2:]]
 
     def stream(self, seed: int, purpose: Purpose, epoch: int = 0) -> np.random.SeedSequence:
-        """The run's own, unless the recipe holds this source of randomness still."""
+        """The seed's random stream, or that of `held_seed` if this purpose is held fixed."""
         varies = purpose in SOURCES[self.recipe.seed_varies]
         return stream(seed if varies else self.recipe.held_seed, purpose, epoch)
 
@@ -83,7 +77,7 @@ class Sampler:
         return generator.integers(choices, size=(sum(self.batch_sizes), 3))
 
     def validated(self, seed: int, epoch: int, size: int) -> Array | None:
-        """The validation samples that count after an epoch, if not all do."""
+        """The samples that count towards an epoch's validation loss, or None if all of them do."""
         full = size - size % self.recipe.batch_size
         if self.recipe.validation == "all" or not full:
             return None

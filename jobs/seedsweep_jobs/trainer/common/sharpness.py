@@ -14,7 +14,7 @@ RADIUS = 1e-4
 
 @dataclass(frozen=True)
 class Landscape:
-    """In float64: shared among a million weights, the move is near float32's rounding."""
+    """The validation loss as a function of the weights. float32 would round the small moves off."""
 
     weights: Array
     """All trainable parameters as one vector."""

@@ -24,7 +24,7 @@ SOURCES = {
     "dropout": {Purpose.DROPOUT},
     "augmentation": {Purpose.AUGMENTATION},
 }
-"""The streams that follow a run's own seed, by the recipe's `seed_varies`."""
+"""For each value of the recipe's `seed_varies`, the streams that change with the run's seed."""
 
 
 def stream(seed: int, purpose: Purpose, epoch: int = 0) -> np.random.SeedSequence:

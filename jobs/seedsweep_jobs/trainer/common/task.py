@@ -1,6 +1,4 @@
-"""What a runner asks of a trainer, and what a framework must offer to carry that out."""
-
-from __future__ import annotations
+"""Loads what a training request names: the data, and a factory that builds the model."""
 
 import inspect
 from collections.abc import Callable
@@ -9,53 +7,48 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pkgutil import resolve_name
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from seedsweep_core.errors import InputError, suggest
+from seedsweep_core.lane_settings import TrainingRecipe
 from seedsweep_jobs.trainer.common.data import Arrays, shapes_of
 from seedsweep_jobs.trainer.common.loop import Loop
-
-if TYPE_CHECKING:
-    from seedsweep_core.catalogue import Recipe
+from seedsweep_jobs.trainer.messages import TrainingRequest
 
 
 @dataclass(frozen=True)
 class TrainingTask:
     factory: Callable[[], Any]
     arrays: Arrays
-    recipe: Recipe
+    recipe: TrainingRecipe
     device: str
-    """`cpu` or `cuda:N`."""
     max_lanes: int | None = None
     built_in: bool = False
-    """Whether the factory is one of the catalogue's."""
 
     @classmethod
-    def of(cls, message: dict[str, Any]) -> TrainingTask:
-        """From an `EngineTask` with files in place of digests, and the fields above."""
-        recipe: Any = SimpleNamespace(**message["recipe"])  # Pydantic would slow the start.
-        arrays, arguments = _load(message["data"]), message["arguments"]
-        if message["weights"]:
-            arguments = arguments | {"weights": _load(message["weights"])}
+    def load(cls, request: TrainingRequest) -> "TrainingTask":
+        recipe, arrays, arguments = request.recipe, _load(request.data_file), request.arguments
+        if request.weights_file:
+            arguments = arguments | {"weights": _load(request.weights_file)}
         shapes = shapes_of(arrays, recipe.lookback, recipe.horizon)
-        factory = bind_factory(_find_factory(message["factory"]), arguments, shapes)
-        built_in = message.get("built_in", False)
-        return cls(factory, arrays, recipe, message["device"], message["max_lanes"], built_in)
+        factory = bind_factory(_find_factory(request.factory), arguments, shapes)
+        return cls(factory, arrays, recipe, request.device, request.max_lanes, request.built_in)
 
 
 class Backend(Protocol):
+    """The functions that each engine's `backend` module provides."""
+
     def count_gpus(self) -> int:
-        """Raises GpuError if there are some that the framework cannot use, as `open_loop` may."""
+        """This and `open_loop` raise GpuError if there is a GPU that the framework cannot use."""
 
     def seed_imports(self) -> None:
-        """So that what a user's module draws when it is imported is the same in every process."""
+        """Seeds the global generators, since a user's module may draw from them when imported."""
 
     def built_for_cuda(self) -> bool: ...
 
-    def open_loop(self, order: TrainingTask) -> Loop: ...
+    def open_loop(self, task: TrainingTask) -> Loop: ...
 
 
 def _find_factory(path: str) -> Callable[..., Any]:
@@ -69,7 +62,7 @@ def _find_factory(path: str) -> Callable[..., Any]:
 
 
 class _WithFreshArguments(partial[Any]):
-    """A factory may change a list or a dict that it is given, as with `options.pop(...)`."""
+    """Copies the arguments for each call, since a factory may change them, as by `pop`."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # Pretrained weights are large, and go only to our own factories, which leave them alone.

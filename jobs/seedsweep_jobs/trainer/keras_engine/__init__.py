@@ -1,4 +1,4 @@
-"""Trains seeds of one Keras model in turn. Imports only TensorFlow, Keras and numpy.
+"""Trains the seeds of one Keras model, one after another.
 
-The data stays on the device and the step is traced once: each seed only loads its weights.
+The data stays on the device and the step is traced once, so a new seed only loads its weights.
 """

@@ -1,4 +1,4 @@
-"""Keras as a trainer's process sees it; see `training.order.Backend`."""
+"""The Keras engine's entry points, as `common.task.Backend` describes them."""
 
 import re
 from functools import cache
@@ -23,13 +23,13 @@ def seed_imports() -> None:
     """All Keras models are ours, and none draws a random number when it is imported."""
 
 
-def open_loop(order: TrainingTask) -> KerasLoop:
-    return KerasLoop(order, _use_device(order.device))
+def open_loop(task: TrainingTask) -> KerasLoop:
+    return KerasLoop(task, _use_device(task.device))
 
 
 @cache
 def _use_device(name: str) -> str:
-    """Returns its model. TensorFlow takes these settings once, before its first operation."""
+    """Returns the device's name. TensorFlow takes settings only before its first operation."""
     tf.config.threading.set_intra_op_parallelism_threads(1)
     tf.config.threading.set_inter_op_parallelism_threads(1)
     tf.config.experimental.enable_op_determinism()
@@ -45,7 +45,7 @@ def _use_device(name: str) -> str:
 
 
 def _refuse_newer_gpu(model: str, capability: tuple[int, int]) -> None:
-    """TensorFlow would accept it, and then fail in every run."""
+    """TensorFlow would accept a GPU newer than its kernels, and then fail in every run."""
     built_for = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ())
     newest = max((int(each) for each in re.findall(r"\d+", " ".join(built_for))), default=None)
     if newest and capability[0] > newest // 10:

@@ -1,4 +1,4 @@
-"""The common training loop, over one Keras model that each seed takes in turn."""
+"""The training loop for Keras. It has one model, into which each seed loads its weights."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,24 +10,27 @@ import tensorflow as tf
 
 from seedsweep_jobs.trainer.common.data import samples_of, shapes_of
 from seedsweep_jobs.trainer.common.host import host_versions
-from seedsweep_jobs.trainer.common.loop import Loop, OutOfMemory, gradient_norm_statistics
+from seedsweep_jobs.trainer.common.loop import (
+    EpochResult,
+    Loop,
+    OutOfMemory,
+    gradient_norm_statistics,
+)
 from seedsweep_jobs.trainer.common.run import Epoch, Run, Scores, State
 from seedsweep_jobs.trainer.common.sampler import Sampler
 from seedsweep_jobs.trainer.common.sharpness import Landscape
 from seedsweep_jobs.trainer.common.streams import Array, Purpose, as_integer
 from seedsweep_jobs.trainer.common.task import TrainingTask
-from seedsweep_jobs.trainer.common.weights_file import RawTensor
-from seedsweep_jobs.trainer.keras_engine.evaluation import Evaluator
 from seedsweep_jobs.trainer.keras_engine.problems import Forecast, Images, Problem
-from seedsweep_jobs.trainer.keras_engine.stepper import Stepper
+from seedsweep_jobs.trainer.keras_engine.steps import Evaluator, Stepper
 
 
 class KerasLoop(Loop):
     width = 1
 
-    def __init__(self, order: TrainingTask, device_model: str) -> None:
-        super().__init__(order.recipe)
-        recipe, arrays, self._factory = order.recipe, order.arrays, order.factory
+    def __init__(self, task: TrainingTask, device_model: str) -> None:
+        super().__init__(task.recipe)
+        recipe, arrays, self._factory = task.recipe, task.arrays, task.factory
         window = recipe.lookback, recipe.horizon
         self._samples = samples_of(arrays, *window)
         input_shape = shapes_of(arrays, *window).get("input_shape", ())
@@ -36,7 +39,7 @@ class KerasLoop(Loop):
             Images(arrays, self._sampler.margins) if input_shape else Forecast(arrays, *window)
         )
         self.model = self._build(0)
-        compiled = not (input_shape and order.device == "cpu")  # There oneDNN convolves faster.
+        compiled = not (input_shape and task.device == "cpu")  # On a CPU, XLA convolves slowly.
         self._stepper = Stepper(self.model, self._problem, self._sampler, compiled)
         self._evaluator = Evaluator(self.model, self._problem, 4 * recipe.batch_size, compiled)
         self._variables = {
@@ -77,7 +80,7 @@ class KerasLoop(Loop):
         self._restore(lane, self._fresh)
         self.model.set_weights(self._build(seed).get_weights())
 
-    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, tuple[dict[str, float], bool]]:
+    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, EpochResult]:
         seed, epoch, settings = epochs[0]
         loss_sum, norm_sum, norm_squares = self._stepper.train_epoch(seed, epoch, settings)
         sizes, losses = self._sampler.batch_sizes, self._evaluator.losses(self._validation)
@@ -88,7 +91,8 @@ class KerasLoop(Loop):
         }
         if self._recipe.gradient_norms:
             statistics |= gradient_norm_statistics(norm_sum, norm_squares, len(sizes))
-        return {0: (statistics, all(np.isfinite(each).all() for each in self.model.get_weights()))}
+        finite = all(np.isfinite(each).all() for each in self.model.get_weights())
+        return {0: EpochResult(statistics, finite)}
 
     def _save(self, lane: int, optimizer: bool) -> State:
         return {
@@ -101,12 +105,11 @@ class KerasLoop(Loop):
         for name, saved in state.items():
             self._variables[name].assign(saved)
 
-    def _export(self, lane: int) -> dict[str, RawTensor]:
-        """Keras numbers its layers anew at each build, so only the order tells weights apart."""
-        return {
-            f"{place:04}": RawTensor(each.dtype.name, each.shape, each.tobytes())
-            for place, each in enumerate(self.model.get_weights())
-        }
+    def _export(self, lane: int) -> bytes:
+        """Weights are named by position, since Keras gives its layers new names at each build."""
+        from safetensors.numpy import save  # Only `keepWeights` needs it.
+
+        return save({f"{place:04}": each for place, each in enumerate(self.model.get_weights())})
 
     def _test(self, lane: int, seed: int) -> Scores:
         values = self._evaluator.metrics(self._samples["test"])

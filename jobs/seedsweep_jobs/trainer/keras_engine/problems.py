@@ -1,4 +1,4 @@
-"""Data that stays on the device, with its loss and its metrics: each a value per sample."""
+"""Keeps the data on the device, makes batches, and computes each sample's loss and metrics."""
 
 from abc import ABC, abstractmethod
 
@@ -12,7 +12,7 @@ class Problem(ABC):
     def batch(
         self, indices: tf.Tensor, crops: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Inputs and targets. `crops` are the timetable's."""
+        """Inputs and targets. `crops` are those of `Sampler.crops`."""
 
     @abstractmethod
     def loss(self, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor: ...
@@ -23,7 +23,7 @@ class Problem(ABC):
 
 class Forecast(Problem):
     def __init__(self, arrays: Arrays, lookback: int, horizon: int) -> None:
-        self._series = _resident(arrays["series"])
+        self._series = _on_device(arrays["series"])
         self._lookback, self._horizon = lookback, horizon
 
     def batch(
@@ -43,8 +43,8 @@ class Forecast(Problem):
 
 class Images(Problem):
     def __init__(self, arrays: Arrays, margins: list[int]) -> None:
-        self._images = _resident(arrays["inputs"].transpose(0, 2, 3, 1))
-        self._labels = _resident(arrays["targets"])
+        self._images = _on_device(arrays["inputs"].transpose(0, 2, 3, 1))
+        self._labels = _on_device(arrays["targets"])
         self._mean, self._scale = (
             arrays[name].reshape(-1) if name in arrays else neutral
             for name, neutral in (("mean", 0), ("scale", 1))
@@ -78,6 +78,6 @@ class Images(Problem):
         return {"accuracy": right, "loss": self.loss(outputs, targets)}
 
 
-def _resident(array: object) -> tf.Variable:
-    """A constant would be copied into every traced graph."""
+def _on_device(array: object) -> tf.Variable:
+    """Makes a variable, since a constant would be copied into every traced graph."""
     return tf.Variable(array, trainable=False)

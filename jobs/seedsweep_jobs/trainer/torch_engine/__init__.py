@@ -1,5 +1,5 @@
-"""Trains many seeds of one PyTorch module in one process. Imports only torch and numpy.
+"""Trains many seeds of one PyTorch module in one process.
 
-`loop` gives the common loop its steps. `selection` decides which of the `steppers` may train a
-module, and in how many `lanes`. A seed's result does not depend on its lane or its pack-mates.
+`Pack` is the training loop. `checks` decides which stepper in `steps` may train the module, and in
+how many lanes. A seed's result depends neither on its lane nor on the other runs in its pack.
 """

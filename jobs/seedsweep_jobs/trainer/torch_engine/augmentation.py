@@ -1,7 +1,7 @@
 """Shifts and mirrors images on the device.
 
-A sample's crop travels in the upper bits of its index. So a step takes one tensor of integers and
-draws no random numbers, and can be stacked and replayed like any other.
+A sample's crop is encoded in the upper bits of its id. A step therefore takes one tensor of
+integers and draws no random numbers, so it can be stacked and replayed like any other step.
 """
 
 import torch

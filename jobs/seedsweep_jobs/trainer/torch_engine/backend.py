@@ -1,4 +1,4 @@
-"""The engine as a trainer's process sees it; see `training.order.Backend`."""
+"""The PyTorch engine's entry points, as `common.task.Backend` describes them."""
 
 import torch
 
@@ -14,7 +14,7 @@ from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 
 def count_gpus() -> int:
-    """torch counts through NVML, which also lists GPUs on which CUDA cannot start."""
+    """Also starts CUDA, since torch's count includes GPUs on which CUDA cannot start."""
     if count := torch.cuda.device_count():
         try:
             torch.cuda.init()
@@ -31,18 +31,18 @@ def seed_imports() -> None:
     seed_globals(stream(0, Purpose.INITIALISATION), torch.device("cpu"))
 
 
-def open_loop(order: TrainingTask) -> Pack:
-    recipe, device = order.recipe, _working_device(order.device)
+def open_loop(task: TrainingTask) -> Pack:
+    recipe, device = task.recipe, _working_device(task.device)
     with memory_for(1):
-        problem = problem_for(order.arrays, recipe.lookback, recipe.horizon, device)
-    before = order.built_in or users_globals(order.factory)
-    pack = Pack(TrainingSetup(order.factory, problem, recipe, order.built_in), order.max_lanes)
-    pack.changes_globals = not order.built_in and users_globals(order.factory) != before
+        problem = problem_for(task.arrays, recipe.lookback, recipe.horizon, device)
+    before = task.built_in or users_globals(task.factory)
+    pack = Pack(TrainingSetup(task.factory, problem, recipe, task.built_in), task.max_lanes)
+    pack.changes_globals = not task.built_in and users_globals(task.factory) != before
     return pack
 
 
 def _working_device(name: str) -> torch.device:
-    """Tried before any of the user's model runs on it, so that an error cannot be the model's."""
+    """Tests a GPU before the user's model runs on it, so that its faults are not blamed on runs."""
     if name == "cpu":
         return use_device(name)
     try:

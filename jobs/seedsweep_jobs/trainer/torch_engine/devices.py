@@ -1,4 +1,4 @@
-"""Sets a process up so that the same work gives the same bits, and says what it runs on."""
+"""Sets up a device so that training is reproducible, and describes it for the runs' records."""
 
 import random
 import re
@@ -14,12 +14,12 @@ from seedsweep_jobs.trainer.common.loop import OutOfMemory
 from seedsweep_jobs.trainer.common.streams import as_integer
 from seedsweep_jobs.trainer.torch_engine.cpu.matmul import matmul_library, use_onednn
 
-# Only the GPU's allocator has an exception of its own; the CPU's, cuBLAS and cuDNN have words.
+# The CPU's allocator, cuBLAS and cuDNN raise a plain RuntimeError when memory runs out.
 _NO_MEMORY = "out of memory|can't allocate memory|not enough memory|STATUS_ALLOC_FAILED"
 
 
 def use_device(name: str) -> torch.device:
-    """`cpu` or `cuda:N`. One thread, so that the machine's size changes no result."""
+    """Takes `cpu` or `cuda:N`. One thread is used, so that results do not depend on the cores."""
     device = torch.device(name)
     torch.set_num_threads(1)
     require_deterministic_kernels(True)
@@ -27,7 +27,7 @@ def use_device(name: str) -> torch.device:
     torch.backends.cudnn.benchmark = False
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    use_onednn(device.type == "cpu")  # This also undoes what a module's import has allowed.
+    use_onednn(device.type == "cpu")  # This also resets a precision set by a user's import.
     return device
 
 
@@ -37,7 +37,7 @@ def require_deterministic_kernels(required: bool) -> None:
 
 
 def seed_globals(source: np.random.SeedSequence, device: torch.device) -> None:
-    """Seed each generator that a module can draw from without being handed one."""
+    """Seeds the global generators of Python, NumPy and torch."""
     number = as_integer(source)
     random.seed(number)
     np.random.seed(number % 2**32)
@@ -48,7 +48,7 @@ def seed_globals(source: np.random.SeedSequence, device: torch.device) -> None:
 
 @contextmanager
 def memory_for(width: int) -> Iterator[None]:
-    """Says how wide a pack was when memory ran out."""
+    """Turns any error about a lack of memory into `OutOfMemory`, for a pack of this width."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:

@@ -1,7 +1,7 @@
-"""The state of a pack: a row per lane in a few large tensors.
+"""The weights, gradients and optimiser state of a pack, as large tensors with a row per lane.
 
-Each lane also has an ordinary module whose parameters and buffers are views of its rows, so a
-lane can be evaluated, saved or trained without knowing about the others.
+Each lane also has an ordinary module whose parameters and buffers are views of its rows, so a lane
+can be evaluated, saved or trained without knowing about the others.
 """
 
 from collections.abc import Iterable
@@ -14,6 +14,10 @@ from torch import Tensor, nn
 
 from seedsweep_jobs.trainer.common.run import State
 from seedsweep_jobs.trainer.torch_engine.cpu.padding import ALIGNMENT
+from seedsweep_jobs.trainer.torch_engine.cuda.rnn_weights import (
+    flat_recurrent_weights,
+    with_storage_from,
+)
 
 
 def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
@@ -40,35 +44,13 @@ def on_host(state: State) -> State:
     }
 
 
-def flat_recurrent_weights(module: nn.Module) -> dict[nn.Parameter, nn.Module]:
-    """Parameters that cuDNN has laid out in one block for their layer, each with that layer."""
-    found: dict[nn.Parameter, nn.Module] = {}
-    for layer in module.modules():
-        own = list(layer.parameters(recurse=False)) if isinstance(layer, nn.RNNBase) else []
-        blocks = {each.untyped_storage().data_ptr() for each in own}
-        if len(blocks) == 1 and all(each.requires_grad and each.is_contiguous() for each in own):
-            found |= dict.fromkeys(own, layer)
-    return found
-
-
 def _aligned(floats: int) -> int:
     return -(-floats // ALIGNMENT) * ALIGNMENT
 
 
-def with_storage_from(block: Tensor, row: Tensor) -> Tensor:
-    """The same memory as `row`, in a storage that starts with the block that holds it.
-
-    cuDNN takes weights as they lie only if they fill their storage from its start.
-    """
-    start = block.storage_offset() * block.element_size()
-    storage = block.untyped_storage()[start : start + block.nbytes]
-    offset = row.storage_offset() - block.storage_offset()
-    return row.new_empty(0).set_(storage, offset, row.shape, row.stride())
-
-
 class Lanes:
     def __init__(self, example: nn.Module, width: int, flat: bool = False) -> None:
-        """With `flat`, cuDNN need not compact recurrent weights at every call."""
+        """With `flat`, recurrent weights keep the layout that cuDNN gave them in `example`."""
         parameters, layers = trainable(example), flat_recurrent_weights(example)
         if not parameters:
             raise ValueError("the module has no parameters to train")
@@ -78,7 +60,7 @@ class Lanes:
         size = 0
         for name, parameter in parameters.items():
             if parameter.dtype not in (torch.float32, torch.complex64):
-                raise TypeError(f"parameter {name} is {parameter.dtype}; the engine trains float32")
+                raise TypeError(f"the parameter `{name}` is {parameter.dtype}, but must be float32")
             start, floats = size, parameter.nbytes // 4
             if (layer := layers.get(parameter)) is None:
                 size += _aligned(floats)
@@ -94,7 +76,7 @@ class Lanes:
         self.moments = torch.zeros(2, width, size, device=device)
         self.loss_sums = torch.zeros(width, device=device)
         self.norm_sums = torch.zeros(width, 2, dtype=torch.float64, device=device)
-        """Of each step's gradient norm, and of its square."""
+        """The sums over an epoch of each step's gradient norm, and of its square."""
         self.parameters = self.named(self.weights)
         self.buffers = {
             name: tensor.new_zeros(width, *tensor.shape)
@@ -118,8 +100,8 @@ class Lanes:
             for name, (place, shape, dtype) in self._places.items()
         }
 
-    def adopt(self, lane: int, module: nn.Module) -> None:
-        """Move a newly built module into a lane, with a fresh optimiser."""
+    def load_module(self, lane: int, module: nn.Module) -> None:
+        """Moves a newly built module into a lane, and resets the lane's optimiser state."""
         if not self._fits(module):
             raise ValueError("the factory builds modules of different shapes for different seeds")
         self.modules[lane] = module
@@ -129,9 +111,9 @@ class Lanes:
         self.recapture_tensors(lane)
 
     def recapture_tensors(self, lane: int) -> None:
-        """Take back tensors that the module replaced, as by `self.weight.data = ...`.
+        """Moves tensors that the module replaced, as by `weight.data = ...`, back into its lane.
 
-        One that has changed its form, as a growing cache does, stays the module's own affair.
+        A tensor that has changed its shape or type, as a growing cache does, is left where it is.
         """
         for getter, row in zip(self._getters, self._own_rows[lane], strict=True):
             tensor = getter(self.modules[lane])
@@ -142,18 +124,18 @@ class Lanes:
                 tensor.data = row
 
     def check_still_frozen(self, lane: int) -> None:
-        if thawed := trainable(self.modules[lane]).keys() - self.parameters.keys():
+        if unfrozen := trainable(self.modules[lane]).keys() - self.parameters.keys():
             raise ValueError(
-                f"`{min(thawed)}` became trainable during training, and has no optimiser; "
-                "make it trainable from the start, and detach it while it should rest"
+                f"`{min(unfrozen)}` became trainable during training, so it has no optimiser. "
+                "Make it trainable from the start, and detach it while it should stay fixed"
             )
 
     def leaves(self, lane: int) -> list[Tensor]:
-        """The lane's own module's parameters, in the order of `parameters`."""
+        """The parameters of the lane's module, in the order of `parameters`."""
         return [getter(self.modules[lane]) for getter in self._getters[: len(self.parameters)]]
 
     def save(self, lane: int, optimizer: bool) -> State:
-        """As bytes, since NumPy lacks some of torch's types."""
+        """Copies the lane's state to the host as bytes, since NumPy lacks some torch types."""
         return on_host({name: rows[lane] for name, rows in self.as_bytes(optimizer).items()})
 
     def save_best(self, lanes: list[int]) -> dict[int, State]:
@@ -177,7 +159,7 @@ class Lanes:
             rows[name][lane].copy_(torch.as_tensor(saved))
 
     def as_bytes(self, optimizer: bool) -> dict[str, Tensor]:
-        """Views of all that a run's state consists of, each as [lanes, bytes]."""
+        """Views of every tensor in the runs' state, each with the shape [lanes, bytes]."""
         stacked = {f"buffer {name}": each for name, each in self.buffers.items() if each.numel()}
         stacked["weights"] = self.weights
         if optimizer:

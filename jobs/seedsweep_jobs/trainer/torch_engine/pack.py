@@ -1,4 +1,4 @@
-"""The common training loop, over the lanes of a PyTorch pack."""
+"""The training loop for PyTorch, which trains a pack of runs together."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
-from seedsweep_jobs.trainer.common.loop import Loop, gradient_norm_statistics
+from seedsweep_jobs.trainer.common.loop import EpochResult, Loop, gradient_norm_statistics
 from seedsweep_jobs.trainer.common.run import Epoch, Run, Scores, State
 from seedsweep_jobs.trainer.common.sharpness import Landscape
-from seedsweep_jobs.trainer.common.weights_file import RawTensor
 from seedsweep_jobs.trainer.torch_engine import devices
 from seedsweep_jobs.trainer.torch_engine.checks import own_modules
 from seedsweep_jobs.trainer.torch_engine.checks.selection import Selection
@@ -45,7 +44,7 @@ class Pack(Loop):
         }
         self._stepper = selection.stepper_for(self.width)
         self._idle_seconds = 0.0
-        """What the lanes without a run have cost since the stepper last changed."""
+        """The time spent on empty lanes since the stepper last changed."""
         if setup.on_gpu:
             self.description["environment"]["slower_paths"] = "; ".join(selection.slower_paths)
         self.notes += [f"{what}, since {why}" for what, why in selection.slower_paths.items()]
@@ -53,7 +52,9 @@ class Pack(Loop):
             how = "one after another" if self.width == 1 else f"{self.width} at a time"
             self.notes.append(f"seeds train {how}, not stacked: {selection.reason}")
         if not selection.deterministic:
-            self.notes.append("an operation has no deterministic kernel, so a seed may not repeat")
+            self.notes.append(
+                "an operation has no deterministic kernel, so a seed's result may vary"
+            )
 
     def train(self, more: Callable[[int], Sequence[int | Run]]) -> Iterator[Run]:
         with devices.memory_for(self.width):
@@ -64,15 +65,15 @@ class Pack(Loop):
         if self._stepper is not new:
             self._idle_seconds = 0
             for lane, previous in enumerate(self.running):
-                new.lanes.adopt(lane, self._stepper.lanes.modules[previous])
+                new.lanes.load_module(lane, self._stepper.lanes.modules[previous])
                 new.lanes.restore(lane, self._save(previous, optimizer=True))
             self.running = dict(enumerate(self.running.values()))
         self._stepper = new
 
     def _begin(self, lane: int, seed: int) -> None:
-        self._stepper.lanes.adopt(lane, self._setup.build(seed))
+        self._stepper.lanes.load_module(lane, self._setup.build(seed))
 
-    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, tuple[dict[str, float], bool]]:
+    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, EpochResult]:
         started, lanes, sizes = time.perf_counter(), self._stepper.lanes, self._setup.batch_sizes
         self._stepper.train_epoch(epochs)
         val_losses = self._validate(epochs)
@@ -84,7 +85,7 @@ class Pack(Loop):
             if self._recipe.gradient_norms:
                 total, squares = norm_sums[lane]
                 statistics |= gradient_norm_statistics(total, squares, len(sizes))
-            results[lane] = statistics, finite[lane]
+            results[lane] = EpochResult(statistics, finite[lane])
         self._idle_seconds += (time.perf_counter() - started) * (1 - len(epochs) / lanes.width)
         return results
 
@@ -103,7 +104,7 @@ class Pack(Loop):
                 {n: each._replace(number=each.number + 1) for n, each in epochs.items()}
             )
         if validator:
-            # On the host, since the order of a sum on a GPU follows the pack's width.
+            # The mean is taken on the host, since a GPU's rounding would depend on the width.
             rows = losses.numpy(force=True).astype(np.float64)[list(epochs)]
             samples = [each for each in counted.values() if each is not None]
             rows = np.take_along_axis(rows, np.stack(samples), 1) if samples else rows
@@ -126,16 +127,15 @@ class Pack(Loop):
         self._stepper.lanes.recapture_tensors(lane)
         self._stepper.lanes.restore(lane, state)
 
-    def _export(self, lane: int) -> dict[str, RawTensor]:
-        return {
-            name: RawTensor(
-                str(tensor.dtype).removeprefix("torch."),
-                tuple(tensor.shape),
-                tensor.contiguous().view(-1).view(torch.uint8).cpu().numpy().tobytes(),
-            )
-            for name, tensor in self._stepper.lanes.modules[lane].state_dict().items()
-            if isinstance(tensor, torch.Tensor)
-        }
+    def _export(self, lane: int) -> bytes:
+        from safetensors.torch import save  # Only `keepWeights` needs it.
+
+        state = self._stepper.lanes.modules[lane].state_dict()
+        tensors = {name: each for name, each in state.items() if isinstance(each, torch.Tensor)}
+        # These are views of the pack's memory, and safetensors refuses tensors that share memory.
+        return save(
+            {name: each.to("cpu", copy=True).contiguous() for name, each in tensors.items()}
+        )
 
     def _test(self, lane: int, seed: int) -> Scores:
         return self._evaluator.test_scores(self._stepper.lanes.modules[lane], seed)

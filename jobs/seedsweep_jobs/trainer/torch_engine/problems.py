@@ -1,4 +1,4 @@
-"""Data that stays on the device, with its loss and its metrics.
+"""Keeps the data on the device, makes batches, and computes the loss and the metrics.
 
 Indices may have any leading shape, so one call gathers a different batch for every lane.
 """
@@ -26,7 +26,7 @@ class Problem(ABC):
         """The module's arguments, and the targets."""
 
     def adapt_to(self, module: nn.Module) -> None:
-        """Serve batches in the form that this kind of module asks for."""
+        """From now on, makes batches in the form that is right for this module."""
         return
 
     def loss(self, output: Tensor, target: Tensor, kept: int) -> Tensor:
@@ -35,13 +35,13 @@ class Problem(ABC):
         return error(_shaped_like(output, target), target, kept)
 
     def metrics(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
-        """A value per sample."""
+        """Each metric's value for each sample."""
         error = _shaped_like(output, target) - target
         return {"mae": _mean_after(error.abs(), 1), "mse": _mean_after(error.square(), 1)}
 
 
 class Forecast(Problem):
-    """Windows are views of the series."""
+    """Predicts the next `horizon` rows of a time series from the last `lookback` rows."""
 
     def __init__(self, arrays: Arrays, lookback: int, horizon: int, device: torch.device) -> None:
         self.device = device
@@ -96,7 +96,7 @@ class Regression(Problem):
         self._channels_last = False
 
     def adapt_to(self, module: nn.Module) -> None:
-        """Convolutions are faster on channels-last images, which a module may be unable to view."""
+        """Uses channels-last images, which convolve faster, unless the module fails on them."""
         convolutions = sum(isinstance(part, nn.Conv2d) for part in module.modules())
         self._channels_last = convolutions > 1 and self._inputs.dim() == 4
         if not self._channels_last:
@@ -105,7 +105,7 @@ class Regression(Problem):
         try:
             for training in (False, True):
                 module.train(training)(inputs.cpu()).sum().backward()
-        except Exception:  # If that is not the cause, the error comes again, in plain view.
+        except Exception:  # If the layout is not the cause, the error is raised again later.
             self._channels_last = False
 
     def batch(
@@ -170,7 +170,7 @@ def _mean_after(values: Tensor, kept: int) -> Tensor:
 
 
 def _shaped_like(output: Tensor, target: Tensor) -> Tensor:
-    """Broadcasting a wrong shape would train on nonsense without a word."""
+    """Refuses an output of the wrong shape, which broadcasting would silently accept."""
     if output.shape == target.shape:
         return output
     if (*output.shape, 1) == target.shape:

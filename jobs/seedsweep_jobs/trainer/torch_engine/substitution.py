@@ -1,8 +1,7 @@
-"""Puts functions of ours in place of torch's, inside a module that knows nothing of it."""
+"""Replaces some of torch's functions with ours while a module runs, without changing its code."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-from unittest.mock import patch
 
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
@@ -29,6 +28,11 @@ class Substitution(TorchFunctionMode):
     ) -> Any:
         if func is not functional.multi_head_attention_forward or not self._functionals:
             return self._substitutes.get(func, func)(*args, **(kwargs or {}))
-        # A mode is off inside a function that it handles, and this one is made of the others.
-        with patch.multiple(functional, **self._functionals):
+        # torch turns a mode off inside a function that the mode handles. Attention calls `linear`
+        # and `dropout` itself, so they are replaced in their module for the length of the call.
+        originals = {name: getattr(functional, name) for name in self._functionals}
+        vars(functional).update(self._functionals)
+        try:
             return func(*args, **(kwargs or {}))
+        finally:
+            vars(functional).update(originals)

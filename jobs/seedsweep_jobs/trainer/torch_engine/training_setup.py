@@ -1,16 +1,15 @@
-"""One experiment as the engine sees it: a way to build the module, its data and its recipe."""
-
-from __future__ import annotations
+"""What the runs of a pack share: the module's factory, the data and the recipe."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from seedsweep_core.lane_settings import TrainingRecipe
 from seedsweep_jobs.trainer.common.run import Epoch
 from seedsweep_jobs.trainer.common.sampler import Sampler
 from seedsweep_jobs.trainer.common.streams import Array, Purpose
@@ -19,27 +18,24 @@ from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
 from seedsweep_jobs.trainer.torch_engine.lanes import trainable
 from seedsweep_jobs.trainer.torch_engine.problems import Problem, Regression
 
-if TYPE_CHECKING:
-    from seedsweep_core.catalogue import Recipe
-
 
 class EpochDraws(NamedTuple):
     """The random numbers of one seed for one epoch."""
 
     sample_ids: Array
-    """An integer for each training sample, from which `TrainingSetup.batch` makes that sample."""
+    """The training samples in shuffled order, each with its crop if images are augmented."""
     dropout: np.random.SeedSequence
     noise_keys: Array
     """[steps, 2], for `PackNoise`."""
     validated: Array | None
-    """The validation samples that count, if not all do."""
+    """The samples that count towards the validation loss, or None if all of them do."""
 
 
 @dataclass(frozen=True)
 class TrainingSetup:
     factory: Callable[[], nn.Module]
     problem: Problem
-    recipe: Recipe
+    recipe: TrainingRecipe
     built_in: bool = False
     """Whether the factory is one of ours, which needs no checks."""
     _drawn: dict[tuple[int, int], EpochDraws] = field(default_factory=dict, init=False)
@@ -62,7 +58,7 @@ class TrainingSetup:
         return self.sampler.batch_sizes
 
     def new_module(self, seed: int) -> nn.Module:
-        """Built on the CPU, so that a seed starts from the same weights on every device."""
+        """Builds on the CPU, so that a seed starts from the same weights on every device."""
         seed_globals(self.sampler.stream(seed, Purpose.INITIALISATION), self.device)
         given, module = torch.initial_seed(), self.factory()
         if torch.initial_seed() != given:
@@ -90,7 +86,7 @@ class TrainingSetup:
         return torch.from_numpy(self.sampler.order(seed, epoch))
 
     def draw(self, epochs: Mapping[int, Epoch]) -> dict[int, EpochDraws]:
-        """By lane. Lanes with one seed share the work, and a second call finds it done."""
+        """Each lane's random numbers. Lanes with one seed share them, and the latest are cached."""
         keys = {lane: (epoch.seed, epoch.number) for lane, epoch in epochs.items()}
         drawn = {key: self._drawn.get(key) or self._draw(*key) for key in {*keys.values()}}
         self._drawn.clear()
@@ -116,11 +112,11 @@ class TrainingSetup:
 
 
 def _refuse_shared_memory(module: nn.Module) -> None:
-    """Moving to a lane would untie them without a word, as moving to a GPU does."""
+    """Moving such parameters into a lane would silently untie them, as moving to a GPU does."""
     owners: dict[int, str] = {}
     for name, parameter in trainable(module).items():
         if parameter.numel() and (first := owners.setdefault(parameter.data_ptr(), name)) != name:
             raise ValueError(
-                f"the parameters `{first}` and `{name}` share memory. To tie them, use one, as in "
-                "F.linear(x, encoder.weight.T); or else clone one"
+                f"the parameters `{first}` and `{name}` share memory. To tie them, keep only one "
+                "and use it twice, as in F.linear(x, encoder.weight.T). Otherwise, clone one"
             )

@@ -1,4 +1,4 @@
-"""Runs a module plainly, to learn its size and whether its lanes could ever be shared."""
+"""Runs a module in the ordinary way, to measure it and to find what would prevent stacking."""
 
 import pickle
 import random
@@ -11,24 +11,19 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 from seedsweep_jobs.trainer.common.streams import Purpose, stream
+from seedsweep_jobs.trainer.torch_engine import internals
 from seedsweep_jobs.trainer.torch_engine.cpu.gru import stackable_gru
+from seedsweep_jobs.trainer.torch_engine.cuda.rnn_weights import flat_recurrent_weights
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
-from seedsweep_jobs.trainer.torch_engine.lanes import (
-    all_tensors,
-    flat_recurrent_weights,
-    shape_and_dtype,
-    trainable,
-)
+from seedsweep_jobs.trainer.torch_engine.lanes import all_tensors, shape_and_dtype, trainable
 from seedsweep_jobs.trainer.torch_engine.steps.dropout import SuppliedDropout
 from seedsweep_jobs.trainer.torch_engine.substitution import Substitution
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
-FEW_SAMPLES = 2  # A large module's whole batch takes a CPU seconds.
+FEW_SAMPLES = 2  # A whole batch can take seconds for a large module on a CPU.
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
-_BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks", "_post_accumulate_grad_hooks")
 _PICKLED = np.ndarray | np.generic | np.random.Generator | np.random.RandomState | random.Random
 
 
@@ -36,14 +31,14 @@ _PICKLED = np.ndarray | np.generic | np.random.Generator | np.random.RandomState
 class Traits:
     parameters: int
     activation_bytes: int
-    """One step's batch, and what it keeps for its backward pass."""
+    """The size of one step's batch and of the tensors that it saves for the backward pass."""
     largest_bytes: int
-    """Of one tensor among those."""
+    """The size of the largest of those tensors."""
     noise_size: int
-    """Dropout decisions in one step."""
+    """How many random values dropout needs in one step."""
     convolves: bool
     hidden_state: str | None
-    """Why parameters and buffers do not say all about a run, if they do not."""
+    """Describes any state that the module keeps outside its parameters and buffers."""
     replaces_tensors: bool
     has_backward_hooks: bool
     overrides_train_mode: bool
@@ -56,7 +51,7 @@ class Traits:
 
 
 def inspect(setup: TrainingSetup, samples: int) -> Traits:
-    """With fewer samples than a batch has, the sizes are estimates."""
+    """Measures one step. With fewer `samples` than a batch has, the sizes are estimates."""
     module, scale = setup.build(0), setup.batch_sizes[0] / samples
     first, second = (
         setup.problem.batch(setup.order(seed, 1)[:samples].to(setup.device)) for seed in (0, 1)
@@ -71,8 +66,7 @@ def inspect(setup: TrainingSetup, samples: int) -> Traits:
             saved[tensor.data_ptr()] = tensor.nbytes
         return tensor.detach()
 
-    parts = [*module.modules(), *module.parameters()]
-    hooks = [getattr(each, kind, None) for each in parts for kind in _BACKWARD_HOOKS]
+    hooks = [] if internals.incompatibility() else internals.backward_hooks(module)
 
     def register_hook(tensor: Tensor, hook: Any) -> Any:
         hooks.append(hook)
@@ -94,7 +88,7 @@ def inspect(setup: TrainingSetup, samples: int) -> Traits:
         activation_bytes=round(scale * sum(sizes)),
         largest_bytes=round(scale * max(sizes)),
         noise_size=round(scale * dropout.used),
-        convolves=any(isinstance(part, nn.modules.conv._ConvNd) for part in module.modules()),
+        convolves=any(isinstance(part, internals.Convolution) for part in module.modules()),
         hidden_state=_hidden_state(setup, module, second[0]),
         replaces_tensors=replaces_tensors,
         has_backward_hooks=any(hooks),
@@ -123,13 +117,14 @@ def _hidden_state(setup: TrainingSetup, module: nn.Module, inputs: list[Tensor])
         outputs.append(each(*map(torch.clone, inputs)).nan_to_num())
         if generators != _host_generators(setup.device):
             return "it draws random numbers outside torch's generator for the device"
-    alike = torch.equal(*outputs) and _contents(module) == _contents(other)
+    ours, others = (_array_hashes([*_attributes(each).values()]) for each in (module, other))
+    alike = torch.equal(*outputs) and ours == others
     later = [_attributes(module)]
     with suppress(Exception):  # It may need whole batches.
         module(*(each[:-1] for each in inputs))  # A cache may follow the size of the batch.
         later.append(_attributes(module))
     if changed := [name for each in later for name in each if each[name] != attributes.get(name)]:
-        return f"its forward pass changes `{changed[0]}`, which is no buffer"
+        return f"its forward pass changes `{changed[0]}`, which is not a buffer"
     if not alike:
         return "it has random or changing state that is neither a parameter nor a buffer"
     return None
@@ -149,13 +144,15 @@ def _attributes(module: nn.Module) -> dict[str, Any]:
     }
 
 
-def _contents(module: nn.Module) -> list[int]:
-    """Only the hashes of its arrays. A plain number, such as when it was built, may well differ."""
-    return [leaf for leaf in tree_leaves(_attributes(module)) if isinstance(leaf, int)]
+def _array_hashes(value: Any) -> list[int]:
+    """The hashes in a summary. Plain numbers are left out, as one may be the time of the build."""
+    if isinstance(value, list):
+        return [each for item in value for each in _array_hashes(item)]
+    return [value] if isinstance(value, int) else []
 
 
 def summary(value: Any, depth: int = 4) -> Any:
-    """Equal for equal values, also inside a module's helper objects."""
+    """A snapshot of a value that compares equal as long as the value and its attributes do."""
     if isinstance(value, nn.Parameter | nn.Module | ModuleType | type) or not depth:
         return None
     if isinstance(value, torch.Generator):
@@ -176,5 +173,9 @@ def summary(value: Any, depth: int = 4) -> Any:
 
 
 def _bytes_of(tensor: Tensor) -> bytes:
-    values = tensor if tensor.layout == torch.strided else tensor.to_sparse_coo()._values()
+    values = (
+        tensor
+        if tensor.layout == torch.strided
+        else internals.sparse_values(tensor.to_sparse_coo())
+    )
     return values.detach().cpu().flatten().clone().view(torch.uint8).numpy().tobytes()

@@ -1,4 +1,4 @@
-"""Refuses a user's module that the engine would train otherwise than its author means."""
+"""Refuses a user's module that the engine would not train in the way that its author intends."""
 
 import copy
 import inspect
@@ -27,7 +27,7 @@ _SEED = 0
 
 
 def checked(setup: TrainingSetup) -> TrainingSetup:
-    """The work as it is safe to train. Call this before the factory's first call."""
+    """Returns a setup that is safe to train, or raises. Call it before any call of the factory."""
     require_deterministic_kernels(False)  # Selection finds out whether the module can have them.
     first, second = setup.new_module(_SEED), setup.new_module(_SEED)
     _refuse_own_loss(first)
@@ -36,13 +36,13 @@ def checked(setup: TrainingSetup) -> TrainingSetup:
         first, second, factory = copy.deepcopy(first), copy.deepcopy(second), setup.factory
         setup = replace(setup, factory=lambda: copy.deepcopy(factory()))
     setup.problem.adapt_to(setup.new_module(_SEED))
-    _refuse_unlike_builds(setup, first, second)
-    _refuse_unfit_last_batch(setup, first)
+    _refuse_differing_builds(setup, first, second)
+    _refuse_failing_last_batch(setup, first)
     return setup
 
 
 def users_globals(factory: Callable[[], nn.Module]) -> dict[str, Any]:
-    """What the user's own Python modules hold, in a form that is equal while that is the same."""
+    """A snapshot of the global variables in the user's own Python modules, to detect changes."""
     package = getattr(factory, "func", factory).__module__.partition(".")[0]
     libraries = (sys.prefix, sys.base_prefix, site.getusersitepackages(), *site.getsitepackages())
 
@@ -106,10 +106,10 @@ def _memory(module: nn.Module) -> set[int]:
     return {each.data_ptr() for each in _tensors(module).values() if each.numel()}
 
 
-def _refuse_unlike_builds(setup: TrainingSetup, first: nn.Module, second: nn.Module) -> None:
+def _refuse_differing_builds(setup: TrainingSetup, first: nn.Module, second: nn.Module) -> None:
     ours, theirs = _tensors(first), _tensors(second)
     names = [name for name in ours | theirs if not _close(ours.get(name), theirs.get(name))]
-    if not names and all(map(_close, _response(setup, first), _response(setup, second))):
+    if not names and all(map(_close, _activations(setup, first), _activations(setup, second))):
         return
     raise InputError(
         "two calls of the factory under one seed built modules that "
@@ -121,15 +121,15 @@ def _refuse_unlike_builds(setup: TrainingSetup, first: nn.Module, second: nn.Mod
 
 
 def _close(ours: Tensor | None, theirs: Tensor | None) -> bool:
-    """Not to the bit, since a few kernels are not deterministic."""
+    """Allows for rounding, since a few kernels are not deterministic."""
     if ours is None or theirs is None or shape_and_dtype(ours) != shape_and_dtype(theirs):
         return False
     return torch.allclose(ours, theirs, rtol=1e-4, atol=1e-6, equal_nan=True)
 
 
-def _response(setup: TrainingSetup, module: nn.Module) -> list[Tensor]:
-    """What goes into each layer, and the output, for a training batch. A layer that starts at
-    zero would hide a difference from the output alone."""
+def _activations(setup: TrainingSetup, module: nn.Module) -> list[Tensor]:
+    """The mean size of each layer's input, and of the output, for a training batch. The output
+    alone is not enough, since a layer whose weights start at zero would hide any difference."""
     seen: list[Tensor] = []
 
     def note(*values: object) -> None:
@@ -154,7 +154,7 @@ def _output(setup: TrainingSetup, module: nn.Module, samples: int) -> tuple[Tens
     return module(*inputs), targets
 
 
-def _refuse_unfit_last_batch(setup: TrainingSetup, module: nn.Module) -> None:
+def _refuse_failing_last_batch(setup: TrainingSetup, module: nn.Module) -> None:
     """Batch norm needs two samples, and some modules are written for one size of batch."""
     full, last = setup.batch_sizes[0], setup.batch_sizes[-1]
 
@@ -167,7 +167,7 @@ def _refuse_unfit_last_batch(setup: TrainingSetup, module: nn.Module) -> None:
 
     if full == last or not fault(min(last, FEW_SAMPLES)):
         return
-    # If a whole batch fails too, the error comes again, in plain view.
+    # If a whole batch fails too, the size is not the cause, and training raises the error.
     if not (cause := fault(last)) or fault(full):
         return
     raise InputError(

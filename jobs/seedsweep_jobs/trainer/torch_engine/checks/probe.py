@@ -1,7 +1,7 @@
-"""A few steps that show whether a stepper may be trusted with a module.
+"""Trains a few trial steps to check that a fast stepper gives the right results for a module.
 
-The trials have rates and decays of their own, so every experiment that can share a pack gets the
-same answer, whichever of them comes first.
+The trials have their own learning rates and weight decays, so every experiment that can share a
+pack gets the same answer, whichever of them comes first.
 """
 
 from collections import defaultdict
@@ -31,9 +31,9 @@ _SETTINGS = (
     LaneSettings(lr=3e-4, weight_decay=0.1, epochs=1),
     LaneSettings(lr=7e-4, weight_decay=0.01, epochs=2, schedule="cosine"),
 )
-_FIRST_SEED = 2**40  # Neither a user's nor the template's, which a step may read by mistake.
-_MAX_TRIES = 10  # For each of those, to find a seed that does not diverge.
-# By `bf16`: a value may be off by a share of its own size, plus a share of all together.
+_FIRST_SEED = 2**40  # Far from seed 0, whose weights a faulty step could read by mistake.
+_MAX_TRIES = 10  # For each of the settings, to find a seed that does not diverge.
+# Without and with `bf16`, the error allowed as a share of a tensor's norm, and of the total norm.
 _TOLERANCES = {False: (1e-2, 1e-4), True: (0.2, 2e-2)}
 
 
@@ -51,9 +51,9 @@ References = dict[Trial, Checksum]
 
 
 def run_alone(stepper: Stepper) -> References:
-    """Trials that stay finite, with the bits that each has in an otherwise idle pack.
+    """Trains trials one at a time, and returns the checksum of each for later comparison.
 
-    A trial that diverged would prove nothing, since all ways of rounding give the same NaNs.
+    A trial that diverges is replaced, since all ways of rounding give the same NaNs.
     """
     references, seed = {}, _FIRST_SEED
     for settings in _SETTINGS:
@@ -64,14 +64,12 @@ def run_alone(stepper: Stepper) -> References:
                 references[trial] = checksum
                 break
         else:
-            raise ProbeFailed(
-                "it diverges or has no gradient in every trial, so none proves anything"
-            )
+            raise ProbeFailed("it diverged or had no gradient in every trial step")
     return references
 
 
 def agrees_in_every_lane(stepper: Stepper, references: References) -> bool:
-    """Each lane takes one trial, and is refilled with another while its mates go on."""
+    """Whether each trial gives its checksum in any lane, also in one that another has used."""
     trials = list(references)
     queues = {
         lane: [trials[(lane + turn) % len(trials)] for turn in range(2)]
@@ -81,14 +79,14 @@ def agrees_in_every_lane(stepper: Stepper, references: References) -> bool:
 
 
 def compare_with_plain_steps(stepper: Stepper, seed: int) -> None:
-    """From the weights in lane 0, which are not those that any step was recorded with.
+    """Checks that the stepper's gradients, buffers and losses are those of an ordinary step.
 
-    Stacking misses a parameter that the module reaches by another way than its name, and a graph
-    misses whatever the module does on the host.
+    Stacking misses a parameter that the module does not reach by its name, and a CUDA graph misses
+    what the module does in Python. Lane 0 must hold other weights than the step was recorded with.
     """
     setup, lanes, stacked = stepper.setup, stepper.lanes, isinstance(stepper, StackedStepper)
     start, plain = lanes.save(0, optimizer=False), SeparateStepper(setup, lanes)
-    lanes.adopt(0, setup.build(seed))
+    lanes.load_module(0, setup.build(seed))
     # Each batch size has a graph of its own.
     for step in [0] if stacked else _steps(setup):
         ours = _one_step(stepper, start, seed, step)
@@ -102,11 +100,11 @@ def compare_with_plain_steps(stepper: Stepper, seed: int) -> None:
 
 
 def check_flat_weights(setup: TrainingSetup) -> None:
-    """That recurrent weights which cuDNN takes as they lie give the step of compacted ones."""
+    """Checks that keeping cuDNN's layout of recurrent weights does not change a step."""
     steps = []
     for flat in (True, False):
         lanes = Lanes(module := setup.build(1), 1, flat)
-        lanes.adopt(0, module)
+        lanes.load_module(0, module)
         steps.append(_one_step(SeparateStepper(setup, lanes), {}, seed=1, step=0))
         if not all(map(torch.equal, lanes.leaves(0), (p[0] for p in lanes.parameters.values()))):
             raise ProbeFailed("the module would miss its updates")
@@ -114,7 +112,7 @@ def check_flat_weights(setup: TrainingSetup) -> None:
 
 
 def check_pack_noise(device: torch.device) -> None:
-    """That the device's integers wrap around as the CPU's do."""
+    """Checks that the device's integers wrap around as the CPU's do."""
     keys, drawn = torch.tensor([[2**62 + 1, -(3**39)], [-5, 7**22]]), []
     for each in (device, torch.device("cpu")):
         noise = PackNoise(len(keys), 4000, each)
@@ -144,7 +142,7 @@ def _train(stepper: Stepper, queues: Mapping[int, Sequence[Trial]]) -> dict[Tria
                 # A stacked step never calls a lane's module, so one can fill many lanes.
                 if trial not in modules or not isinstance(stepper, StackedStepper):
                     modules[trial] = setup.build(trial.seed)
-                stepper.lanes.adopt(lane, modules[trial])
+                stepper.lanes.load_module(lane, modules[trial])
         epochs = {lane: Epoch(trial.seed, n, trial.settings) for lane, (trial, n) in now.items()}
         stepper.train_epoch(epochs, _steps(setup))
         ended = {lane: trial for lane, (trial, n) in now.items() if n == trial.settings.epochs}
@@ -155,7 +153,7 @@ def _train(stepper: Stepper, queues: Mapping[int, Sequence[Trial]]) -> dict[Tria
 
 
 def _checksums(stepper: Stepper) -> list[Checksum]:
-    """Of each lane, taken on the device. Sums of integers are exact in any order."""
+    """A checksum of each lane's state. It sums integers, which is exact in any order."""
     lanes, validator = stepper.lanes, stepper.validator
     parts = [lanes.loss_sums[:, None], lanes.norm_sums, *lanes.as_bytes(optimizer=True).values()]
     if validator:
@@ -185,7 +183,7 @@ def _one_step(stepper: Stepper, start: State, seed: int, step: int) -> _StepResu
     lanes.moments.zero_()  # One step then leaves its gradient there.
     before = lanes.weights[0].to("cpu", copy=True)
     stepper.train_epoch({0: Epoch(seed, 1, _SETTINGS[0])}, [step])
-    # Only the update's length: Adam blows the rounding of a gradient near zero up to a full step.
+    # Only the update's length is compared, since Adam magnifies the rounding of tiny gradients.
     distance = torch.linalg.vector_norm(lanes.weights[0].cpu() - before)
     return _StepResult(
         lanes.named(lanes.moments[0, :1].to("cpu", copy=True)),
@@ -199,13 +197,13 @@ def _compare(setup: TrainingSetup, ours: _StepResult, plain: _StepResult) -> Non
     floor = common * norm(torch.stack([norm(each) for each in plain.gradients.values()]))
     for name, gradient in plain.gradients.items():
         if not norm(ours.gradients[name] - gradient) <= own * norm(gradient) + floor:  # Or NaN.
-            raise ProbeFailed(f"`{name}` would get another gradient than in a plain loop")
+            raise ProbeFailed(f"`{name}` would get a different gradient than in a plain loop")
     for name, values in plain.buffers.items():
         if not torch.allclose(ours.buffers[name], values, own, own, equal_nan=True):
-            raise ProbeFailed(f"`{name}` would get other values than in a plain loop")
+            raise ProbeFailed(f"`{name}` would get different values than in a plain loop")
     for name, share in (("loss", own), ("update", 0.5)):
         if not torch.allclose(ours.totals[name], plain.totals[name], share):
-            raise ProbeFailed(f"it would get another {name} than in a plain loop")
+            raise ProbeFailed(f"it would get a different {name} than in a plain loop")
 
 
 @torch.no_grad()

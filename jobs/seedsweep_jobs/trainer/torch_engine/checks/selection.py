@@ -1,9 +1,10 @@
-"""Chooses a module's stepper and pack width, from the module and the device alone.
+"""Chooses the stepper and the number of lanes, from the module and the device alone.
 
 Kernels can round differently by lane and by width. So a stepper is used only if a probe gives the
 same bits in every lane, and a narrower pack only if it gives the bits of the full one.
 """
 
+import re
 import time
 import warnings
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from functools import partial
 import torch
 
 from seedsweep_jobs.trainer.common.loop import OutOfMemory, first_line
+from seedsweep_jobs.trainer.torch_engine import internals
 from seedsweep_jobs.trainer.torch_engine.checks import probe
 from seedsweep_jobs.trainer.torch_engine.checks.inspection import FEW_SAMPLES, Traits, inspect
 from seedsweep_jobs.trainer.torch_engine.cpu.matmul import MatmulProfile
@@ -26,12 +28,23 @@ from seedsweep_jobs.trainer.torch_engine.steps.steppers import (
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 MIB = 2**20
-# (bytes of all lanes together, lanes). Past these a step leaves the CPU's cache, or fills the GPU.
+# The most bytes and lanes in a pack. Beyond these, a step overflows the CPU's cache or fills a GPU.
 STACK_LIMITS = {"cpu": (5 * MIB, 12), "cuda": (1024 * MIB, 128)}
-# Of all lanes together: while it is recorded, a step holds every intermediate result.
+# The limit for all lanes together. While it is recorded, a step holds every intermediate result.
 MAX_RECORDED_BYTES = 64 * MIB
-LANES_PAST_THE_CACHE = 4  # So many still gain by sharing each kernel's call.
+LANES_PAST_THE_CACHE = 4  # This many lanes still gain by sharing each kernel call.
 MAX_STREAMS = 8
+# torch's errors under vmap name flags that a user cannot set. These say what the module does.
+_VMAP_ERRORS = {
+    r"randomness": "it draws random numbers other than for dropout",
+    r"\.item\(\)|data-dependent control flow": "it reads a tensor's value, as in `.item()` or `if`",
+    r"dynamic shape": "the shape of a tensor depends on the data, as in `x[mask]`",
+    r"(?i)batching rule.*?aten::(\w+)": r"PyTorch cannot run `\1` for several seeds at once",
+    r"vmap: inplace|match the broadcast": "it writes in place into a tensor that is not a buffer",
+    r"data pointer of Tensor|access storage": "it reads a tensor's memory, as in `.numpy()`",
+    r"autograd\.Function": "it has an autograd.Function that is not written for torch.func",
+    r"vmap|functorch|torch\.func\b": "it does something that PyTorch cannot do for several seeds",
+}
 
 
 class Selection:
@@ -47,7 +60,7 @@ class Selection:
         self.reason: str | None = None
         """Why the module is not stacked."""
         self.slower_paths: dict[str, str] = {}
-        """Each faster way on a GPU that failed its probe, with the cause."""
+        """Each slower method that a GPU falls back to, and why the faster one failed."""
         self._flat = False
         self._make: Callable[[int], Stepper] = self._separate
         self._stepper: Stepper | None = None
@@ -61,6 +74,8 @@ class Selection:
         if not self.reason:
             return
         profile.choose_library(setup.batch_sizes[0])
+        if internals.incompatibility():
+            return
         if self.traits.has_flat_weights:
             if failure := _failure_of(partial(probe.check_flat_weights, setup), 1):
                 self.slower_paths["recurrent weights are compacted at every step"] = failure
@@ -71,10 +86,10 @@ class Selection:
                 self.reason = f"{self.reason}; and as a CUDA graph {failure}"
 
     def stepper_for(self, runs: int, idle_seconds: float = float("inf")) -> Stepper:
-        """The narrowest stepper with room for so many runs.
+        """The narrowest stepper that has room for this many runs.
 
-        An idle lane costs a GPU little. So there a pack only halves its width, and only once its
-        idle lanes have wasted as many seconds as a probe takes.
+        An empty lane costs little on a GPU. There a pack shrinks only to a power of two, and only
+        once its empty lanes have wasted as many seconds as a probe takes.
         """
         on_gpu, current = self._setup.on_gpu, self._stepper
         if (
@@ -122,20 +137,20 @@ class Selection:
         return reason
 
     def _try(self, name: str, make: Callable[[int], Stepper], width: int) -> str | None:
-        """Adopt a stepper if it passes, or else say why not."""
+        """Switches to a stepper if it passes the probes. Otherwise, returns the reason why not."""
         width = min(width, self._max_lanes or width)
 
-        def adopt() -> None:
+        def probe_and_switch() -> None:
             started, stepper = time.perf_counter(), make(width)
             references = probe.run_alone(stepper)
             probe.compare_with_plain_steps(stepper, [*references][-1].seed)
             if not probe.agrees_in_every_lane(stepper, references):
-                raise probe.ProbeFailed("its results would depend on the lane")
+                raise probe.ProbeFailed("a seed's result would depend on its place in the pack")
             self.name, self.width, self._make = name, width, make
             self._stepper, self._references = stepper, references
             self._probe_seconds = time.perf_counter() - started
 
-        return _failure_of(adopt, width)
+        return _failure_of(probe_and_switch, width)
 
 
 def _failure_of(check: Callable[[], None], width: int) -> str | None:
@@ -147,7 +162,10 @@ def _failure_of(check: Callable[[], None], width: int) -> str | None:
         raise
     except probe.ProbeFailed as why:
         return str(why)
-    except Exception as error:  # The module ran plainly, so it is this way that cannot.
+    except Exception as error:  # The module ran in the ordinary way, so only this method fails.
+        for pattern, explanation in _VMAP_ERRORS.items():
+            if found := re.search(pattern, str(error)):
+                return found.expand(explanation)
         return f"it fails with: {first_line(error)}"
     return None
 
@@ -185,8 +203,8 @@ def _inspect(setup: TrainingSetup) -> Traits:
 
 
 def _reason_not_to_stack(traits: Traits, width: int) -> str | None:
-    if traits.hidden_state:
-        return traits.hidden_state
+    if reason := internals.incompatibility() or traits.hidden_state:
+        return reason
     if traits.replaces_tensors:
         return "its forward pass replaces a parameter or buffer"
     if traits.has_backward_hooks:

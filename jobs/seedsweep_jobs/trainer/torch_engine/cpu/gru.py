@@ -1,6 +1,6 @@
-"""nn.GRU on a CPU, with ten kernels a time step for all lanes. torch takes dozens for each lane.
+"""An nn.GRU that takes ten kernels per time step for all lanes, where torch takes dozens a lane.
 
-nn.LSTM is left alone, as it has a fused kernel there.
+nn.LSTM is not replaced, since it has a fused kernel on a CPU.
 """
 
 from collections.abc import Callable
@@ -38,7 +38,7 @@ def _gru(values: Tensor, first: Tensor, *rest: Any) -> Any:
 
 
 def _joined(of_input: Tensor, of_state: Tensor, *biases: Tensor) -> Tensor:
-    """From [input, 1, state] to the reset and update gates, and to each part of the candidate."""
+    """One matrix that maps [input, 1, state] to both gates and to both parts of the candidate."""
     size = of_state.shape[1]
     input_bias, state_bias = biases or [torch.zeros_like(of_state[:, 0])] * 2
 

@@ -1,4 +1,4 @@
-"""Chooses the library for a CPU's matrix products. A choice holds for the process, until the next.
+"""Chooses the library that computes matrix products on a CPU. The choice is global.
 
 torch uses MKL, which leaves AVX-512 unused on AMD processors. oneDNN is twice as fast there, but
 takes ten microseconds to set a product up.
@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from seedsweep_jobs.trainer.common.host import processor_model
-from seedsweep_jobs.trainer.torch_engine.cpu.recording import KernelWatcher
+from seedsweep_jobs.trainer.torch_engine.internals import CPU_ATTENTION, KernelWatcher
 
-MIN_ONEDNN_OPERATIONS = 2e6  # Of a product that repays oneDNN.
+MIN_ONEDNN_OPERATIONS = 2e6  # A smaller product is faster without oneDNN.
 MAX_UNFUSED_ATTENTION = 256
 
 _aten = torch.ops.aten
@@ -24,7 +24,7 @@ _CHECKED_SHAPES = ((1, 40, 7, 64), (4, 224, 96, 96), (1, 256, 512, 256))
 
 
 class MatmulProfile(KernelWatcher):
-    """The products of one forward pass."""
+    """Counts the matrix products of one forward pass, and their operations."""
 
     def __init__(self, module: nn.Module, inputs: Sequence[Tensor]) -> None:
         super().__init__()
@@ -32,46 +32,46 @@ class MatmulProfile(KernelWatcher):
         self._samples, self._on_cpu = len(inputs[0]), inputs[0].is_cpu
         torch.backends.cuda.enable_flash_sdp(True)  # Despite its name, also the CPU's switch.
         if self._on_cpu and onednn_is_faster():
-            with suppress(Exception), self:  # An error comes again, in plain view.
+            with suppress(Exception), self:  # Any error is raised again by the inspection.
                 module.eval()(*inputs)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _PRODUCTS:
             self.products += 1
             self.operations += 2 * args[-2].numel() * args[-1].shape[-1]
-        elif func is _aten._scaled_dot_product_flash_attention_for_cpu.default:
+        elif func is CPU_ATTENTION:
             lengths = (each.shape[-2] for each in args[:2])
             self.longest_attention = max(self.longest_attention, *lengths)
         return func(*args, **(kwargs or {}))
 
     def choose_attention(self) -> None:
-        """The fused kernel takes many small products. Written out, long ones would fill memory."""
+        """Unfused attention is faster on short sequences, but would fill memory on long ones."""
         torch.backends.cuda.enable_flash_sdp(
             not 0 < self.longest_attention <= MAX_UNFUSED_ATTENTION
         )
 
     def choose_library(self, samples: int) -> None:
-        """For steps of so many samples, in all lanes together."""
+        """Chooses for steps that have this many samples in all lanes together."""
         operations = self.operations * samples / self._samples
         use_onednn(self._on_cpu and operations >= self.products * MIN_ONEDNN_OPERATIONS)
 
 
 def use_onednn(wanted: bool) -> None:
-    """Never for work on a GPU, where the same switch would allow TF32."""
+    """Never ask for oneDNN when training on a GPU, where the same switch would allow TF32."""
     torch.set_float32_matmul_precision("medium" if wanted and onednn_is_faster() else "highest")
 
 
 def matmul_library() -> str:
-    # The counterpart of the setter refuses to answer once a module has allowed TF32.
+    # get_float32_matmul_precision raises an error once a module has allowed TF32.
     switch: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     return "onednn" if switch.fp32_precision == "bf16" else "default"
 
 
 @cache
 def onednn_is_faster() -> bool:
-    """The only switch to oneDNN also permits bfloat16 inside a product.
+    """Whether oneDNN is faster on this processor, and still computes in full float32.
 
-    oneDNN makes use of that only on Intel's AMX units, and a check makes sure.
+    The only switch to oneDNN also permits bfloat16, which it should use only on Intel's AMX units.
     """
     if "AMD" not in processor_model() or torch.backends.cpu.get_cpu_capability() != "AVX512":
         return False

@@ -5,32 +5,30 @@ code. For a function such as SiLU the two can differ in the last bit, so seldom 
 miss it. Padded operands leave no remainder.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.utils._pytree import tree_leaves, tree_map_only
+
+from seedsweep_jobs.trainer.torch_engine.internals import schema_of
 
 # In floats. Tensors that start and end on a multiple of this leave no remainder.
 ALIGNMENT = 64
 # These round once or not at all, so any code gives the same bits.
-_EXACT = {
-    *(
-        "abs",
-        "add",
-        "clamp",
-        "clamp_max",
-        "clamp_min",
-        "clone",
-        "div",
-        "eq",
-        "ge",
-        "gt",
-        "le",
-        "lt",
-    ),
-    *("masked_fill", "mul", "ne", "neg", "relu", "sqrt", "sub", "threshold_backward", "where"),
+_EXACT = {"abs", "add", "clamp", "clamp_max", "clamp_min", "clone", "div", "eq", "ge", "gt", "le"}
+_EXACT |= {
+    "lt",
+    "masked_fill",
+    "mul",
+    "ne",
+    "neg",
+    "relu",
+    "sqrt",
+    "sub",
+    "threshold_backward",
+    "where",
 }
 # Elementwise, though torch does not tag them so.
 _UNTAGGED = {"gelu", "mish", "hardswish"} | {
@@ -41,7 +39,8 @@ _UNTAGGED = {"gelu", "mish", "hardswish"} | {
 def has_remainder(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     name = func.overloadpacket.__name__.rstrip("_")
     exact = (name in _EXACT and "alpha" not in kwargs) or (name == "pow" and _squares(args))
-    single = len(func._schema.returns) == 1 and not any(a.is_out for a in func._schema.arguments)
+    schema = schema_of(func)
+    single = len(schema.returns) == 1 and not any(each.is_out for each in schema.arguments)
     if exact or not single or not (torch.Tag.pointwise in func.tags or name in _UNTAGGED):
         return False
     first, *others = _operands(args) or [torch.empty(ALIGNMENT)]
@@ -63,13 +62,26 @@ def padded_call(func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
             values.expand(shape).flatten(), (0, -shape.numel() % ALIGNMENT), value=1
         )
 
-    result: Tensor = func(*tree_map_only(Tensor, padded, args), **kwargs)
+    result: Tensor = func(*map_tensors(padded, args), **kwargs)
     result = result[: shape.numel()].view(shape)
-    return args[0].copy_(result) if func._schema.is_mutable else result
+    return args[0].copy_(result) if schema_of(func).is_mutable else result
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """The tensors among a kernel's arguments or results, which may be nested in lists."""
+    if isinstance(value, list | tuple):
+        return [tensor for each in value for tensor in tensors_in(each)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [map_tensors(change, each) for each in value]
+    return change(value) if isinstance(value, Tensor) else value
 
 
 def _operands(args: Any) -> list[Tensor]:
-    return [each for each in tree_leaves(args) if isinstance(each, Tensor) and each.dim()]
+    return [each for each in tensors_in(args) if each.dim()]
 
 
 def _squares(args: Any) -> bool:

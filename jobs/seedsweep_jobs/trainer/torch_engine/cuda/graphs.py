@@ -11,14 +11,14 @@ from torch import Tensor
 
 from seedsweep_jobs.trainer.common.streams import as_integer
 
-Step = Callable[..., object]
-"""Takes tensors, and leaves its results in others that stay where they are."""
-
 
 class GraphedStep:
-    """A step on a stream and a random generator of its own, with a graph per batch size."""
+    """Runs a step with its own stream and random generator, and with a graph per batch size.
 
-    def __init__(self, step: Step, device: torch.device) -> None:
+    The step must write its results into tensors whose memory does not move.
+    """
+
+    def __init__(self, step: Callable[..., object], device: torch.device) -> None:
         self.stream = torch.cuda.Stream(device)
         self._step = step
         self._generator = torch.Generator(device)
@@ -68,11 +68,11 @@ class GraphedStep:
 
 @contextmanager
 def side_streams(steps: Sequence[GraphedStep]) -> Iterator[None]:
-    """Order the steps' streams after the current one, and it after them."""
+    """Makes the steps' streams wait for the current stream, and then makes it wait for them."""
     main = torch.cuda.current_stream()
     for step in steps:
         step.stream.wait_stream(main)
-    torch.cuda.set_stream(steps[0].stream)  # For what a single step's caller does between steps.
+    torch.cuda.set_stream(steps[0].stream)  # The caller draws noise on this stream between steps.
     try:
         yield
     finally:
@@ -93,7 +93,7 @@ def _collection_paused() -> Iterator[None]:
 
 @contextmanager
 def _waiting_forbidden() -> Iterator[None]:
-    """A step that waits for the GPU cannot be captured, and it is safer to learn that outside."""
+    """Raises if a step waits for the GPU. Such a step would otherwise fail during a capture."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Synchronization debug mode")
         torch.cuda.set_sync_debug_mode("error")

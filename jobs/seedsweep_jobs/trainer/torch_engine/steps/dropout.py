@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from seedsweep_jobs.trainer.common.streams import as_integer
+from seedsweep_jobs.trainer.torch_engine.internals import safe_softmax
 from seedsweep_jobs.trainer.torch_engine.substitution import Substitution
 
 LEVELS = 2**16  # A probability is rounded to a multiple of 1 / LEVELS.
@@ -22,8 +23,8 @@ _PER_DRAW = 4  # Values of 16 bits in one draw of 64.
 _MIXER = -0x61C8864680B583EB  # Odd, and 2**64 divided by the golden ratio.
 _ATTENTION = functional.scaled_dot_product_attention
 Dimensions = Callable[[Tensor], int]
-# How many leading dimensions have decisions of their own.
-_DECIDING: dict[Any, Dimensions] = {
+# For each kind of dropout, how many leading dimensions its mask varies along.
+_MASK_DIMENSIONS: dict[Any, Dimensions] = {
     functional.dropout: Tensor.dim,
     functional.dropout1d: lambda values: values.dim() - 1,
     functional.dropout2d: lambda values: 2,
@@ -32,10 +33,12 @@ _DECIDING: dict[Any, Dimensions] = {
 
 
 class SuppliedDropout(Substitution):
-    """While active, dropout reads `noise` in order. Without noise, it only counts the demand."""
+    """While this is active, dropout reads `noise`. With None, it only counts the values needed."""
 
     def __init__(self, noise: Tensor | None) -> None:
-        drops = {each: partial(self._drop, deciding) for each, deciding in _DECIDING.items()}
+        drops = {
+            each: partial(self._drop, dimensions) for each, dimensions in _MASK_DIMENSIONS.items()
+        }
         super().__init__(drops | {_ATTENTION: self._attend})
         self._noise = noise
         self.used = 0
@@ -60,11 +63,11 @@ class SuppliedDropout(Substitution):
             scores = scores.masked_fill(~attn_mask, -math.inf)
         elif attn_mask is not None:
             scores = scores + attn_mask
-        return self._drop(Tensor.dim, torch._safe_softmax(scores, -1), dropout_p) @ value
+        return self._drop(Tensor.dim, safe_softmax(scores, -1), dropout_p) @ value
 
     def _drop(
         self,
-        deciding: Dimensions,
+        dimensions: Dimensions,
         values: Tensor,
         p: float = 0.5,
         training: bool = True,
@@ -76,7 +79,7 @@ class SuppliedDropout(Substitution):
         multiply = values.mul_ if inplace else values.mul
         if dropped == LEVELS:
             return multiply(0)
-        shape = values.shape[: deciding(values)]
+        shape = values.shape[: dimensions(values)]
         shape += (1,) * (values.dim() - len(shape))
         start, self.used = self.used, self.used + shape.numel()
         if self._noise is None:
@@ -88,19 +91,19 @@ class SuppliedDropout(Substitution):
 
 
 class Noise:
-    """[lanes, demand] uniform 16-bit integers, drawn anew for every step."""
+    """[lanes, size] uniform 16-bit integers, drawn anew for every step."""
 
-    def __init__(self, width: int, demand: int, device: torch.device) -> None:
-        draws = -(-demand // _PER_DRAW)
+    def __init__(self, width: int, size: int, device: torch.device) -> None:
+        draws = -(-size // _PER_DRAW)
         self._draws = torch.zeros(width, draws, dtype=torch.int64, device=device)
         self.values = self._draws.view(torch.int16)
 
 
 class LaneNoise(Noise):
-    """From a generator for each lane, which is the fastest way on a CPU."""
+    """Draws from a separate generator for each lane, which is the fastest way on a CPU."""
 
-    def __init__(self, width: int, demand: int, device: torch.device) -> None:
-        super().__init__(width, demand, device)
+    def __init__(self, width: int, size: int, device: torch.device) -> None:
+        super().__init__(width, size, device)
         self._rows = self._draws.unbind()
         self._generators: dict[int, torch.Generator | np.random.SFC64] = {}
 
@@ -121,15 +124,15 @@ class LaneNoise(Noise):
 
 
 class PackNoise(Noise):
-    """For all lanes at once, in four kernels that a CUDA graph can hold.
+    """Draws for all lanes at once, in four kernels that a CUDA graph can hold.
 
     Each position has a fixed random number, which is hashed under two keys that the lane's seed
     draws for the step. The hash is one to one, so within a step the values are as independent as
     those numbers are, and fresh keys make each value independent of all earlier steps.
     """
 
-    def __init__(self, width: int, demand: int, device: torch.device) -> None:
-        super().__init__(width, demand, device)
+    def __init__(self, width: int, size: int, device: torch.device) -> None:
+        super().__init__(width, size, device)
         numbers = np.random.SFC64(0).random_raw(self._draws.shape[1]).view(np.int64)
         self._numbers = torch.from_numpy(numbers).to(device)
         self._low, self._high = self._draws.view(torch.int32).unflatten(1, (-1, 2)).unbind(2)

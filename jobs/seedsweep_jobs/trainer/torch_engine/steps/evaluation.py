@@ -1,4 +1,4 @@
-"""Scores one lane's own module, and on a GPU validates all lanes of a stacked pack at once."""
+"""Computes validation losses and test scores, lane by lane or, on a GPU, for all lanes at once."""
 
 import copy
 from collections import defaultdict
@@ -19,7 +19,7 @@ from seedsweep_jobs.trainer.torch_engine.lanes import Lanes, trainable
 from seedsweep_jobs.trainer.torch_engine.steps.forward import forward, forward_with
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
-# (of a chunk's largest tensor, of all together). Without gradients, few are alive at once.
+# Limits on the bytes of a chunk's largest tensor, and of all its tensors together.
 CHUNK_BYTES = {"cpu": (5 * 2**19, 24 * 2**20), "cuda": (2**28, 2**28)}
 
 
@@ -42,7 +42,7 @@ class PackValidator:
         self._graphed = graphs.GraphedStep(self._measure, setup.device)
 
     def losses(self, chunks: Sequence[Tensor]) -> Tensor:
-        """[lanes, samples]. It does not wait for the device."""
+        """Returns a tensor of [lanes, samples], without waiting for the device."""
         sizes = [len(chunk) for chunk in chunks]
         losses = self._latest.new_empty(self._lanes.width, sum(sizes))
         with graphs.side_streams([self._graphed]):
@@ -111,7 +111,7 @@ class Evaluator:
     ) -> dict[str, Tensor]:
         module.eval()
         samples, start = len(self._setup.problem.samples[split]), 0
-        # Filled in place: small results that stay would keep freed chunks from being used again.
+        # These are filled in place, since many small results would fragment the memory.
         values: dict[str, Tensor] = defaultdict(
             lambda: torch.empty(samples, dtype=torch.float64, device=self._setup.device)
         )

@@ -1,4 +1,4 @@
-"""How matrix products are taken: in what precision, and in what shapes."""
+"""Runs a module's forward pass, either for one lane or under vmap for all lanes at once."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -16,7 +16,7 @@ _LINEAR, _EMBEDDING = functional.linear, functional.embedding
 
 
 def forward(module: Callable[..., Tensor], inputs: Sequence[Tensor], bf16: bool) -> Tensor:
-    """Weights, gradients and losses stay float32 either way."""
+    """With `bf16`, products use bfloat16. Weights, gradients and losses stay float32."""
     if not bf16:
         return module(*inputs)
     # A replayed step must cast the weights anew.
@@ -31,7 +31,7 @@ def forward_with(
     bf16: bool,
     *substitutions: Substitution,
 ) -> Tensor:
-    """One lane's forward pass under vmap: the template's code on that lane's tensors."""
+    """One lane's forward pass under vmap, which runs the template's code on that lane's tensors."""
     with ExitStack() as active:
         for each in (Substitution({_LINEAR: _linear, _EMBEDDING: _embedding}), *substitutions):
             active.enter_context(each)
@@ -39,7 +39,7 @@ def forward_with(
 
 
 def _embedding(input: Tensor, weight: Tensor, padding_idx: int | None, **options: Any) -> Tensor:
-    """vmap joins the lanes' tables, and would keep only the first one's padding from training."""
+    """Under vmap, torch would honour `padding_idx` only in the first lane."""
     rows = _EMBEDDING(input, weight, **options)
     if padding_idx is None:
         return rows
@@ -47,7 +47,7 @@ def _embedding(input: Tensor, weight: Tensor, padding_idx: int | None, **options
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """vmap would take a small product for each sample of a strided input."""
+    """Under vmap, torch would compute a small product for each sample of a strided input."""
     if input.dim() < 2 or weight.dim() != 2:
         return _LINEAR(input, weight, bias)
     product: Callable[..., Tensor] = _Product.apply

@@ -1,29 +1,27 @@
 """Adam, AdamW and SGD as torch.optim defines them, with a rate and a step count per lane."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from seedsweep_core.lane_settings import TrainingRecipe
 from seedsweep_jobs.trainer.common.run import Epoch
 from seedsweep_jobs.trainer.common.sampler import learning_rate
 from seedsweep_jobs.trainer.common.streams import Array
+from seedsweep_jobs.trainer.torch_engine.internals import fused_adam
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
-
-if TYPE_CHECKING:
-    from seedsweep_core.catalogue import Recipe
 
 BETA2 = 0.999
 COEFFICIENTS = 5
 _STEP_SIZE, _EPSILON, _DECAY, _RATE, _COUNT = range(COEFFICIENTS)
 
 
-def coefficients(recipe: Recipe, epochs: Mapping[int, Epoch], width: int, steps: int) -> Array:
-    """[steps, lanes, COEFFICIENTS]: all that varies between steps and lanes. Idle lanes get 0."""
+def coefficients(
+    recipe: TrainingRecipe, epochs: Mapping[int, Epoch], width: int, steps: int
+) -> Array:
+    """The optimiser's scalars, as [steps, lanes, COEFFICIENTS]. Empty lanes get zeros."""
     rates = np.array([learning_rate(each.settings, each.number) for each in epochs.values()])
     decays = np.array([each.settings.weight_decay for each in epochs.values()])
     numbers = [each.number for each in epochs.values()]
@@ -36,8 +34,8 @@ def coefficients(recipe: Recipe, epochs: Mapping[int, Epoch], width: int, steps:
     return table
 
 
-def _step_factors(recipe: Recipe, epoch: int, steps: int) -> Array:
-    """Each step's count, and what Adam's bias corrections make of its size and of `eps`."""
+def _step_factors(recipe: TrainingRecipe, epoch: int, steps: int) -> Array:
+    """Each step's count, and the step size and `eps` after Adam's bias corrections."""
     count = np.arange(1, steps + 1) + (epoch - 1) * steps
     if recipe.optimizer == "sgd":
         return np.stack([count, np.ones(steps), np.zeros(steps)])
@@ -45,10 +43,10 @@ def _step_factors(recipe: Recipe, epoch: int, steps: int) -> Array:
     return np.stack([count, second / (1 - recipe.momentum**count), recipe.eps * second])
 
 
-def update_together(recipe: Recipe, lanes: Lanes, rows: slice, factors: Tensor) -> None:
-    """One step for these lanes, in few kernels, since a GPU pays for each.
+def update_together(recipe: TrainingRecipe, lanes: Lanes, rows: slice, factors: Tensor) -> None:
+    """Updates these lanes in as few kernels as possible, since each launch costs a GPU time.
 
-    A decay of 0 is applied too, so that a lane's kernels do not depend on its mates' decays.
+    A weight decay of 0 is applied too, so that a lane's kernels do not depend on the other lanes.
     """
     weights, gradients, (first, second) = (
         lanes.weights[rows],
@@ -71,9 +69,9 @@ def update_together(recipe: Recipe, lanes: Lanes, rows: slice, factors: Tensor) 
 
 
 class LaneByLane:
-    """A CPU pays for each pass over memory. torch's fused Adam makes one, and takes one lane."""
+    """Updates lanes on a CPU with torch's fused Adam, which passes over the memory only once."""
 
-    def __init__(self, recipe: Recipe, lanes: Lanes) -> None:
+    def __init__(self, recipe: TrainingRecipe, lanes: Lanes) -> None:
         self._recipe, self._lanes = recipe, lanes
         self._factors = torch.zeros(lanes.width, COEFFICIENTS)
         self._first, self._step_sizes = lanes.moments[0], self._factors[:, _STEP_SIZE, None]
@@ -96,17 +94,14 @@ class LaneByLane:
 
     def _adam(self, epochs: Mapping[int, Epoch]) -> None:
         recipe = self._recipe
-        kernel: Any = torch._fused_adamw_ if recipe.optimizer == "adamw" else torch._fused_adam_
         for lane, epoch in epochs.items():
-            kernel(
-                *self._rows[lane],
-                [],
-                [self._counts[lane]],
+            fused_adam(
+                recipe.optimizer,
+                self._rows[lane],
+                self._counts[lane],
                 lr=self._rates[lane],
                 beta1=recipe.momentum,
                 beta2=BETA2,
                 weight_decay=epoch.settings.weight_decay,
                 eps=recipe.eps,
-                amsgrad=False,
-                maximize=False,
             )

@@ -1,7 +1,7 @@
-"""Two ways to take the optimiser steps of an epoch in every lane of a pack."""
+"""A stepper trains every lane of a pack for an epoch, either stacked or lane by lane."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from seedsweep_jobs.trainer.common.run import Epoch
+from seedsweep_jobs.trainer.torch_engine import internals
 from seedsweep_jobs.trainer.torch_engine.cpu.gru import stackable_gru
 from seedsweep_jobs.trainer.torch_engine.cpu.recording import RecordedStep
 from seedsweep_jobs.trainer.torch_engine.cuda import graphs
@@ -33,12 +34,13 @@ class StepInputs(NamedTuple):
 
 class Stepper(ABC):
     validator: PackValidator | None = None
-    """Without one, each lane's own module is validated in turn."""
+    """Validates all lanes at once. If it is None, each lane's module is validated in turn."""
 
     def __init__(self, setup: TrainingSetup, lanes: Lanes) -> None:
         self.setup, self.lanes = setup, lanes
         self._gradients = list(lanes.named(lanes.gradients).values())
-        self._cpu_optimizer = None if setup.on_gpu else optimizer.LaneByLane(setup.recipe, lanes)
+        fused = not (setup.on_gpu or internals.incompatibility())
+        self._cpu_optimizer = optimizer.LaneByLane(setup.recipe, lanes) if fused else None
 
     def train_epoch(self, epochs: Mapping[int, Epoch], steps: Sequence[int] | None = None) -> None:
         """Train each lane's epoch, or only some of its steps, without waiting for the device."""
@@ -66,7 +68,7 @@ class Stepper(ABC):
 
     @torch.no_grad()
     def _apply_gradients(self, rows: slice, losses: Tensor, samples: int, factors: Tensor) -> None:
-        """With the gradients in their places. On a CPU the update follows outside the step."""
+        """Adds up the losses, and updates the weights unless the CPU's optimiser will."""
         lanes = self.lanes
         lanes.loss_sums[rows].add_(losses * samples)
         if self.setup.recipe.gradient_norms:
@@ -77,7 +79,7 @@ class Stepper(ABC):
 
 
 class StackedStepper(Stepper):
-    """All lanes in one step under vmap. An idle lane computes on, at rate zero."""
+    """Takes one step for all lanes under vmap. An empty lane has a learning rate of zero."""
 
     def __init__(
         self, setup: TrainingSetup, width: int, noise_size: int, validation_chunk: int | None = None
@@ -116,7 +118,7 @@ class StackedStepper(Stepper):
         outputs = self._forward(self._leaves | self.lanes.buffers, inputs, *noise)
         losses = self.setup.problem.loss(outputs, targets, kept=1)
         leaves = list(self._leaves.values())
-        torch._foreach_copy_(
+        internals.copy_all(
             self._gradients, torch.autograd.grad(losses.sum(), leaves, materialize_grads=True)
         )
         self._apply_gradients(slice(None), losses, indices.shape[1], factors)
@@ -140,7 +142,7 @@ class SeparateStepper(Stepper):
         every = range(lanes.width)
         steps = [partial(self._step, lane) for lane in every]
         self._graphed = [graphs.GraphedStep(step, setup.device) for step in steps if graphed]
-        self._steps: Sequence[graphs.Step] = self._graphed or steps
+        self._steps: Sequence[Callable[..., object]] = self._graphed or steps
         self._own_gradients = [[each[lane] for each in self._gradients] for lane in every]
         self._captured: list[nn.Module] = []
 
@@ -169,11 +171,11 @@ class SeparateStepper(Stepper):
 
 
 def _backward(loss: Tensor, leaves: list[Tensor], places: list[Tensor]) -> None:
-    """Through `.grad`, as some hooks and activation checkpoints need."""
+    """Collects gradients through `.grad`, which some hooks and activation checkpointing need."""
     torch.autograd.backward(loss)
     found = [
         torch.zeros_like(each) if each.grad is None else each.grad.to_dense() for each in leaves
     ]
-    torch._foreach_copy_(places, found)
+    internals.copy_all(places, found)
     for each in leaves:
         each.grad = None
