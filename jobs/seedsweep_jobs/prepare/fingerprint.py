@@ -52,23 +52,12 @@ class FingerprintInputs:
 
     def stored(self) -> dict[str, str]:
         """The `ingredients` of a planned experiment, whose digest is the fingerprint."""
-        single = {key: getattr(self, name) for name, key in _STORED_NAMES.items()}
-        return {key: value for key, value in single.items() if value is not None} | {
-            prefix + key: value
-            for name, prefix in _STORED_PREFIXES.items()
-            for key, value in getattr(self, name).items()
-        }
-
-    def changes_since(self, before: "FingerprintInputs") -> list[str]:
-        """Phrases such as "parameter lr changed". A parameter left out has its default value."""
-        old, new = before.stored(), self.stored()
-        parameters = FingerprintInputs(parameters=before.parameters | self.parameters).stored()
-        in_both = (old.keys() & new.keys()) | parameters.keys()
-        return [
-            f"{name} {'changed' if name in in_both else 'is new' if name in new else 'is gone'}"
-            for name in sorted(old.keys() | new.keys())
-            if old.get(name) != new.get(name)
-        ]
+        fields = vars(self)
+        stored = {key: fields[n] for n, key in _STORED_NAMES.items() if fields[n] is not None}
+        for name, prefix in _STORED_PREFIXES.items():
+            for key, value in fields[name].items():
+                stored[prefix + key] = value
+        return stored
 
     @classmethod
     def from_stored(cls, ingredients: Mapping[str, str]) -> "FingerprintInputs":
