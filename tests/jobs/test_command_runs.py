@@ -36,6 +36,9 @@ def place(request, tmp_path_factory):
     script = files("seedsweep_core").joinpath("driver.sh").read_text()
     # On its way out, the driver would signal other tests' processes, which a pod does not have.
     script = script.replace('signal KILL ""', ":").replace('signal TERM ""', ":")
+    # A shell reads byte by byte, so it takes a second to search all processes of this machine.
+    launched = "$(grep -ls SEEDSWEEP_LAUNCH= /proc/[0-9]*/environ | cut -d/ -f1-3)"
+    script = script.replace("in /proc/[0-9]*;", f"in {launched};")
     umask, command = os.umask(0o22), ["/bin/sh", "-c", script, "driver", folder]
     with subprocess.Popen(command, cwd=folder, env=os.environ | SECRETS):
         launcher = PodLauncher(folder, gpus=0, cpus=1)
