@@ -103,7 +103,7 @@ class Bench:
         return [(int(row["seed"]), float(row["score"])) for row in rows]
 
     def last_record_at(self, status: Any) -> float:
-        """To the second, rounded down."""
+        """When the last run was stored, rounded down to the second."""
         bucket = status["report"].removeprefix("s3://").partition("/")[0]
         with self.release.s3(SPACE) as s3:
             pages = s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix="runs/")
@@ -126,7 +126,7 @@ class Bench:
 
 
 def requests(since: float) -> list[tuple[float, str, str]]:
-    """When, what, and of which name, but for watches."""
+    """The time, the verb and resource, and the object's name of each request except watches."""
     found = []
     for entry in map(json.loads, AUDIT_LOG.read_text().split("\n")[:-1]):
         at = datetime.fromisoformat(entry["stageTimestamp"].replace("Z", "+00:00")).timestamp()
@@ -182,7 +182,7 @@ def fill(bench: Bench, args: argparse.Namespace) -> None:
 
 
 def large(bench: Bench, args: argparse.Namespace) -> None:
-    """Needs `fill` first."""
+    """Finishes the large sweep whose runs `fill` has mostly stored."""
     bench.restart_operator()
     since = time.time()
     bench.cluster.apply(_large_sweep(bench, args))

@@ -9,7 +9,7 @@ from pathlib import Path
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models.dashboard import DynamicConfigValue
-from panels import Column, bars, board, choice, figure, graph, table
+from panels import Column, bars, board, choice, graph, single_stat, table
 
 FOLDER = Path(__file__).resolve().parent.parent / "charts/seedsweep/files/dashboards"
 
@@ -31,9 +31,9 @@ _SHAPE = {
 }
 # Grafana's own three digits would hide most spreads.
 _FINE: dict[str, object] = {"decimals": 5}
-_ROUNDS = "With `until`, of the rounds so far."
+_ROUNDS = "With `until`, this covers only the runs requested so far."
 _PROGRESS = "The fraction done. A model's unfinished runs count by their epochs. " + _ROUNDS
-_TIME_LEFT = "Of training, at the pace of the running pods. " + _ROUNDS
+_TIME_LEFT = "The estimated training time left, at the current pace. " + _ROUNDS
 _GPU_TIME = "Each training pod's time, multiplied by its GPUs."
 _WAITS = "`kubectl describe seedsweep` gives the cause and the fix."
 
@@ -61,21 +61,25 @@ def all_sweeps() -> Dashboard:
     fields = "&".join(f"var-{name}=${{__data.fields.{name}}}" for name in ("namespace", "sweep"))
     link = {"title": "Open", "url": f"/d/seedsweep-sweep?${{datasource:queryparam}}&{fields}"}
     labels = ["sweep", "namespace", "phase", "reason"]
-    sweeps = table("Sweeps", "`reason` is why a sweep waits.", labels, columns)
+    sweeps = table("Sweeps", "The `reason` column says why a sweep is waiting.", labels, columns)
     progress = {"{{namespace}}/{{sweep}}": each("progress_ratio")}
     gpus = {"{{namespace}}": f"sum by (namespace) ({gpu_rate})"}
     return (
         board("sweeps", "All sweeps")
         .with_variable(choice("namespace", "seedsweep_phase", several=True))
-        .with_panel(figure("Active", "Preparing, training or analysing.", f"sum({active})"))
-        .with_panel(figure("Waiting", _WAITS, f"sum({each('waiting')})", alarming=True))
-        .with_panel(figure("Failed", "Sweeps that failed.", in_phases("Failed"), alarming=True))
-        .with_panel(figure("Complete", "Sweeps with every run stored.", in_phases("Complete")))
-        .with_panel(figure("Training pods", "Running now.", f"sum({each('training_pods')})"))
-        .with_panel(figure("GPU-hours", _GPU_TIME, f"sum({each('gpu_seconds_total')}) / 3600"))
+        .with_panel(single_stat("Active", "Preparing, training or analysing.", f"sum({active})"))
+        .with_panel(single_stat("Waiting", _WAITS, f"sum({each('waiting')})", alarming=True))
+        .with_panel(
+            single_stat("Failed", "Sweeps that failed.", in_phases("Failed"), alarming=True)
+        )
+        .with_panel(single_stat("Complete", "Sweeps with every run stored.", in_phases("Complete")))
+        .with_panel(single_stat("Training pods", "Running now.", f"sum({each('training_pods')})"))
+        .with_panel(single_stat("GPU-hours", _GPU_TIME, f"sum({each('gpu_seconds_total')}) / 3600"))
         .with_panel(sweeps.override_by_name("sweep", [DynamicConfigValue("links", [link])]))
         .with_panel(graph("Progress", _PROGRESS, progress, "percentunit", 12).min(0).max(1))
-        .with_panel(graph("GPUs in use", "By training pods.", gpus, width=12).min(0))
+        .with_panel(
+            graph("GPUs in use", "The GPUs that training pods hold.", gpus, width=12).min(0)
+        )
     )
 
 
@@ -102,15 +106,25 @@ def one_sweep() -> Dashboard:
         board("sweep", "One sweep")
         .with_variable(choice("namespace", "seedsweep_phase"))
         .with_variable(choice("sweep", 'seedsweep_phase{namespace="$namespace"}'))
-        .with_panel(figure("Phase", "As in its status.", f"{phase} == 1", label="phase"))
-        .with_panel(figure("Waits for", _WAITS, wait, label="reason", alarming=True))
-        .with_panel(figure("Done", _PROGRESS, progress, "percentunit"))
-        .with_panel(figure("Time left", _TIME_LEFT, left, "s"))
-        .with_panel(figure("Failed runs", "`seedsweep logs` says why.", failed, alarming=True))
-        .with_panel(figure("GPU-hours", _GPU_TIME, f"{_of_sweep('gpu_seconds_total')} / 3600"))
+        .with_panel(
+            single_stat("Phase", "The sweep's current stage.", f"{phase} == 1", label="phase")
+        )
+        .with_panel(single_stat("Waits for", _WAITS, wait, label="reason", alarming=True))
+        .with_panel(single_stat("Done", _PROGRESS, progress, "percentunit"))
+        .with_panel(single_stat("Time left", _TIME_LEFT, left, "s"))
+        .with_panel(
+            single_stat(
+                "Failed runs", "`seedsweep logs` shows their output.", failed, alarming=True
+            )
+        )
+        .with_panel(single_stat("GPU-hours", _GPU_TIME, f"{_of_sweep('gpu_seconds_total')} / 3600"))
         .with_panel(graph("Progress", _PROGRESS, {"done": progress}, "percentunit").min(0).max(1))
-        .with_panel(graph("Runs", "By state. A diverged run is done.", runs).min(0).decimals(0))
-        .with_panel(graph("Pods", "Preemptions and retries add up.", pods).min(0).decimals(0))
+        .with_panel(
+            graph("Runs", "Runs by state. Diverged runs count as done.", runs).min(0).decimals(0)
+        )
+        .with_panel(
+            graph("Pods", "Preemptions and retries are running totals.", pods).min(0).decimals(0)
+        )
     )
 
 
@@ -132,7 +146,7 @@ def _with_scores(dashboard: Dashboard) -> Dashboard:
     columns = [seeds, outcome("diverged"), outcome("failed")]
     columns += [Column(title, statistic(name), _FINE) for title, name in _SCORES.items()]
     columns += [Column(title, statistic(name)) for title, name in _SHAPE.items()]
-    meaning = "Over the number of seeds that is shown. CVaR is the mean of the worst runs."
+    meaning = "Statistics across seeds. CVaR is the mean score of the worst runs."
     interim = _of_sweep("scores_interim")
     state = " or ".join(
         f'label_replace({interim} == {value}, "state", "{word}", "", "")'
@@ -140,23 +154,25 @@ def _with_scores(dashboard: Dashboard) -> Dashboard:
     )
     histogram = bars(
         "$experiment",
-        "Runs by score. Diverged runs have none.",
+        "A histogram of the scores. Diverged runs are left out.",
         "bin",
         Column("score", binned("center"), _FINE),
         Column("runs", binned("runs")),
     )
     means, spreads = ({"{{experiment}}": statistic(name)} for name in ("mean", "std"))
-    settling = "It changes with each interim analysis."
+    updated = "This is updated with each interim report."
     return (
         dashboard.with_variable(choice("metric", _series("score_seeds")))
         .with_variable(choice("experiment", _series("score_bin_runs", metric), several=True))
         .with_row(Row("Robustness of $metric"))
         .with_panel(table("Robustness", meaning, ["experiment"], columns))
         .with_panel(
-            figure("Figures", "Interim until the sweep ends.", state, label="state").height(8)
+            single_stat(
+                "Statistics", "They are interim until the sweep ends.", state, label="state"
+            ).height(8)
         )
-        .with_panel(graph("Mean", settling, means, "none", 10))
-        .with_panel(graph("Standard deviation", settling, spreads, "none", 10).min(0))
+        .with_panel(graph("Mean", updated, means, "none", 10))
+        .with_panel(graph("Standard deviation", updated, spreads, "none", 10).min(0))
         .with_row(Row("Distribution of $metric"))
         .with_panel(histogram.repeat("experiment").repeat_direction("h").max_per_row(3))
     )
@@ -189,15 +205,29 @@ def operator() -> Dashboard:
     cpu = {"cores": process("rate(process_cpu_seconds_total[$__rate_interval])")}
     return (
         board("operator", "Operator")
-        .with_panel(figure("Operators", "Those that Prometheus reaches.", up, width=8))
-        .with_panel(figure("Up for", "Since its last start.", age, "s", width=8))
-        .with_panel(figure("Sweeps", "In every phase.", sweeps, width=8))
-        .with_panel(graph("Reconcile time", "Of one pass over a sweep.", times, "s", 12))
-        .with_panel(graph("Passes", "Its log has each error.", passes, "ops", 12))
-        .with_panel(graph("Store latency", "The 95th percentile.", latency, "s", 12))
-        .with_panel(graph("Store requests", "The operator's own.", requests, "reqps", 12))
-        .with_panel(graph("Memory", "Of its process.", memory, "bytes", 12).min(0))
-        .with_panel(graph("CPU", "Of its process.", cpu, width=12).min(0))
+        .with_panel(
+            single_stat("Operators", "How many operators Prometheus can reach.", up, width=8)
+        )
+        .with_panel(
+            single_stat("Up for", "The time since the operator last started.", age, "s", width=8)
+        )
+        .with_panel(single_stat("Sweeps", "All sweeps, including finished ones.", sweeps, width=8))
+        .with_panel(
+            graph("Reconcile time", "How long one pass over a sweep takes.", times, "s", 12)
+        )
+        .with_panel(
+            graph("Passes", "Passes over sweeps. The operator logs each error.", passes, "ops", 12)
+        )
+        .with_panel(
+            graph("Store latency", "The 95th percentile of request times.", latency, "s", 12)
+        )
+        .with_panel(
+            graph(
+                "Store requests", "The operator's requests, not the pods'.", requests, "reqps", 12
+            )
+        )
+        .with_panel(graph("Memory", "The operator's resident memory.", memory, "bytes", 12).min(0))
+        .with_panel(graph("CPU", "The cores that the operator uses.", cpu, width=12).min(0))
     )
 
 

@@ -67,7 +67,7 @@ def _steps(*colours: str) -> dashboard.ThresholdsConfig:
     return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps)
 
 
-def figure(
+def single_stat(
     title: str,
     meaning: str,
     query: str,
@@ -92,7 +92,7 @@ def figure(
 def graph(
     title: str, meaning: str, queries: dict[str, str], unit: str = "short", width: int = 8
 ) -> graphs.Panel:
-    """`queries` are by their legends."""
+    """`queries` maps each line's legend to its query."""
     legend = common.VizLegendOptions().show_legend(True).placement(styles.LegendPlacement.BOTTOM)
     tooltip = common.VizTooltipOptions().mode(styles.TooltipDisplayMode.MULTI)
     panel = _placed(graphs.Panel(), title, meaning, width, 8).unit(unit)

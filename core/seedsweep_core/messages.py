@@ -20,7 +20,7 @@ class PrepareRequest(Document):
     images: dict[str, str] = Field(default_factory=dict)
     """Each `image` as the spec spells it, and the reference by digest that it resolved to."""
     pod_template: dict[str, Any] = Field(default_factory=dict)
-    """The chart's, which every training pod gets."""
+    """The chart's pod template, which every training pod gets."""
 
 
 class Prepared(Document):
@@ -54,16 +54,16 @@ class Heartbeat(Document):
 
     at: datetime
     seconds: float
-    """Since the runner started."""
+    """The time since the runner started."""
     gpus: int
     stored: int
     """Runs that this pod has stored, failed ones included."""
     begun: float
     """How far its unfinished runs are, in runs: two that are half-way make 1."""
     retries: int
-    """Further tries of commands that had failed."""
+    """How many times a failed command has been tried again."""
     state: Literal["running", "finished", "stopped"]
-    """`stopped` is from outside: an eviction, a node's shutdown, or its Job's deletion."""
+    """`stopped` means stopped from outside: by an eviction, a shutdown or the Job's deletion."""
     node: str = ""
     idle_gpu: str | None = None
     """Why the pod's runs cannot use the GPU that it holds."""
@@ -73,6 +73,6 @@ class Round(Document):
     """What a sweep with `until` needs next, given the runs that were stored."""
 
     reach: dict[str, int]
-    """See `Plan.up_to`."""
+    """By fingerprint, how many seeds each experiment needs so far. See `Plan.up_to`."""
     final: bool
-    """It needs nothing more."""
+    """Whether this is the last round."""

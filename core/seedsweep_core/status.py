@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 
 from seedsweep_core.published import Verdict
 
-MAX_EXPERIMENTS = 20
+MAX_EXPERIMENTS_IN_STATUS = 20
 MAX_FAILURES = 5
 MAX_FINDINGS = 3
 MAX_NOTES = 3
@@ -22,24 +22,24 @@ def _json_size(text: str) -> int:
     return len(json.dumps(text, ensure_ascii=False).encode()) - 2 + 5 * escaped
 
 
-def fitting(text: str, size: int) -> str:
-    """Its longest start that takes at most `size` bytes in JSON."""
+def truncate(text: str, size: int) -> str:
+    """Returns the longest prefix of the text that takes at most `size` bytes in JSON."""
     if _json_size(text := text[:size]) <= size:
         return text
     return text[: bisect(range(1, len(text)), size, key=lambda end: _json_size(text[:end]))]
 
 
-def _start(size: int) -> AfterValidator:
-    return AfterValidator(lambda text: fitting(text, size))
+def _keep_start(size: int) -> AfterValidator:
+    return AfterValidator(lambda text: truncate(text, size))
 
 
-def _end(size: int) -> AfterValidator:
-    return AfterValidator(lambda text: fitting(text[::-1], size)[::-1])
+def _keep_end(size: int) -> AfterValidator:
+    return AfterValidator(lambda text: truncate(text[::-1], size)[::-1])
 
 
-Name = Annotated[str, _start(200)]
-Sentence = Annotated[str, _start(500)]
-Message = Annotated[str, _start(2000)]
+Name = Annotated[str, _keep_start(200)]
+Sentence = Annotated[str, _keep_start(500)]
+Message = Annotated[str, _keep_start(2000)]
 # Numbers come from the store, and the API server refuses a status with one that it cannot hold.
 Count = Annotated[int, AfterValidator(lambda number: max(-(2**31), min(number, 2**31 - 1)))]
 
@@ -74,7 +74,7 @@ class Reason(str, Enum):
     OPERATOR_ERROR = "OperatorError"
 
 
-class Piece(BaseModel):
+class StatusModel(BaseModel):
     model_config = ConfigDict(
         alias_generator=to_camel,
         validate_by_name=True,
@@ -84,13 +84,13 @@ class Piece(BaseModel):
     )
 
 
-class Condition(Piece):
+class Condition(StatusModel):
     type: str
     """Complete, Failed, Suspended, Waiting or ExpectationsMet."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str
-    """The cause in one word, or else the phase."""
+    """The cause in one word. If there is none, the sweep's phase."""
     message: Message = ""
     """The cause, and what to do about it."""
     observed_generation: int
@@ -99,22 +99,23 @@ class Condition(Piece):
     """When `status` last changed."""
 
 
-class Runs(Piece):
+class Runs(StatusModel):
     total: int
-    """Experiments times seeds; with `until`, the runs of the rounds so far."""
+    """The number of experiments times the number of seeds. With `until`, only the runs requested so
+    far count."""
     done: int
-    """Stored for good: ok or diverged."""
+    """Runs that finished, including those that diverged."""
     failed: int
-    """Failed in this attempt."""
+    """Runs that have failed since the last edit or retry."""
     missing: int
-    """Not yet trained, or left out because their experiment was stopped."""
+    """Runs that are not trained yet, or were skipped because their experiment was stopped."""
 
 
-class ExperimentStatus(Piece):
+class ExperimentStatus(StatusModel):
     name: Name
     """The experiment's name."""
-    metric: Annotated[str, _start(100)]
-    """Its headline metric."""
+    metric: Annotated[str, _keep_start(100)]
+    """The experiment's first metric."""
     ok: Count
     """Runs with a finite score."""
     diverged: Count
@@ -122,12 +123,12 @@ class ExperimentStatus(Piece):
     failed: Count
     """Runs that ended with an error."""
     figures: dict[str, float]
-    """Those of mean, std, median, min, max, skewness and cvar that are defined."""
+    """The mean, std, median, min, max, skewness and cvar, where they are defined."""
     histogram: list[Count] = Field(default_factory=list)
-    """Runs in equal bins from min to max."""
+    """The number of runs in each of equal bins, from the lowest score to the highest."""
 
 
-class FailedRun(Piece):
+class FailedRun(StatusModel):
     experiment: Name
     """The experiment's name."""
     seed: Annotated[int, Field(json_schema_extra={"format": "int64"})]
@@ -136,69 +137,72 @@ class FailedRun(Piece):
     """What went wrong."""
     exit_code: Count | None = None
     """The command's exit code."""
-    log_tail: Annotated[str, _end(1000)] = ""
-    """The end of its output."""
+    log_tail: Annotated[str, _keep_end(1000)] = ""
+    """The end of the run's output."""
 
 
-class Interim(Piece):
+class Interim(StatusModel):
     runs: Count
-    """The runs that the figures cover."""
+    """The number of runs that the interim statistics cover."""
     report: str
     """The folder in the store with the report on those runs."""
 
 
-class Pause(Piece):
+class Pause(StatusModel):
     until: str
     """When the pods are tried again."""
     lanes: list[str]
-    """The pod shapes that could not start, as in their Jobs' `seedsweep.dev/lane` annotation."""
-    cause: Annotated[str, _start(1000)]
-    """Why they could not."""
+    """The pod configurations that could not start. Each matches a Job's `seedsweep.dev/lane`
+    annotation."""
+    cause: Annotated[str, _keep_start(1000)]
+    """Why the pods could not start."""
 
 
-class Status(Piece):
+class Status(StatusModel):
     phase: Phase = Phase.PREPARING
-    """Preparing, Training, Analyzing, Suspended, Complete or Failed."""
+    """The stage that the sweep has reached."""
     observed_generation: int | None = None
     """The generation of the spec that this describes."""
     attempt: str | None = None
-    """Changes with each edit or retry. Failed runs count within one attempt."""
+    """An ID that changes with each edit or retry. A new attempt trains failed runs again."""
     spec_digest: str | None = None
-    """Tells an edit from a change that starts no new attempt, such as one of `suspend`."""
+    """A hash of the spec without fields such as `suspend`, which the operator uses to detect
+    edits."""
     conditions: list[Condition] = Field(default_factory=list)
-    """Complete, Failed and Suspended, as for a Job; Waiting; and with `expect`, ExpectationsMet."""
+    """Complete, Failed and Suspended work as for a Job. Waiting says why the sweep is held up, and
+    ExpectationsMet gives the verdict on `expect`."""
     progress: str | None = None
-    """Runs that are done, out of all."""
+    """Finished runs and total runs, as text."""
     runs: Runs | None = None
     """Runs by state."""
     fraction_done: float | None = None
-    """From 0 to 1. Runs that have ended count in full, and running ones by their epochs."""
+    """Progress from 0 to 1. A model's unfinished runs count by their epochs."""
     seconds_left: Count | None = None
-    """Of training, at the pace of the running pods. Absent while that is unknown."""
+    """The estimated training time left, at the current pace. Absent until it is known."""
     time_left: str | None = None
-    """The same, for people."""
+    """`secondsLeft` as readable text."""
     training_pods: int = 0
     """Training pods that are running."""
     gpu_seconds: Annotated[int, Field(json_schema_extra={"format": "int64"})] = 0
-    """Each training pod's time multiplied by its GPUs, over all attempts."""
+    """GPU time so far: each training pod's running time multiplied by its GPUs."""
     retries: Count = 0
-    """Further tries of commands that had failed, over all attempts."""
+    """How many times a failed command has been tried again."""
     preemptions: Count = 0
-    """Training pods that were stopped or lost, also by a suspension or an edit."""
+    """How many training pods were stopped or lost, including by a suspension or an edit."""
     pause: Pause | None = None
-    """Present while pods that could not start have given their GPUs back."""
+    """Present while the sweep waits to retry pods that could not start."""
     notes: list[Sentence] = Field(default_factory=list)
-    """Up to three things to know: a GPU that runs could not use, then notes on the inputs."""
+    """Up to three warnings, about GPUs that runs could not use or about the sweep's inputs."""
     verdict: Verdict | None = None
-    """On `expect`, once the report is there: met, violated or undecided."""
+    """The verdict on `expect`, once the report is written."""
     interim: Interim | None = None
-    """Present while headline, findings and experiments describe only the runs so far."""
+    """Present while `headline`, `findings` and `experiments` cover only part of the runs."""
     headline: Sentence | None = None
     """The first experiment's mean and standard deviation."""
     findings: list[Sentence] = Field(default_factory=list)
     """The report's first three sentences."""
     experiments: list[ExperimentStatus] = Field(default_factory=list)
-    """Figures of the first 20 experiments. The report has all."""
+    """Statistics of the first 20 experiments. The report has all of them."""
     failures: list[FailedRun] = Field(default_factory=list)
     """Up to five failed runs, from as many experiments as possible."""
     report: str | None = None

@@ -21,8 +21,8 @@ SWEEP_LABEL: Final = f"{GROUP}/sweep"
 STEP_LABEL: Final = f"{GROUP}/step"
 RETRY_ANNOTATION: Final = f"{GROUP}/retry"
 
-# These say when pods run and how long they stay. Changing them retries nothing.
-_NO_EDITS = ("suspend", "startupSeconds", "keepJobsSeconds")
+# Changing one of these fields does not count as an edit, so it does not retry failed runs.
+_NOT_EDITS = ("suspend", "startupSeconds", "keepJobsSeconds")
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class SweepObject:
 
     @cached_property
     def spec(self) -> SweepSpec:
-        """Raises InputError for what the CRD's schema lets through."""
+        """Raises InputError if the spec is invalid in a way that the CRD's schema cannot see."""
         return parse_sweep(self.document).spec
 
     @cached_property
@@ -65,7 +65,7 @@ class SweepObject:
         return dict(self.body["metadata"].get("labels", {}))
 
     def option(self, name: str) -> Any:
-        """A plain field of the spec, which the CRD has checked, even if the rest is invalid."""
+        """Reads a simple field that the CRD has checked, even if the spec is otherwise invalid."""
         field = SweepSpec.model_fields[name]
         return self.body["spec"].get(field.alias, field.default)
 
@@ -75,12 +75,12 @@ class SweepObject:
 
     @cached_property
     def spec_digest(self) -> str:
-        edits = {name: value for name, value in self.body["spec"].items() if name not in _NO_EDITS}
+        edits = {name: value for name, value in self.body["spec"].items() if name not in _NOT_EDITS}
         return digest([self.uid, edits, self._retry])[:12]
 
     @cached_property
     def attempt(self) -> str:
-        """Changes with each edit and each new retry annotation, and failed runs are tried again."""
+        """An ID that changes with each edit or retry. A new attempt trains failed runs again."""
         if self.status.attempt and self.status.spec_digest == self.spec_digest:
             return self.status.attempt
         return digest([self.uid, self.generation, self._retry])[:12]
@@ -89,10 +89,10 @@ class SweepObject:
     def finished(self) -> bool:
         return self.status.attempt == self.attempt and self.status.phase.is_final
 
-    def job_name(self, step: str, lane: str, number: int) -> str:
-        """Short enough that a pod's host name, which adds the index, stays within 63 characters."""
+    def job_name(self, kind: str, series: str, number: int) -> str:
+        """The name is short, so that a pod's host name, which adds the index, fits in 63 bytes."""
         stem = self.name.replace(".", "-")[:30].rstrip("-")
-        return f"{stem}-{step}-{digest([self.attempt, lane])[:8]}-{number}"
+        return f"{stem}-{kind}-{digest([self.attempt, series])[:8]}-{number}"
 
     @property
     def request_key(self) -> str:
@@ -108,26 +108,29 @@ class SweepObject:
 
     @property
     def heartbeats_prefix(self) -> str:
-        """Holds a folder for each assignment of this sweep object, in whichever attempt."""
+        """Has a folder for each assignment of this sweep object, from any attempt."""
         return f"{layout.sweep_prefix(self.name)}heartbeats/{digest(self.uid)[:12]}/"
 
     @property
     def interim_prefix(self) -> str:
-        """Holds a folder for each milestone."""
+        """Has a numbered folder for each interim report."""
         return f"{layout.sweep_prefix(self.name)}interim/{self.attempt}/"
+
+    def interim_report_prefix(self, number: int) -> str:
+        return f"{self.interim_prefix}{number}"
 
     def round_key(self, number: int) -> str:
         return self._key("rounds", f"{self.attempt}/{number}")
 
     def image_key(self, image: str) -> str:
-        """Outlasts edits, so that a tag that moves never changes a sweep's code half-way."""
+        """The key survives edits, so that a tag that moves never changes a sweep's code midway."""
         return self._key("images", digest([self.uid, image]))
 
-    def assignment_key(self, work: str) -> str:
-        return self._key("assignments", work)
+    def assignment_key(self, assignment_id: str) -> str:
+        return self._key("assignments", assignment_id)
 
     def report_prefix(self, tallies: Mapping[str, Tally]) -> str:
-        """Tallies only grow within an attempt, so their sizes tell one report from another."""
+        """Runs are only added within an attempt, so their counts identify a report."""
         sizes = {k: [len(t.done), len(t.failed), len(t.repeated)] for k, t in tallies.items()}
         return f"{layout.sweep_prefix(self.name)}reports/{digest([self.attempt, sizes])[:12]}"
 

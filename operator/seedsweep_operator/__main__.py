@@ -1,7 +1,7 @@
-"""The Kopf shell: `python -m seedsweep_operator SETTINGS.json`. Its handlers only fill the queues.
+"""Starts the operator: `python -m seedsweep_operator SETTINGS.json`.
 
-They are event handlers, with no timer or daemon, so Kopf puts no finalizer on anything, and a
-sweep can be deleted while the operator is down.
+Kopf watches sweeps and Jobs, and its handlers only add sweeps to the work queues. With no timer or
+daemon, Kopf adds no finalizer, so a sweep can be deleted while the operator is down.
 """
 
 import argparse
@@ -25,13 +25,13 @@ from seedsweep_core.sweep_object import PLURAL, RETRY_ANNOTATION, SWEEP_LABEL
 from seedsweep_core.values import digest
 from seedsweep_operator.controller import Controller
 from seedsweep_operator.kube.api import Api, Credentials
-from seedsweep_operator.kube.client import Kube
+from seedsweep_operator.kube.client import KubeClient
 from seedsweep_operator.metrics import timings
 from seedsweep_operator.metrics.sweep_gauges import Gauges
 from seedsweep_operator.settings import Settings
 from seedsweep_operator.work_queue import Key, WorkQueue
 
-# For each namespace, so that one whose store hangs holds up no other.
+# Each namespace has its own workers, so that a store that hangs delays no other namespace.
 _WORKERS = 8
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 # A Job's status changes with each of its pods. Changes this close together share a pass.
@@ -50,7 +50,7 @@ def _watch(credentials: Credentials, queues: Mapping[str, WorkQueue]) -> None:
 
     @kopf.on.event(GROUP, VERSION, PLURAL)
     async def sweep_changed(**event: Any) -> None:
-        """A new status is no reason for a pass, and nor is a watch that starts over."""
+        """Queues a pass for a real change, but not for a new status or a restarted watch."""
         key, head = (event["namespace"], event["name"]), event["meta"]
         retry = event["annotations"].get(RETRY_ANNOTATION)
         state = digest([head["uid"], head["generation"], dict(event["labels"]), retry])
@@ -62,7 +62,7 @@ def _watch(credentials: Credentials, queues: Mapping[str, WorkQueue]) -> None:
 
     @kopf.on.event("batch", "v1", "jobs", labels={SWEEP_LABEL: kopf.PRESENT})
     async def job_changed(**event: Any) -> None:
-        """What a watch has missed, polling finds."""
+        """Only makes the next pass come sooner. Polling finds any change that the watch misses."""
         key = event["namespace"], event["labels"][SWEEP_LABEL]
         if event["type"] is not None and key in handled:
             queues[key[0]].add(key, _GATHER_SECONDS)
@@ -73,7 +73,7 @@ def _kopf_settings(watch_seconds: int) -> kopf.OperatorSettings:
     settings.posting.enabled = False
     settings.scanning.disabled = True  # it needs rights over the whole cluster
     settings.watching.label_selectors["batch", "v1", "jobs"] = SWEEP_LABEL
-    # A watch can go silent without closing. The client's limit is for when the server's is lost.
+    # A watch can go silent without closing. The client's timeout backs up the server's.
     settings.watching.server_timeout = watch_seconds
     settings.watching.client_timeout = watch_seconds * 1.2
     settings.watching.connect_timeout = 10
@@ -91,7 +91,7 @@ def _arguments() -> argparse.Namespace:
     add("settings", type=Path, help="the JSON file that the chart writes")
     add("--server", default=server, required=not host, help="the API server's URL")
     add("--account", type=Path, default=_SERVICE_ACCOUNT, help="a folder with ca.crt and token")
-    add("--watch-seconds", type=int, default=50, help="after which a watch is renewed")
+    add("--watch-seconds", type=int, default=50, help="how often each watch is renewed")
     add("--listen", default="0.0.0.0", help="the address for metrics and health")
     add("--metrics-port", type=int, default=9090)
     add("--health-port", type=int, default=8080)
@@ -108,7 +108,7 @@ def main() -> None:
     # A container's first process ignores SIGTERM by default, and Kopf handles it only later.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     credentials = Credentials(args.server, args.account)
-    kube = Kube(Api(credentials))
+    kube = KubeClient(Api(credentials))
     # Kopf looks for the CRD only once, and Helm installs it at the same time as this pod.
     while not any(kube.serves_sweeps(namespace) for namespace in settings.stores):
         logging.info("waiting for the SeedSweep CRD, and for the right to list sweeps")

@@ -1,4 +1,4 @@
-"""One pass over one sweep: look, reconcile, act, write the status once, then tell of it."""
+"""Runs one pass over a sweep: observe it, reconcile, act, and publish its status."""
 
 import time
 from collections.abc import Callable
@@ -13,38 +13,33 @@ from seedsweep_core.published import PublishedStatistics
 from seedsweep_core.status import Phase, Reason, Status
 from seedsweep_core.store import Store
 from seedsweep_operator.kube.api import ApiError
-from seedsweep_operator.kube.client import Kube, RefusedError
+from seedsweep_operator.kube.client import KubeClient, RefusedError
 from seedsweep_operator.metrics.sweep_gauges import Gauges
-from seedsweep_operator.model.observation import (
-    Action,
-    CheckJob,
-    CreateJob,
-    Remove,
-    ResizeJob,
-    Save,
-    Snapshot,
-    Verdict,
-)
-from seedsweep_operator.observe.store_reader import Reader
-from seedsweep_operator.reconcile.cleanup import clean_up_time
+from seedsweep_operator.model import actions as do
+from seedsweep_operator.model.actions import Action, SweepState
+from seedsweep_operator.model.observation import Observation
+from seedsweep_operator.observe.store_reader import StoreReader
+from seedsweep_operator.reconcile.cleanup import cleanup_time
 from seedsweep_operator.reconcile.reconciler import reconcile, store_unavailable, waiting
+from seedsweep_operator.retry_policy import outcome_of
 from seedsweep_operator.settings import Settings
-from seedsweep_operator.status.builder import summarize
+from seedsweep_operator.status.builder import build_status
 from seedsweep_operator.status.publisher import Publisher
 from seedsweep_operator.work_queue import Key
 
-# The store and the pods send no events, so a sweep is polled: less often if a pass takes long.
+# The store and the pods send no events, so sweeps are polled at these intervals, in seconds.
 _WHILE_PODS_RUN = 2.0
 _WHILE_PODS_START = 5.0
 _WHILE_WAITING = 15.0
+# After a slow pass the interval is longer, so that a large sweep leaves time for the others.
 _REST_PER_SECOND_OF_WORK = 2
 
 
 @dataclass
-class _Memory:
-    """Only saves requests: a pass without it comes to the same decision."""
+class _SweepCache:
+    """Kept between passes to save requests. A pass without it reaches the same decision."""
 
-    reader: Reader
+    reader: StoreReader
     publisher: Publisher
 
 
@@ -52,115 +47,119 @@ class Controller:
     def __init__(
         self,
         settings: Settings,
-        kube: Kube,
+        kube: KubeClient,
         gauges: Gauges,
         store_of: Callable[[str], Store],
         clock: Callable[[], datetime] = lambda: datetime.now(timezone.utc),
     ) -> None:
-        """`store_of` takes a namespace."""
+        """`store_of` returns the store of a namespace."""
         self._settings, self._kube, self._gauges = settings, kube, gauges
         self._store_of, self._clock = store_of, clock
-        self._memories: dict[Key, _Memory] = {}
+        self._caches: dict[Key, _SweepCache] = {}
 
     def handle(self, key: Key) -> float | None:
         """Returns the seconds until the next pass, or None if only a change needs one."""
         started, now = time.monotonic(), self._clock()
-        found = self._kube.look(*key, now)
+        found = self._kube.read_sweep(*key, now)
         if found is None:
             self._gauges.forget(key)
-            self._memories.pop(key, None)
+            self._caches.pop(key, None)
             return None
-        seen, store = Snapshot(found[0], now, found[1]), self._store_of(key[0])
+        seen, store = Observation(found[0], now, found[1]), self._store_of(key[0])
         try:
             delay = self._pass(key, seen, store)
         except Exception as error:
-            self._confess(key, seen, store, error)
+            self._report_error(key, seen, store, error)
             raise
         return delay and max(
             delay, min(_REST_PER_SECOND_OF_WORK * (time.monotonic() - started), _WHILE_WAITING)
         )
 
-    def _pass(self, key: Key, seen: Snapshot, store: Store) -> float | None:
-        memory = self._memory(key, seen, store)
-        seen = memory.reader.observe(seen)
+    def _pass(self, key: Key, seen: Observation, store: Store) -> float | None:
+        cache = self._cache_for(key, seen, store)
+        seen = cache.reader.observe(seen)
         decision = reconcile(self._settings, seen)
-        verdict = decision.verdict
+        state = decision.state
         try:
             for action in decision.actions:
                 self._act(action, seen, store)
-            if any(isinstance(each, Save) for each in decision.actions[-1:]):
-                return 0  # the next step is open now, and no Job's event will say so
+            if any(isinstance(each, do.Save) for each in decision.actions[-1:]):
+                return 0  # the next stage can start now, and no Job event will trigger it
         except StoreError as error:
-            verdict = store_unavailable(seen.sweep, str(error))
+            state = store_unavailable(seen.sweep, str(error))
         except RefusedError as error:
-            verdict = _refused(verdict, error)
+            state = _refused(state, error)
 
-        status = summarize(seen, verdict, store.url)
-        delays = [memory.publisher.publish(seen, status, verdict), _next_look(seen, status)]
+        status = build_status(seen, state, store.url)
+        delays = [cache.publisher.publish(seen, status, state), _poll_delay(seen, status)]
         try:
-            figures = seen.figures or seen.interim_figures or _reported_figures(seen, status, store)
-            self._gauges.show(key, status, figures)
+            statistics = (
+                seen.statistics or seen.interim_statistics or _final_statistics(seen, status, store)
+            )
+            self._gauges.show(key, status, statistics)
         except StoreError:
             self._gauges.show(key, status, None)
             delays.append(_WHILE_WAITING)
         if status.phase.is_final:
-            del self._memories[key]
+            del self._caches[key]
         return min((delay for delay in delays if delay is not None), default=None)
 
-    def _memory(self, key: Key, seen: Snapshot, store: Store) -> _Memory:
-        memory = self._memories.get(key)
-        if memory is None or memory.reader.attempt != seen.sweep.attempt:
-            memory = self._memories[key] = _Memory(
-                Reader(store, seen.sweep, partial(self._kube.sweeps, key[0])), Publisher(self._kube)
+    def _cache_for(self, key: Key, seen: Observation, store: Store) -> _SweepCache:
+        cache = self._caches.get(key)
+        if cache is None or cache.reader.attempt != seen.sweep.attempt:
+            cache = self._caches[key] = _SweepCache(
+                StoreReader(store, seen.sweep, partial(self._kube.sweeps, key[0])),
+                Publisher(self._kube),
             )
-        return memory
+        return cache
 
-    def _act(self, action: Action, seen: Snapshot, store: Store) -> None:
+    def _act(self, action: Action, seen: Observation, store: Store) -> None:
         namespace = seen.sweep.namespace
-        if isinstance(action, Save):
+        if isinstance(action, do.Save):
             action.document.save_if_absent(store, action.key)
-        elif isinstance(action, Remove):
-            with suppress(StoreError):  # credentials that may not delete hold up no sweep
+        elif isinstance(action, do.DeletePrefix):
+            with suppress(StoreError):  # credentials that cannot delete must not block the sweep
                 store.delete_below(action.prefix)
-        elif isinstance(action, CreateJob | CheckJob):
-            self._kube.create_job(action.manifest, dry_run=isinstance(action, CheckJob))
-        elif isinstance(action, ResizeJob):
+        elif isinstance(action, do.CreateJob | do.CheckJob):
+            self._kube.create_job(action.manifest, dry_run=isinstance(action, do.CheckJob))
+        elif isinstance(action, do.ResizeJob):
             self._kube.resize_job(namespace, action.name, action.parallelism)
         else:
             job = next(job for job in seen.jobs if job.name == action.name)
             self._kube.delete_job(namespace, job)
-            if job.blameless and job.store_error:  # the store may have come back without its data
-                self._memories[namespace, seen.sweep.name].reader.forget()
+            # The store may have come back without its data, so what was read from it is dropped.
+            if job.store_error and outcome_of(job).is_retried_for_free:
+                self._caches[namespace, seen.sweep.name].reader.forget()
 
-    def _confess(self, key: Key, seen: Snapshot, store: Store, error: Exception) -> None:
-        """A pass that keeps failing would otherwise leave the sweep waiting without a word."""
+    def _report_error(self, key: Key, seen: Observation, store: Store, error: Exception) -> None:
+        """Shows an unexpected error in the status, where the sweep's owner can see it."""
         if isinstance(error, ApiError) and error.transient:
             return
         message = (
-            "The operator cannot handle this sweep, and keeps trying. Its log has more.\n"
+            "The operator hit an error on this sweep and will try again. Its log has details.\n"
             f"{type(error).__name__}: {error}"
         )
-        verdict = waiting(seen.sweep, Reason.OPERATOR_ERROR, message)
-        status = summarize(seen, verdict, store.url)
+        state = waiting(seen.sweep, Reason.OPERATOR_ERROR, message)
+        status = build_status(seen, state, store.url)
         self._gauges.show(key, status, None)
         with suppress(ApiError):
-            self._memory(key, seen, store).publisher.publish(seen, status, verdict)
+            self._cache_for(key, seen, store).publisher.publish(seen, status, state)
 
 
-def _refused(verdict: Verdict, error: RefusedError) -> Verdict:
+def _refused(state: SweepState, error: RefusedError) -> SweepState:
     if error.invalid:
         message = f"Kubernetes refuses the Job; check the podTemplate. {error}"
-        return Verdict(Phase.FAILED, Reason.INVALID_SWEEP, message)
-    message = f"A quota or a policy forbids the sweep's next Job. Have it changed.\n{error}"
-    return replace(verdict, reason=Reason.JOB_REFUSED, message=message)
+        return SweepState(Phase.FAILED, Reason.INVALID_SWEEP, message)
+    message = f"A quota or a policy forbids the next Job. Ask your administrator.\n{error}"
+    return replace(state, reason=Reason.JOB_REFUSED, message=message)
 
 
-def _next_look(seen: Snapshot, status: Status) -> float | None:
+def _poll_delay(seen: Observation, status: Status) -> float | None:
     unfinished = [job for job in seen.jobs if not job.finished]
-    if clean_up := clean_up_time(seen.sweep, status):
+    if cleanup := cleanup_time(seen.sweep, status):
         if unfinished:
             return _WHILE_WAITING
-        return max((clean_up - seen.now).total_seconds(), _WHILE_PODS_RUN) if seen.jobs else None
+        return max((cleanup - seen.now).total_seconds(), _WHILE_PODS_RUN) if seen.jobs else None
     if status.phase is Phase.SUSPENDED:
         return _WHILE_WAITING if unfinished or seen.store_error else None
     if any(job.running_pods for job in unfinished):
@@ -169,8 +168,10 @@ def _next_look(seen: Snapshot, status: Status) -> float | None:
     return _WHILE_WAITING if waits else _WHILE_PODS_START
 
 
-def _reported_figures(seen: Snapshot, status: Status, store: Store) -> PublishedStatistics | None:
-    """A finished sweep's, which are not observed again but must outlast a restart."""
+def _final_statistics(
+    seen: Observation, status: Status, store: Store
+) -> PublishedStatistics | None:
+    """Reads a finished sweep's statistics again, so that its gauges survive a restart."""
     if seen.store_error or not (status.report or "").startswith(f"{store.url}/"):
         return None
     return PublishedStatistics.find(

@@ -43,12 +43,14 @@ def _sections(path: str, schema: Manifest) -> Iterator[str]:
 
 
 def generated_files() -> dict[Path, str]:
-    """Their text, by path in the repository."""
+    """The text of each generated file, by its path in the repository."""
     crd = yaml.safe_dump(custom_resource_definition(), sort_keys=False, width=100)
     reference = [
-        "# Fields of a SeedSweep",
+        "# Sweep file reference",
         f"<!-- {_NOTICE} -->",
-        "On a cluster, `kubectl explain seedsweep.spec` shows the same.",
+        "These are all the fields of a sweep file, and of the `status` that the operator adds on a "
+        "cluster. `kubectl explain seedsweep.spec` shows the same descriptions. For a complete "
+        "file, see the [tutorial](../tutorial.md).",
         *_sections("spec", structural_schema(SweepSpec)),
         *_sections("status", structural_schema(Status)),
     ]

@@ -9,20 +9,20 @@ from seedsweep_core.sweep_object import Manifest
 class StoreAddress(BaseModel):
     url: str
     endpoint: str | None = None
-    """None for AWS."""
+    """The S3 server's URL, or None for AWS."""
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True)
 
     stores: dict[str, StoreAddress]
-    """For each namespace that may hold sweeps."""
+    """The store of each namespace in which sweeps may run."""
     store_env: dict[str, str]
     """The region and so on, as AWS_* variables."""
     store_secret: str | None
-    """A Secret in each of those namespaces with its AWS_* credentials, unless a role gives them."""
+    """The name of each namespace's Secret with AWS_* credentials, or None if a role gives them."""
     store_ca_bundle: str | None = None
-    """A ConfigMap in each of those namespaces, whose `ca.crt` vouches for the store's server."""
+    """The name of each namespace's ConfigMap with the store's CA certificate, as `ca.crt`."""
     service_account: str
     control_image: str
     torch_image: str
@@ -31,14 +31,14 @@ class Settings(BaseModel):
     gpus: int
     gpu_resource: str
     runtime_class_name: str | None = None
-    """For pods with a GPU, where the default runtime would give them no device."""
+    """The runtime class of GPU pods, for clusters whose default runtime exposes no GPU."""
     resources: dict[str, Manifest]
-    """By container: prepare, runner, train and analysis."""
+    """Default requests and limits of the containers prepare, runner, train and analysis."""
     pod_template: Manifest
-    """Lies under every sweep's."""
+    """The base template, into which each sweep's podTemplate is merged."""
     grace_seconds: int = 120
     """How long a training pod that is told to stop has to store its checkpoint."""
     step_placement: Manifest = {}
     """Fields of the pod's spec for prepare and analysis, such as a node selector."""
     job_labels: dict[str, str] = {}
-    """For every Job, such as Kueue's queue. A sweep's own labels of Kueue win."""
+    """Labels for every Job, such as Kueue's queue. A sweep's own Kueue labels override them."""

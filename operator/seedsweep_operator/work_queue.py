@@ -1,4 +1,4 @@
-"""A queue of sweeps to reconcile. One sweep is never in two workers' hands, and none is lost."""
+"""A queue of sweeps to reconcile. Two workers never handle the same sweep at once."""
 
 import logging
 import threading
@@ -24,27 +24,25 @@ class WorkQueue:
 
     def add(self, key: Key, delay: float = 0) -> None:
         with self._changed:
-            moment = time.monotonic() + delay
-            self._due[key] = min(moment, self._due.get(key, moment))
+            due = time.monotonic() + delay
+            self._due[key] = min(due, self._due.get(key, due))
             self._changed.notify_all()
-            if self._workers:  # they start as they are needed, as most namespaces are idle
+            if self._workers:  # started only when needed, because most namespaces are idle
                 self._workers.pop().start()
 
     def _take(self) -> Key:
         with self._changed:
             while True:
-                free = [
-                    (moment, key) for key, moment in self._due.items() if key not in self._taken
-                ]
+                free = [(due, key) for key, due in self._due.items() if key not in self._taken]
                 if not free:
                     self._changed.wait()
                     continue
-                moment, key = min(free)
-                if moment <= time.monotonic():
+                due, key = min(free)
+                if due <= time.monotonic():
                     del self._due[key]
                     self._taken.add(key)
                     return key
-                self._changed.wait(moment - time.monotonic())
+                self._changed.wait(due - time.monotonic())
 
     def _work(self) -> None:
         while True:

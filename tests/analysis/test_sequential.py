@@ -14,7 +14,7 @@ from seedsweep_analysis import analyze_files
 from seedsweep_analysis.stats import sequential
 from seedsweep_analysis.verdicts.until import SeedLosses, until_precise, until_ranked
 from seedsweep_core.spec import MAX_SEEDS
-from seedsweep_operator.reconcile.rounds import MAX_ROUNDS
+from seedsweep_operator.reconcile.reconciler import MAX_ROUNDS
 
 
 def stored(losses):

@@ -180,7 +180,6 @@ def test_a_clouds_values_give_training_pods(render, cloud):
         ({"store": {"url": "s3://b", "caBundle": "ca.crt"}}, "--set-file"),
         ({"store": {"serviceAccountAnnotations": {"lba": {}}}}, "'lba' is neither"),
         ({"placement": {"store": {"nodeSelektor": {}}}}, "nodeSelektor"),
-        ({"placement": None}, "--reset-then-reuse-values"),
         ({"resources": {"train": {"cpu": 2}}}, "resources/train"),
         ({"namspaces": ["lab"]}, "namspaces"),
     ],

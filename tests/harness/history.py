@@ -24,7 +24,7 @@ from seedsweep_core.sweep_object import SweepObject
 from seedsweep_operator.controller import Controller
 from seedsweep_operator.kube.api import ApiError
 from seedsweep_operator.kube.client import RefusedError
-from seedsweep_operator.model.job_view import JobView, PodView, Step, timestamp
+from seedsweep_operator.model.job_view import JobKind, JobView, PodView, timestamp
 
 
 class MemoryStore(Store):
@@ -84,7 +84,7 @@ class Killed(BaseException):
 
 
 class Surroundings:
-    """Stands in for `Kube` and `Gauges`."""
+    """Stands in for `KubeClient` and `Gauges`."""
 
     def __init__(self, sweep):
         self.body, self.store, self.now = copy.deepcopy(sweep.body), MemoryStore(), NOW
@@ -105,7 +105,7 @@ class Surroundings:
             for name, job in self.jobs.items()
         ]
 
-    def look(self, namespace, name, now):
+    def read_sweep(self, namespace, name, now):
         return self.sweep, self.views()
 
     def sweeps(self, namespace):
@@ -129,7 +129,7 @@ class Surroundings:
         job["metadata"] |= {"creationTimestamp": timestamp(self.now), "uid": next(self._uids)}
         self.jobs[name] = job | {"status": {"succeeded": 0}}
         self.created.append(JobView(self.jobs[name]))
-        if JobView(job).step is Step.TRAIN:
+        if JobView(job).kind is JobKind.TRAIN:
             indexes = Assignment.load(self.store, option(job, "--assignment")).indexes
             for pack in itertools.chain(*indexes):
                 prefix = layout.runs_prefix(pack.fingerprint)
@@ -206,7 +206,7 @@ class History(Surroundings):
         job = view.job
         if view.deleting:
             return self.remove(view.name)
-        if view.step is Step.PREPARE:
+        if view.kind is JobKind.PREPARE:
             request = PrepareRequest.load(self.store, option(job, "--request"))
             plan = plan_of(parse_sweep(request.sweep).spec, request.images)
             Prepared(plan=plan).save(self.store, option(job, "--output"))
@@ -214,7 +214,7 @@ class History(Surroundings):
             plan = load_plan(self.store, option(job, "--plan"))
             answer = next_round(self.store, plan, option(job, "--attempt"))
             answer.save_if_absent(self.store, option(job, "--round"))
-        elif view.step in (Step.ANALYZE, Step.INTERIM):
+        elif view.kind in (JobKind.ANALYZE, JobKind.INTERIM):
             self._analyze(job)
         elif view.trains:
             self.train(view, job["status"]["succeeded"])

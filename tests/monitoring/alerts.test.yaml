@@ -21,7 +21,7 @@ tests:
           - exp_labels: {namespace: lab, sweep: stuck, severity: warning}
             exp_annotations:
               summary: The sweep lab/stuck makes no progress.
-              description: No run or epoch has ended, and nothing holds it up. See `seedsweep logs stuck -n lab --seed N`.
+              description: No run or epoch has finished, and the operator sees no cause. Check a run's output with `seedsweep logs stuck -n lab --seed N`.
       - {alertname: SeedSweepStalled, eval_time: 128m}
       - {alertname: SeedSweepWaiting, eval_time: 121m}
 
@@ -39,7 +39,7 @@ tests:
         exp_alerts: &waiting
           - exp_labels: {namespace: lab, sweep: a, severity: warning}
             exp_annotations:
-              summary: "The sweep lab/a is held up."
+              summary: "The sweep lab/a is waiting and cannot continue."
               description: "`seedsweep watch a -n lab` gives the cause and the fix."
       - {alertname: SeedSweepWaiting, eval_time: 24m}
       - {alertname: SeedSweepStoreDown, eval_time: 1m}
@@ -49,7 +49,7 @@ tests:
           - exp_labels: {namespace: dark, severity: critical}
             exp_annotations:
               summary: The store of the namespace dark is down, or refuses the operator.
-              description: Its sweeps wait. `kubectl describe seedsweeps -n dark` has the store's answer.
+              description: Its sweeps are waiting. `kubectl describe seedsweeps -n dark` shows the store's error.
       - {alertname: SeedSweepStoreDown, eval_time: 22m}
 
   - name: pods that cannot start are one long wait, whose reason changes
@@ -116,4 +116,4 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: The seedsweep operator is down, or Prometheus cannot reach it.
-              description: Running pods go on, but no sweep starts, advances or ends. Look at the Deployment seedsweep-operator.
+              description: Running pods continue, but no sweep can start, advance or finish. Check the Deployment seedsweep-operator.

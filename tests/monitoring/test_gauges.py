@@ -79,9 +79,8 @@ def test_every_metric_has_its_statistics_seed_count_and_histogram(figures):
     assert values(text, "scores_interim") == [1]
 
 
-def test_a_sweep_that_ended_under_an_earlier_release_is_done():
-    runs = Runs(total=8, done=8, failed=0, missing=0)
-    text = exposed(Status(phase=Phase.COMPLETE, runs=runs), None)
+def test_a_complete_sweep_has_no_time_left():
+    text = exposed(Status(phase=Phase.COMPLETE, fraction_done=1), None)
     assert (values(text, "progress_ratio"), values(text, "time_left_seconds")) == ([1], [0])
 
 

@@ -12,7 +12,7 @@ from seedsweep_core.published import ExperimentStatistics, PublishedStatistics
 from seedsweep_core.records import Failure, RunRecord
 from seedsweep_operator import controller
 from seedsweep_operator.manifests.crd import custom_resource_definition
-from seedsweep_operator.model.job_view import Step
+from seedsweep_operator.model.job_view import JobKind
 
 
 def with_experiment(plan, **fields):
@@ -69,7 +69,7 @@ def test_a_recorded_host_that_is_no_nodes_name_stays_out_of_the_pod():
     record = RunRecord(fingerprint=experiment.fingerprint, seed=0, status="ok", host="My Laptop")
     record.save(history.store, layout.seed_key(layout.runs_prefix(experiment.fingerprint), 0))
     history.finish()
-    [repeat] = [view for view in history.created if view.step is Step.REPEAT]
+    [repeat] = [view for view in history.created if view.kind is JobKind.REPEAT]
     assert "My Laptop" not in json.dumps(repeat.job)
 
 
@@ -91,7 +91,7 @@ def test_the_largest_status_is_under_32_kib(character):
     counts = dict.fromkeys(["n", "diverged", "failed"], huge) | {"histogram": [huge] * 99}
     experiment = ExperimentStatistics(name=text, metric=text, goal="max", values=values, **counts)
     figures = PublishedStatistics(experiments=[experiment] * 50, findings=[text] * 9)
-    figures.save(history.store, layout.figures_key(history.created[-1].lane))
+    figures.save(history.store, layout.figures_key(history.created[-1].series))
     status = history.finish()
     assert (len(status.experiments), len(status.failures)) == (20, 5)
     stored = json.dumps(history.body["status"], ensure_ascii=False, separators=(",", ":"))
@@ -99,7 +99,7 @@ def test_the_largest_status_is_under_32_kib(character):
     assert str(huge) not in stored
 
 
-def test_a_pass_that_breaks_says_so_and_the_word_is_withdrawn(monkeypatch):
+def test_a_pass_that_breaks_is_reported_until_a_pass_succeeds(monkeypatch):
     history, gauged = History(sweep_object()), []
     history.show = lambda key, status, figures: gauged.append(status)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):

@@ -16,7 +16,7 @@ from seedsweep_core.catalogue import Recipe
 from seedsweep_core.exit_codes import STORE_EXIT_CODE
 from seedsweep_core.plan import EngineTask
 from seedsweep_core.status import Phase
-from seedsweep_operator.model.job_view import Step
+from seedsweep_operator.model.job_view import JobKind
 from seedsweep_operator.reconcile.packing import INDEXES_PER_POD, into_indexes, share_pods
 
 HISTORIES = int(os.environ.get("SEEDSWEEP_HISTORIES", 500))
@@ -49,8 +49,8 @@ def reconcile_within_limits(history, **how):
     training = [view for view in history.running() if view.trains]
     started = {name for verb, name in writes if verb in ("create", "resize")}
     if started.intersection(view.name for view in training):
-        assert sum(view.slots for view in training) <= history.sweep.spec.parallelism
-    assert len({view.lane for view in training}) == len(training)
+        assert sum(view.max_pods for view in training) <= history.sweep.spec.parallelism
+    assert len({view.series for view in training}) == len(training)
     after = history.sweep
     if finished or after.option("suspend"):
         assert not started
@@ -106,7 +106,7 @@ def test_every_history_ends_with_each_run_stored_and_none_assigned_again(batch):
 
 def check_no_seed_beyond_the_rounds(history, plan):
     for view in history.created:
-        if view.step is Step.TRAIN and view.attempt == history.sweep.attempt:
+        if view.kind is JobKind.TRAIN and view.attempt == history.sweep.attempt:
             for pack in chain(*history.assignment(view).indexes):
                 assert set(pack.seeds) <= set(plan.seeds_of(pack.fingerprint))
 

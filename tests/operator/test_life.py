@@ -10,7 +10,7 @@ from seedsweep_core import layout
 from seedsweep_core.exit_codes import GPU_EXIT_CODE, STORE_EXIT_CODE
 from seedsweep_core.messages import Prepared
 from seedsweep_core.status import Phase
-from seedsweep_operator.model.job_view import QUEUE_LABEL, PodView, Step, timestamp
+from seedsweep_operator.model.job_view import QUEUE_LABEL, JobKind, PodView, timestamp
 
 SCRIPT = {"name": "script", "command": ["train"]}
 MINIMUM = "kueue.x-k8s.io/job-min-parallelism"
@@ -37,7 +37,7 @@ def test_suspension_stops_pods_while_the_store_is_down_and_resuming_retries_noth
     history.fails = lambda *_: False
     history.edit(suspend=False)
     assert history.finish().runs.failed == 1
-    assert [view.step for view in history.created].count(Step.PREPARE) == 1
+    assert [view.kind for view in history.created].count(JobKind.PREPARE) == 1
 
 
 def test_a_finished_sweep_stays_finished_and_rests_once_its_jobs_are_cleaned_up():
@@ -87,11 +87,11 @@ def test_an_invalid_edit_loses_nothing(change):
     assert [view.name for view in history.created if view.trains] == [job.name]
 
 
-@pytest.mark.parametrize("step", [Step.PREPARE, Step.TRAIN, Step.ANALYZE])
+@pytest.mark.parametrize("step", [JobKind.PREPARE, JobKind.TRAIN, JobKind.ANALYZE])
 def test_a_store_that_fails_the_pods_uses_up_no_try(step):
     history = History(sweep_object())
     for _ in range(5):
-        history.run_until(lambda: any(v.step is step and v.active for v in history.views()), 5)
+        history.run_until(lambda: any(v.kind is step and v.active for v in history.views()), 5)
         [job] = history.running()
         failure = {"exitCode": STORE_EXIT_CODE, "message": "error: AccessDenied"}
         history.end(job.name, "Failed", container="runner", **failure)
@@ -118,14 +118,18 @@ def test_a_node_whose_gpu_does_not_work_is_named_and_fails_no_seed():
 
 @pytest.mark.parametrize(
     ("step", "kills", "phase"),
-    [(Step.TRAIN, 9, "Complete"), (Step.TRAIN, 10, "Failed"), (Step.ANALYZE, 12, "Complete")],
+    [
+        (JobKind.TRAIN, 9, "Complete"),
+        (JobKind.TRAIN, 10, "Failed"),
+        (JobKind.ANALYZE, 12, "Complete"),
+    ],
 )
 def test_pods_that_are_killed_from_outside_get_many_tries_but_burn_no_gpu_for_ever(
     step, kills, phase
 ):
     history = History(sweep_object())
     for _ in range(kills):
-        history.run_until(lambda: any(v.step is step and v.active for v in history.views()), 5)
+        history.run_until(lambda: any(v.kind is step and v.active for v in history.views()), 5)
         [job] = history.running()
         history.end(job.name, "Failed", exitCode=137)
     assert history.finish().phase == phase
@@ -138,11 +142,11 @@ def evict(history, job, keeps_pod=True):
     history.pods[job.name] = [PodView({"phase": "Failed", "conditions": [marked]})] * keeps_pod
 
 
-@pytest.mark.parametrize("step", [Step.PREPARE, Step.TRAIN, Step.ANALYZE])
+@pytest.mark.parametrize("step", [JobKind.PREPARE, JobKind.TRAIN, JobKind.ANALYZE])
 def test_a_job_whose_evicted_pod_is_not_replaced_is_made_again_and_uses_no_try(step):
     history = History(sweep_object())
     for _ in range(12):
-        history.run_until(lambda: any(v.step is step and v.active for v in history.views()))
+        history.run_until(lambda: any(v.kind is step and v.active for v in history.views()))
         [job] = history.running()
         evict(history, job, keeps_pod=job.trains)
         assert ("delete", job.name) not in history.reconcile(after=29)
@@ -155,7 +159,7 @@ def test_a_job_whose_evicted_pod_is_not_replaced_is_made_again_and_uses_no_try(s
 def test_an_eviction_stops_no_other_pod_of_its_job(phase):
     history, job = training()
     evict(history, job)
-    history.pods[job.name].append(PodView({"phase": phase}, gone_by=history.now))
+    history.pods[job.name].append(PodView({"phase": phase}, deletion_time=history.now))
     assert ("delete", job.name) not in history.reconcile(after=600)
 
 
@@ -286,7 +290,7 @@ def test_every_job_joins_the_queue_and_kueue_keeps_its_say_over_parallelism():
     history.reconcile()
     assert (job.parallelism, history.waiting()) == (1, None)
     history.finish()
-    assert {view.step for view in history.created} == set(Step)
+    assert {view.kind for view in history.created} == set(JobKind)
     assert {view.queue for view in history.created} == {"lab"}
     partial = [view for view in history.created if MINIMUM in view.job["metadata"]["annotations"]]
     assert [view.name for view in partial] == [job.name]

@@ -138,7 +138,7 @@ def test_the_framework_picks_the_charts_image_and_leaves_other_shapes_alone():
     pod = training_pod(SETTINGS, sweep, keras, "assignment.json")
     assert containers(pod)["train"]["image"] == SETTINGS.tensorflow_image
     assert shape("mine:1", "tensorflow") == shape("mine:1", "pytorch")
-    # Jobs of version 0.1.0 carry this digest, and an upgrade must find them again.
+    # Jobs of version 0.2.0 carry this digest, and an upgrade must find them again.
     assert shape(None, "pytorch").digest == "4e22de810d682e9df0ecd224" != keras.digest
 
 

@@ -5,7 +5,7 @@ import pytest
 from harness.history import History
 from harness.sweeps import MODEL, plan_of, sweep_object
 from seedsweep_core.messages import Prepared
-from seedsweep_operator.model.job_view import Step
+from seedsweep_operator.model.job_view import JobKind
 from seedsweep_operator.model.progress import duration
 
 
@@ -94,11 +94,11 @@ def test_the_analysis_starts_with_the_last_record_and_not_with_the_end_of_its_jo
     [job] = history.start_training()
     history.train(job, 0)
     history.reconcile()
-    assert [view.step for view in history.running()] == [Step.TRAIN, Step.ANALYZE]
+    assert [view.kind for view in history.running()] == [JobKind.TRAIN, JobKind.ANALYZE]
 
 
 def interim_jobs(history):
-    return [view for view in history.created if view.step is Step.INTERIM]
+    return [view for view in history.created if view.kind is JobKind.INTERIM]
 
 
 def test_interim_figures_come_at_doubling_counts_outlast_a_restart_and_give_way():
@@ -129,7 +129,7 @@ def test_interim_figures_come_at_doubling_counts_outlast_a_restart_and_give_way(
     )
 
 
-def test_a_sweep_of_moments_gets_no_interim_job():
+def test_a_short_sweep_gets_no_interim_job():
     history = History(sweep_object(*scripts(1), seeds={"count": 100}))
     history.finish(after=1)
     assert not interim_jobs(history)

@@ -9,7 +9,7 @@ from harness.sweeps import MODEL, sweep_object
 from seedsweep_core.messages import Prepared
 from seedsweep_core.status import Phase
 from seedsweep_core.sweep_object import RETRY_ANNOTATION
-from seedsweep_operator.model.job_view import Step
+from seedsweep_operator.model.job_view import JobKind
 
 SCRIPT = {"name": "script", "command": ["train"], "image": "mine:1"}
 
@@ -20,7 +20,7 @@ def assigned_seeds(history, view):
 
 
 def steps(history):
-    return [view.step.value for view in history.created]
+    return [view.kind.value for view in history.created]
 
 
 def test_a_sweep_takes_one_job_for_each_step_and_then_rests():
@@ -49,7 +49,7 @@ def test_an_edit_spares_work_that_is_still_wanted():
     [job] = history.start_training()
     history.edit(seeds={"count": 120})
     history.reconcile()
-    [prepare] = [view for view in history.running() if view.step is Step.PREPARE]
+    [prepare] = [view for view in history.running() if view.kind is JobKind.PREPARE]
     history.step(prepare)
     history.reconcile()
     assert not job.deleting
@@ -117,7 +117,7 @@ def test_pods_that_keep_dying_end_the_sweep_with_the_cause_and_a_report():
     assert status.report
 
 
-def test_after_a_fruitless_round_each_pack_gets_a_pod_of_its_own():
+def test_after_a_job_that_stored_nothing_each_group_gets_a_pod_of_its_own():
     history = History(sweep_object(*(MODEL | {"name": name} for name in "abcde"), parallelism=1))
     [first] = history.start_training()
     history.end(first.name, "Failed", exitCode=1)
@@ -145,7 +145,7 @@ def test_an_image_without_a_shell_is_named():
 def test_a_repeat_prefers_another_node():
     history = History(sweep_object(MODEL | {"checkDeterminism": True}))
     history.finish()
-    [repeat] = [view for view in history.created if view.step is Step.REPEAT]
+    [repeat] = [view for view in history.created if view.kind is JobKind.REPEAT]
     affinity = repeat.job["spec"]["template"]["spec"]["affinity"]["nodeAffinity"]
     [wish] = affinity["preferredDuringSchedulingIgnoredDuringExecution"]
     [term] = wish["preference"]["matchFields"]

@@ -7,8 +7,8 @@ from harness.sweeps import MODEL, plan_of, sweep_object
 from seedsweep_core.messages import Round
 from seedsweep_core.published import Judgement
 from seedsweep_core.status import Phase
-from seedsweep_operator.model.job_view import Step
-from seedsweep_operator.reconcile.rounds import MAX_ROUNDS
+from seedsweep_operator.model.job_view import JobKind
+from seedsweep_operator.reconcile.reconciler import MAX_ROUNDS
 
 UNTIL = {"count": 100, "until": "ranked"}
 
@@ -25,8 +25,8 @@ def test_each_round_is_one_job_and_a_decided_experiment_leaves():
     history = ranking("a" * 8, "b" * 9, "c" * 9)  # The last two always tie.
     status = history.finish()
     assert (status.phase, status.progress) == (Phase.COMPLETE, "209/209")
-    steps = [view.step for view in history.created[1:]]
-    assert steps == [Step.ANALYZE, Step.TRAIN] * 10 + [Step.ANALYZE] * 2
+    steps = [view.kind for view in history.created[1:]]
+    assert steps == [JobKind.ANALYZE, JobKind.TRAIN] * 10 + [JobKind.ANALYZE] * 2
 
 
 def test_an_experiment_whose_runs_all_fail_ends_the_rounds():

@@ -11,20 +11,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The sweep {{ $labels.namespace }}/{{ $labels.sweep }} makes no progress."
-          description: "No run or epoch has ended, and nothing holds it up. See `seedsweep logs {{ $labels.sweep }} -n {{ $labels.namespace }} --seed N`."
+          description: "No run or epoch has finished, and the operator sees no cause. Check a run's output with `seedsweep logs {{ $labels.sweep }} -n {{ $labels.namespace }} --seed N`."
 
-      # A turn in a queue is no fault, and the store has an alert of its own. The reason is left
-      # out and short gaps are bridged, since pods that cannot start go round through several.
+      # Waiting in a queue is normal, and the store has its own alert. A pod that cannot start
+      # cycles through several reasons, so the query drops the reason and ignores short gaps.
       - alert: SeedSweepWaiting
         expr: |
           max by (namespace, sweep) (max_over_time(seedsweep_waiting{reason!~"Queued|StoreUnavailable"}[2m])) == 1
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The sweep {{ $labels.namespace }}/{{ $labels.sweep }} is held up."
+          summary: "The sweep {{ $labels.namespace }}/{{ $labels.sweep }} is waiting and cannot continue."
           description: "`seedsweep watch {{ $labels.sweep }} -n {{ $labels.namespace }}` gives the cause and the fix."
 
-      # This and the next end after an hour, so that a sweep which is kept does not fire for good.
+      # This alert and the next clear after an hour, so that an old sweep does not alert for ever.
       - alert: SeedSweepRunsFailing
         expr: |
           max by (namespace, sweep) (seedsweep_runs{state="failed"}) > 0
@@ -56,7 +56,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The store of the namespace {{ $labels.namespace }} is down, or refuses the operator."
-          description: "Its sweeps wait. `kubectl describe seedsweeps -n {{ $labels.namespace }}` has the store's answer."
+          description: "Its sweeps are waiting. `kubectl describe seedsweeps -n {{ $labels.namespace }}` shows the store's error."
 
       - alert: SeedSweepOperatorMissing
         expr: absent(seedsweep_reconcile_errors_total)
@@ -64,4 +64,4 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The seedsweep operator is down, or Prometheus cannot reach it.
-          description: Running pods go on, but no sweep starts, advances or ends. Look at the Deployment seedsweep-operator.
+          description: Running pods continue, but no sweep can start, advance or finish. Check the Deployment seedsweep-operator.

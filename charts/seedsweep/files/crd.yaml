@@ -402,7 +402,7 @@ spec:
             properties:
               phase:
                 type: string
-                description: Preparing, Training, Analyzing, Suspended, Complete or Failed.
+                description: The stage that the sweep has reached.
                 enum:
                 - Preparing
                 - Training
@@ -415,14 +415,16 @@ spec:
                 description: The generation of the spec that this describes.
               attempt:
                 type: string
-                description: Changes with each edit or retry. Failed runs count within one attempt.
+                description: An ID that changes with each edit or retry. A new attempt trains failed runs
+                  again.
               specDigest:
                 type: string
-                description: Tells an edit from a change that starts no new attempt, such as one of `suspend`.
+                description: A hash of the spec without fields such as `suspend`, which the operator uses
+                  to detect edits.
               conditions:
                 type: array
-                description: Complete, Failed and Suspended, as for a Job; Waiting; and with `expect`,
-                  ExpectationsMet.
+                description: Complete, Failed and Suspended work as for a Job. Waiting says why the sweep
+                  is held up, and ExpectationsMet gives the verdict on `expect`.
                 items:
                   type: object
                   required:
@@ -444,7 +446,7 @@ spec:
                       - Unknown
                     reason:
                       type: string
-                      description: The cause in one word, or else the phase.
+                      description: The cause in one word. If there is none, the sweep's phase.
                     message:
                       type: string
                       description: The cause, and what to do about it.
@@ -456,7 +458,7 @@ spec:
                       description: When `status` last changed.
               progress:
                 type: string
-                description: Runs that are done, out of all.
+                description: Finished runs and total runs, as text.
               runs:
                 type: object
                 description: Runs by state.
@@ -468,42 +470,45 @@ spec:
                 properties:
                   total:
                     type: integer
-                    description: Experiments times seeds; with `until`, the runs of the rounds so far.
+                    description: The number of experiments times the number of seeds. With `until`, only
+                      the runs requested so far count.
                   done:
                     type: integer
-                    description: 'Stored for good: ok or diverged.'
+                    description: Runs that finished, including those that diverged.
                   failed:
                     type: integer
-                    description: Failed in this attempt.
+                    description: Runs that have failed since the last edit or retry.
                   missing:
                     type: integer
-                    description: Not yet trained, or left out because their experiment was stopped.
+                    description: Runs that are not trained yet, or were skipped because their experiment
+                      was stopped.
               fractionDone:
                 type: number
-                description: From 0 to 1. Runs that have ended count in full, and running ones by their
-                  epochs.
+                description: Progress from 0 to 1. A model's unfinished runs count by their epochs.
               secondsLeft:
                 type: integer
-                description: Of training, at the pace of the running pods. Absent while that is unknown.
+                description: The estimated training time left, at the current pace. Absent until it is
+                  known.
               timeLeft:
                 type: string
-                description: The same, for people.
+                description: '`secondsLeft` as readable text.'
               trainingPods:
                 type: integer
                 description: Training pods that are running.
               gpuSeconds:
                 type: integer
-                description: Each training pod's time multiplied by its GPUs, over all attempts.
+                description: 'GPU time so far: each training pod''s running time multiplied by its GPUs.'
                 format: int64
               retries:
                 type: integer
-                description: Further tries of commands that had failed, over all attempts.
+                description: How many times a failed command has been tried again.
               preemptions:
                 type: integer
-                description: Training pods that were stopped or lost, also by a suspension or an edit.
+                description: How many training pods were stopped or lost, including by a suspension or
+                  an edit.
               pause:
                 type: object
-                description: Present while pods that could not start have given their GPUs back.
+                description: Present while the sweep waits to retry pods that could not start.
                 required:
                 - until
                 - lanes
@@ -514,37 +519,37 @@ spec:
                     description: When the pods are tried again.
                   lanes:
                     type: array
-                    description: The pod shapes that could not start, as in their Jobs' `seedsweep.dev/lane`
+                    description: The pod configurations that could not start. Each matches a Job's `seedsweep.dev/lane`
                       annotation.
                     items:
                       type: string
                   cause:
                     type: string
-                    description: Why they could not.
+                    description: Why the pods could not start.
               notes:
                 type: array
-                description: 'Up to three things to know: a GPU that runs could not use, then notes on
-                  the inputs.'
+                description: Up to three warnings, about GPUs that runs could not use or about the sweep's
+                  inputs.
                 items:
                   type: string
               verdict:
                 type: string
-                description: 'On `expect`, once the report is there: met, violated or undecided.'
+                description: The verdict on `expect`, once the report is written.
                 enum:
                 - met
                 - undecided
                 - violated
               interim:
                 type: object
-                description: Present while headline, findings and experiments describe only the runs so
-                  far.
+                description: Present while `headline`, `findings` and `experiments` cover only part of
+                  the runs.
                 required:
                 - runs
                 - report
                 properties:
                   runs:
                     type: integer
-                    description: The runs that the figures cover.
+                    description: The number of runs that the interim statistics cover.
                   report:
                     type: string
                     description: The folder in the store with the report on those runs.
@@ -558,7 +563,7 @@ spec:
                   type: string
               experiments:
                 type: array
-                description: Figures of the first 20 experiments. The report has all.
+                description: Statistics of the first 20 experiments. The report has all of them.
                 items:
                   type: object
                   required:
@@ -574,7 +579,7 @@ spec:
                       description: The experiment's name.
                     metric:
                       type: string
-                      description: Its headline metric.
+                      description: The experiment's first metric.
                     ok:
                       type: integer
                       description: Runs with a finite score.
@@ -586,12 +591,14 @@ spec:
                       description: Runs that ended with an error.
                     figures:
                       type: object
-                      description: Those of mean, std, median, min, max, skewness and cvar that are defined.
+                      description: The mean, std, median, min, max, skewness and cvar, where they are
+                        defined.
                       additionalProperties:
                         type: number
                     histogram:
                       type: array
-                      description: Runs in equal bins from min to max.
+                      description: The number of runs in each of equal bins, from the lowest score to
+                        the highest.
                       items:
                         type: integer
               failures:
@@ -619,11 +626,11 @@ spec:
                       description: The command's exit code.
                     logTail:
                       type: string
-                      description: The end of its output.
+                      description: The end of the run's output.
               report:
                 type: string
                 description: The folder in the store with report.html, summary.json and results.csv.
-            description: Progress, failures and headline figures.
+            description: The sweep's progress, its failures and its main statistics.
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 63
           message: a sweep's name has at most 63 characters

@@ -28,7 +28,7 @@ app.kubernetes.io/component: {{ . }}
 {{ if not (or .Values.store.url .Values.store.existingSecret) }}true{{ end }}
 {{- end }}
 
-{{/* For objects that neither Helm nor Argo CD may ever delete. */}}
+{{/* Annotations for objects that neither Helm nor Argo CD may ever delete. */}}
 {{- define "seedsweep.kept" -}}
 annotations:
   helm.sh/resource-policy: keep

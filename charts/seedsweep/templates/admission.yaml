@@ -1,4 +1,4 @@
-{{- /* The operator cannot see other namespaces, so a sweep there would wait without a word. */ -}}
+{{- /* The operator cannot see other namespaces, so a sweep there would never start. */ -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -21,7 +21,7 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ quote .interval }}
-      # Or the operator's namespace would take the place of each sweep's.
+      # Otherwise Prometheus would replace each sweep's namespace label with the operator's.
       honorLabels: true
 {{- end }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- /* The gauges hold the scores of every served namespace. */}}
+{{- /* The gauges show every namespace's scores, so the sweeps' pods must not reach them. */}}
 {{- if and .Values.networkPolicies (gt (len .Values.namespaces) 1) }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

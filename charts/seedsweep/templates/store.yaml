@@ -77,7 +77,7 @@ spec:
             - {name: WEED_GRPC_S3_KEY, value: /etc/seedsweep/tls.key}
           ports:
             - {name: s3, containerPort: 8333}
-          # Makes the bucket before the pod is ready. No identity has the right to.
+          # Creates the bucket before the pod is ready, because no S3 identity is allowed to.
           # The gateway answers before the volume server has joined, and reads would fail until then.
           startupProbe:
             exec:

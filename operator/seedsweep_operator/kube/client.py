@@ -1,4 +1,4 @@
-"""What the operator reads from the cluster, and what it does to it."""
+"""The operator's requests to the cluster: reading sweeps and Jobs, and changing them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,14 +10,14 @@ from seedsweep_core.spec import KIND
 from seedsweep_core.status import Status
 from seedsweep_core.sweep_object import API_VERSION, PLURAL, SWEEP_LABEL, Manifest, SweepObject
 from seedsweep_operator.kube.api import Api, ApiError
-from seedsweep_operator.model.job_view import PATIENCE_SECONDS, JobView, PodView, moment
+from seedsweep_operator.model.job_view import NORMAL_START_SECONDS, JobView, PodView, parse_time
 
 _PODS_EXPLAINED = 3
-_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+_GONE_OR_CHANGED = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
 
 class RefusedError(Exception):
-    """The API server will not take a Job, because it is `invalid` or because of a policy."""
+    """The API server refused a Job, either as `invalid` or because of a quota or a policy."""
 
     def __init__(self, error: ApiError) -> None:
         super().__init__(str(error))
@@ -25,7 +25,7 @@ class RefusedError(Exception):
         self.invalid = not policy
 
 
-class Kube:
+class KubeClient:
     def __init__(self, api: Api) -> None:
         self._api = api
 
@@ -39,13 +39,13 @@ class Kube:
     def sweeps(self, namespace: str) -> Iterator[SweepObject]:
         return map(SweepObject, self._api.list(namespace, PLURAL))
 
-    def look(
+    def read_sweep(
         self, namespace: str, name: str, now: datetime
     ) -> tuple[SweepObject, list[JobView]] | None:
-        """A sweep and its Jobs, read afresh: a watch could lag behind the Job that was just made.
+        """Reads a sweep and its Jobs from the server, because a watch can miss a brand-new Job.
 
-        Jobs come first, so that none is of a later edit than the sweep, and their pods last, so
-        that a Job that has ended has the pods that say why.
+        The order matters. Jobs come first, so that none belongs to a later edit than the sweep.
+        Pods come last, so that a Job that has ended comes with the pods that explain why.
         """
         selector = f"{SWEEP_LABEL}={name}"
         jobs = list(self._api.list(namespace, "jobs", labelSelector=selector))
@@ -61,18 +61,18 @@ class Kube:
         return sweep, [self._with_warnings(namespace, view, now) for view in views]
 
     def _with_warnings(self, namespace: str, job: JobView, now: datetime) -> JobView:
-        """Only events say why a pod was not made, or why its volumes are not mounted."""
-        if not job.active or job.suspended or job.age(now) < PATIENCE_SECONDS:
+        """Adds warning events, which alone say why a pod was not created or cannot mount."""
+        if not job.active or job.suspended or job.age(now) < NORMAL_START_SECONDS:
             return job
         if not any(pod.live for pod in job.pods):
             return replace(job, warning=self._warning(namespace, job.uid))
-        slow = [pod for pod in job.pods if pod.seconds_starting(now) > PATIENCE_SECONDS]
+        slow = [pod for pod in job.pods if pod.seconds_starting(now) > NORMAL_START_SECONDS]
         warnings = {pod.uid: self._warning(namespace, pod.uid) for pod in slow[:_PODS_EXPLAINED]}
         return replace(job, pods=[replace(p, warning=warnings.get(p.uid, "")) for p in job.pods])
 
     def _warning(self, namespace: str, uid: str) -> str:
         events = self._api.list(namespace, "events", fieldSelector=f"involvedObject.uid={uid}")
-        # The scheduler's events have no such time, and are over once a pod has its node.
+        # The scheduler's events lack this timestamp, and no longer apply once a pod has a node.
         dated = [
             each
             for each in events
@@ -106,15 +106,17 @@ class Kube:
         self._api.call("PATCH", namespace, f"jobs/{name}", change, ignore=(HTTPStatus.NOT_FOUND,))
 
     def delete_job(self, namespace: str, job: JobView) -> None:
-        """In the foreground: the Job is listed, and counts, until its pods have gone."""
+        """With foreground deletion, the Job stays listed until its pods have gone."""
         options = {"propagationPolicy": "Foreground", "preconditions": {"uid": job.uid}}
-        self._api.call("DELETE", namespace, f"jobs/{job.name}", options, ignore=_OVERTAKEN)
+        self._api.call("DELETE", namespace, f"jobs/{job.name}", options, ignore=_GONE_OR_CHANGED)
 
     def write_status(self, sweep: SweepObject, status: Status) -> bool:
-        """False if the sweep has changed since it was read."""
+        """Returns False, and writes nothing, if the sweep has changed since it was read."""
         body = sweep.body | {"status": status.model_dump(mode="json", exclude_none=True)}
         path = f"{PLURAL}/{sweep.name}/status"
-        return self._api.call("PUT", sweep.namespace, path, body, ignore=_OVERTAKEN) is not None
+        return (
+            self._api.call("PUT", sweep.namespace, path, body, ignore=_GONE_OR_CHANGED) is not None
+        )
 
     def post_event(
         self, sweep: SweepObject, reason: str, message: str, time: str, *, warning: bool
@@ -135,8 +137,8 @@ class Kube:
 
 def _pod_view(pod: Manifest) -> PodView:
     head = pod["metadata"]
-    gone_by = moment(head["deletionTimestamp"]) if "deletionTimestamp" in head else None
-    return PodView(pod["status"], head["name"], head["uid"], gone_by)
+    deletion_time = parse_time(head["deletionTimestamp"]) if "deletionTimestamp" in head else None
+    return PodView(pod["status"], head["name"], head["uid"], deletion_time)
 
 
 def _owner(child: Manifest) -> str | None:

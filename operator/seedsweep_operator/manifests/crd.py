@@ -64,7 +64,7 @@ def _convert(node: Manifest, definitions: Manifest) -> Manifest:
 
 
 def _without_defaults(node: Manifest) -> Manifest:
-    """The models apply them, so that the stored object stays as its author wrote it."""
+    """Removes the defaults, so that the stored object stays as its author wrote it."""
     bare: dict[str, Any] = {key: value for key, value in node.items() if key != "default"}
     for key in ("items", "additionalProperties"):
         if key in bare:
@@ -79,7 +79,7 @@ def _rule(rule: str, message: str) -> Manifest:
 
 
 def _spec_schema() -> Manifest:
-    """CEL cannot see into untyped values, so the size of a matrix is left to prepare."""
+    """CEL rules cannot read untyped values, so the prepare Job checks the size of a matrix."""
     spec = _without_defaults(structural_schema(SweepSpec))
     spec["description"] = "The experiments to train, and their seeds."
     count = "has(self.seeds.list) ? size(self.seeds.list) : self.seeds.?count.orValue(0)"
@@ -111,7 +111,7 @@ def _spec_schema() -> Manifest:
 
 def custom_resource_definition() -> Manifest:
     status = _without_defaults(structural_schema(Status))
-    status["description"] = "Progress, failures and headline figures."
+    status["description"] = "The sweep's progress, its failures and its main statistics."
     schema = {
         "type": "object",
         "description": "Trains experiments under many seeds, and reports how their scores spread.",

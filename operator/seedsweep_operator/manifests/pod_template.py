@@ -15,7 +15,7 @@ KEYS = "seedsweep-keys"
 """The volume with the store's Secret."""
 
 _CONTAINER_LISTS = ("containers", "initContainers")
-# An entry of these replaces its namesake whole: a variable or a volume has only one source.
+# A later entry replaces an earlier one of the same name. Only containers are merged by field.
 _IDENTIFIED_BY = {
     **dict.fromkeys((*_CONTAINER_LISTS, "env", "volumes", "imagePullSecrets"), "name"),
     "volumeMounts": "mountPath",
@@ -31,7 +31,7 @@ _ADDED_TO = ("tolerations", "envFrom", "preferredDuringSchedulingIgnoredDuringEx
 
 
 def merge(*templates: Manifest) -> Manifest:
-    """A new template in which later ones win."""
+    """Returns a new template. Where the templates disagree, the last one wins."""
     merged: Manifest = {}
     for template in templates:
         merged = _merge(merged, copy.deepcopy(template), "podTemplate")
@@ -71,13 +71,13 @@ def _merge_entries(base: list[Manifest], over: Any, place: str) -> list[Manifest
 
 
 def containers(template: Manifest) -> dict[str, Manifest]:
-    """By name, init containers included."""
+    """The template's containers by name, including its init containers."""
     spec = template.get("spec", {})
     return {each["name"]: each for field in _CONTAINER_LISTS for each in spec.get(field, [])}
 
 
 def user_template(settings: Settings, spec: SweepSpec, experiment: Experiment) -> Manifest:
-    """All that the administrator, the sweep and the experiment add to its training pods."""
+    """Merges what the administrator, the sweep and the experiment add to its training pods."""
     from_secrets = [
         {"name": each.name, "valueFrom": each.value_from}
         for each in experiment.env
@@ -99,7 +99,7 @@ def user_template(settings: Settings, spec: SweepSpec, experiment: Experiment) -
 
 def _check(template: Manifest, settings: Settings) -> None:
     for field in template.keys() - {"metadata", "spec"}:
-        raise InputError(f"podTemplate: unknown field '{field}'; it holds `metadata` and `spec`")
+        raise InputError(f"podTemplate: unknown field '{field}'; use only `metadata` and `spec`")
     for name, container in containers(template).items():
         if name not in (TRAIN, RUNNER):
             if "image" not in container:
@@ -149,7 +149,7 @@ def _secret_names(template: Manifest) -> list[Any]:
 
 
 def _values_of(value: Any, *keys: str) -> Iterator[Any]:
-    """What stands under these keys, at any depth."""
+    """Yields the values under these keys, at any depth."""
     if isinstance(value, list):
         for item in value:
             yield from _values_of(item, *keys)

@@ -1,4 +1,4 @@
-"""The pods of each step. They pass the `restricted` Pod Security Standard unless told otherwise."""
+"""The pods of each kind of Job. By default they meet the `restricted` Pod Security Standard."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _PLACEMENT = ("affinity", "imagePullSecrets", "nodeSelector", "serviceAccountNam
 
 
 def literal(text: str) -> str:
-    """Text for a command or a variable, in which the kubelet would expand `$(NAME)` and `$$`."""
+    """Escapes a command or a variable, in which the kubelet would expand `$(NAME)` and `$$`."""
     return text.replace("$", "$$")
 
 
@@ -54,7 +54,7 @@ def pod(settings: Settings, *members: Manifest) -> Manifest:
 
 
 def allow_chosen_root(template: Manifest) -> Manifest:
-    """Asking for user 0 is enough. Whether the namespace allows it is for Kubernetes to say."""
+    """Lifts `runAsNonRoot` where a template asks for user 0. The namespace may still refuse."""
     for holder in (template["spec"], *containers(template).values()):
         if holder.get("securityContext", {}).get("runAsUser") == 0:
             holder["securityContext"]["runAsNonRoot"] = False
@@ -103,7 +103,7 @@ def _step_pod(settings: Settings, sweep: SweepObject, name: str, *arguments: str
 
 
 def withhold_role(template: Manifest, holders: Sequence[str]) -> Manifest:
-    """On EKS a role, by IRSA or Pod Identity, reaches each container that this leaves out."""
+    """Keeps the pod's EKS role (IRSA or Pod Identity) from every container but the `holders`."""
     others = ",".join(name for name in containers(template) if name not in holders)
     return merge(
         template, {"metadata": {"annotations": {"eks.amazonaws.com/skip-containers": others}}}
@@ -126,7 +126,7 @@ def image_pod(settings: Settings, sweep: SweepObject, experiment: Experiment) ->
 
 
 def gpu_toleration(settings: Settings, resource: str | None = None) -> Manifest:
-    """Nodes with slices of a GPU have the taint of whole ones, or that of the slice's name."""
+    """A node with GPU slices may have the taint of whole GPUs or the slice's, so both count."""
     resource = resource or settings.gpu_resource
     keys = dict.fromkeys([resource, _NVIDIA_TAINT if is_nvidia_gpu(resource) else resource])
     tolerations = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in keys]
@@ -134,7 +134,7 @@ def gpu_toleration(settings: Settings, resource: str | None = None) -> Manifest:
 
 
 def is_nvidia_gpu(resource: str) -> bool:
-    """A whole GPU, a time slice (`nvidia.com/gpu.shared`) or a MIG slice."""
+    """Whether it names a whole GPU, a time slice (`nvidia.com/gpu.shared`) or a MIG slice."""
     return re.fullmatch(r"nvidia\.com/(gpu(\.shared)?|mig-.+)", resource) is not None
 
 
@@ -145,7 +145,7 @@ def prepare_pod(settings: Settings, sweep: SweepObject) -> Manifest:
 
 
 def _data_volumes(settings: Settings, sweep: SweepObject) -> list[Manifest]:
-    """Templates that mount for prepare, as for `train`, each volume that holds a data set."""
+    """Templates that give the prepare pod each training volume that holds a data set."""
     additions = []
     seen: dict[tuple[str, str], Manifest] = {}
     for experiment in sweep.spec.experiments:
@@ -163,7 +163,7 @@ def _data_volumes(settings: Settings, sweep: SweepObject) -> list[Manifest]:
             ):
                 raise InputError(
                     f"experiments keep their data on different volumes that share the name "
-                    f"'{name}' or the path {place}; give each its own"
+                    f"'{name}' or the path {place}; give each volume its own name and mountPath"
                 )
             prepare = {"name": "prepare", "volumeMounts": [mount | {"readOnly": True}]}
             spec = {"volumes": [volume], "containers": [prepare]}
@@ -172,10 +172,12 @@ def _data_volumes(settings: Settings, sweep: SweepObject) -> list[Manifest]:
                     spec[field] = template["spec"][field]
             if {"spec": spec} not in additions:
                 additions.append({"spec": spec})
-    # Those selectors may well lead to the nodes with GPUs.
+    # The copied node selectors may well point at GPU nodes, which are tainted.
     return [*additions, gpu_toleration(settings)] if additions else []
 
 
-def analysis_pod(settings: Settings, sweep: SweepObject, output: str) -> Manifest:
+def analysis_pod(settings: Settings, sweep: SweepObject, output: str, *extra: str) -> Manifest:
     options = ("--plan", sweep.plan_key, "--attempt", sweep.attempt, "--output", output)
-    return _step_pod(settings, sweep, "analysis", "seedsweep_analysis", *options)
+    template = _step_pod(settings, sweep, "analysis", "seedsweep_analysis", *options)
+    containers(template)["analysis"]["command"] += extra
+    return template

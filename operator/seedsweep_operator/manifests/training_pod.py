@@ -27,19 +27,19 @@ _HOME = "/home/seedsweep"
 
 
 @dataclass(frozen=True)
-class Shape:
+class PodShape:
     """What the pods of several experiments must have in common to share a Job."""
 
     image: str | None
-    """None for the chart's, so that an upgrade of the chart makes no running Job obsolete."""
+    """None means the chart's image, so that upgrading the chart makes no running Job obsolete."""
     gpus: int
     template: Manifest
     framework: Framework = "pytorch"
-    """Which of the chart's images, if `image` is None."""
+    """Chooses among the chart's images if `image` is None."""
 
     @cached_property
     def digest(self) -> str:
-        # Running Jobs carry this digest, so the default adds nothing to it.
+        # The digest is in Jobs' names, so it must not change across an upgrade during a sweep.
         framework = [] if self.framework == "pytorch" else [self.framework]
         return digest([self.image, self.gpus, self.template, *framework])
 
@@ -54,14 +54,14 @@ def shape_of(
     experiment: Experiment,
     image: str | None,
     framework: Framework = "pytorch",
-) -> Shape:
+) -> PodShape:
     template = user_template(settings, spec, experiment)
     limit = containers(template)[TRAIN]["resources"]["limits"].get(
         _gpu_resource(settings, template)
     )
     choices = (limit, experiment.gpus, spec.gpus, settings.gpus)
     gpus = int(_amount(next(each for each in choices if each is not None)))
-    return Shape(image, gpus, template, "pytorch" if image else framework)
+    return PodShape(image, gpus, template, "pytorch" if image else framework)
 
 
 def _gpu_resource(settings: Settings, template: Manifest) -> str:
@@ -72,7 +72,11 @@ def _gpu_resource(settings: Settings, template: Manifest) -> str:
 
 
 def training_pod(
-    settings: Settings, sweep: SweepObject, shape: Shape, assignment_key: str, avoid_node: str = ""
+    settings: Settings,
+    sweep: SweepObject,
+    shape: PodShape,
+    assignment_key: str,
+    avoid_node: str = "",
 ) -> Manifest:
     resources = _resources(settings, shape)
     cpus = resources["limits"].get("cpu", resources["requests"].get("cpu", 1))
@@ -101,13 +105,13 @@ def _secret_variables(template: Manifest) -> list[str]:
 
 
 def _role_holders(settings: Settings, template: Manifest) -> list[str]:
-    """Where keys open the store, the role of a sweep's own service account is for its own code."""
+    """The containers that get the pod's cloud role. User code never gets the store's role."""
     if settings.store_secret and template["spec"]["serviceAccountName"] != settings.service_account:
         return [name for name in containers(template) if name != RUNNER]
     return [RUNNER]
 
 
-def _train_container(settings: Settings, shape: Shape) -> Manifest:
+def _train_container(settings: Settings, shape: PodShape) -> Manifest:
     exchange = {"name": "seedsweep-exchange", "mountPath": EXCHANGE}
     node = {"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
     runner = {"name": RUNNER, "env": [node], "volumeMounts": [exchange]}
@@ -137,8 +141,8 @@ def _train_container(settings: Settings, shape: Shape) -> Manifest:
     }
 
 
-def _resources(settings: Settings, shape: Shape) -> Manifest:
-    """The chart's defaults give way wherever the sweep names the same resource."""
+def _resources(settings: Settings, shape: PodShape) -> Manifest:
+    """The chart's default for a resource applies only if the sweep does not name it."""
     chosen: Manifest = containers(shape.template)[TRAIN]["resources"]
     named = {*chosen["requests"], *chosen["limits"]}
     defaults = {
@@ -151,8 +155,8 @@ def _resources(settings: Settings, shape: Shape) -> Manifest:
 
 def _avoiding(node: str) -> Manifest:
     elsewhere = {"key": "metadata.name", "operator": "NotIn", "values": [node]}
-    wish = {"weight": 100, "preference": {"matchFields": [elsewhere]}}
-    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}
+    preference = {"weight": 100, "preference": {"matchFields": [elsewhere]}}
+    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [preference]}}
     return {"spec": {"affinity": affinity}}
 
 
@@ -163,4 +167,4 @@ def _amount(quantity: object) -> Decimal:
             return amount
     except (ValueError, ArithmeticError):
         pass
-    raise InputError(f"podTemplate: {quantity!r} is not a quantity; write 2 or 500m")
+    raise InputError(f"podTemplate: {quantity!r} is not a quantity, such as 2 or 500m")

@@ -1,4 +1,4 @@
-"""One sweep's robustness gauges. Whatever the store holds, they are few, short and distinct."""
+"""The gauges of one sweep's scores. Their number and the length of their labels are capped."""
 
 import math
 from collections.abc import Iterator
@@ -14,8 +14,8 @@ from seedsweep_core.published import (
 from seedsweep_core.spec import MAX_RUNS
 from seedsweep_core.values import digest
 
-MAX_EXPERIMENTS = 100
-MAX_HISTOGRAMS = 50
+_MAX_EXPERIMENTS_WITH_GAUGES = 100
+_MAX_HISTOGRAMS = 50
 _MAX_STATISTICS = 24
 _MAX_LABEL = 250
 
@@ -48,20 +48,20 @@ class Scores:
             yield "score_bin_center", (*labels, f"{place:02}"), center
 
 
-def scores_of(figures: PublishedStatistics) -> list[Scores]:
-    """Headline metrics come first, so they are the last to go without a histogram."""
+def scores_of(published: PublishedStatistics) -> list[Scores]:
+    """Each experiment's first metric comes first, so it is the last to lose its histogram."""
     found: dict[tuple[str, str], Scores] = {}
     counted: set[str] = set()
     for each in (
-        *figures.experiments[:MAX_EXPERIMENTS],
-        *figures.other_metrics[:MAX_OTHER_METRICS],
+        *published.experiments[:_MAX_EXPERIMENTS_WITH_GAUGES],
+        *published.other_metrics[:MAX_OTHER_METRICS],
     ):
         experiment, metric = _label(each.name), _label(each.metric)
         if (experiment, metric) in found:
             continue
         outcomes = {"ok": each.n, "diverged": each.diverged, "failed": each.failed}
-        first = experiment not in counted and len(counted) < MAX_EXPERIMENTS
-        histogram = each.histogram[:HISTOGRAM_BINS] if len(found) < MAX_HISTOGRAMS else []
+        first = experiment not in counted and len(counted) < _MAX_EXPERIMENTS_WITH_GAUGES
+        histogram = each.histogram[:HISTOGRAM_BINS] if len(found) < _MAX_HISTOGRAMS else []
         found[experiment, metric] = Scores(
             experiment,
             metric,
@@ -74,17 +74,17 @@ def scores_of(figures: PublishedStatistics) -> list[Scores]:
     return list(found.values())
 
 
-def _statistics(figures: ExperimentStatistics) -> Iterator[tuple[str, float]]:
-    for name, value in chain(figures.values.items(), figures.percentiles.items()):
+def _statistics(published: ExperimentStatistics) -> Iterator[tuple[str, float]]:
+    for name, value in chain(published.values.items(), published.percentiles.items()):
         if value is not None and math.isfinite(value):
             yield _label(name), value
 
 
 def _label(text: str) -> str:
-    """Names that differ only past the cut stay distinct."""
+    """Shortens a long name, and adds a hash so that similar names stay distinct."""
     return text if len(text) <= _MAX_LABEL else f"{text[: _MAX_LABEL - 9]}…{digest(text)[:8]}"
 
 
 def _count(number: int) -> int:
-    """One too large for a float would fail the scrape of every sweep."""
+    """Clamps a count, because one that overflows a float would fail the whole scrape."""
     return max(0, min(number, MAX_RUNS))

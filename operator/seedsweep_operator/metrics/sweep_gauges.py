@@ -1,4 +1,4 @@
-"""The sweeps' gauges. They are made anew at each scrape, so a deleted sweep's series disappear."""
+"""The sweeps' gauges. They are rebuilt at each scrape, so a deleted sweep's series disappear."""
 
 from collections.abc import Iterable, Iterator
 from typing import get_args
@@ -12,24 +12,24 @@ from seedsweep_operator.metrics.score_gauges import Sample, Scores, scores_of
 from seedsweep_operator.work_queue import Key
 
 _OF_A_METRIC = ("experiment", "metric")
-# By name: its meaning, and its labels after `namespace` and `sweep`.
+# For each metric, its help text and then its labels after `namespace` and `sweep`.
 FAMILIES: dict[str, tuple[str, ...]] = {
     "phase": ("1 for the phase that the sweep is in.", "phase"),
-    "waiting": ("1 while something holds the sweep up.", "reason"),
+    "waiting": ("1 while the sweep is waiting, with the reason.", "reason"),
     "runs": ("The sweep's runs by state.", "state"),
-    "progress_ratio": ("The fraction done. Running models count by their epochs.",),
-    "time_left_seconds": ("Training time that is left, at the pace of the running pods.",),
+    "progress_ratio": ("Progress from 0 to 1. Unfinished runs count by their epochs.",),
+    "time_left_seconds": ("The estimated training time left, at the current pace.",),
     "training_pods": ("Training pods that are running.",),
     "gpu_seconds_total": ("Each training pod's time, multiplied by its GPUs.",),
-    "retries_total": ("Further tries of commands that had failed.",),
+    "retries_total": ("How many times a failed command has been tried again.",),
     "preemptions_total": ("Training pods that were stopped or lost.",),
     "scores_interim": ("1 while the scores describe only the runs so far.",),
     "expectations": ("1 for the verdict on the sweep's expectations.", "verdict"),
     "experiment_runs": ("Analysed runs by outcome.", "experiment", "outcome"),
     "score": ("A statistic of a metric over the seeds.", *_OF_A_METRIC, "statistic"),
-    "score_seeds": ("The finite scores behind the statistics.", *_OF_A_METRIC),
+    "score_seeds": ("The number of finite scores in the statistics.", *_OF_A_METRIC),
     "score_bin_runs": ("Runs in one of the equal bins from min to max.", *_OF_A_METRIC, "bin"),
-    "score_bin_center": ("The score in the middle of that bin.", *_OF_A_METRIC, "bin"),
+    "score_bin_center": ("The score at the center of a histogram bin.", *_OF_A_METRIC, "bin"),
 }
 
 
@@ -37,8 +37,8 @@ class Gauges(Collector):
     def __init__(self) -> None:
         self._sweeps: dict[Key, tuple[Status, list[Scores]]] = {}
 
-    def show(self, key: Key, status: Status, figures: PublishedStatistics | None) -> None:
-        self._sweeps[key] = status, scores_of(figures) if figures else []
+    def show(self, key: Key, status: Status, statistics: PublishedStatistics | None) -> None:
+        self._sweeps[key] = status, scores_of(statistics) if statistics else []
 
     def forget(self, key: Key) -> None:
         self._sweeps.pop(key, None)
@@ -64,7 +64,7 @@ def _samples(status: Status, scores: list[Scores]) -> Iterator[Sample]:
     yield "waiting", (reason or "None",), reason is not None
     for state in ("done", "failed", "missing") if status.runs else ():
         yield "runs", (state,), getattr(status.runs, state)
-    yield "progress_ratio", (), _fraction_done(status)
+    yield "progress_ratio", (), status.fraction_done or 0
     if status.phase.is_final or status.phase is Phase.ANALYZING:
         yield "time_left_seconds", (), 0
     elif status.seconds_left is not None:
@@ -79,10 +79,3 @@ def _samples(status: Status, scores: list[Scores]) -> Iterator[Sample]:
         yield "scores_interim", (), status.interim is not None
     for each in scores:
         yield from each.samples()
-
-
-def _fraction_done(status: Status) -> float:
-    """A sweep that ended under an earlier release has only its counts."""
-    if status.fraction_done is None and status.runs and status.runs.total:
-        return 1 - status.runs.missing / status.runs.total
-    return status.fraction_done or 0

@@ -32,7 +32,7 @@ def timed(handle: Callable[P, R]) -> Callable[P, R]:
 
 
 def timed_store(store: Store) -> Store:
-    """The same store, with each kind of request measured."""
+    """Changes the store in place so that its requests are timed, and returns it."""
     for name in Store.__abstractmethods__:
         metrics = _STORE_SECONDS.labels(name), _STORE_ERRORS.labels(name)
         setattr(store, name, _measured(getattr(store, name), *metrics))

@@ -1,9 +1,9 @@
-"""What a Job and its pods say, in the reconciler's terms."""
+"""Read-only views of a Job and its pods. `retry_policy` decides what a failure means."""
 
 import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from enum import Enum
 from typing import Final
 
@@ -11,20 +11,20 @@ from seedsweep_core.exit_codes import GPU_EXIT_CODE, STORE_EXIT_CODE
 from seedsweep_core.spec import GROUP
 from seedsweep_core.sweep_object import STEP_LABEL, Manifest
 
-# The annotations from which the operator recognises its Jobs after a restart.
+# The annotations from which the operator recognises its Jobs after a restart or an upgrade.
 ATTEMPT: Final = f"{GROUP}/attempt"
-LANE: Final = f"{GROUP}/lane"
-WORK: Final = f"{GROUP}/work"
+SERIES: Final = f"{GROUP}/lane"
+ASSIGNMENT_ID: Final = f"{GROUP}/work"
 
 QUEUE_LABEL: Final = "kueue.x-k8s.io/queue-name"
 OWN_CONTAINERS: Final = ("prepare", "runner", "analysis")
-# Until then, a Job without pods or a pod without containers is only on its way.
-PATIENCE_SECONDS = 5
-# Longer than Kubernetes' first two waits for a replacement, which are 10 and 20 s.
-_LONGEST_GAP = timedelta(seconds=30)
+# For this long, it is normal for a Job to have no pods, or for a pod to have no containers.
+NORMAL_START_SECONDS = 5
 
 
-class Step(str, Enum):
+class JobKind(str, Enum):
+    """The values of the `step` label. REPEAT trains a seed again, to check determinism."""
+
     IMAGE = "image"
     PREPARE = "prepare"
     TRAIN = "train"
@@ -33,7 +33,7 @@ class Step(str, Enum):
     ANALYZE = "analyze"
 
 
-def moment(timestamp: str) -> datetime:
+def parse_time(timestamp: str) -> datetime:
     return datetime.fromisoformat(timestamp.replace("Z", "+00:00"))
 
 
@@ -46,7 +46,7 @@ class PodView:
     status: Manifest
     name: str = ""
     uid: str = ""
-    gone_by: datetime | None = None
+    deletion_time: datetime | None = None
     """The end of its grace period, if it is being deleted."""
     warning: str = ""
     """Its latest event, if that is a warning. It is looked up only for a pod that seems stuck."""
@@ -57,7 +57,7 @@ class PodView:
 
     @property
     def deleting(self) -> bool:
-        return self.gone_by is not None
+        return self.deletion_time is not None
 
     @property
     def ended(self) -> bool:
@@ -69,17 +69,17 @@ class PodView:
 
     @property
     def disrupted(self) -> bool:
-        """Evicted, preempted or deleted, so its end says nothing about its work."""
+        """Whether it was evicted, preempted or deleted, which says nothing about its own code."""
         return self.deleting or self.condition("DisruptionTarget").get("status") == "True"
 
     @property
-    def turned_away(self) -> bool:
-        """By its node, as when that is shutting down or its GPUs are not ready."""
+    def rejected(self) -> bool:
+        """Whether its node refused it, as happens during a shutdown or before GPUs are ready."""
         return self.status.get("reason") not in (None, "Evicted", "DeadlineExceeded")
 
     @property
     def killed(self) -> bool:
-        """Nothing in a container can send SIGKILL to its first process."""
+        """Whether it got SIGKILL from outside: a container cannot send that to its own PID 1."""
         ends = self.states("terminated").values()
         explained = "reason" in self.status or any(e.get("reason") == "OOMKilled" for e in ends)
         return not explained and any(end["exitCode"] == 128 + signal.SIGKILL for end in ends)
@@ -93,12 +93,12 @@ class PodView:
         return next((c for c in self.status.get("conditions", []) if c["type"] == kind), {})
 
     def states(self, kind: str) -> dict[str, Manifest]:
-        """Of its containers that are `waiting` or `terminated`, by name."""
+        """The details of its containers in the state `waiting` or `terminated`, by name."""
         return {c["name"]: c["state"][kind] for c in self.containers if kind in c.get("state", {})}
 
     @property
     def start_error(self) -> str | None:
-        """Of a container that its runtime refused. The pod counts as running, and never ends."""
+        """The error of a container that could not start. Its pod stays Running for ever."""
         for name, end in self.states("terminated").items():
             if end.get("reason") in ("StartError", "ContainerCannotRun") and self.live:
                 return f"{name}: {end.get('message', '')[-700:]}"
@@ -110,7 +110,7 @@ class PodView:
         starting = self.phase == "Pending" or self.start_error
         if not starting or self.deleting or placed.get("status") != "True":
             return 0
-        return (now - moment(placed["lastTransitionTime"])).total_seconds()
+        return (now - parse_time(placed["lastTransitionTime"])).total_seconds()
 
 
 @dataclass(frozen=True)
@@ -133,26 +133,29 @@ class JobView:
         return int(self.name.rpartition("-")[2])
 
     @property
-    def step(self) -> Step:
-        return Step(self.job["metadata"]["labels"][STEP_LABEL])
+    def kind(self) -> JobKind:
+        return JobKind(self.job["metadata"]["labels"][STEP_LABEL])
 
     @property
     def trains(self) -> bool:
-        return self.step in (Step.TRAIN, Step.REPEAT)
+        return self.kind in (JobKind.TRAIN, JobKind.REPEAT)
 
     @property
     def attempt(self) -> str:
         return self._annotation(ATTEMPT)
 
     @property
-    def lane(self) -> str:
-        """Jobs of one lane have pods of one shape, and run one after another."""
-        return self._annotation(LANE)
+    def series(self) -> str:
+        """Identifies Jobs that run one after another for the same purpose.
+
+        It is the pod shape's digest for a training Job, and the output's key for an analysis.
+        """
+        return self._annotation(SERIES)
 
     @property
-    def work(self) -> str:
+    def assignment_id(self) -> str:
         """The digest of a training Job's assignment."""
-        return self._annotation(WORK)
+        return self._annotation(ASSIGNMENT_ID)
 
     @property
     def queue(self) -> str | None:
@@ -172,7 +175,7 @@ class JobView:
     def finished_at(self) -> datetime | None:
         for each in self._status.get("conditions") or []:
             if each["type"] in ("Complete", "Failed") and each["status"] == "True":
-                return moment(each["lastTransitionTime"])
+                return parse_time(each["lastTransitionTime"])
         return None
 
     @property
@@ -185,15 +188,15 @@ class JobView:
 
     @property
     def store_error(self) -> str | None:
-        """The last words of a pod that the store failed."""
-        return self._last_words(STORE_EXIT_CODE)
+        """The last line of output of a pod that exited because it could not use the store."""
+        return self._exit_message(STORE_EXIT_CODE)
 
     @property
     def gpu_error(self) -> str | None:
-        """The last words of a pod whose node's GPU could not be used. They name the node."""
-        return self._last_words(GPU_EXIT_CODE)
+        """The last line of output of a pod that could not use its GPU. It names the node."""
+        return self._exit_message(GPU_EXIT_CODE)
 
-    def _last_words(self, exit_code: int) -> str | None:
+    def _exit_message(self, exit_code: int) -> str | None:
         for pod in self.pods:
             for name, end in pod.states("terminated").items():
                 if name in OWN_CONTAINERS and end["exitCode"] == exit_code:
@@ -201,31 +204,12 @@ class JobView:
         return None
 
     @property
-    def _failed(self) -> bool:
-        return self.finished and self._status.get("succeeded", 0) < self.job["spec"]["completions"]
+    def succeeded(self) -> bool:
+        return bool(self._status.get("succeeded", 0) >= self.job["spec"]["completions"])
 
     @property
-    def _failed_pods(self) -> list[PodView]:
-        return [pod for pod in self.pods if pod.phase == "Failed" and not pod.disrupted]
-
-    @property
-    def killed(self) -> bool:
-        """It has failed only because its pods were killed or deleted from outside."""
-        return self._failed and all(pod.killed for pod in self._failed_pods)
-
-    @property
-    def blameless(self) -> bool:
-        """It has failed because of the store or a node or, holding no GPU, by being killed."""
-        turned_away = any(pod.turned_away for pod in self._failed_pods)
-        disrupted = bool(self.pods) and all(pod.disrupted for pod in self.pods)
-        outside = self.store_error or self.gpu_error
-        causes = (outside, turned_away, disrupted, self.killed and not self.trains)
-        return self._failed and any(causes)
-
-    @property
-    def counts(self) -> bool:
-        """It has ended and used up a try. Any other Job that has ended goes, and is made again."""
-        return self.finished and not self.deleting and not self.blameless
+    def start_time(self) -> str | None:
+        return self._status.get("startTime")
 
     @property
     def parallelism(self) -> int:
@@ -240,7 +224,7 @@ class JobView:
         return int(self.job["spec"]["completions"] - self._status.get("succeeded", 0) - failed)
 
     @property
-    def slots(self) -> int:
+    def max_pods(self) -> int:
         """The most pods that it can have from now on."""
         return 0 if self.finished else min(self.parallelism, self.open_indexes)
 
@@ -249,23 +233,7 @@ class JobView:
         return sum(pod.live and pod.phase == "Running" and not pod.start_error for pod in self.pods)
 
     def age(self, now: datetime) -> float:
-        return (now - moment(self.job["metadata"]["creationTimestamp"])).total_seconds()
-
-    def backs_off(self, now: datetime) -> bool:
-        """It has no pod left, and Kubernetes holds back the one that replaces a disrupted pod.
-
-        That wait doubles up to ten minutes, also for failures that the Job's policy ignores.
-        Only an Indexed Job keeps the pod that it has yet to replace.
-        """
-        started = self._status.get("startTime")
-        if not (started and self.active) or self.suspended or self.warning:
-            return False
-        if not all(pod.ended for pod in self.pods):
-            return False
-        conditions = (each for pod in self.pods for each in pod.status.get("conditions", []))
-        changes = [started, *filter(None, (each.get("lastTransitionTime") for each in conditions))]
-        disrupted = not self.pods or any(pod.disrupted for pod in self.pods)
-        return disrupted and max(map(moment, changes)) + _LONGEST_GAP <= now
+        return (now - parse_time(self.job["metadata"]["creationTimestamp"])).total_seconds()
 
     def pulled_image(self) -> str | None:
         """The reference by digest of the image in which an image Job's shell has run."""

@@ -1,4 +1,4 @@
-"""How far a sweep is and what it has cost, from its tallies and its pods' heartbeats."""
+"""A sweep's progress and cost, computed from its stored runs and its pods' heartbeats."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from seedsweep_core.ledger import SeedGroup, Tally
 from seedsweep_core.plan import Plan
 from seedsweep_core.status import Runs
-from seedsweep_operator.model.job_view import Step
-from seedsweep_operator.model.observation import Heartbeats, Snapshot
+from seedsweep_operator.model.job_view import JobKind
+from seedsweep_operator.model.observation import Heartbeats, Observation
 
 _MOST_GPU_SECONDS = 2**53
 
 
 @dataclass(frozen=True)
-class Pace:
+class Progress:
     fraction_done: float
     seconds_left: int | None
 
@@ -25,13 +25,13 @@ class Cost:
     preemptions: int
 
 
-def settled(packs: Sequence[SeedGroup], tallies: Mapping[str, Tally]) -> int:
-    """How many of their seeds need no more training."""
+def count_finished(groups: Sequence[SeedGroup], tallies: Mapping[str, Tally]) -> int:
+    """How many of these seeds need no more training."""
     count = 0
-    for pack in packs:
-        tally = tallies.get(pack.fingerprint, Tally())
-        ended = [tally.repeated] if pack.repeat else [tally.done, tally.failed]
-        count += sum(len(seeds.intersection(pack.seeds)) for seeds in ended)
+    for group in groups:
+        tally = tallies.get(group.fingerprint, Tally())
+        ended = [tally.repeated] if group.repeat else [tally.done, tally.failed]
+        count += sum(len(seeds.intersection(group.seeds)) for seeds in ended)
     return count
 
 
@@ -41,18 +41,18 @@ def count_runs(plan: Plan, tallies: Mapping[str, Tally]) -> Runs:
     return Runs(total=plan.runs, done=done, failed=failed, missing=plan.runs - done - failed)
 
 
-def pace(seen: Snapshot, plan: Plan) -> Pace:
-    """The time left takes the runs to come to cost what the running Jobs' have cost so far."""
-    jobs = [job for job in seen.training_jobs if job.step is Step.TRAIN and job.active]
-    assignments = {job.work: seen.assignments.get(job.work) for job in jobs}
+def estimate_progress(seen: Observation, plan: Plan) -> Progress:
+    """The time left assumes that the remaining runs take as long as the current Jobs' runs."""
+    jobs = [job for job in seen.training_jobs if job.kind is JobKind.TRAIN and job.active]
+    assignments = {job.assignment_id: seen.assignments.get(job.assignment_id) for job in jobs}
     begun = trained = seconds = 0.0
-    for (work, index), beats in seen.heartbeats.items():
-        if (assignment := assignments.get(work)) and index < len(assignment.indexes):
-            packs = assignment.indexes[index]
+    for (assignment_id, index), beats in seen.heartbeats.items():
+        if (assignment := assignments.get(assignment_id)) and index < len(assignment.indexes):
+            groups = assignment.indexes[index]
             claimed = sum(beat.stored for beat in beats) + beats[-1].begun
-            reached = min(claimed, sum(len(pack.seeds) for pack in packs))
+            reached = min(claimed, sum(len(group.seeds) for group in groups))
             # A heartbeat may still count as begun a run that has been stored since.
-            begun += min(beats[-1].begun, max(reached - settled(packs, seen.tallies), 0))
+            begun += min(beats[-1].begun, max(reached - count_finished(groups, seen.tallies), 0))
             trained += reached
             seconds += sum(beat.seconds for beat in beats)
     stopped = sum(
@@ -61,11 +61,11 @@ def pace(seen: Snapshot, plan: Plan) -> Pace:
     left = max(count_runs(plan, seen.tallies).missing - stopped - begun, 0)
     pods = sum(job.running_pods for job in jobs)
     seconds_left = round(left * seconds / trained / pods) if trained > 1e-6 and pods else None
-    return Pace(round(1 - left / plan.runs if plan.runs else 0, 6), seconds_left)
+    return Progress(round(1 - left / plan.runs if plan.runs else 0, 6), seconds_left)
 
 
 def cost(heartbeats: Heartbeats) -> Cost:
-    """A pod that was lost with its node says nothing, and is known by the one that follows it."""
+    """A pod that is lost with its node reports nothing, so it is counted when it is replaced."""
     beats = [beat for each in heartbeats.values() for beat in each]
     lost = sum(beat.state == "running" for each in heartbeats.values() for beat in each[:-1])
     return Cost(
@@ -76,7 +76,7 @@ def cost(heartbeats: Heartbeats) -> Cost:
 
 
 def duration(seconds: int) -> str:
-    """In its two largest units, as kubectl shows an age."""
+    """Formats a duration in its two largest units, as kubectl shows an age."""
     for size, unit, part, smaller in (
         (86400, "d", 3600, "h"),
         (3600, "h", 60, "m"),

@@ -19,7 +19,7 @@ class HeartbeatReader:
         self._last: dict[str, Heartbeat | None] = {}
 
     def read(self, running: set[str]) -> Heartbeats:
-        """`running` has the work of each Job that has not finished."""
+        """`running` holds the assignment IDs of the Jobs that have not finished."""
         matches = (
             _KEY.fullmatch(key[len(self._prefix) :]) for key in self._store.keys(self._prefix)
         )
@@ -38,7 +38,7 @@ class HeartbeatReader:
         return dict(heartbeats)
 
     def _find(self, key: str) -> Heartbeat | None:
-        """No result depends on a heartbeat, so one that makes no sense is passed over."""
+        """No result depends on a heartbeat, so an invalid one is ignored."""
         try:
             beat = Heartbeat.model_validate_json(self._store.get(key) or b"")
         except ValidationError:

@@ -1,7 +1,7 @@
 """Reads from the store what the reconciler needs to know about one attempt of a sweep.
 
-Documents never change, so each is read once. Nothing is lost with a reader: a new one reads it all.
-Any pod in the sweep's namespace can write to the store, so nothing in it is taken on trust.
+Documents never change, so each is read once and cached. Any pod in the sweep's namespace can write
+to the store, so what is read is checked before it is used.
 """
 
 import re
@@ -22,37 +22,35 @@ from seedsweep_core.spec import MAX_EXPERIMENTS, MAX_RUNS
 from seedsweep_core.status import MAX_FAILURES
 from seedsweep_core.store import Store
 from seedsweep_core.sweep_object import SweepObject
-from seedsweep_operator.model.observation import PinnedImage, Snapshot
-from seedsweep_operator.observe.checkpoints import dropped_checkpoints
+from seedsweep_operator.model.observation import Observation, PinnedImage
 from seedsweep_operator.observe.heartbeats import HeartbeatReader
-from seedsweep_operator.observe.tally_cache import Census
-from seedsweep_operator.reconcile.interim import MILESTONES
-from seedsweep_operator.reconcile.rounds import MAX_ROUNDS
+from seedsweep_operator.observe.tally_cache import TallyCache
+from seedsweep_operator.reconcile.reconciler import MAX_ROUNDS, MILESTONES
 
 
-class Reader:
+class StoreReader:
     def __init__(
         self,
         store: Store,
         sweep: SweepObject,
-        neighbours: Callable[[], Iterable[SweepObject]] = list,
+        list_sweeps: Callable[[], Iterable[SweepObject]] = list,
     ) -> None:
-        """`neighbours` gives the namespace's sweeps."""
+        """`list_sweeps` returns all the sweeps in the namespace."""
         self.attempt = sweep.attempt
-        self._store, self._neighbours = store, neighbours
+        self._store, self._list_sweeps = store, list_sweeps
         self._heartbeats = HeartbeatReader(store, sweep.heartbeats_prefix)
         self._used: set[str] = set()
-        self._hosts: dict[str, str] = {}
+        self._nodes: dict[str, str] = {}
         self._checkpoints_cleared = False
         self.forget()
 
     def forget(self) -> None:
-        """The next look reads the plan and the runs anew."""
-        self._census: Census | None = None
+        """Drops the cache, so that the next pass reads the plan and the runs again."""
+        self._tally_cache: TallyCache | None = None
         self._documents: dict[str, Any] = {}
 
-    def observe(self, seen: Snapshot) -> Snapshot:
-        """Adds the store's side to a snapshot of the cluster's."""
+    def observe(self, seen: Observation) -> Observation:
+        """Adds what the store holds to an observation of the cluster."""
         if seen.sweep.finished:
             return seen
         self._used = set()
@@ -72,7 +70,7 @@ class Reader:
             self._used.add(key)
         return document
 
-    def _observe(self, seen: Snapshot) -> Snapshot:
+    def _observe(self, seen: Observation) -> Observation:
         sweep = seen.sweep
         images = {each.image for each in sweep.spec.experiments if each.image}
         seen = replace(seen, prepared=self._find(Prepared, sweep.plan_key))
@@ -83,41 +81,44 @@ class Reader:
             return seen
         return self._observe_training(seen, seen.prepared.plan)
 
-    def _observe_training(self, seen: Snapshot, plan: Plan) -> Snapshot:
+    def _observe_training(self, seen: Observation, plan: Plan) -> Observation:
         sweep, jobs = seen.sweep, seen.training_jobs
-        if self._census is None:
-            if not _belongs(plan, sweep):
+        if self._tally_cache is None:
+            if not _matches_sweep(plan, sweep):
                 del self._documents[sweep.plan_key]
                 raise StoreError(
                     f"{self._store.url}/{sweep.plan_key} is not this sweep's plan; remove it"
                 )
-            self._census = Census(self._store, plan, sweep.attempt)
-        assignments = {j.work: self._find(Assignment, sweep.assignment_key(j.work)) for j in jobs}
+            self._tally_cache = TallyCache(self._store, plan, sweep.attempt)
+        assignments = {
+            j.assignment_id: self._find(Assignment, sweep.assignment_key(j.assignment_id))
+            for j in jobs
+        }
         heartbeats = self._heartbeats.read(set(assignments))
         indexes = [
             (assignment.indexes[index], sum(beat.stored for beat in beats))
-            for (work, index), beats in heartbeats.items()
-            if (assignment := assignments.get(work)) and index < len(assignment.indexes)
+            for (assignment_id, index), beats in heartbeats.items()
+            if (assignment := assignments.get(assignment_id)) and index < len(assignment.indexes)
         ]
-        tallies = self._census.tallies({job.uid for job in jobs}, indexes)
+        tallies = self._tally_cache.tallies({job.uid for job in jobs}, indexes)
         if plan.until:
             seen = replace(seen, rounds=self._rounds(sweep))
             plan = seen.plan or plan
             tallies = {name: each.among(plan.seeds_of(name)) for name, each in tallies.items()}
         seen = replace(seen, tallies=tallies, assignments=assignments, heartbeats=heartbeats)
-        milestone, interim_figures = self._latest_interim(
+        milestone, interim_statistics = self._latest_interim(
             sweep, max(len(seen.rounds), len(MILESTONES))
         )
         return replace(
             seen,
-            first_hosts=self._first_hosts(seen, plan),
+            first_nodes=self._first_nodes(seen, plan),
             failures=self._some_failures(seen),
-            figures=self._find(
+            statistics=self._find(
                 PublishedStatistics, layout.figures_key(sweep.report_prefix(tallies))
             ),
             milestone=milestone,
-            interim_figures=interim_figures,
-            dropped_checkpoints=self._dropped_checkpoints(seen),
+            interim_statistics=interim_statistics,
+            unused_checkpoints=self._unused_checkpoints(seen),
         )
 
     def _rounds(self, sweep: SweepObject) -> list[Round]:
@@ -129,27 +130,27 @@ class Reader:
     ) -> tuple[int, PublishedStatistics | None]:
         keys = self._store.keys(sweep.interim_prefix)
         for milestone in range(last, 0, -1):
-            if (key := layout.figures_key(f"{sweep.interim_prefix}{milestone}")) in keys:
-                with suppress(StoreError):  # no sweep waits for these
+            if (key := layout.figures_key(sweep.interim_report_prefix(milestone))) in keys:
+                with suppress(StoreError):  # a bad interim report must not block the sweep
                     return milestone, self._find(PublishedStatistics, key)
                 return milestone, None
         return 0, None
 
-    def _first_hosts(self, seen: Snapshot, plan: Plan) -> dict[str, str]:
-        def read(pack: ledger.SeedGroup) -> None:
-            key = layout.seed_key(layout.runs_prefix(pack.fingerprint), pack.seeds[0])
+    def _first_nodes(self, seen: Observation, plan: Plan) -> dict[str, str]:
+        def read(group: ledger.SeedGroup) -> None:
+            key = layout.seed_key(layout.runs_prefix(group.fingerprint), group.seeds[0])
             host = RunRecord.load(self._store, key).host
-            self._hosts[pack.fingerprint] = host if _is_node_name(host) else ""
+            self._nodes[group.fingerprint] = host if _is_node_name(host) else ""
 
-        passed = self._hosts.keys() | {
+        passed = self._nodes.keys() | {
             p.fingerprint for p in ledger.missing_runs(plan, seen.tallies)
         }
         due = ledger.missing_repeats(plan, seen.tallies)
-        self._store.map(read, [pack for pack in due if pack.fingerprint not in passed])
-        return dict(self._hosts)
+        self._store.map(read, [group for group in due if group.fingerprint not in passed])
+        return dict(self._nodes)
 
-    def _some_failures(self, seen: Snapshot) -> list[RunRecord]:
-        """One from each experiment in turn, so that one broken experiment hides no other."""
+    def _some_failures(self, seen: Observation) -> list[RunRecord]:
+        """Takes one from each experiment in turn, so that one broken experiment hides no other."""
         by_experiment = [
             [(fingerprint, seed) for seed in sorted(tally.failed)[:MAX_FAILURES]]
             for fingerprint, tally in seen.tallies.items()
@@ -162,15 +163,34 @@ class Reader:
                 records.append(record.model_copy(update={"fingerprint": fingerprint, "seed": seed}))
         return records
 
-    def _dropped_checkpoints(self, seen: Snapshot) -> list[str]:
-        """Pods store checkpoints as they stop, so this waits until those of earlier edits have."""
+    def _unused_checkpoints(self, seen: Observation) -> list[str]:
+        """Waits for the pods of earlier edits to end, because they store checkpoints on exit."""
         if self._checkpoints_cleared or any(j.attempt != self.attempt for j in seen.training_jobs):
             return []
         prefixes: list[str] = []
-        with suppress(StoreError):  # no sweep waits for this, and what is unclear stays
-            prefixes = dropped_checkpoints(self._store, seen.sweep, self._neighbours)
+        with suppress(StoreError):  # when in doubt, keep the checkpoints and go on
+            prefixes = self._dropped_by_edits(seen.sweep)
         self._checkpoints_cleared = not prefixes
         return prefixes
+
+    def _dropped_by_edits(self, sweep: SweepObject) -> list[str]:
+        """Checkpoints of experiments that this sweep once had, and no unfinished sweep has now."""
+        earlier = [key for key in self._store.keys(sweep.plans_prefix) if key != sweep.plan_key]
+        if not earlier:
+            return []
+        root = layout.checkpoints_prefix("").removesuffix("/")
+        unused = {key[len(root) :].partition("/")[0] for key in self._store.keys(root)}
+        if unused:
+            unused -= self._fingerprints([sweep.plan_key])
+        if unused:
+            unused &= self._fingerprints(earlier)
+        if unused:
+            unused -= self._fingerprints(s.plan_key for s in self._list_sweeps() if not s.finished)
+        return [layout.checkpoints_prefix(each) for each in sorted(unused) if each.isalnum()]
+
+    def _fingerprints(self, plan_keys: Iterable[str]) -> set[str]:
+        plans = (found.plan for key in plan_keys if (found := Prepared.find(self._store, key)))
+        return {each.fingerprint for plan in plans if plan for each in plan.experiments}
 
 
 def _is_node_name(host: str) -> bool:
@@ -178,7 +198,7 @@ def _is_node_name(host: str) -> bool:
     return len(host) <= 253 and re.fullmatch(rf"{label}(\.{label})*", host) is not None
 
 
-def _belongs(plan: Plan, sweep: SweepObject) -> bool:
+def _matches_sweep(plan: Plan, sweep: SweepObject) -> bool:
     spec, experiments = sweep.spec, plan.experiments
     return (
         plan.seeds == spec.seeds.values()

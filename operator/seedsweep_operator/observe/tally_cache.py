@@ -1,7 +1,7 @@
-"""Keeps a sweep's tallies current, with a number of listings that does not grow with the sweep.
+"""Tracks which runs are stored, with a number of listings that does not grow with the sweep.
 
-Tallies only grow within an attempt. An experiment with all its runs is never listed again, and the
-others are listed in turn, or when a heartbeat shows that their pod has stored something.
+Within an attempt, runs are only ever added. So a complete experiment is never listed again, and the
+others are listed in turn, or when a heartbeat shows that their pod has stored a run.
 """
 
 import itertools
@@ -11,12 +11,12 @@ from seedsweep_core import ledger
 from seedsweep_core.ledger import SeedGroup, Tally
 from seedsweep_core.plan import Plan
 from seedsweep_core.store import Store
-from seedsweep_operator.model.progress import settled
+from seedsweep_operator.model.progress import count_finished
 
 _LISTED_IN_TURN = 8
 
 
-class Census:
+class TallyCache:
     def __init__(self, store: Store, plan: Plan, attempt: str) -> None:
         self._store, self._plan, self._attempt = store, plan, attempt
         self._tallies: dict[str, Tally] = {}
@@ -27,9 +27,9 @@ class Census:
     def tallies(
         self, running: set[str], indexes: Sequence[tuple[Sequence[SeedGroup], int]]
     ) -> dict[str, Tally]:
-        """Exact if one of the `running` Jobs has ended since the last call, or none runs.
+        """The tallies are exact if no Job is `running`, or one has ended since the last call.
 
-        `indexes` has the packs of their indexes, with the runs that those have said they stored.
+        `indexes` gives, for each index of those Jobs, its seeds and how many runs it has reported.
         """
         unread = [
             e.fingerprint for e in self._plan.experiments if e.fingerprint not in self._tallies
@@ -45,7 +45,7 @@ class Census:
         }
 
     def _growing(self) -> list[str]:
-        """Those that have gone unlisted for longest come first."""
+        """The incomplete experiments, starting with the one that was listed longest ago."""
         growing = [
             each.fingerprint
             for each in self._plan.experiments
@@ -62,13 +62,13 @@ class Census:
         self._listed_at[fingerprint] = next(self._clock)
         self._tallies[fingerprint] = tally
 
-    def _catch_up(self, packs: Sequence[SeedGroup], stored: int) -> None:
-        """A pod takes its packs in order, so the first listings find what it has stored."""
-        behind = stored - settled(packs, self._tallies)
-        for pack in packs:
+    def _catch_up(self, groups: Sequence[SeedGroup], stored: int) -> None:
+        """A pod trains its groups in order, so its new runs are in the first incomplete ones."""
+        behind = stored - count_finished(groups, self._tallies)
+        for group in groups:
             if behind <= 0:
                 return
-            before = settled([pack], self._tallies)
-            if before < len(pack.seeds) and pack.fingerprint in self._tallies:
-                self._list(pack.fingerprint)
-                behind -= settled([pack], self._tallies) - before
+            before = count_finished([group], self._tallies)
+            if before < len(group.seeds) and group.fingerprint in self._tallies:
+                self._list(group.fingerprint)
+                behind -= count_finished([group], self._tallies) - before

@@ -1,46 +1,77 @@
-"""Which Jobs have to go, apart from training that an edit has made obsolete."""
+"""Which Jobs and pods to remove. Training that an edit has made obsolete is left to `training`."""
 
 from datetime import datetime, timedelta
 
-from seedsweep_core.status import Phase, Status
+from seedsweep_core.status import Pause, Phase, Status
 from seedsweep_core.sweep_object import SweepObject
 from seedsweep_operator.manifests.jobs import queue_labels
-from seedsweep_operator.model.job_view import QUEUE_LABEL, JobView, Step, moment
-from seedsweep_operator.model.observation import Snapshot
+from seedsweep_operator.model.actions import Action, DeleteJob, ResizeJob
+from seedsweep_operator.model.job_view import QUEUE_LABEL, JobKind, JobView, parse_time, timestamp
+from seedsweep_operator.model.observation import Observation
+from seedsweep_operator.reconcile.diagnosis import explain_start_failure
+from seedsweep_operator.retry_policy import should_recreate
 from seedsweep_operator.settings import Settings
 
-_BEFORE_ANOTHER_TRY = timedelta(seconds=10)
+_MAX_PAUSED_SERIES = 20
 
 
-def clean_up_time(sweep: SweepObject, status: Status) -> datetime | None:
-    """When the Jobs of a sweep that has ended are deleted."""
+def cleanup_time(sweep: SweepObject, status: Status) -> datetime | None:
+    """When to delete the sweep's Jobs, or None if the sweep has not ended."""
     ended = status.condition(status.phase.value) if status.phase.is_final else None
     if ended is None:
         return None
-    return moment(ended.last_transition_time) + timedelta(seconds=sweep.option("keep_jobs_seconds"))
+    keep = timedelta(seconds=sweep.option("keep_jobs_seconds"))
+    return parse_time(ended.last_transition_time) + keep
 
 
-def unwanted_jobs(settings: Settings, seen: Snapshot, phase: Phase) -> list[JobView]:
+def jobs_to_delete(settings: Settings, seen: Observation, phase: Phase) -> list[JobView]:
     sweep = seen.sweep
     queue = queue_labels(settings, sweep).get(QUEUE_LABEL)
-    clean_up = clean_up_time(sweep, sweep.status) if sweep.finished else None
-    expired = clean_up is not None and clean_up <= seen.now
+    cleanup = cleanup_time(sweep, sweep.status) if sweep.finished else None
+    expired = cleanup is not None and cleanup <= seen.now
 
     def unwanted(job: JobView) -> bool:
-        if job.finished_at:
-            try_again = job.blameless and job.finished_at + _BEFORE_ANOTHER_TRY <= seen.now
-            return expired or try_again or job.attempt != sweep.attempt
+        outdated = expired or job.attempt != sweep.attempt
+        if should_recreate(job, seen.now):
+            return True
+        if job.finished:
+            return outdated
         if sweep.option("suspend") or (job.suspended and queue and job.queue != queue):
             return True
-        # A new Job starts at once, but with Kueue it would go to the back of the queue.
-        if job.backs_off(seen.now) and not job.queue:
-            return True
-        if job.trains:  # it outlives an edit that is invalid, which ends the sweep with no report
+        if job.trains:  # an invalid edit ends the sweep without a report, and must not stop it
             return expired and sweep.status.report is not None
-        if job.step is Step.INTERIM and phase is not Phase.TRAINING:
+        if job.kind is JobKind.INTERIM and phase is not Phase.TRAINING:
             return True
-        return (
-            expired or job.attempt != sweep.attempt or (phase.is_final and job.step is Step.IMAGE)
-        )
+        return outdated or (phase.is_final and job.kind is JobKind.IMAGE)
 
     return [job for job in seen.jobs if not job.deleting and unwanted(job)]
+
+
+def stop_stuck_pods(seen: Observation) -> tuple[Pause | None, list[Action]]:
+    """Frees the GPUs of training pods that have failed to start for `startupSeconds`.
+
+    Their series of Jobs then gets no new pods for twice that time. A pod that is only slow, such
+    as one that pulls a large image, is left alone.
+    """
+    sweep = seen.sweep
+    deadline = sweep.option("startup_seconds")
+    pause = sweep.status.pause if sweep.status.attempt == sweep.attempt else None
+    if pause and parse_time(pause.until) <= seen.now:
+        pause = None
+    actions: list[Action] = []
+    for job in seen.training_jobs:
+        late = (pod for pod in job.pods if pod.seconds_starting(seen.now) > deadline)
+        cause = next(filter(None, map(explain_start_failure, late)), None)
+        if cause is None or job.deleting:
+            continue
+        if not job.running_pods:
+            actions.append(DeleteJob(job.name))
+        elif job.running_pods < job.parallelism and not job.queue:
+            # When a Job shrinks, Kubernetes first removes the pods that have not started.
+            actions.append(ResizeJob(job.name, job.running_pods))
+        else:
+            continue
+        series = dict.fromkeys([job.series, *(pause.lanes if pause else ())])
+        until = timestamp(seen.now + timedelta(seconds=2 * deadline))
+        pause = Pause(until=until, lanes=list(series)[:_MAX_PAUSED_SERIES], cause=cause)
+    return pause, actions

@@ -1,65 +1,62 @@
-"""Why a Job waits or has failed, and what mends it.
+"""The messages that tell a user why a Job is waiting or has failed, and how to fix it.
 
-A message's first line has the cause and the fix, and stays the same while the cause does.
-Kubernetes' own words, which change from one look to the next, follow on further lines.
+A message's first line gives the cause and the fix, and does not change while the cause lasts.
+Kubernetes' own text, which can change from one pass to the next, follows on later lines.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import chain
 
 from seedsweep_core.status import Reason
 from seedsweep_operator.model.job_view import (
-    PATIENCE_SECONDS,
+    NORMAL_START_SECONDS,
     QUEUE_LABEL,
+    JobKind,
     JobView,
     PodView,
-    Step,
-    moment,
+    parse_time,
+)
+from seedsweep_operator.retry_policy import (
+    JobOutcome,
+    outcome_of,
+    used_a_try,
+    waits_for_replacement_pod,
 )
 
-_ORDINARY_WAITS = (None, "ContainerCreating", "PodInitializing")
+_NORMAL_WAIT_REASONS = (None, "ContainerCreating", "PodInitializing")
 _OVERDUE = timedelta(seconds=15)
 _RECENT = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
-class Holdup:
-    reason: Reason
+class Wait:
     message: str
+    reason: Reason = Reason.POD_PENDING
 
 
-def holdup(jobs: Iterable[JobView], now: datetime) -> Holdup | None:
-    """What the user can mend comes before what only takes time."""
-    needed = [job for job in jobs if job.step is not Step.INTERIM]
-    mendable = (
-        _cannot_start,
-        _refused,
-        _failed_by_store,
-        _failed_by_gpu,
-        _short_of_memory,
-        _killed,
-    )
-    checks = (*mendable, _no_room, _expelled, _backs_off)
-    found = chain(
-        (_does_not_stop(job, now) for job in needed),
-        (check(job, now) for check in checks for job in needed if not job.deleting),
-    )
-    return next(filter(None, found), None)
+def explain_wait(jobs: Iterable[JobView], now: datetime) -> Wait | None:
+    """Causes that the user can fix are reported before those that only take time."""
+    needed = [job for job in jobs if job.kind is not JobKind.INTERIM]
+    fixable = (_cannot_start, _not_admitted, _store_failed, _gpu_failed, _ran_out_of_memory)
+    for check in (_stuck_terminating, *fixable, _killed, _unschedulable, _evicted, _not_replaced):
+        for job in needed:
+            if (check is _stuck_terminating or not job.deleting) and (wait := check(job, now)):
+                return wait
+    return None
 
 
-def start_fault(pod: PodView) -> str | None:
-    """What keeps a pod that has a node from starting."""
+def explain_start_failure(pod: PodView) -> str | None:
+    """Why a pod that has been given a node cannot start, if something is wrong."""
     if pod.start_error:
         return (
             "A node refuses to start a container. Check that its NVIDIA driver suits the image, "
-            f"and the podTemplate's mounts and workingDir.\n{pod.start_error}"
+            f"and check the mounts and workingDir in the podTemplate.\n{pod.start_error}"
         )
     waiting = pod.states("waiting")
     for container in pod.containers:
         state = waiting.get(container["name"], {})
-        if (reason := state.get("reason")) in _ORDINARY_WAITS:
+        if (reason := state.get("reason")) in _NORMAL_WAIT_REASONS:
             continue
         if "Image" in reason or reason == "RegistryUnavailable":
             cause = (
@@ -69,38 +66,38 @@ def start_fault(pod: PodView) -> str | None:
         else:
             cause = (
                 f"Container {container['name']} cannot start. "
-                "Create the Secret or ConfigMap that it lacks, or correct the podTemplate."
+                "Create the Secret or ConfigMap that it needs, or correct the podTemplate."
             )
         return f"{cause}\n{state.get('message') or reason}"
     if pod.warning:
         return (
             "A pod cannot be set up on its node. Create the Secret, ConfigMap or volume that it "
-            f"lacks, or correct the podTemplate.\n{pod.warning}"
+            f"needs, or correct the podTemplate.\n{pod.warning}"
         )
     return None
 
 
 def out_of_memory(job: JobView, since: datetime | None = None) -> str | None:
-    """A container has this reason even if the kernel killed only one of its processes."""
+    """A container is marked OOMKilled even if the kernel killed only one of its processes."""
     for pod in job.pods:
         for name, end in pod.states("terminated").items():
             if end.get("reason") == "OOMKilled" and not (
-                since and moment(end["finishedAt"]) < since
+                since and parse_time(end["finishedAt"]) < since
             ):
                 place = "the podTemplate" if job.trains else f"the chart's resources.{name}"
                 return f"The container {name} ran out of memory. Raise its memory in {place}."
     return None
 
 
-def failure(job: JobView) -> str:
-    """Why it ended without doing its work. Running out of memory explains all other exits."""
+def explain_failure(job: JobView) -> str:
+    """Why a Job ended without its result. Running out of memory explains any other exit code."""
     if cause := out_of_memory(job):
         return f"Job {job.name}: {cause}"
-    guilty = [pod for pod in job.pods if not pod.disrupted]
-    evictions = [pod.status["message"] for pod in guilty if "message" in pod.status]
+    pods = [pod for pod in job.pods if not pod.disrupted]
+    evictions = [pod.status["message"] for pod in pods if "message" in pod.status]
     exits = [
         f"container {name} exited with {end['exitCode']}: {end.get('message', '')[-700:]}"
-        for pod in guilty
+        for pod in pods
         for name, end in pod.states("terminated").items()
         if end["exitCode"]
     ]
@@ -108,113 +105,107 @@ def failure(job: JobView) -> str:
     return f"Job {job.name}: " + "; ".join(cause.strip() for cause in causes)
 
 
-def _does_not_stop(job: JobView, now: datetime) -> Holdup | None:
+def _stuck_terminating(job: JobView, now: datetime) -> Wait | None:
     """Kubernetes replaces a pod only once it has ended, which a lost node never reports."""
     for pod in job.pods:
-        if pod.gone_by and pod.gone_by + _OVERDUE < now and not pod.ended:
-            return Holdup(
-                Reason.POD_PENDING,
-                f"Pod {pod.name} does not stop, so nothing takes its place. If its node is lost, "
-                "delete the Node, or taint it node.kubernetes.io/out-of-service:NoExecute.",
+        if pod.deletion_time and pod.deletion_time + _OVERDUE < now and not pod.ended:
+            return Wait(
+                f"Pod {pod.name} does not stop, so it cannot be replaced. If its node is lost, "
+                "delete the Node, or taint it node.kubernetes.io/out-of-service:NoExecute."
             )
     return None
 
 
-def _cannot_start(job: JobView, now: datetime) -> Holdup | None:
-    faults = (start_fault(pod) for pod in job.pods if pod.live)
-    fault = next(filter(None, faults), None)
-    return Holdup(Reason.POD_PENDING, fault) if fault else None
+def _cannot_start(job: JobView, now: datetime) -> Wait | None:
+    causes = (explain_start_failure(pod) for pod in job.pods if pod.live)
+    return next((Wait(cause) for cause in causes if cause), None)
 
 
-def _refused(job: JobView, now: datetime) -> Holdup | None:
-    if job.active and job.suspended and job.age(now) >= PATIENCE_SECONDS:
-        return Holdup(
-            Reason.QUEUED,
-            f"Job {job.name} waits to be admitted to the queue {job.queue}. `kubectl get "
-            f"workloads` says why; the sweep's label {QUEUE_LABEL} chooses the queue."
+def _not_admitted(job: JobView, now: datetime) -> Wait | None:
+    if job.active and job.suspended and job.age(now) >= NORMAL_START_SECONDS:
+        message = (
+            f"Job {job.name} is waiting for admission to the queue {job.queue}. Run `kubectl get "
+            f"workloads` to see why. To use another queue, set the sweep's label {QUEUE_LABEL}."
             if job.queue
-            else f"Job {job.name} has been suspended. Delete it, and it is made again.",
+            else f"Job {job.name} has been suspended. Delete it, and it will be created again."
         )
+        return Wait(message, Reason.QUEUED)
     if job.active and job.warning:
         cause = "A quota" if "quota" in job.warning else "A policy"
-        return Holdup(
+        return Wait(
+            f"{cause} forbids the pods of Job {job.name}. Ask your administrator to change it, or "
+            f"request less in the sweep.\n{job.warning}",
             Reason.JOB_REFUSED,
-            f"{cause} forbids the pods of Job {job.name}. Have it changed, or ask for less in "
-            f"the sweep.\n{job.warning}",
         )
     return None
 
 
-def _failed_by_store(job: JobView, now: datetime) -> Holdup | None:
-    if job.store_error is None or job.running_pods or job.counts:
+def _store_failed(job: JobView, now: datetime) -> Wait | None:
+    if job.store_error is None or job.running_pods or used_a_try(job):
         return None
-    return Holdup(
+    return Wait(
+        "The sweep's pods cannot use the store, and will try again. Check the store's server and "
+        f"this namespace's credentials.\n{job.store_error}",
         Reason.STORE_UNAVAILABLE,
-        "The sweep's pods cannot use the store. Check the server, and this namespace's "
-        f"credentials. They will try again.\n{job.store_error}",
     )
 
 
-def _failed_by_gpu(job: JobView, now: datetime) -> Holdup | None:
-    if job.gpu_error is None or job.counts:
+def _gpu_failed(job: JobView, now: datetime) -> Wait | None:
+    if job.gpu_error is None or used_a_try(job):
         return None
-    return Holdup(
+    return Wait(
+        "A node's GPU does not work. The runs do not count as failed, and will be tried again. "
+        f"Repair or cordon the node, or exclude it in the podTemplate.\n{job.gpu_error}",
         Reason.GPU_UNUSABLE,
-        "A node's GPU cannot be used, which counts against no seed. Repair or cordon the node, or "
-        f"keep off it in the podTemplate. The runs will be tried again.\n{job.gpu_error}",
     )
 
 
-def _short_of_memory(job: JobView, now: datetime) -> Holdup | None:
+def _ran_out_of_memory(job: JobView, now: datetime) -> Wait | None:
     cause = out_of_memory(job, since=now - _RECENT)
-    return Holdup(Reason.OUT_OF_MEMORY, cause) if cause else None
+    return Wait(cause, Reason.OUT_OF_MEMORY) if cause else None
 
 
-def _killed(job: JobView, now: datetime) -> Holdup | None:
-    if not (job.killed and job.blameless):
+def _killed(job: JobView, now: datetime) -> Wait | None:
+    if outcome_of(job) is not JobOutcome.INTERRUPTED:
         return None
-    return Holdup(
-        Reason.POD_PENDING,
-        f"The pods of Job {job.name} were killed, and it will be made again. If nobody did that, "
-        "their node may be short of memory: raise their request in the chart's resources.",
+    return Wait(
+        f"The pods of Job {job.name} were killed, so it will be created again. If nobody killed "
+        "them, their node may be short of memory: raise their request in the chart's resources."
     )
 
 
-def _expelled(job: JobView, now: datetime) -> Holdup | None:
-    """These pods use up no try, so the sweep could otherwise go round in circles without a word."""
-    for pod in () if job.running_pods or job.counts else job.pods:
-        if pod.status.get("reason") == "Evicted":
-            cause = "evicted a pod for lack of memory or disk. Request as much as it uses"
-        elif pod.turned_away:
-            cause = "turned a pod away. If that goes on, cordon the node or keep off it"
-        else:
-            continue
-        return Holdup(
-            Reason.POD_PENDING,
-            f"A node {cause} in the podTemplate. It will be tried again.\n"
-            f"{pod.status.get('message') or pod.status['reason']}",
-        )
-    return None
-
-
-def _no_room(job: JobView, now: datetime) -> Holdup | None:
+def _unschedulable(job: JobView, now: datetime) -> Wait | None:
     placements = [pod.condition("PodScheduled") for pod in job.pods if pod.live]
-    # While any pod has a node, the others are only waiting their turn.
+    # While any pod has a node, the others are only waiting for their turn.
     if not placements or any(each.get("reason") != "Unschedulable" for each in placements):
         return None
-    return Holdup(
-        Reason.POD_PENDING,
-        f"No node has room for Job {job.name}. Wait, add a node, or ask for less with `gpus` or "
-        f"the podTemplate.\n{placements[0].get('message')}",
+    return Wait(
+        f"No node has room for Job {job.name}. Wait, add a node, or request less with `gpus` or "
+        f"the podTemplate.\n{placements[0].get('message')}"
     )
 
 
-def _backs_off(job: JobView, now: datetime) -> Holdup | None:
-    """A Job without a queue is made again instead."""
-    if not (job.queue and job.backs_off(now)):
+def _evicted(job: JobView, now: datetime) -> Wait | None:
+    """These pods are retried without limit, so without a message the sweep would loop silently."""
+    for pod in () if job.running_pods or used_a_try(job) else job.pods:
+        if pod.status.get("reason") == "Evicted":
+            cause = "evicted a pod for lack of memory or disk. Request as much as the pod uses"
+        elif pod.rejected:
+            cause = "rejected a pod. If that keeps happening, cordon the node or exclude it"
+        else:
+            continue
+        return Wait(
+            f"A node {cause} in the podTemplate. The pod will be tried again.\n"
+            f"{pod.status.get('message') or pod.status['reason']}"
+        )
+    return None
+
+
+def _not_replaced(job: JobView, now: datetime) -> Wait | None:
+    """Only a Job under Kueue waits for this. The retry policy creates any other Job again."""
+    if not (job.queue and waits_for_replacement_pod(job, now)):
         return None
-    return Holdup(
-        Reason.POD_PENDING,
+    return Wait(
         f"Pods of Job {job.name} were evicted or lost, and Kubernetes waits up to ten minutes "
-        "before it replaces them. Wait, or delete the Job: it is made again, and queues anew.",
+        "before it replaces them. Wait, or delete the Job so that a new one joins the queue."
     )

@@ -1,4 +1,4 @@
-"""Turns a snapshot and the reconciler's verdict into the sweep's status. It computes no figure."""
+"""Builds a sweep's status from an observation and the state that the reconciler decided."""
 
 import math
 from dataclasses import asdict
@@ -8,7 +8,7 @@ from seedsweep_core.plan import Plan
 from seedsweep_core.published import HISTOGRAM_BINS, ExperimentStatistics, PublishedStatistics
 from seedsweep_core.status import (
     EXPECTATIONS_MET,
-    MAX_EXPERIMENTS,
+    MAX_EXPERIMENTS_IN_STATUS,
     MAX_FAILURES,
     MAX_FINDINGS,
     MAX_NOTES,
@@ -18,21 +18,22 @@ from seedsweep_core.status import (
     Interim,
     Phase,
     Status,
-    fitting,
+    truncate,
 )
+from seedsweep_operator.model.actions import SweepState
 from seedsweep_operator.model.job_view import timestamp
-from seedsweep_operator.model.observation import Snapshot, Verdict
-from seedsweep_operator.model.progress import cost, count_runs, duration, pace
+from seedsweep_operator.model.observation import Observation
+from seedsweep_operator.model.progress import cost, count_runs, duration, estimate_progress
 
 _STATISTICS = ("mean", "std", "median", "min", "max", "skewness", "cvar")
 _COSTS = ("gpu_seconds", "retries", "preemptions")
 _VERDICT_BYTES = 500
 
-_State = tuple[Literal["True", "False", "Unknown"], str, str]
+_ConditionValue = tuple[Literal["True", "False", "Unknown"], str, str]
 """A condition's status, reason and message."""
 
 
-def summarize(seen: Snapshot, verdict: Verdict, store_url: str) -> Status:
+def build_status(seen: Observation, state: SweepState, store_url: str) -> Status:
     sweep, before = seen.sweep, seen.sweep.status
     current = {"observed_generation": sweep.generation, "spec_digest": sweep.spec_digest}
     if sweep.finished:
@@ -46,19 +47,17 @@ def summarize(seen: Snapshot, verdict: Verdict, store_url: str) -> Status:
         fields |= _progress(seen, seen.plan) | _results(seen, store_url)
     elif before.attempt == sweep.attempt:  # the store is out of reach: keep what was known
         fields = dict(before)
-    if verdict.phase is not Phase.TRAINING or not seen.plan:
+    if state.phase is not Phase.TRAINING or not seen.plan:
         fields |= {"seconds_left": None, "time_left": None}
     fields["training_pods"] = (
-        0 if verdict.phase.is_final else sum(job.running_pods for job in seen.training_jobs)
+        0 if state.phase.is_final else sum(job.running_pods for job in seen.training_jobs)
     )
-    state = {"phase": verdict.phase, "pause": verdict.pause, "attempt": sweep.attempt}
-    return Status.model_validate(
-        fields | current | state | {"conditions": _conditions(seen, verdict)}
-    )
+    fields |= {"phase": state.phase, "pause": state.pause, "attempt": sweep.attempt}
+    return Status.model_validate(fields | current | {"conditions": _conditions(seen, state)})
 
 
-def _progress(seen: Snapshot, plan: Plan) -> dict[str, Any]:
-    runs, speed = count_runs(plan, seen.tallies), pace(seen, plan)
+def _progress(seen: Observation, plan: Plan) -> dict[str, Any]:
+    runs, speed = count_runs(plan, seen.tallies), estimate_progress(seen, plan)
     return asdict(speed) | {
         "runs": runs,
         "progress": f"{runs.done}/{runs.total}",
@@ -68,42 +67,42 @@ def _progress(seen: Snapshot, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _idle_gpu(seen: Snapshot) -> list[str]:
-    """Of the pods that say so, the one that said it last."""
+def _idle_gpu(seen: Observation) -> list[str]:
+    """A note on the pod that most recently reported a GPU that it could not use."""
     beats = [beat for each in seen.heartbeats.values() for beat in each if beat.idle_gpu]
     if not (beat := max(beats, key=lambda beat: beat.at.timestamp(), default=None)):
         return []
     return [f"A pod on node {beat.node} held a GPU that its runs could not use. {beat.idle_gpu}."]
 
 
-def _results(seen: Snapshot, store_url: str) -> dict[str, Any]:
+def _results(seen: Observation, store_url: str) -> dict[str, Any]:
     sweep = seen.sweep
-    if seen.figures:
-        return _relay(seen.figures) | {
+    if seen.statistics:
+        return _from_statistics(seen.statistics) | {
             "report": f"{store_url}/{sweep.report_prefix(seen.tallies)}/",
-            "verdict": seen.figures.expectations and seen.figures.expectations.verdict,
+            "verdict": seen.statistics.expectations and seen.statistics.expectations.verdict,
         }
-    if figures := seen.interim_figures:
-        runs = sum(each.n + each.diverged + each.failed for each in figures.experiments)
-        report = f"{store_url}/{sweep.interim_prefix}{seen.milestone}/"
-        return _relay(figures) | {"interim": Interim(runs=runs, report=report)}
+    if statistics := seen.interim_statistics:
+        runs = sum(each.n + each.diverged + each.failed for each in statistics.experiments)
+        report = f"{store_url}/{sweep.interim_report_prefix(seen.milestone)}/"
+        return _from_statistics(statistics) | {"interim": Interim(runs=runs, report=report)}
     return {}
 
 
-def _conditions(seen: Snapshot, verdict: Verdict) -> list[Condition]:
+def _conditions(seen: Observation, state: SweepState) -> list[Condition]:
     holding = {
-        "Complete": verdict.phase is Phase.COMPLETE,
-        "Failed": verdict.phase is Phase.FAILED,
-        "Suspended": verdict.phase is Phase.SUSPENDED,
-        "Waiting": verdict.reason is not None and not verdict.phase.is_final,
+        "Complete": state.phase is Phase.COMPLETE,
+        "Failed": state.phase is Phase.FAILED,
+        "Suspended": state.phase is Phase.SUSPENDED,
+        "Waiting": state.reason is not None and not state.phase.is_final,
     }
-    cause = (verdict.reason or verdict.phase).value, verdict.message
-    states: dict[str, _State] = {
-        kind: ("True", *cause) if holds else ("False", verdict.phase.value, "")
+    cause = (state.reason or state.phase).value, state.message
+    states: dict[str, _ConditionValue] = {
+        kind: ("True", *cause) if holds else ("False", state.phase.value, "")
         for kind, holds in holding.items()
     }
     if seen.sweep.body["spec"].get("expect"):
-        states[EXPECTATIONS_MET] = _expectations(seen, verdict)
+        states[EXPECTATIONS_MET] = _expectations(seen, state)
     conditions = []
     for kind, (status, reason, message) in states.items():
         since = timestamp(seen.now)
@@ -122,11 +121,11 @@ def _conditions(seen: Snapshot, verdict: Verdict) -> list[Condition]:
     return conditions
 
 
-def _expectations(seen: Snapshot, verdict: Verdict) -> _State:
-    judgement = seen.figures.expectations if seen.figures else None
+def _expectations(seen: Observation, state: SweepState) -> _ConditionValue:
+    judgement = seen.statistics.expectations if seen.statistics else None
     if judgement is None:
-        return "Unknown", verdict.phase.value, ""
-    message = fitting(judgement.message, _VERDICT_BYTES)
+        return "Unknown", state.phase.value, ""
+    message = truncate(judgement.message, _VERDICT_BYTES)
     if judgement.verdict == "undecided":
         return "Unknown", "Undecided", message
     return (
@@ -134,7 +133,7 @@ def _expectations(seen: Snapshot, verdict: Verdict) -> _State:
     )
 
 
-def _failures(seen: Snapshot, plan: Plan) -> list[FailedRun]:
+def _failures(seen: Observation, plan: Plan) -> list[FailedRun]:
     names = {experiment.fingerprint: experiment.name for experiment in plan.experiments}
     return [
         FailedRun(
@@ -147,25 +146,25 @@ def _failures(seen: Snapshot, plan: Plan) -> list[FailedRun]:
     ]
 
 
-def finite_figures(experiment: ExperimentStatistics) -> dict[str, float]:
+def _finite_values(experiment: ExperimentStatistics) -> dict[str, float]:
     values = experiment.values.items()
     return {name: value for name, value in values if value is not None and math.isfinite(value)}
 
 
-def _relay(figures: PublishedStatistics) -> dict[str, Any]:
+def _from_statistics(statistics: PublishedStatistics) -> dict[str, Any]:
     experiments = [
         ExperimentStatus(
             **each.model_dump(include={"name", "metric", "diverged", "failed"}),
             ok=each.n,  # as a key, kubectl reads `n` as false
-            figures={k: v for k, v in finite_figures(each).items() if k in _STATISTICS},
+            figures={k: v for k, v in _finite_values(each).items() if k in _STATISTICS},
             histogram=each.histogram[:HISTOGRAM_BINS],
         )
-        for each in figures.experiments[:MAX_EXPERIMENTS]
+        for each in statistics.experiments[:MAX_EXPERIMENTS_IN_STATUS]
     ]
     return {
         "experiments": experiments,
-        "findings": figures.findings[:MAX_FINDINGS],
-        "headline": _headline(experiments, len(figures.experiments)),
+        "findings": statistics.findings[:MAX_FINDINGS],
+        "headline": _headline(experiments, len(statistics.experiments)),
     }
 
 

@@ -8,7 +8,8 @@ import pytest
 from harness.sweeps import NOW
 from seedsweep_core.sweep_object import STEP_LABEL
 from seedsweep_operator.model.job_view import JobView, PodView, timestamp
-from seedsweep_operator.reconcile.diagnosis import holdup
+from seedsweep_operator.reconcile.diagnosis import explain_wait
+from seedsweep_operator.retry_policy import JobOutcome, outcome_of, used_a_try
 
 HOUR = timedelta(hours=1)
 FAILED = [{"type": "Failed", "status": "True", "lastTransitionTime": timestamp(NOW)}]
@@ -46,7 +47,7 @@ EVICTED = PodView(
 @pytest.mark.parametrize(
     ("job", "reason", "cause"),
     [
-        (view(replace(placed("Running"), gone_by=NOW - HOUR)), "PodPending", "does not stop"),
+        (view(replace(placed("Running"), deletion_time=NOW - HOUR)), "PodPending", "does not stop"),
         (view(NO_ROOM), "PodPending", "Insufficient nvidia.com/gpu"),
         (view(placed("Succeeded"), NO_ROOM), "PodPending", "Insufficient nvidia.com/gpu"),
         (view(waiting("ImagePullBackOff")), "PodPending", "image a:1 cannot be pulled"),
@@ -62,8 +63,8 @@ EVICTED = PodView(
         (view(ended(75, "runner"), conditions=FAILED), "StoreUnavailable", "\nlast"),
     ],
 )
-def test_a_holdup_is_named(job, reason, cause):
-    found = holdup([job], NOW)
+def test_the_reason_for_a_wait_is_named(job, reason, cause):
+    found = explain_wait([job], NOW)
     assert found.reason == reason
     assert cause in found.message
 
@@ -74,12 +75,12 @@ def test_a_holdup_is_named(job, reason, cause):
         [],
         [waiting("ContainerCreating"), NO_ROOM],
         [placed("Running"), NO_ROOM],
-        [replace(placed("Running"), gone_by=NOW + HOUR)],
+        [replace(placed("Running"), deletion_time=NOW + HOUR)],
         [placed("Running"), ended(75, "runner"), ended(137, reason="OOMKilled")],
     ],
 )
-def test_starting_queueing_behind_its_own_pods_and_past_trouble_are_no_holdup(pods):
-    assert holdup([view(*pods)], NOW + HOUR) is None
+def test_starting_queueing_behind_its_own_pods_and_past_trouble_are_not_reported(pods):
+    assert explain_wait([view(*pods)], NOW + HOUR) is None
 
 
 @pytest.mark.parametrize(
@@ -98,8 +99,23 @@ def test_starting_queueing_behind_its_own_pods_and_past_trouble_are_no_holdup(po
     ],
 )
 def test_only_a_jobs_own_failure_uses_up_a_try(pods, counts):
-    assert view(*pods, conditions=FAILED).counts == counts
+    assert used_a_try(view(*pods, conditions=FAILED)) == counts
 
 
 def test_failed_indexes_need_no_more_pods():
-    assert view(succeeded=2, failedIndexes="1,3-5").slots == 3
+    assert view(succeeded=2, failedIndexes="1,3-5").max_pods == 3
+
+
+@pytest.mark.parametrize(
+    ("job", "outcome"),
+    [
+        (view(ended(1)), JobOutcome.UNFINISHED),
+        (view(conditions=[FAILED[0] | {"type": "Complete"}], succeeded=9), JobOutcome.SUCCEEDED),
+        (view(ended(1), EVICTED, conditions=FAILED), JobOutcome.FAILED),
+        (view(ended(137), conditions=FAILED), JobOutcome.TRAINING_KILLED),
+        (view(EVICTED, conditions=FAILED), JobOutcome.INTERRUPTED),
+        (view(ended(75, "runner"), conditions=FAILED), JobOutcome.INFRASTRUCTURE_FAILED),
+    ],
+)
+def test_each_outcome_is_recognised(job, outcome):
+    assert outcome_of(job) is outcome

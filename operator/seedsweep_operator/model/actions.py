@@ -1,0 +1,63 @@
+"""The reconciler's output: the state of a sweep, and the actions for the controller to take."""
+
+from dataclasses import dataclass, field
+
+from seedsweep_core.documents import Document
+from seedsweep_core.status import Pause, Phase, Reason
+from seedsweep_core.sweep_object import Manifest
+
+
+@dataclass(frozen=True)
+class Save:
+    """Store a document, unless its key is taken."""
+
+    key: str
+    document: Document
+
+
+@dataclass(frozen=True)
+class DeletePrefix:
+    prefix: str
+
+
+@dataclass(frozen=True)
+class CreateJob:
+    manifest: Manifest
+
+
+@dataclass(frozen=True)
+class CheckJob:
+    """Create the Job as a dry run. If it is invalid, the remaining actions are skipped."""
+
+    manifest: Manifest
+
+
+@dataclass(frozen=True)
+class ResizeJob:
+    name: str
+    parallelism: int
+
+
+@dataclass(frozen=True)
+class DeleteJob:
+    name: str
+
+
+Action = Save | DeletePrefix | CreateJob | CheckJob | ResizeJob | DeleteJob
+
+
+@dataclass(frozen=True)
+class SweepState:
+    """A sweep's phase. The reason says why it ended or, if it has not, why it is waiting."""
+
+    phase: Phase
+    reason: Reason | None = None
+    message: str = ""
+    pause: Pause | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    state: SweepState
+    actions: list[Action] = field(default_factory=list)
+    """The controller takes these in order."""
