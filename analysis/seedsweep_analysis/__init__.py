@@ -1,4 +1,8 @@
-"""Statistics of scores over random seeds, and the report on them. Needs no torch and no cluster."""
+"""Statistics of scores over random seeds, and the report on them. Needs no torch and no cluster.
+
+Results flow one way: `readers` make `runs`; `stats`, `verdicts` and `questions` compute the
+`results`; `report` words and draws them; and `outputs` writes them for programs.
+"""
 
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.api import analyze, analyze_files

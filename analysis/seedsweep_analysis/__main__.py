@@ -1,4 +1,4 @@
-"""The analysis Job: puts a sweep's outputs in the store, and then its figures."""
+"""The analysis Job: writes a sweep's report to the store, and then statistics for the operator."""
 
 import argparse
 import signal

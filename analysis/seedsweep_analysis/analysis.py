@@ -1,4 +1,4 @@
-"""One analysis of a set of experiments: what the report, the files and the terminal all show."""
+"""The object that `analyze` returns, and that the command line and the analysis Job write out."""
 
 import json
 from collections.abc import Mapping
@@ -39,10 +39,12 @@ class Analysis(Results):
         return findings_of(self)
 
     def compare(self, a: str, b: str) -> Comparison:
-        """Any two experiments of one group, by name."""
+        """Compares two experiments by name. They must have the same metric and data."""
         pair = self[a], self[b]
         if not any(all(each in group.methods for each in pair) for group in self.groups):
-            raise InputError(f"'{a}' and '{b}' differ in their metric or data: not comparable.")
+            raise InputError(
+                f"'{a}' and '{b}' differ in their metric or data, so they are not comparable."
+            )
         for experiment in pair:
             if not experiment.losses:
                 raise InputError(f"'{experiment.name}' has no finished run to compare.")
@@ -53,7 +55,7 @@ class Analysis(Results):
         return summary_json.summary(self, self.findings)
 
     def table(self) -> "pd.DataFrame":
-        """A row per experiment, with its factors and figures."""
+        """A DataFrame with a row per experiment, with its factors and statistics."""
         return _frame(self.summary()["experiments"]).set_index("name")
 
     def comparisons(self) -> "pd.DataFrame":
@@ -61,7 +63,7 @@ class Analysis(Results):
         return _frame(self.summary()["comparisons"])
 
     def outputs(self) -> dict[str, bytes]:
-        """By file name."""
+        """The content of each output file, by file name."""
         texts = {
             "results.csv": results_csv.render(self.experiments),
             "summary.json": json.dumps(self.summary(), indent=1, allow_nan=False) + "\n",

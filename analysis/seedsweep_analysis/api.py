@@ -64,8 +64,8 @@ def analyze_files(
     tables = {str(path): read_file(path, names, options) for path in paths}
     # The folders of files with one run each may say which run it is.
     one_run_each = all(len(table.places) == 1 for table in tables.values())
-    telling = one_run_each and len({path.parent for path in paths}) > 1
-    if len({path.name for path in paths}) == len(paths) and not telling:
+    informative = one_run_each and len({path.parent for path in paths}) > 1
+    if len({path.name for path in paths}) == len(paths) and not informative:
         tables = {path.name: tables[str(path)] for path in paths}
     name = paths[0].stem + (f" and {len(paths) - 1} more" if paths[1:] else "")
     found = read_experiments(name, tables, parsed, options)

@@ -1,4 +1,4 @@
-"""Numbers, lists and names as people read them. Every output words them the same way."""
+"""Formats numbers, lists and names for people, so that every output shows them the same way."""
 
 import json
 import math
@@ -13,7 +13,7 @@ _SELF_EXPLAINING = re.compile(r"[^\W\d_][\w .+/-]{2,}")
 
 
 def number(value: float | None, spread: float | None = None, digits: int = 4) -> str:
-    """Significant digits, and more of them where that is needed to show the spread."""
+    """Rounds to significant digits, using more of them if that is needed to show `spread`."""
     if value is None or not math.isfinite(value):
         return UNDEFINED
     if spread and value:
@@ -28,7 +28,7 @@ def exactly(value: float | None) -> str:
 
 
 def plus_minus(mean: float | None, std: float | None) -> str:
-    """Both to the place of the standard deviation's second digit."""
+    """`mean ± std`, both rounded at the second significant digit of the standard deviation."""
     if mean is None or not std:
         return number(mean) + ("" if std is None else " ± 0")
     if not 1e-8 < std < 1e8:
@@ -43,7 +43,7 @@ def span(interval: tuple[float, float], spread: float | None = None, digits: int
 
 
 def percent(share: float | None) -> str:
-    """Never rounds a possibility to 0%, nor a doubt to 100%."""
+    """A percentage that is 0% or 100% only if the share is exactly that."""
     if share is None:
         return UNDEFINED
     if 0 < share < 0.005:
@@ -52,7 +52,7 @@ def percent(share: float | None) -> str:
 
 
 def percent_at_most(share: float) -> str:
-    """Rounded up, as befits a limit."""
+    """A percentage that is rounded up, because it is an upper limit."""
     return (
         f"{math.ceil(share * 1000) / 10:g}%"
         if share < 0.01
@@ -61,7 +61,7 @@ def percent_at_most(share: float) -> str:
 
 
 def p_value(p: float | None) -> str:
-    """Never rounds a significant one up to 0.05."""
+    """Rounds down, so that a significant p-value is never shown as 0.05."""
     if p is None:
         return UNDEFINED
     return (
@@ -101,7 +101,7 @@ def label(factors: Mapping[str, Any]) -> str:
 
 
 def without_prefix(column: str) -> str:
-    """Without the section that MLflow or Weights & Biases puts before a name."""
+    """The column's name without a prefix such as `params.`, as MLflow and W&B add."""
     return _TRACKER_PREFIX.sub("", column)
 
 

@@ -1,4 +1,4 @@
-"""A run that was trained again, against its stored record and among the other seeds."""
+"""Compares a run that was trained again with its stored record, and with the other seeds."""
 
 import json
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Replay:
 
     @property
     def identical(self) -> bool:
-        """In every score, and in every value of every series."""
+        """Whether the two runs agree in every score, and in every value of every series."""
         return all(
             getattr(self.stored, part) == getattr(self.again, part)
             for part in ("status", "metrics", "series", "epoch_metrics", "best_epoch")
@@ -33,7 +33,7 @@ class Replay:
 
     @cached_property
     def circumstances(self) -> dict[str, tuple[Any, Any]]:
-        """Those that differ, as they were then and as they are now."""
+        """The device and package versions that differ, each with its old and its new value."""
         then, now = ({"device": r.device, **r.environment} for r in (self.stored, self.again))
         pairs = {name: (then.get(name, _UNKNOWN), now.get(name, _UNKNOWN)) for name in then | now}
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}

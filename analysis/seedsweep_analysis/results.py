@@ -22,20 +22,20 @@ class Results:
     experiments: list[Experiment]
     roles: Roles
     notes: Sequence[str] = ()
-    """How the input was read."""
+    """Sentences on how the input was read."""
     precision: float | None = None
-    """The margin on the mean for which to count the seeds needed."""
+    """The report says how many seeds it takes to know each mean to within this margin."""
     input_files: Sequence[Path] = ()
     """The input files, which no output may replace."""
     interim: bool = False
-    """Missing runs are still to come."""
+    """Whether the sweep is still running, so that its missing runs are still to come."""
     rounds: Rounds | None = None
     expectations: Sequence[ExpectationResult] = ()
     weights: Sequence[KeptWeights] = ()
 
     @cached_property
     def fully_seeded(self) -> list[Experiment]:
-        """Those in which the seed decides everything. No other is ranked or generalised from."""
+        """The experiments in which the seed drives all randomness. Only these are ranked."""
         return [each for each in self.experiments if not each.source]
 
     @cached_property

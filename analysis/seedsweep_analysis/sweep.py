@@ -17,7 +17,7 @@ from seedsweep_core.store import Store
 
 
 def analyse_sweep(store: Store, plan: Plan, attempt: str, interim: bool = False) -> Analysis:
-    """With `until`, runs beyond those that the rounds called for are left out."""
+    """Only reads the store. With `until`, it leaves out runs that no round asked for."""
     stored = read_runs(store, plan, attempt)
     if rounds := _rounds(plan, stored):
         plan = plan.up_to(_round(plan, rounds).reach)
@@ -37,7 +37,7 @@ def analyse_sweep(store: Store, plan: Plan, attempt: str, interim: bool = False)
 
 
 def next_round(store: Store, plan: Plan, attempt: str) -> Round:
-    """For a plan with `until`."""
+    """How many seeds each experiment needs next. The plan must have `until`."""
     rounds = _rounds(plan, read_runs(store, plan, attempt))
     assert rounds
     return _round(plan, rounds)

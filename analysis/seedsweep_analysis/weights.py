@@ -1,4 +1,5 @@
-"""The weights that a sweep keeps. Runners store every candidate, and this removes the losers."""
+"""The trained weights that a sweep keeps. Runners store every candidate, and pruning comes
+later."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -20,12 +21,12 @@ class KeptWeights:
     """`best` or `worst`, by validation loss."""
     validation_loss: float
     key: str | None
-    """In the store. None if the run was trained when nobody asked for its weights."""
+    """The key in the store, or None if the run was trained without `keepWeights`."""
     file: str
-    """Below the folder of the outputs. The name stands for the content."""
+    """The path below the output folder. One name always has the same content."""
     scaling_key: str | None
     scaling_file: str | None
-    """Likewise of the mean and scale that standardise the model's inputs."""
+    """The path of the file with the mean and scale that standardise the model's inputs."""
 
 
 def kept_weights(store: Store, plan: Plan, experiments: Sequence[Experiment]) -> list[KeptWeights]:

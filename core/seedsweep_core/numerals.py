@@ -1,7 +1,7 @@
-"""The one grammar of a number: in a cell of a table, in a column of them, and in a line of a log.
+"""The one grammar of a number: in a table's cell, in a column of cells, and in a line of a log.
 
-A number has a sign, thousands separators, an exponent and `%` where it likes, or is `nan` or `inf`.
-A percentage is read as a fraction.
+A number may have a sign, thousands separators, an exponent and `%`, or be `nan` or `inf`. A
+percentage is read as a fraction.
 """
 
 import math
@@ -57,7 +57,7 @@ class UnreadableNumber(ValueError):
 
 
 class AmbiguousNumber(UnreadableNumber):
-    """As `1,234` is, if nothing tells which mark is the decimal one."""
+    """A cell such as `1,234`, when nothing tells which mark is the decimal one."""
 
 
 def is_missing(cell: str) -> bool:
@@ -85,17 +85,17 @@ def readings(text: str) -> dict[str, float]:
 
 
 def parse_number(text: str, decimal: str = ".") -> float | None:
-    """None unless all of the text is a number with that decimal mark."""
+    """The text's value, or None unless all of it is a number with that decimal mark."""
     return readings(text).get(decimal)
 
 
 def decimal_marks(found: Iterable[dict[str, float]]) -> set[str]:
-    """The decimal marks for which some cell's `readings` leave no choice."""
+    """The decimal marks that some cell requires, given the `readings` of each cell."""
     return {next(iter(each)) for each in found if len(each) == 1}
 
 
 def read_column(cells: Iterable[str], decimal: str | None = None) -> list[float | None]:
-    """None for a missing value. Without `decimal`, the cells themselves must settle `1,234`."""
+    """Numbers, with None where missing. Without `decimal`, other cells must settle `1,234`."""
     cells = list(cells)
     values: dict[str, float | None] = dict.fromkeys(cells)
     found = {cell: readings(cell) for cell in values if not is_missing(cell)}
@@ -105,8 +105,8 @@ def read_column(cells: Iterable[str], decimal: str | None = None) -> list[float 
         value = values[cell] = next((each[mark] for mark in order if mark in each), None)
         if value is None:
             raise UnreadableNumber(cell, "which is not a number")
-        open_to_doubt = len(marks) != 1 and ("," in cell or marks)
-        if open_to_doubt and math.isfinite(value) and len(set(each.values())) > 1:
+        mark_unknown = len(marks) != 1 and ("," in cell or marks)
+        if mark_unknown and math.isfinite(value) and len(set(each.values())) > 1:
             raise AmbiguousNumber(cell, "which can be read in two ways")
     if percent := next((cell for cell in found if cell.endswith("%")), None):
         for cell in found:

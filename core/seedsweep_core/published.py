@@ -19,7 +19,7 @@ class ExperimentStatistics(Part):
     metric: str
     goal: Goal
     n: int
-    """Finite scores."""
+    """The number of runs with a finite score."""
     diverged: int
     failed: int
     missing: int = 0
@@ -28,22 +28,22 @@ class ExperimentStatistics(Part):
     percentiles: dict[str, float | None] = Field(default_factory=dict)
     """p05, p25, p75 and p95."""
     histogram: list[int] = Field(default_factory=list)
-    """Finite scores in equal bins from `min` to `max`."""
+    """The number of finite scores in each of the equal bins from `min` to `max`."""
 
 
 class Judgement(Part):
     verdict: Verdict
-    """The worst of any expectation."""
+    """The worst verdict of any expectation."""
     message: str
 
 
 class PublishedStatistics(Document):
     experiments: list[ExperimentStatistics]
-    """Each with its headline metric."""
+    """The statistics of each experiment's headline metric."""
     other_metrics: list[ExperimentStatistics] = Field(default_factory=list)
     """The further metrics of the first experiments, up to MAX_OTHER_METRICS in all."""
     findings: list[str] = Field(default_factory=list)
     """The report's opening sentences."""
     interim: bool = False
-    """Made while runs were still training."""
+    """Whether runs were still training when this was computed."""
     expectations: Judgement | None = None

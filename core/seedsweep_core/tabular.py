@@ -35,10 +35,10 @@ Wanted = Callable[[str], bool]
 @dataclass
 class Grid:
     header: list[str]
-    """`column 1`, `column 2` and so on, where the file has none."""
+    """The column names, or `column 1`, `column 2` and so on if the file has none."""
     has_header: bool
     place: str
-    """Such as `runs.csv, line`, to which a message adds a row's number."""
+    """The start of a message about a row, such as `runs.csv, line`."""
     _body: Iterator[Row]
     separator: str = ""
 
@@ -48,7 +48,7 @@ class Grid:
         A row with fewer than `needed` cells is an error. By default it needs every named column.
         """
         header, width = self.header, len(self.header)
-        needed = _extent(header) if needed is None else needed
+        needed = _filled_width(header) if needed is None else needed
         for number, cells in self._body:
             if _is_comment(cells) or cells == header:
                 continue
@@ -64,30 +64,30 @@ class Grid:
 
 
 def read_delimited(lines: Iterable[str], name: str, wanted: Wanted | None = None) -> Grid:
-    """`lines` keep their ends, as from a file or a `StringIO` that was opened with `newline=""`."""
+    """Finds the separator and header. `lines` keep their line ends, as with `newline=''`."""
     csv.field_size_limit(_LONGEST_CELL)
     lines = iter(lines)
     start = _head(lines, len)
     text = "".join(start)
 
-    def merit(separator: str) -> tuple[bool, int, bool, int]:
+    def fit(separator: str) -> tuple[bool, int, bool, int]:
         """The right separator leaves the least text that is no number."""
         head = [cells for _, cells in _split(start, name, separator, strict=False)]
         shape = _Shape(head)
         position, has_header = shape.find_header(wanted)
-        named = has_header and _names(head[position], wanted)
+        named = has_header and _has_wanted_name(head[position], wanted)
         return named, -shape.leftover_text, has_header, shape.width
 
     # A tab that the file lacks stands for a single column, whose commas are decimal marks.
     present = [mark for mark in _SEPARATORS if mark in text or (mark == "\t" and "," in text)]
-    separator = max(present, key=merit) if present[1:] else [*present, ","][0]
+    separator = max(present, key=fit) if present[1:] else [*present, ","][0]
     grid = read_rows(_split(chain(start, lines), name, separator), f"{name}, line", wanted)
     grid.separator = separator
     return grid
 
 
 def read_rows(rows: Iterable[Row], place: str, wanted: Wanted | None = None) -> Grid:
-    """The table among rows that are already split into cells, as those of a workbook are."""
+    """Finds the header among rows that are already split into cells, as a workbook's are."""
     rows = (row for row in rows if any(row[1]))
     head = _head(rows, lambda row: sum(map(len, row[1])))
     position, has_header = _Shape([cells for _, cells in head]).find_header(wanted)
@@ -120,7 +120,7 @@ def _split(lines: Iterable[str], name: str, separator: str, strict: bool = True)
 
 
 class _Shape:
-    """What a row of data looks like, judged by the last of a file's first rows."""
+    """What a row of data looks like, judging by the last few of a file's first rows."""
 
     def __init__(self, rows: Sequence[list[str]]) -> None:
         self._rows = rows
@@ -147,17 +147,28 @@ class _Shape:
             if count := self._headings(row := rows[position]):
                 if len(row) >= self.width or not any(map(readings, row)):  # Not `Load, 2020`.
                     headings[position] = count
-            elif _extent(row) <= self.width and not _is_comment(row):
+            elif _filled_width(row) <= self.width and not _is_comment(row):
                 first = position
                 break
-        best = max(headings, key=lambda i: (_names(rows[i], wanted), headings[i], i), default=None)
-        if best is None and rows and rows[0] in (["0"], ["0", "1"]) and _names(rows[0], wanted):
+        best = max(
+            headings,
+            key=lambda i: (_has_wanted_name(rows[i], wanted), headings[i], i),
+            default=None,
+        )
+        if (
+            best is None
+            and rows
+            and rows[0] in (["0"], ["0", "1"])
+            and _has_wanted_name(rows[0], wanted)
+        ):
             return 0, True
-        if wanted and (best is None or not _names(rows[best], wanted)):
+        if wanted and (best is None or not _has_wanted_name(rows[best], wanted)):
             # Above the header there may be notes that look like data, such as `epochs,10`.
             for position in full:
                 row = rows[position]
-                if _names(row, wanted) and (self._headings(row) or not any(map(readings, row))):
+                if _has_wanted_name(row, wanted) and (
+                    self._headings(row) or not any(map(readings, row))
+                ):
                     return position, True
         if best is not None:
             return best, True
@@ -177,8 +188,8 @@ class _Shape:
         return count and count + is_missing(row[0])
 
     def _numbers_its_columns(self, row: list[str]) -> bool:
-        """As pandas does, where they have no names."""
-        names = row[: _extent(row)]
+        """Whether the row is a header like `0,1,2`, which pandas writes for unnamed columns."""
+        names = row[: _filled_width(row)]
         counting = [*range(len(names))]
         if not row[0]:
             return [*map(parse_number, names[1:])] in (counting[:-1], counting[1:])
@@ -198,11 +209,11 @@ def _has_digit(cell: str) -> bool:
     return bool(_DIGIT.search(cell))
 
 
-def _names(row: list[str], wanted: Wanted | None) -> bool:
+def _has_wanted_name(row: list[str], wanted: Wanted | None) -> bool:
     return wanted is not None and any(map(wanted, row))
 
 
-def _extent(cells: list[str]) -> int:
+def _filled_width(cells: list[str]) -> int:
     return max((position for position, cell in enumerate(cells, 1) if cell), default=0)
 
 
@@ -217,7 +228,7 @@ def is_json(text: str) -> bool:
 
 
 def json_documents(text: str, name: str) -> Iterator[tuple[int, Any]]:
-    """Each document with its first line: one, or one a line, or several that are indented."""
+    """Each JSON document in the text, with the number of its first line."""
     decoder, end, counted, line = json.JSONDecoder(), 0, 0, 1
     while (start := _WHITESPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         line, counted = line + text.count("\n", counted, start), start

@@ -146,7 +146,7 @@ def test_the_difference_its_interval_and_its_p_value_agree(a, b, first_seed):
         low, high = found.interval
         assert low <= found.value <= high
         assert (found.p < 0.05) == (low > 0 or high < 0)
-        assert high < 0 or not found.firm
+        assert high < 0 or not found.robust
 
 
 @pytest.mark.parametrize(("n", "seeds"), [(9, 2), (9, 5), (9, 9), (42, 40)])

@@ -44,7 +44,7 @@ def test_diverged_failed_and_missing_seeds_are_counted_apart_and_named(troubled)
     assert (found["diverged_seeds"], found["missing_seeds"]) == ([12], [16, 17, 18, 19])
     assert (found["min"], found["cvar"]) == (min(SCORES[:12]), None)
     assert "mine (seeds 13, 14 and 15)" in findings(analysis)["Failed"].text
-    assert "commonest cause: the command failed" in findings(analysis)["Failed"].text
+    assert "most common cause: the command failed" in findings(analysis)["Failed"].text
     assert "out of memory: 13 MiB." in findings(analysis)["Failed"].text
     assert found["next_seed_share"] == pytest.approx(stats.beta.ppf(0.05, 12, 1 + 3 + 1))
     assert "12 finite scores" in findings(analysis)["Score"].text

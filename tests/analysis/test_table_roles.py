@@ -208,7 +208,7 @@ def test_a_run_that_stopped_early_is_asked_about(column, steps):
     frame = runs(model="{m}", seed="{s}", **{column: lambda m, s: steps[s if m == "ours" else 1]})
     question, results = answers(frame)
     assert (
-        f"row 11: this run stopped at {column} {steps[-1]}, where another came to 199" in question
+        f"row 11: this run stopped at {column} {steps[-1]}, while another reached 199" in question
     )
     assert results == {"--short failed": [5, 6], "--short finished": [6, 6]}
     assert analyze(frame, "acc:max", short="failed")["ours"].seeds("failed") == [5]
@@ -217,7 +217,7 @@ def test_a_run_that_stopped_early_is_asked_about(column, steps):
         assert sizes(analyze(stated, "acc:max")) == {"base": 6, "ours": 6}
     else:
         question, same = answers(stated)
-        assert "although its state says" in question and same == results
+        assert "although its status says" in question and same == results
 
 
 def test_early_stopping_and_methods_of_other_lengths_need_no_question():

@@ -153,7 +153,11 @@ def test_what_is_unclear_names_the_option_that_settles_it(read, case):
         (CLEAN, {"by": "modle"}, "Did you mean 'model'"),
         (CLEAN, {"by": "seed"}, "not a setting"),
         (CLEAN, {"by": "none"}, "differ in model.*--by model"),
-        (CLEAN, {"where": "model=big"}, "leaves no row: model is 'base' and 'café net'"),
+        (
+            CLEAN,
+            {"where": "model=big"},
+            "leaves no row, because the values of model are 'base' and 'café net'",
+        ),
         (CLEAN, {"precision": 0}, "above 0"),
         (CLEAN, {"missing": "skip"}, "failed diverged"),
         (CLEAN + "base,9,0.9 ± 0.1\n", {}, "line 8: acc is '0.9 ± 0.1', which is not a number"),
@@ -198,7 +202,7 @@ def test_a_weights_and_biases_export(read):
     analysis = read(export, "test/acc:max")
     assert scores(analysis) == EXPECTED
     assert analysis["base"].unscored == {"diverged": [], "failed": [7], "missing": [8]}
-    assert any("1 row gave way" in note and "line 10" in note for note in analysis.notes)
+    assert any("Left out 1 row" in note and "line 10" in note for note in analysis.notes)
     assert read(export, "test/acc:max", where="State=finished")["base"].seeds("failed") == []
 
 

@@ -65,7 +65,7 @@ def test_each_experiment_stops_when_it_is_ranked_whatever_else_is_stored(project
     assert len(project.records()) == 9 + 20 + 20
     assert "After 49 of at most 60 runs: far beats odd and far beats even" in output
     assert (
-        "The maximum of 20 seeds came first, so there is no answer for odd against even" in output
+        "The maximum of 20 seeds was reached, so there is no answer for odd against even" in output
     )
     assert "After 9 runs of far, up to 29% of new seeds could still score worse" in output
     first = summary(project.out) | {"notes": None}  # They name the revision.
@@ -92,7 +92,7 @@ def test_a_mean_that_gets_no_answer_gets_a_reason(project, seedsweep):
     output = seedsweep("run", status=1)
     assert "It takes 44 seeds to rule out that 10% of seeds fail to learn" in output
     assert "the maximum is 20, so there is no answer for short." in output
-    assert "is not that of all seeds, so there is no answer for nan." in output
+    assert "over all seeds unknown, so there is no answer for nan." in output
     assert "Runs failed, so there is no answer for broken." in output
 
 
@@ -245,7 +245,7 @@ def test_kept_weights_are_the_tested_ones_and_a_replay_makes_the_same(project, s
     with np.load(project.out / summary(project.out)["weights"][0]["scaling_file"]) as scaling:
         assert scaling["mean"] == pytest.approx(4 * inputs.mean(axis=0))
     assert "The weights of 2 runs are kept" in output
-    assert "`seedsweep replay` makes them" in output
+    assert "`seedsweep replay` trains a run again" in output
 
 
 def test_the_example_finds_that_data_order_makes_nlinears_tail(project, seedsweep, shared):
@@ -290,7 +290,7 @@ def test_the_job_that_decides_a_round_leaves_an_interim_report(project, seedswee
     upcoming = Round.load(store, "round.json")
     assert ([*upcoming.reach.values()], upcoming.final) == ([10, 10], False)
     interim, answer = PublishedStatistics.load(store, "so-far/figures.json").findings[:2]
-    assert interim == "These are interim figures, with 6 of 20 runs still to come."
+    assert interim == "These are interim statistics, with 6 of 20 runs still to come."
     assert answer.startswith("There is no answer yet for low against high.")
 
 
@@ -302,6 +302,6 @@ def test_a_score_that_is_the_best_of_its_run_says_so_in_every_output(project, se
         seeds={"count": 2},
     )
     output = seedsweep("run")
-    assert "(take: best)" in output and "That flatters a test score" in output
+    assert "(take: best)" in output and "That makes a test score look too good" in output
     assert summary(project.out)["experiments"][0]["take"] == "best"
     assert "the best value that it reached" in (project.out / "report.html").read_text()

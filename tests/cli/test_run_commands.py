@@ -208,7 +208,7 @@ def test_an_ignored_seed_and_a_script_that_does_not_repeat_are_called_out(projec
     assert "ignor" in output
     (repeat,) = project.records("repeats")
     assert f"{repeat['metrics']['score']:.0f}" in output.replace(",", "")
-    assert "not the seed's alone" in output
+    assert "training is not deterministic" in output
 
 
 def test_a_switch_that_is_off_is_no_argument_but_an_empty_value_is(project):

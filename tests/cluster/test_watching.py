@@ -65,7 +65,7 @@ def test_the_dashboards_follow_a_sweep_and_end_at_its_summary(release, shell, sc
     sweep = sweep_file("watched", seeds={"count": 40}, parallelism=1, experiments=[experiment])
     release.cluster.apply(sweep)
 
-    wait_for("interim figures", lambda: gauge("scores_interim") == 1, seconds=300)
+    wait_for("interim statistics", lambda: gauge("scores_interim") == 1, seconds=300)
     wait_for("four runs", lambda: gauge("progress_ratio") == pytest.approx(4 / 40))
     wait_for("the time left", lambda: gauge("time_left_seconds"))
     so_far = scraped.query(f'{{__name__=~"seedsweep_score(_seeds)?", {SWEEP[1:]}, metric="score"}}')

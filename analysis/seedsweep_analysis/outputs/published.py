@@ -1,4 +1,4 @@
-"""An analysis as the figures that the operator relays to a sweep's status and gauges."""
+"""The statistics that the analysis Job stores for the operator to show in status and gauges."""
 
 from collections.abc import Sequence
 from itertools import islice

@@ -1,4 +1,4 @@
-"""results.csv: a row per run, which `seedsweep analyze` reads back with the same figures."""
+"""results.csv: a row per run. `seedsweep analyze` reads it back and gets the same statistics."""
 
 import csv
 import io

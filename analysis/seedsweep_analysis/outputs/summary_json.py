@@ -1,4 +1,4 @@
-"""summary.json: every figure of the report, as strict JSON with null for what is undefined."""
+"""summary.json: every number of the report, as strict JSON with null for what is undefined."""
 
 import math
 from collections.abc import Sequence
@@ -51,7 +51,7 @@ def summary(results: Results, findings: Sequence[Finding]) -> dict[str, Any]:
             for each in results.failures
         ],
     }
-    return {key: _strict(value) for key, value in content.items()}
+    return {key: _as_json(value) for key, value in content.items()}
 
 
 def _experiment(experiment: Experiment, precision: float | None) -> dict[str, Any]:
@@ -177,11 +177,11 @@ def _landscape(landscape: Landscape) -> dict[str, Any]:
     }
 
 
-def _strict(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, dict):
-        return {str(key): _strict(item) for key, item in value.items()}
+        return {str(key): _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return _strict(vars(value)) if is_dataclass(value) else value
+        return [_as_json(item) for item in value]
+    return _as_json(vars(value)) if is_dataclass(value) else value

@@ -1,7 +1,7 @@
-"""The five questions of Coakley and Gundersen's study, asked of any set of experiments.
+"""Further questions about experiments: model size, training length, normality and so on.
 
-Each gives an empty answer where the data cannot support one. `scipy.stats` is slow to import, so
-a question imports it only once it has something to test.
+Most are from Coakley and Gundersen's study. Each gives an empty answer if the data cannot support
+one. `scipy.stats` is slow to import, so they import it only when they have something to test.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ MIN_CASES = 5
 
 
 def kinds(experiments: Sequence[Experiment], roles: Roles) -> dict[str, list[Experiment]]:
-    """The experiments that have a spread, by kind. No kind mixes two metrics."""
+    """Groups the experiments whose scores vary by their metric and their `--between` column."""
 
     def kind(experiment: Experiment) -> str:
         named = label({roles.between: experiment.value(roles.between)} if roles.between else {})

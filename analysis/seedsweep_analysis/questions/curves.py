@@ -15,7 +15,7 @@ MOST_EPOCHS_DRAWN = 120
 
 @dataclass(frozen=True)
 class Band:
-    """The finite values of all seeds at one epoch."""
+    """The quartiles and extremes of all seeds' finite values at one epoch."""
 
     epoch: float
     n: int
@@ -32,7 +32,7 @@ class Band:
 
 @dataclass(frozen=True)
 class Stopping:
-    """The epoch that early stopping chose, against the score."""
+    """Each run's best epoch and score, and the rank correlation between the two."""
 
     points: list[tuple[int, float]]
     spearman: float
@@ -47,7 +47,7 @@ def series_names(experiment: Experiment) -> list[str]:
 def series_bands(
     experiment: Experiment, names: Iterable[str], least: int = 2
 ) -> dict[str, list[Band]]:
-    """For those with `least` epochs or more. Runs that stop early drop out of the later epochs."""
+    """Bands for each series with at least `least` epochs. A run drops out once it has stopped."""
     bands = {}
     for name in names:
         series = [run.series[name] for run in experiment.runs if name in run.series]

@@ -1,4 +1,4 @@
-"""The study's Appendix E: do gradient norms or sharpness tell why scores spread as they do?"""
+"""Do gradient norms or the sharpness of the minimum explain why scores differ between seeds?"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,11 +22,11 @@ SHARPNESS = Metric("sharpness", "min")
 class Landscape:
     experiment: Experiment
     gradients: dict[str, list[Band]]
-    """By the name of the series."""
+    """The bands of each gradient series, by the name of the series."""
     sharpness: Experiment | None
     """The same runs, with their sharpness for a score."""
     against_loss: tuple[float, float] | None
-    """Spearman's correlation and its p. Positive where sharper runs score worse."""
+    """Spearman's correlation and its p-value. It is positive if sharper runs score worse."""
 
 
 def landscapes(experiments: Sequence[Experiment]) -> list[Landscape]:

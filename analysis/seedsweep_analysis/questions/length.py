@@ -1,4 +1,4 @@
-"""Does longer training help? From experiments that differ in epochs alone, or from within runs."""
+"""Does longer training help? Compares numbers of epochs, across experiments or within runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class TrainingLength:
 
     name: str
     epochs: dict[Experiment, float]
-    """In rising order."""
+    """The number of epochs of each experiment, in rising order."""
     best: Experiment
     best_against_longest: Comparison | None
     within_runs: bool

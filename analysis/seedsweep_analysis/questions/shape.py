@@ -25,13 +25,13 @@ class Normality:
     non_gaussian: int
     substantive: int
     p: float
-    """That chance alone, at 5% each, gives this many substantive departures."""
+    """The probability that chance alone puts this many experiments far from Gaussian."""
     p_holm: float | None
 
 
 @dataclass(frozen=True)
 class MeanAgainstSpread:
-    """Positive where the experiments with a worse mean have a wider range."""
+    """Correlations, which are positive if experiments with a worse mean have a wider range."""
 
     kind: str
     experiments: int

@@ -1,4 +1,4 @@
-"""Does size matter? Pairs of models on the same data, the smaller against the larger."""
+"""Does model size matter? Compares the spread of smaller and larger models on the same data."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -84,7 +84,7 @@ def _test(kind: str, pairing: str, pairs: Sequence[Pair]) -> list[SizeEffect]:
 
 
 def _gaps(pairs: Sequence[Pair], measure: str) -> Floats:
-    """Larger minus smaller, without ties. Rounding neither makes nor breaks a tie."""
+    """The larger model's value minus the smaller's, without pairs that tie but for rounding."""
     values = np.array([[getattr(e.distribution, measure) for e in pair] for pair in pairs], float)
     values = values[~np.isclose(values[:, 0], values[:, 1], rtol=1e-9, atol=0)]
     return np.array([float(f"{gap:.9g}") for gap in values[:, 1] - values[:, 0]])

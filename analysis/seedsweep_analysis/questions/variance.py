@@ -11,12 +11,12 @@ _PARAMETERS = ("seed_varies", "held_seed")
 
 @dataclass(frozen=True)
 class VarianceSources:
-    """One configuration. Sources interact, so their variances need not add up to the total's."""
+    """One configuration, run with all sources of randomness (`total`) and with each alone."""
 
     name: str
     total: Experiment | None
     parts: dict[Experiment, str]
-    """Each with the name of its source."""
+    """The experiments in which one source varies, each with the name of that source."""
 
     @property
     def rows(self) -> dict[Experiment, str]:
@@ -24,7 +24,7 @@ class VarianceSources:
 
     @property
     def worst_seed(self) -> Seed | None:
-        """Of the total. In each part, this seed has the same draws of the source that varies."""
+        """The worst seed of `total`. In each part, it has the same draws of the varying source."""
         losses = self.total.losses if self.total else {}
         return max(losses, key=losses.__getitem__, default=None)
 

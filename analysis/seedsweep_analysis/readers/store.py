@@ -50,7 +50,7 @@ def roles_of(experiments: list[Experiment], plan: Plan) -> Roles:
 
 
 def _catalogue_traits(planned: PlannedExperiment) -> dict[str, Any]:
-    """What a table would say in its columns `family` and `pretrained`."""
+    """The `family` of a catalogue model and whether it is `pretrained`, as a table would say."""
     model = catalogue().models.get(str(planned.factors.get("model")))
     if not (model and model.family and isinstance(planned.task, EngineTask)):
         return {}

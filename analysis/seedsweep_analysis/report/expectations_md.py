@@ -17,7 +17,7 @@ def render(name: str, judged: Sequence[ExpectationResult]) -> str:
     verdict = overall(judged)
     head = [f"### {_MARKS[verdict]} {in_markdown(name)}: expectations {verdict}", "", tally(judged)]
     if any(each.verdict == "undecided" for each in judged):
-        head[-1] += " Undecided is no pass: the runs with a score are too few to tell."
+        head[-1] += " Undecided does not count as a pass: too few runs have a score to tell."
     head[-1] += f" {bad_seeds(judged)}"
     head += ["", "| Verdict | Experiment | Expected | Found |", "| --- " * 4 + "|"]
     worst_first = sorted(judged, key=lambda each: [*_MARKS].index(each.verdict))

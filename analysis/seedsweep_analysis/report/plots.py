@@ -1,4 +1,4 @@
-"""The report's plots. Each takes figures already computed, and gives one SVG element."""
+"""The report's plots. Each takes numbers that are already computed, and returns an SVG element."""
 
 from collections.abc import Mapping, Sequence
 

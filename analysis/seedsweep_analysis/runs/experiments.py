@@ -36,7 +36,8 @@ class Metric:
 
     @property
     def sign(self) -> int:
-        """Turns a score into a loss, and back."""
+        """Multiplying by this turns a score into a loss (lower is better), and a loss into a
+        score."""
         return 1 if self.goal == "min" else -1
 
     @property
@@ -56,7 +57,7 @@ class Run:
     series: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
     failure: "Failure | None" = None
     epoch_scores: Mapping[int, Mapping[str, float]] = field(default_factory=dict)
-    """The scores that it would have if it had ended after these epochs."""
+    """By epoch, the scores that the run would have had if it had ended there."""
     sharpness: float | None = None
     validation_loss: float | None = None
     """Of the weights that were tested. It is set only in a sweep that keeps weights."""
@@ -65,12 +66,13 @@ class Run:
 
 @dataclass(frozen=True)
 class Roles:
-    """What some of the factors mean to the analysis."""
+    """The columns that have a special meaning for the analysis."""
 
     within: tuple[str, ...] = ()
-    """Scores are ranked only where these agree."""
+    """Experiments are ranked against each other only if they agree in these columns."""
     between: str | None = None
-    """Splits the experiments into kinds, such as tasks. Experiments on two metrics always are."""
+    """Splits experiments into kinds, such as tasks. Different metrics are always different
+    kinds."""
     size: str | None = None
     epoch: str | None = None
     family: str | None = None
@@ -82,10 +84,10 @@ class Experiment:
     name: str
     factors: Mapping[str, Any]
     metrics: Sequence[Metric]
-    """The first is the headline."""
+    """The first is the headline metric, by which the experiment is ranked."""
     runs: Sequence[Run] = field(repr=False)
     traits: Mapping[str, Any] = field(default_factory=dict)
-    """What all its runs share without defining it, such as the parameter count."""
+    """Values that all its runs share but that do not define it, such as the parameter count."""
     check: "DeterminismCheck | None" = None
 
     @property
@@ -94,7 +96,7 @@ class Experiment:
 
     @property
     def source(self) -> str | None:
-        """The one source of randomness that follows its seeds, unless all do."""
+        """The one source of randomness that the seed drives, or None if it drives all of them."""
         varies = self.factors.get("seed_varies")
         return None if varies in (None, "all") else text_of(varies)
 
@@ -152,7 +154,7 @@ class Experiment:
 
     @cached_property
     def losses(self) -> dict[Seed, float]:
-        """By seed, in the seeds' order, so that the order of the rows changes no resample."""
+        """The loss by seed, sorted by seed so that the order of rows cannot change a resample."""
         losses = dict(zip(self.seeds("ok"), (self.metric.sign * self.scores).tolist(), strict=True))
         losses |= dict.fromkeys(self.unscored["diverged"], np.inf)
         return {seed: losses[seed] for seed in sorted(losses, key=str)}
@@ -192,7 +194,7 @@ class Experiment:
     def rescored(
         self, name: str, metric: Metric, score: Callable[[Run], float | None]
     ) -> "Experiment":
-        """The same runs by another figure. A run that lacks it stays diverged, or is missing."""
+        """A copy that is scored by `score`. An `ok` run for which that gives None is `missing`."""
 
         def anew(run: Run) -> Run:
             value = score(run)
@@ -207,7 +209,7 @@ class Experiment:
 
     @cached_property
     def clusters(self) -> tuple[Floats, Floats] | None:
-        """The better and the worse scores, best first, if the fences hide a cluster of bad ones."""
+        """The good and the bad scores, if the bad ones are too many to show up as outliers."""
         if not self.distribution.substantively_non_gaussian:
             return None
         losses = np.sort(self.metric.sign * self.scores)

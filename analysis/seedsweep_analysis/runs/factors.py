@@ -1,4 +1,4 @@
-"""What a column's name says about it, and which factors tell experiments apart."""
+"""The usual names of columns, and the factors (settings) that tell experiments apart."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,7 @@ from seedsweep_analysis.formatting import label, text_of, without_prefix
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
-# Names as `plain` spells them, in order of preference.
+# Names as `canonical` spells them, in order of preference.
 MODEL = ("model", "modelname", "method", "algorithm", "algo", "arch", "architecture", "variant")
 DATA = ("dataset", "datasetname", "data", "benchmark", "env", "envid", "envname", "environment")
 PROBLEM = (*DATA, "task", "taskname", "horizon", "predlen", "predictionlength")
@@ -24,18 +24,18 @@ AT_EPOCH = re.compile(r"(.+)@epoch([1-9]\d{0,8})", re.IGNORECASE)
 
 
 @cache
-def plain(column: str) -> str:
-    """The same for `Random Seed`, `random_seed` and `params.random-seed`."""
+def canonical(column: str) -> str:
+    """One spelling for names such as `Random Seed`, `random_seed` and `params.random-seed`."""
     return re.sub(r"[\W_]+", "", without_prefix(column).lower())
 
 
 def first_named(columns: Iterable[str], usual_names: Sequence[str]) -> str | None:
-    found = [column for column in columns if plain(column) in usual_names]
-    return min(found, key=lambda column: usual_names.index(plain(column)), default=None)
+    found = [column for column in columns if canonical(column) in usual_names]
+    return min(found, key=lambda column: usual_names.index(canonical(column)), default=None)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    """In the order of first appearance."""
+    """Groups the items by key, in the order in which the keys first appear."""
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -47,14 +47,14 @@ def key_of(factors: Mapping[str, Any], columns: Iterable[str]) -> tuple[str, ...
 
 
 def distinguishing(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Few columns that tell the rows apart. The model and data come first."""
+    """A small set of columns that tells the rows apart, preferring the model and the data."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
     columns.sort(
         key=lambda c: (
-            plain(c) not in MODEL,
-            plain(c) not in DATA,
-            plain(c) not in PROBLEM,
-            plain(c) in SIZE,
+            canonical(c) not in MODEL,
+            canonical(c) not in DATA,
+            canonical(c) not in PROBLEM,
+            canonical(c) in SIZE,
         )
     )
 
@@ -63,7 +63,7 @@ def distinguishing(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     def distinct(chosen: Sequence[str]) -> int:
         return len(set(zip(*(texts[column] for column in chosen), strict=True))) or 1
 
-    headline = [c for c in columns if plain(c) in MODEL + DATA and distinct([c]) > distinct([])]
+    headline = [c for c in columns if canonical(c) in MODEL + DATA and distinct([c]) > distinct([])]
     return fewest([c for c in columns if c not in headline], distinct, headline)
 
 
@@ -83,8 +83,8 @@ def fewest(
 
 
 def experiment_names(factors: Sequence[Mapping[str, Any]], fallback: str) -> list[str]:
-    """The first of these that tells all apart: `experiment`, a few factors, every factor."""
-    columns = distinguishing(factors) or [c for c in factors[0] if plain(c) in MODEL + DATA]
+    """Distinct names: from the column `experiment`, else a few factors, else all of them."""
+    columns = distinguishing(factors) or [c for c in factors[0] if canonical(c) in MODEL + DATA]
     for names in (
         [text_of(each.get("experiment")) for each in factors],
         [label({column: each[column] for column in columns}) or fallback for each in factors],

@@ -1,6 +1,6 @@
-"""Functions from arrays to figures, with no I/O and no state.
+"""Functions from arrays of scores to statistics, with no I/O and no state.
 
-A *loss* is a score turned so that lower is better. A diverged run has an infinite loss.
+A *loss* is a score whose sign is set so that lower is better. A diverged run has an infinite loss.
 """
 
 from typing import TypeAlias

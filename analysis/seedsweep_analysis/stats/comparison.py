@@ -35,19 +35,19 @@ class MeanDifference(NamedTuple):
     p: float | None = None
     capped: bool = False
     """Whether `p` and the end of the interval that is nearer to zero come from capped losses."""
-    firm: bool = False
-    """Whether `a` surely leads, and still would after one more seed like its worst."""
+    robust: bool = False
+    """Whether `a` leads significantly, and still would after one more seed like its worst."""
 
 
-class Record(NamedTuple):
-    """One side's, seed by seed."""
+class WinCount(NamedTuple):
+    """How many seeds one experiment won, tied and lost against another."""
 
     wins: int
     ties: int
     defeats: int
 
     def share_won(self) -> tuple[float, Interval | None]:
-        """Of the seeds that are no tie, with its 95% interval."""
+        """The share won among the seeds that did not tie, with its 95% interval."""
         if not (decided := self.wins + self.defeats):
             return 0.5, None
         share = self.wins / decided
@@ -71,15 +71,15 @@ def mean_difference(a: Mapping[Seed, float], b: Mapping[Seed, float]) -> MeanDif
         return MeanDifference(paired, _sum_of_means(samples))
     interval, p, capped = _test(samples)
     with_setback = [np.append(samples[0], samples[0].max()), *samples[1:]]
-    firm = interval.high < 0 and _test(with_setback)[0].high < 0
-    return MeanDifference(paired, _sum_of_means(samples), interval, p, capped, firm)
+    robust = interval.high < 0 and _test(with_setback)[0].high < 0
+    return MeanDifference(paired, _sum_of_means(samples), interval, p, capped, robust)
 
 
-def record(a: Mapping[Seed, float], b: Mapping[Seed, float], forfeits: int) -> Record:
-    """How the finite losses of `a` fare on shared seeds. `forfeits` are further defeats."""
+def count_wins(a: Mapping[Seed, float], b: Mapping[Seed, float], unscored: int) -> WinCount:
+    """Counts the wins of `a` on shared seeds. Each of its `unscored` runs is one more defeat."""
     leads = _differences(a, b, [seed for seed in a if seed in b])
     wins, defeats = int((leads < 0).sum()), int((leads > 0).sum())
-    return Record(wins, len(leads) - wins - defeats, defeats + forfeits)
+    return WinCount(wins, len(leads) - wins - defeats, defeats + unscored)
 
 
 def win_probability(
@@ -173,7 +173,7 @@ def _capped(values: Floats) -> Floats:
 
 
 def _differences(a: Mapping[Seed, float], b: Mapping[Seed, float], seeds: list[Seed]) -> Floats:
-    """Zero where two losses differ by rounding alone."""
+    """`a` minus `b` for each seed, and zero where they differ only by rounding."""
     first, second = (np.array([side[seed] for seed in seeds]) for side in (a, b))
     return np.where(np.abs(first - second) > ROUNDING * np.abs(first), first - second, 0.0)
 

@@ -1,8 +1,8 @@
-"""The figures of one experiment's scores.
+"""The statistics of one experiment's scores.
 
-Moments, extremes and fences describe the finite scores. The median, the interquartile mean, CVaR
-and the bound on the next seed count a diverged run as the worst, and are None if that makes them
-infinite. The share of seeds within that bound counts a failed run as worse, too.
+Moments, extremes and outlier fences describe the finite scores. The median, the interquartile mean,
+CVaR and the bound on the next seed count a diverged run as the worst, and are None if that makes
+them infinite. The share of seeds within that bound also counts failed runs as worse.
 """
 
 import math
@@ -27,7 +27,7 @@ _PERCENTILES = (5, 25, 75, 95)
 
 @dataclass(frozen=True)
 class Distribution:
-    """None stands for a figure that these scores leave undefined."""
+    """A statistic is None if these scores leave it undefined."""
 
     n: int
     mean: float | None = None
@@ -98,7 +98,7 @@ def describe(scores: Floats, sign: int, diverged: int = 0, failed: int = 0) -> D
 
 
 def percentiles(scores: Floats, sign: int, diverged: int) -> dict[str, float | None]:
-    """As for the median, a diverged run counts as the worst, and None is what reaches one."""
+    """Diverged runs count as the worst, and a percentile that falls among them is None."""
     ordered = np.sort(scores)
     ahead = 0 if sign > 0 else diverged
     found: dict[str, float | None] = {}
@@ -165,7 +165,7 @@ def _finite(value: float) -> float | None:
 
 
 def histogram(scores: Floats, bins: int) -> list[int]:
-    """Equal scores make one bin. NumPy's own refuses a range that is only a few bits wide."""
+    """Counts in equal bins. `np.histogram` refuses a range that is only a few bits wide."""
     if len(scores) == 0 or scores.min() == scores.max():
         return [len(scores)] if len(scores) else []
     shares = (scores - scores.min()) / (scores.max() - scores.min())

@@ -1,7 +1,7 @@
-"""95% intervals that keep their promise on few seeds and long tails, and the seeds that they need.
+"""95% intervals that hold with few seeds and long tails, and the number of seeds that they need.
 
-None draws random numbers. Each function gives None where the scores cannot support an interval.
-`benchmarks/analysis_coverage.py` measures how often each one covers the truth.
+No function here draws random numbers. Each returns None if the scores cannot support an interval.
+`benchmarks/analysis_coverage.py` measures how often each one covers the true value.
 """
 
 import math
@@ -31,12 +31,12 @@ class Interval(NamedTuple):
     high: float
 
     def times(self, sign: int) -> "Interval":
-        """The interval for scores, from the one for losses."""
+        """Multiplies by ±1, which turns an interval of losses into one of scores, and back."""
         return self if sign > 0 else Interval(-self.high, -self.low)
 
 
 def mean_interval(scores: Floats) -> Interval | None:
-    """Student's t."""
+    """Student's t interval."""
     if len(scores) < MIN_SEEDS["mean"] or is_constant(scores):
         return None
     margin = _margin_of_mean(standardise(scores)[1], len(scores))
@@ -70,7 +70,7 @@ def std_interval(scores: Floats) -> Interval | None:
 
 
 def bounded_mean(ordered: Floats) -> float:
-    """Rounding would take the mean of three 0.7s below 0.7."""
+    """The mean, kept within the values' range: rounding puts the mean of three 0.7s below 0.7."""
     return float(min(max(ordered.mean(), ordered[0]), ordered[-1]))
 
 
@@ -80,7 +80,7 @@ def interquartile_mean(losses: Floats) -> float:
 
 
 def tail_size(n: int) -> int:
-    """The worst 5% of n runs, and at least the worst one."""
+    """How many runs CVaR averages: the worst 5%, and at least one."""
     return max(1, int(TAIL_SHARE * n))
 
 

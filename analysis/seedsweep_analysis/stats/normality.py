@@ -1,7 +1,7 @@
 """The Shapiro-Wilk test, by Royston's approximation (Applied Statistics 44, 1995, AS R94).
 
-SciPy has this test, but importing `scipy.stats` takes longer than all the rest of a small sweep's
-analysis. The tests hold the two to the same values.
+SciPy has this test only in `scipy.stats`, whose import would add half a second to every analysis.
+The tests check that the two give the same values.
 """
 
 import math

@@ -16,7 +16,7 @@ from scipy.special import betaln
 from seedsweep_analysis.stats import Floats
 
 COLLAPSE_RATE = 0.1
-"""No mean is called precise before a bad seed this frequent has had its chance to show."""
+"""A mean is called precise only after enough seeds to reveal a failure that is this frequent."""
 
 # The part of the error that allows for such a seed not showing. The interval needs little of it.
 _UNSEEN_SHARE = 0.6
@@ -37,7 +37,7 @@ def round_sizes(first: int, most: int) -> list[int]:
 
 
 def fewest_to_win(error: float) -> int:
-    """So many wins in a row decide a pair."""
+    """How many wins in a row decide a pair."""
     return next(n for n in count(1) if _log_evidence(n, 0) >= -math.log(error))
 
 
@@ -74,6 +74,6 @@ def margin_in_deviations(n: int, error: float) -> float:
 
 
 def _log_evidence(wins: Integers | int, defeats: Integers | int) -> Floats:
-    """Against a fair coin, for a coin whose bias is drawn from Beta(1/2, 1/2)."""
+    """The log likelihood ratio of a coin with a Beta(1/2, 1/2) bias against a fair coin."""
     mixture = betaln(wins + 0.5, defeats + 0.5) - betaln(0.5, 0.5)
     return np.asarray(mixture + (wins + defeats) * math.log(2))

@@ -1,12 +1,14 @@
-"""Tests of significance that several parts share, and Holm's correction for making many of them."""
+"""Tests of significance, Holm's correction, and checks of an interval against a limit."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import bdtrc, stdtr
 
 from seedsweep_analysis.stats import Floats, standardise
-from seedsweep_analysis.stats.intervals import ERROR, log_choose
+from seedsweep_analysis.stats.intervals import ERROR, Interval, log_choose
+from seedsweep_core.published import Verdict
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
@@ -18,12 +20,12 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
 
 
 def binomial_p_value(successes: int, trials: int, chance: float) -> float:
-    """The one-sided binomial test."""
+    """The probability of at least this many successes: the one-sided binomial test."""
     return float(bdtrc(successes - 1, trials, chance)) if successes else 1.0
 
 
 def surely_more_often(new: tuple[int, int], old: tuple[int, int]) -> bool:
-    """Of two (events, runs): whether the new side has the higher rate, by Fisher's exact test."""
+    """Fisher's exact test of whether `new` has the higher rate. Each side is (events, runs)."""
     if not new[0]:
         return False
     events = new[0] + old[0]
@@ -49,3 +51,33 @@ def mid_ranks(values: Floats, among: Floats) -> Floats:
     """For each value, how many of `among` are smaller, with ties counted as half."""
     ordered = np.sort(among)
     return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
+
+
+def within_limits(interval: Interval, lowest: float | None, highest: float | None) -> Verdict:
+    allowed = Interval(
+        -math.inf if lowest is None else lowest, math.inf if highest is None else highest
+    )
+    if interval.low > allowed.high or interval.high < allowed.low:
+        return "violated"
+    return "met" if allowed.low <= interval.low and interval.high <= allowed.high else "undecided"
+
+
+def difference_interval(
+    new: float, around_new: Interval, old: float, around_old: Interval
+) -> Interval:
+    """The interval of new − old, by the method of variance estimates recovery (MOVER).
+
+    It treats the sides as independent, so it is wider than it need be if they share seeds.
+    """
+    return Interval(
+        new - old - math.hypot(new - around_new.low, around_old.high - old),
+        new - old + math.hypot(around_new.high - new, old - around_old.low),
+    )
+
+
+def no_worse(rise: Interval, margin: float | None, noticeable: float) -> Verdict:
+    """Judges the interval of a rise in loss. Equality can never be shown, so with no `margin` any
+    significant rise is a violation, and it is enough to rule out a `noticeable` one."""
+    if rise.low > (margin or 0):
+        return "violated"
+    return "met" if rise.high <= (noticeable if margin is None else margin) else "undecided"

@@ -42,7 +42,7 @@ def last_line(failure: "Failure") -> str:
 
 
 def identical_experiments(experiments: Sequence[Experiment]) -> list[list[Experiment]]:
-    """Sets of experiments that agree seed for seed, on more seeds than chance can explain."""
+    """Sets of experiments with equal scores on every seed, more often than chance can explain."""
     varying = [each for each in experiments if each.distribution.std and not each.source]
     alike = grouped(varying, lambda e: (e.metric, *e.losses, *e.losses.values())).values()
     if len(alike) == len(varying):

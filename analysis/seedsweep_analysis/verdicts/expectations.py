@@ -7,11 +7,16 @@ from functools import partial
 from typing import Literal, get_args
 
 from seedsweep_analysis.runs.experiments import Experiment, Run, Status
-from seedsweep_analysis.stats import LARGEST, bounds
+from seedsweep_analysis.stats import LARGEST
 from seedsweep_analysis.stats.comparison import MeanDifference, mean_difference
 from seedsweep_analysis.stats.distribution import percentiles
 from seedsweep_analysis.stats.intervals import MIN_SEEDS, Interval
-from seedsweep_analysis.stats.significance import surely_more_often
+from seedsweep_analysis.stats.significance import (
+    difference_interval,
+    no_worse,
+    surely_more_often,
+    within_limits,
+)
 from seedsweep_core.published import Verdict
 from seedsweep_core.spec import COMPARED_FIGURES, Expectation
 
@@ -86,15 +91,15 @@ def judge(
         if against := _against(found, old, expectation.margin) if old else None:
             verdict = against.verdict
         else:
-            verdict = bounds.within(found.interval, expectation.min, expectation.max)
-        unseen = _unseen_by(statistic, metric.sign, reproduced) if verdict == "met" else []
+            verdict = within_limits(found.interval, expectation.min, expectation.max)
+        unseen = _left_out_of(statistic, metric.sign, reproduced) if verdict == "met" else []
         if unscored := sum(len(experiment.unscored[status]) for status in unseen):
             verdict = "undecided"  # The runs with no score may well be the bad seeds.
         yield ExpectationResult(expectation, experiment, found, verdict, against, unscored)
 
 
-def _unseen_by(statistic: str, sign: int, reproduced: bool) -> list[Status]:
-    """The kinds of run that could change a statistic, and that it leaves out."""
+def _left_out_of(statistic: str, sign: int, reproduced: bool) -> list[Status]:
+    """The statuses of runs that the statistic leaves out, although they could change it."""
     if statistic == "failed":
         return ["missing"]
     best = "min" if sign > 0 else "max"
@@ -123,15 +128,17 @@ def _estimate(experiment: Experiment, statistic: str) -> Estimate:
     if value is None:
         return estimate("undefined", None, _UNKNOWN)
     if seeds < needed:
-        return estimate("too few seeds", value, _with_few_seeds(experiment, statistic, value))
+        return estimate(
+            "too few seeds", value, _interval_with_few_seeds(experiment, statistic, value)
+        )
     if interval := getattr(stats, f"{kind}_interval", None):
         return estimate("interval", value, interval)
     # Where scores tie, or the statistic has no interval, it is taken as it was observed.
     return estimate("observed", value, Interval(value, value))
 
 
-def _with_few_seeds(experiment: Experiment, statistic: str, value: float) -> Interval:
-    """More seeds can only push an extreme further, and the tail is no better than the mean."""
+def _interval_with_few_seeds(experiment: Experiment, statistic: str, value: float) -> Interval:
+    """More seeds can only make an extreme more extreme, and CVaR is never better than the mean."""
     if statistic in ("max", "range"):
         return Interval(value, math.inf)
     if statistic == "min":
@@ -175,9 +182,9 @@ def _against(now: Estimate, old: Experiment, margin: float | None) -> BaselineCh
         verdict: Verdict = "met" if check.verdict == "met" else "undecided"
         return replace(check, verdict=verdict, diverged_left_out=len(old.unscored["diverged"]))
     if now.statistic != "mean":
-        rise = bounds.difference(now.value, now.interval, then.value, then.interval)
+        rise = difference_interval(now.value, now.interval, then.value, then.interval)
         noticeable = abs(then.value - (old.distribution.median or 0))
-        return BaselineCheck(bounds.no_worse(rise.times(new.metric.sign), margin, noticeable), then)
+        return BaselineCheck(no_worse(rise.times(new.metric.sign), margin, noticeable), then)
     change = mean_difference(new.finite_losses, old.finite_losses)
-    verdict = bounds.no_worse(change.interval or _UNKNOWN, margin, old.distribution.std or 0)
+    verdict = no_worse(change.interval or _UNKNOWN, margin, old.distribution.std or 0)
     return BaselineCheck(verdict, then, change=change)

@@ -1,7 +1,7 @@
-"""Ranks experiments only against those on the same metric and data, and says how sure that is.
+"""Ranks the experiments that share a metric and data, and tests how certain the ranking is.
 
-The ranking goes by means, so a place is confirmed by a test of the means. Means describe the finite
-scores alone, so an experiment with other runs must also win with those counted as defeats.
+The ranking goes by means, so a test of the means confirms a place. Means describe only the finite
+scores, so an experiment with unscored runs must also win when those count as defeats.
 """
 
 import math
@@ -16,7 +16,7 @@ import numpy as np
 
 from seedsweep_analysis.formatting import label
 from seedsweep_analysis.runs.experiments import Experiment, Metric
-from seedsweep_analysis.runs.factors import DATA, distinguishing, grouped, key_of, plain
+from seedsweep_analysis.runs.factors import DATA, canonical, distinguishing, grouped, key_of
 from seedsweep_analysis.stats import LARGEST, comparison, intervals
 from seedsweep_analysis.stats.intervals import Interval
 from seedsweep_analysis.stats.significance import surely_more_often
@@ -46,7 +46,7 @@ class Comparison:
 
     @property
     def mean_difference(self) -> float | None:
-        """Of the finite scores, `a` minus `b`."""
+        """The mean of the finite scores of `a`, minus that of `b`."""
         difference = self._means.value
         return None if difference is None else self.a.metric.sign * difference + 0.0
 
@@ -57,35 +57,35 @@ class Comparison:
 
     @property
     def p(self) -> float | None:
-        """Two-sided, against equal means."""
+        """The two-sided p-value for the hypothesis that the means are equal."""
         return self._means.p if self._varies else None
 
     @property
     def capped(self) -> bool:
-        """Whether the test shows the lead only once the loser's worst runs count as less bad."""
+        """Whether the lead is significant only after the loser's worst runs have been capped."""
         return self._means.capped
 
     @property
-    def firm(self) -> bool:
-        """Whether the mean of `a` is surely better, even after one more seed like its worst."""
-        return self._means.firm
+    def robust(self) -> bool:
+        """Whether `a` has a significantly better mean, even after one more seed like its worst."""
+        return self._means.robust
 
     @property
     def win_probability(self) -> float:
-        """That a run of `a` beats a run of `b`."""
+        """The probability that a random run of `a` beats a random run of `b`."""
         return self._runs_won[0]
 
     @property
     def interval(self) -> Interval | None:
-        """That of the win probability."""
+        """The 95% interval of the win probability."""
         return self._runs_won[1] if self._varies else None
 
     @cached_property
-    def seeds_won(self) -> comparison.Record | None:
-        """If paired. A run of `a` with no finite score is a defeat."""
+    def seeds_won(self) -> comparison.WinCount | None:
+        """The wins of `a`, or None if not paired. Its runs with no finite score are defeats."""
         if not self.paired:
             return None
-        return comparison.record(self.a.finite_losses, self.b.losses, self.a.without_score)
+        return comparison.count_wins(self.a.finite_losses, self.b.losses, self.a.without_score)
 
     @cached_property
     def usual_result(self) -> tuple[float, Interval | None]:
@@ -100,18 +100,18 @@ class Comparison:
 
     @property
     def usual_winner(self) -> Experiment | None:
-        """The one that surely wins more often than it loses."""
+        """The experiment that wins significantly more often than it loses, if either does."""
         return self._winner(self.usual_result[1], above=0.5)
 
     @property
     def mean_winner(self) -> Experiment | None:
-        """The one whose finite scores surely have the better mean."""
+        """The experiment whose finite scores have a significantly better mean, if either has."""
         interval = self._means.interval
         return self._winner(interval and interval.times(-1), above=0)
 
     @cached_property
     def wrong_winner(self) -> Mapping[int, float]:
-        """By seeds a side: how often their means would reverse the ranking of the two."""
+        """By number of seeds: how often the means of that many would reverse the ranking."""
         if not self._varies:
             return {}
         better, worse = sorted((self.a, self.b), key=_rank_key)
@@ -129,7 +129,7 @@ class Comparison:
         usually_wins = self.usual_winner is a
         if self.mean_winner is a and a.without_score and not usually_wins:
             return "survivors only"
-        if self.firm or (usually_wins and self._b_diverges_more):
+        if self.robust or (usually_wins and self._b_diverges_more):
             # Only the sequential test allows for having looked after every round.
             return "better" if self.sequential in (None, 1) else "too close"
         if self.mean_winner is b:
@@ -142,7 +142,7 @@ class Comparison:
 
     @property
     def _varies(self) -> bool:
-        """Copies of one run are no evidence of how a second run would fare."""
+        """Whether both sides vary. Identical runs say nothing of how a new seed would do."""
         return not (self.a.distribution.constant or self.b.distribution.constant)
 
     @cached_property
@@ -169,7 +169,7 @@ class Group:
     within: Mapping[str, Any]
     metric: Metric
     experiments: Sequence[Experiment]
-    """The best first. Those with no finished run come last, and are in no comparison."""
+    """Best first. Experiments with no finished run come last, and are in no comparison."""
     methods: Mapping[Experiment, str]
     """Each experiment's name without what the whole group shares."""
     comparisons: Sequence[Comparison]
@@ -182,17 +182,17 @@ class Group:
 
     @cached_property
     def closest(self) -> Comparison:
-        """The leader's least certain win."""
+        """The comparison in which the leader's win is least certain."""
         return min(self._of_leader, key=lambda each: (each.confirms, -(each.p or 0)))
 
     @cached_property
     def best_mean(self) -> Experiment:
-        """By the finite scores alone. The group needs a leader."""
+        """The experiment whose finite scores have the best mean. The group needs a leader."""
         return min((each for each in self.experiments if each.scored), key=_mean_loss)
 
     @cached_property
     def highlighted(self) -> list[Experiment]:
-        """The leader and those too close to it to call. None where its place cannot be tested."""
+        """The leader and the experiments that tie with it, or none if that cannot be tested."""
         if (leader := self.leader) is None:
             return []
         tied = [each for each in self._of_leader if not each.confirms]
@@ -204,13 +204,13 @@ class Group:
 
     @cached_property
     def tail_seeds(self) -> int:
-        """Tails are compared at this many seeds, since more seeds always show a longer one."""
+        """The number of seeds at which tails are compared, since more seeds show a longer tail."""
         return min((len(each.losses) for each in self._with_tails), default=0)
 
     @cached_property
     def worst_tail(self) -> Experiment | None:
         def tail(experiment: Experiment) -> tuple[float, float]:
-            if share := _share_lost(experiment):
+            if share := _share_unscored(experiment):
                 return share, 0
             losses = experiment.metric.sign * experiment.scores
             return 0, intervals.expected_cvar(losses, self.tail_seeds)
@@ -238,8 +238,8 @@ def rank(
         return Comparison(a, b, sequential={a.name: 1, b.name: -1, None: 0}[winners[names]])
 
     shared = {e: {c: e.value(c) for c in within if c in e.settings} for e in experiments}
-    telling = distinguishing([*shared.values()])
-    naming = [c for c in within if c in telling or plain(c) in DATA] or within
+    informative = distinguishing([*shared.values()])
+    naming = [c for c in within if c in informative or canonical(c) in DATA] or within
     groups = []
     for members in grouped(experiments, lambda e: (e.metric, key_of(e.settings, within))).values():
         members.sort(key=lambda each: (_rank_key(each), each.name))
@@ -273,7 +273,7 @@ def _rank_key(experiment: Experiment) -> tuple[float, ...]:
     """
     if not experiment.scored:
         return 2, not experiment.losses
-    share, mean = _share_lost(experiment), _mean_loss(experiment)
+    share, mean = _share_unscored(experiment), _mean_loss(experiment)
     if share >= 0.5:
         return 1, share, mean
     worst = max(experiment.finite_losses.values()) if share else mean
@@ -284,14 +284,14 @@ def _mean_loss(experiment: Experiment) -> float:
     return experiment.metric.sign * (experiment.distribution.mean or 0)
 
 
-def _share_lost(experiment: Experiment) -> float:
+def _share_unscored(experiment: Experiment) -> float:
     """Of the runs that have ended, the share that diverged or failed."""
     lost = len(experiment.unscored["diverged"]) + len(experiment.unscored["failed"])
     return lost / (lost + len(experiment.scored))
 
 
 def _natural(name: str) -> str:
-    """Sorts `horizon=96` before `horizon=192`."""
+    """A sort key that puts `horizon=96` before `horizon=192`."""
     return re.sub(r"(?<![\d.])\d+", lambda digits: digits[0].zfill(20), name.lower())
 
 

@@ -1,7 +1,7 @@
-"""How many seeds each experiment of a sweep with `until` needs.
+"""Decides how many seeds each experiment needs in a sweep with `until`.
 
-The rounds are played anew from the first, each on the first seeds in order. So the answer depends
-neither on which runs ended first, nor on what else the store holds, nor on any earlier answer.
+Every call replays the rounds from the first, taking seeds in the plan's order. So the answer does
+not depend on which runs ended first, on what else is stored, or on an earlier answer.
 """
 
 import math
@@ -19,13 +19,13 @@ from seedsweep_core.ledger import gives_up
 
 @dataclass(frozen=True)
 class SeedLosses:
-    """One experiment's, with an entry for each seed up to the maximum."""
+    """One experiment's losses, with an entry for each seed up to the sweep's maximum."""
 
     losses: Floats
     """NaN for a run that failed or is not stored."""
     stored: NDArray[np.bool_]
 
-    def hopeless(self, seeds: int) -> bool:
+    def given_up(self, seeds: int) -> bool:
         done = int((~np.isnan(self.losses[:seeds])).sum())
         return gives_up(done, int(self.stored[:seeds].sum()) - done)
 
@@ -36,7 +36,7 @@ class Pair:
     b: str
     winner: str | None = None
     seeds: int = 0
-    """That it took to tell, or that have been looked at in vain."""
+    """How many seeds it took to find the winner, or how many were tried without finding one."""
 
 
 @dataclass
@@ -50,11 +50,11 @@ class Mean:
 class Rounds:
     most: int
     precision: float | None
-    """None where the question is the ranking."""
+    """The margin to which each mean must be known, or None for `until: ranked`."""
     pairs: list[Pair] = field(default_factory=list)
     means: list[Mean] = field(default_factory=list)
     seeds: dict[str, int] = field(default_factory=dict)
-    """By experiment, up to the end of the round that is open."""
+    """How many seeds each experiment has by the end of the current round."""
     final: bool = False
 
     @property
@@ -68,17 +68,17 @@ def until_ranked(
     """An experiment stops once each of its pairs has a winner."""
     pairs = [Pair(a, b) for group in groups for a, b in combinations(group, 2)]
     rounds, error = Rounds(most, None, pairs), ERROR / max(len(pairs), 1)
-    going = set(results)
+    active = set(results)
     for size in sequential.round_sizes(sequential.fewest_to_win(error), most):
-        if not _is_stored(rounds, results, going, size):
+        if not _open_round(rounds, results, active, size):
             return rounds
-        pairs = [pair for pair in pairs if {pair.a, pair.b} <= going]
+        pairs = [pair for pair in pairs if {pair.a, pair.b} <= active]
         for pair in pairs:
             a, b = results[pair.a].losses[:size], results[pair.b].losses[:size]
             sign, pair.seeds = map(int, sequential.first_winner(a, b, error))
             pair.winner = {1: pair.a, -1: pair.b}.get(sign)
         pairs = [pair for pair in pairs if pair.winner is None]
-        going = {name for pair in pairs for name in (pair.a, pair.b)}
+        active = {name for pair in pairs for name in (pair.a, pair.b)}
     rounds.final = True
     return rounds
 
@@ -87,29 +87,29 @@ def until_precise(results: Mapping[str, SeedLosses], precision: float, most: int
     """An experiment stops once its mean is known to within ±precision."""
     error = ERROR / len(results)
     means = {name: Mean(name) for name in results}
-    rounds, going = Rounds(most, precision, means=[*means.values()]), set(results)
+    rounds, active = Rounds(most, precision, means=[*means.values()]), set(results)
     for size in sequential.round_sizes(sequential.fewest_for_a_mean(error), most):
-        if not _is_stored(rounds, results, going, size):
+        if not _open_round(rounds, results, active, size):
             return rounds
-        for name in going:
+        for name in active:
             means[name].margin = _margin(results[name].losses[:size], error)
             means[name].precise = means[name].margin <= precision
-        going = {name for name in going if not means[name].precise}
+        active = {name for name in active if not means[name].precise}
     rounds.final = True
     return rounds
 
 
-def _is_stored(
-    rounds: Rounds, results: Mapping[str, SeedLosses], going: set[str], size: int
+def _open_round(
+    rounds: Rounds, results: Mapping[str, SeedLosses], active: set[str], size: int
 ) -> bool:
-    """Opens a round for those that are `going`, and takes out of them any that was given up."""
-    rounds.seeds |= {name: size for name in results if name in going}
-    going -= {name for name in going if results[name].hopeless(size)}
-    return all(results[name].stored[:size].all() for name in going)
+    """Drops from `active` what was given up, and says whether the round's runs are all stored."""
+    rounds.seeds |= {name: size for name in results if name in active}
+    active -= {name for name in active if results[name].given_up(size)}
+    return all(results[name].stored[:size].all() for name in active)
 
 
 def _margin(losses: Floats, error: float) -> float:
-    # The runs that survived say nothing of the others, nor do ties of how far off the next may be.
+    # Runs with no score leave the mean unknown, and equal scores give no estimate of the spread.
     if not np.isfinite(losses).all() or is_constant(losses):
         return math.inf
     n = len(losses)

@@ -1,1 +1,1 @@
-"""Turns anyone's table of scores into experiments, or says what is unclear and how to settle it."""
+"""Turns a table of scores into experiments. Where it is ambiguous, the error says what to give."""

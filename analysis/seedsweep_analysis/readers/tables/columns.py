@@ -19,13 +19,15 @@ def combine(
 ) -> Table:
     """One table with a column for `seed`, each metric, and where they apply `status` and `file`."""
     if len({metric.name for metric in metrics} - {SEED, STATUS, "experiment"}) < len(metrics):
-        raise InputError("--metric: name each score once, and none seed, status or experiment.")
+        raise InputError(
+            "--metric: name each score only once, and do not call one seed, status or experiment."
+        )
     for source, table in tables.items():
         if not table.places:
             raise InputError(f"{source} has no runs: it needs a header, and a row for each run.")
         trackers.unpack_dictionaries(table)
         if wide := options.get("wide"):
-            _lengthen(table, wide, metrics)
+            _wide_to_long(table, wide, metrics)
         if are_logs:
             logs.keep_last_values(table)
         # A run that crashed never came to log its test score.
@@ -41,7 +43,7 @@ def combine(
     return whole
 
 
-def _lengthen(table: Table, names: Sequence[str], metrics: Sequence[Metric]) -> None:
+def _wide_to_long(table: Table, names: Sequence[str], metrics: Sequence[Metric]) -> None:
     """From a column per model to a row per run. An empty cell is no run."""
     if len(metrics) != 1:
         raise InputError("--wide: say what the columns hold with one --metric, as in accuracy:max.")
@@ -49,7 +51,9 @@ def _lengthen(table: Table, names: Sequence[str], metrics: Sequence[Metric]) -> 
     wide = dict.fromkeys(table.column(name, "--wide") for name in names)
     scores = {column: table.columns.pop(column) for column in wide}
     if empty := [model for model in scores if not any(scores[model])]:
-        raise InputError(f"--wide: there is no score under {listed(empty)}. Leave that out.")
+        raise InputError(
+            f"--wide: there is no score under {listed(empty)}. Remove that column from --wide."
+        )
     runs = [(row, model, x) for model in scores for row, x in enumerate(scores[model]) if x]
     table.set_aside(MODEL)
     table.set_aside(score)

@@ -10,7 +10,7 @@ from typing import Any
 from seedsweep_analysis.formatting import listed
 from seedsweep_analysis.readers.tables.options import Options
 from seedsweep_analysis.readers.tables.table import INDEX, Table, as_number
-from seedsweep_analysis.runs.factors import plain
+from seedsweep_analysis.runs.factors import canonical
 from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.tabular import (
     Grid,
@@ -27,15 +27,15 @@ from seedsweep_core.user_text import unquoted
 def read_file(path: Path, metrics: Sequence[str], options: Options) -> Table:
     if path.is_dir():
         files = "results.csv" if (path / "results.csv").exists() else "*.csv"
-        raise InputError(f"{path} is a folder. Name its tables, as in {path / files}.")
+        raise InputError(f"{path} is a folder. Name the files in it, as in {path / files}.")
     try:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    suffix, names = path.suffix.lower(), {plain(metric) for metric in metrics}
+    suffix, names = path.suffix.lower(), {canonical(metric) for metric in metrics}
 
     def wanted(cell: str) -> bool:
-        return plain(cell) in names
+        return canonical(cell) in names
 
     if suffix in (".xls", ".ods", ".numbers", ".gz", ".zip"):
         raise InputError(f"{path}: {suffix} files are not read. Unpack it, or save it as .csv.")
@@ -55,7 +55,7 @@ def read_file(path: Path, metrics: Sequence[str], options: Options) -> Table:
 
 
 def from_records(records: Iterable[tuple[str, Mapping[Any, Any]]]) -> Table:
-    """From each row's place and values. Nested values get columns such as `config.lr`."""
+    """A table from each row's place and values. Nested values get columns such as `config.lr`."""
     rows = [
         (place, {name.strip(): _cell(x) for name, x in leaves(record, into_lists=False)})
         for place, record in records
@@ -83,8 +83,8 @@ def _json_records(path: Path, text: str) -> Iterator[tuple[str, Mapping[str, Any
 
 
 def _by_column(document: Any) -> list[dict[str, Any]]:
-    """As `DataFrame.to_json()` writes. Without a column of seeds, lists are one run's epochs."""
-    if not isinstance(document, dict) or not any(plain(name) == "seed" for name in document):
+    """The rows of JSON with a list per column. With no seed column, lists are one run's epochs."""
+    if not isinstance(document, dict) or not any(canonical(name) == "seed" for name in document):
         return []
     columns = [dict(enumerate(x)) if isinstance(x, list) else x for x in document.values()]
     if not all(isinstance(each, dict) and each.keys() == columns[0].keys() for each in columns):
@@ -137,7 +137,7 @@ def _from_grid(grid: Grid, path: Path) -> Table:
             f"{path}: its first row holds numbers. Add a row above it that names the columns."
         )
     rows = list(grid.rows())
-    header = _told_apart([*map(unquoted, grid.header)], path)
+    header = _unique_header([*map(unquoted, grid.header)], path)
     columns: dict[str, list[str]] = {}
     for position, name in enumerate(header):
         cells = [unquoted(row[position]) for _, row in rows]
@@ -153,8 +153,8 @@ def names_rows(index: Iterable[str]) -> bool:
     return any(cell and not cell.isdecimal() and as_number(cell) is None for cell in index)
 
 
-def _told_apart(header: list[str], path: Path) -> list[str]:
-    """MLflow's download lists parameters and then metrics, and does not say which is which."""
+def _unique_header(header: list[str], path: Path) -> list[str]:
+    """Refuses repeated names, except in MLflow's export: there, a parameter and then a metric."""
     for name, count in Counter(filter(None, header)).items():
         if count == 2 and {"Run ID", "Status"} <= set(header):
             header[header.index(name)] = f"params.{name}"

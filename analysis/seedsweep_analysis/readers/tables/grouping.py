@@ -17,7 +17,7 @@ from seedsweep_analysis.readers.tables import trackers
 from seedsweep_analysis.readers.tables.options import NONE, Options
 from seedsweep_analysis.readers.tables.table import CONFIGURED, has_digit, mostly
 from seedsweep_analysis.runs.experiments import Seed
-from seedsweep_analysis.runs.factors import MODEL, PROBLEM, fewest, grouped, plain
+from seedsweep_analysis.runs.factors import MODEL, PROBLEM, canonical, fewest, grouped
 from seedsweep_core.errors import InputError
 
 _RATES = ("lr", "learningrate")
@@ -60,38 +60,38 @@ class Rows:
         """`stems` held names with the seed in them, and `prefixes` were cut from names of runs."""
         kinds = {c: "setting" if c in given else self._kind(c, c in stems) for c in self._values}
         named = [column for column, kind in kinds.items() if kind == "setting"]
-        doubtful = self._plainest_first([c for c, kind in kinds.items() if kind == "open"])
+        uncertain = self._simplest_first([c for c, kind in kinds.items() if kind == "open"])
         for column in (c for c, kind in kinds.items() if kind == "measurement"):
             # A tracker's `epoch` is how far the run came, unless finished runs need it to differ.
-            if plain(column) == "epoch" and self._separates(column, named + doubtful):
-                doubtful.append(column)
-        table = _Partition(self._values, named + doubtful, self._seeds, range(len(self._seeds)))
+            if canonical(column) == "epoch" and self._separates(column, named + uncertain):
+                uncertain.append(column)
+        table = _Partition(self._values, named + uncertain, self._seeds, range(len(self._seeds)))
         for column in [
             c for c in named if c not in given and self._may_be_decayed(c, named, table)
         ]:
             named.remove(column)
-            doubtful.append(column)
+            uncertain.append(column)
 
-        sure = fewest(doubtful, table.runs, named)
+        sure = fewest(uncertain, table.runs, named)
         settled = "repeats" in options or sure == named or not self._repeats(sure)
         if not (settled and table.shares_seeds(named, sure)) or self._by_chance(named, sure):
             sure = named
-        splitting = [c for c in doubtful if table.count([*sure, c]) > table.count(sure)]
+        splitting = [c for c in uncertain if table.count([*sure, c]) > table.count(sure)]
         unclear = [c for c in splitting if not self._follows_the_run(c, sure, table)]
         unclear += [
             c
             for c, kind in kinds.items()
-            if c not in doubtful and self._looks_planned(c, kind, sure, table)
+            if c not in uncertain and self._looks_planned(c, kind, sure, table)
         ]
         if unclear:
             raise self._question(sure, unclear, options)
         # A column that follows from the settings is one too, unless we made it.
-        following = set(doubtful) - {*splitting, *stems, *prefixes}
+        following = set(uncertain) - {*splitting, *stems, *prefixes}
         return [column for column in self._values if column in sure or column in following]
 
     def separating(self, by: Sequence[str]) -> list[str] | None:
         """`by` and a few more columns, under which no finished run repeats a seed."""
-        others = self._plainest_first(
+        others = self._simplest_first(
             [c for c in self._values if c not in by and not self._mostly_new(c)]
         )
         table = _Partition(self._values, [*by, *others], self._seeds, self._finished)
@@ -100,7 +100,7 @@ class Rows:
         return columns if plausible and not self._repeats(columns) else None
 
     def _kind(self, column: str, is_stem: bool) -> Kind:
-        distinct, name, numeric = self._distinct[column], plain(column), self._numeric(column)
+        distinct, name, numeric = self._distinct[column], canonical(column), self._numeric(column)
         if not distinct or trackers.is_bookkeeping(column, numeric):
             return "run"
         mostly_new = self._mostly_new(column)
@@ -130,11 +130,11 @@ class Rows:
         filled = len(cells) - cells.count(None)
         return len(self._distinct[column]) > max(filled / 2, self._most_repeats)
 
-    def _plainest_first(self, columns: Sequence[str]) -> list[str]:
+    def _simplest_first(self, columns: Sequence[str]) -> list[str]:
         return sorted(columns, key=lambda c: (self._numeric(c), len(self._distinct[c])))
 
     def _repeats(self, columns: Sequence[str]) -> int:
-        """Finished runs that repeat a seed of their experiment."""
+        """How many finished runs repeat a seed, if these columns define the experiments."""
         keys = row_keys(self._values, columns, len(self._seeds))
         return len(self._finished) - len({(keys[row], self._seeds[row]) for row in self._finished})
 
@@ -166,7 +166,7 @@ class Rows:
 
     def _may_be_decayed(self, column: str, named: Sequence[str], table: "_Partition") -> bool:
         """Whether a learning rate could be the last one of a schedule, which trackers log."""
-        if plain(column) not in _RATES or column.startswith(CONFIGURED):
+        if canonical(column) not in _RATES or column.startswith(CONFIGURED):
             return False
         others = [each for each in table.columns if each != column]
         sizes = table.part_sizes([each for each in named if each != column], named)
@@ -181,7 +181,7 @@ class Rows:
         runs, seeds = table.runs(sure), len(set(self._seeds))
         if seeds < 3 or runs < 2 * seeds or table.runs([*sure, column]) > runs:
             return False
-        if plain(column) in _SETTINGS:
+        if canonical(column) in _SETTINGS:
             return False
         pairs = len(set(zip(self._values[column], self._seeds, strict=True)))
         if pairs == seeds:
@@ -207,7 +207,7 @@ class Rows:
         self, sure: Sequence[str], unclear: Sequence[str], options: Options
     ) -> InputError:
         varying = [column for column in sure if len(set(self._values[column])) > 1]
-        problems = [column for column in unclear if plain(column) in PROBLEM]
+        problems = [column for column in unclear if canonical(column) in PROBLEM]
         table = _Partition(self._values, [*varying, *unclear], self._seeds, range(len(self._seeds)))
 
         def answer(columns: Sequence[str], effect: str) -> str:
@@ -249,11 +249,12 @@ class _Partition:
             self._seeds.setdefault(keys[row], set()).add(seeds[row])
 
     def count(self, columns: Sequence[str]) -> int:
-        """Experiments, if these columns define them."""
+        """The number of experiments, if these columns define them."""
         return len(self._merged(columns))
 
     def runs(self, columns: Sequence[str]) -> int:
-        """Rows that repeat no seed of their experiment, if these columns define them."""
+        """The number of distinct runs (experiment and seed), if these columns define
+        experiments."""
         return sum(map(len, self._merged(columns).values()))
 
     def part_sizes(self, coarse: Sequence[str], fine: Sequence[str]) -> list[list[int]]:

@@ -5,8 +5,7 @@ from itertools import pairwise
 
 from seedsweep_analysis.formatting import listed
 from seedsweep_analysis.readers.tables.options import NONE, Options, column_of, filter_rows
-from seedsweep_analysis.readers.tables.run_names import without_seeds
-from seedsweep_analysis.readers.tables.seeds import read_seeds, seed_like
+from seedsweep_analysis.readers.tables.seeds import read_seeds, seed_like, without_seeds
 from seedsweep_analysis.readers.tables.table import (
     CONFIGURED,
     FILE,
@@ -18,7 +17,7 @@ from seedsweep_analysis.readers.tables.table import (
     stack,
 )
 from seedsweep_analysis.readers.tables.trackers import PROGRESS
-from seedsweep_analysis.runs.factors import first_named, grouped, plain
+from seedsweep_analysis.runs.factors import canonical, first_named, grouped
 from seedsweep_core.errors import InputError
 from seedsweep_core.numerals import is_missing
 
@@ -32,7 +31,7 @@ def are_logs_of_single_runs(tables: Collection[Table], score: str, options: Opti
         len(tables) > 1
         and options.get("seed", NONE) == options.get("epoch", NONE) == NONE
         and not options.get("wide")
-        and not any(plain(column) in PROGRESS for column in named)
+        and not any(canonical(column) in PROGRESS for column in named)
         and max(len(table.places) for table in tables) >= _SHORTEST_LOG
         and all(_is_log(table, score) for table in tables)
     )
@@ -44,12 +43,12 @@ def _is_log(table: Table, score: str) -> bool:
     return not seed_like(table.columns) and any(
         _counts_up([*map(as_number, cells)], scored)
         for column, cells in table.columns.items()
-        if plain(column) in PROGRESS
+        if canonical(column) in PROGRESS
     )
 
 
 def _counts_up(steps: Sequence[float | None], scored: Sequence[int]) -> bool:
-    """From the start of training, with one score at even intervals."""
+    """Whether the steps rise from the start of training, with a score at even intervals."""
     known = [step for step in steps if step is not None]
     first = list(dict.fromkeys(known))[:2]
     if not known or known != sorted(known) or first[0] > max(1, first[-1] / 2):
@@ -59,7 +58,7 @@ def _counts_up(steps: Sequence[float | None], scored: Sequence[int]) -> bool:
 
 
 def keep_last_values(table: Table) -> None:
-    """Leaves one row. Lightning logs each figure in a row of its own."""
+    """Reduces a log to one row of last values. Lightning logs each metric in a row of its own."""
     for column, cells in table.columns.items():
         filled = [row for row, cell in enumerate(cells) if not is_missing(cell)]
         # Values that were in every row and then stop have become NaN, as pandas writes it.

@@ -1,4 +1,4 @@
-"""What a user can say about a table. Messages name each option as the command line spells it."""
+"""The options for reading a table, and `--where`. Messages spell options as the command does."""
 
 import math
 import operator
@@ -44,7 +44,7 @@ _CHOICES = {
 
 
 def checked(options: Options) -> Options:
-    """The options with a lone column or condition as a list of one, and column numbers as text."""
+    """Validates the options, and turns single values into lists and column numbers into text."""
     for name, value in options.items():
         if name not in Options.__annotations__:
             raise TypeError(f"unknown option '{name}'")
@@ -90,7 +90,9 @@ def filter_rows(table: Table, conditions: Sequence[str]) -> Table:
         kept = set(filter(meets, set(cells)))
         if not kept:
             values = listed((f"'{cell}'" for cell in dict.fromkeys(cells)), 8)
-            raise InputError(f"--where '{condition}' leaves no row: {column} is {values}.")
+            raise InputError(
+                f"--where '{condition}' leaves no row, because the values of {column} are {values}."
+            )
         table = table.take([row for row, cell in enumerate(cells) if cell in kept])
     return table
 
@@ -104,7 +106,7 @@ def _test(symbol: str, text: str) -> Callable[[str], bool]:
     if symbol in _ORDERINGS:
         limit = as_number(text)
         if limit is None:
-            raise InputError(f"--where: '{symbol}' compares numbers, and '{text}' is none.")
+            raise InputError(f"--where: '{symbol}' compares numbers, but '{text}' is not a number.")
         return lambda cell: (x := as_number(cell)) is not None and _ORDERINGS[symbol](x, limit)
     wanted = {_comparable(value.strip()) for value in (text, *text.split(","))}
     return lambda cell: (_comparable(cell) in wanted) != (symbol == "!=")

@@ -1,15 +1,20 @@
-"""From tables and options to an analysis: finds each column's role, and groups the rows."""
+"""The steps from tables to experiments: finds the role of each column, and groups the rows."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from seedsweep_analysis.formatting import counted, listed
-from seedsweep_analysis.readers.tables import grouping, logs, run_names, suspect_rows, trackers
+from seedsweep_analysis.readers.tables import grouping, logs, suspect_rows, trackers
 from seedsweep_analysis.readers.tables.columns import combine
 from seedsweep_analysis.readers.tables.options import NONE, Options, filter_rows
 from seedsweep_analysis.readers.tables.runs import RunReader
-from seedsweep_analysis.readers.tables.seeds import read_seeds
+from seedsweep_analysis.readers.tables.seeds import (
+    are_names,
+    read_seeds,
+    shared_prefixes,
+    without_seeds,
+)
 from seedsweep_analysis.readers.tables.table import (
     CONFIGURED,
     FILE,
@@ -25,10 +30,10 @@ from seedsweep_analysis.runs.factors import (
     AT_EPOCH,
     RUN_DIR,
     SHARPNESS,
+    canonical,
     experiment_names,
     first_named,
     grouped,
-    plain,
 )
 from seedsweep_core.errors import InputError
 
@@ -53,25 +58,30 @@ def read_experiments(
         padded = logs.with_lost_runs(whole, table, by, options)
         if padded is not table:
             table, reader = padded, _run_reader(padded, metrics, options)
-            _take_names_apart(reader)
+            _split_run_names(reader)
     keys = grouping.row_keys(reader.values, by, len(reader.places))
     members = grouped(range(len(keys)), keys.__getitem__)
     if options.get("seed") == NONE:
         suspect_rows.refuse_means(table, reader.scores, members.values())
-    roles = _without_mixed(roles, reader, by, members.values(), options)
+    roles = _without_varying_roles(roles, reader, by, members.values(), options)
     experiments = _experiments(name, reader, by, members, roles)
 
     pooled = [c for c in columns if c not in (*by, RUN_DIR) and len(set(reader.values[c])) > 1]
     notes = [f"An experiment is one combination of: {listed(by, 12)}."] if by else []
     if pooled and "by" not in options:
-        notes.append(f"Not taken to define an experiment: {listed(pooled, 8)}. --by changes that.")
+        notes.append(
+            f"These columns vary but do not define an experiment: {listed(pooled, 8)}. If one is "
+            "a setting, name it with --by."
+        )
     if are_logs:
         notes.append("Each file is the log of one run, which is scored by its last value.")
     if left_out:
         notes.append(f"{counted(left_out, 'row')} did not meet {listed(options['where'])}.")
     if reader.set_aside:
         rows, places = counted(len(reader.set_aside), "row"), listed(reader.set_aside, 3)
-        notes.append(f"{rows} gave way to another run of the same seed (see --repeats): {places}.")
+        notes.append(
+            f"Left out {rows}, replaced by another run of the same seed (see --repeats): {places}."
+        )
     notes += suspect_rows.notes(experiments)
     return experiments, roles, notes
 
@@ -86,7 +96,7 @@ def _run_reader(table: Table, metrics: Sequence[Metric], options: Options) -> Ru
         if column not in taken
     }
     details = {"seconds": trackers.SECONDS, "device": trackers.DEVICE, "best_epoch": ["bestepoch"]}
-    details["sharpness"] = [plain(SHARPNESS)]
+    details["sharpness"] = [canonical(SHARPNESS)]
     finished: list[Status] = ["ok"]
     progress = first_named((c for c in values if not c.startswith(CONFIGURED)), trackers.PROGRESS)
     if trackers.own_settings(table, [metric.name for metric in metrics]) is not None:
@@ -106,7 +116,7 @@ def _run_reader(table: Table, metrics: Sequence[Metric], options: Options) -> Ru
             (int(each[2]), metric.name): read_scores(table, each[0], decimal)
             for each in at_epochs
             for metric in metrics
-            if plain(each[1]) == plain(metric.name)
+            if canonical(each[1]) == canonical(metric.name)
         },
         values=values,
         details={key: c for key, usual in details.items() if (c := first_named(values, usual))},
@@ -123,7 +133,7 @@ def _run_reader(table: Table, metrics: Sequence[Metric], options: Options) -> Ru
 
 def _factors(table: Table, reader: RunReader, options: Options) -> list[str]:
     own = trackers.own_settings(table, [metric.name for metric in reader.scores])
-    stems, prefixes = _take_names_apart(reader) if own is None else ([], [])
+    stems, prefixes = _split_run_names(reader) if own is None else ([], [])
     if "by" in options:
         return _settings(table, reader.values, options["by"], "--by")
     if own is not None:
@@ -139,27 +149,27 @@ def _factors(table: Table, reader: RunReader, options: Options) -> list[str]:
         values.pop(FILE, None)
     rows = grouping.Rows(values, reader.seeds, reader.finished())
     by = rows.infer_factors(_defining(table, reader, options), stems, prefixes, options)
-    suspect_rows.refuse_dittos(table, by)
+    suspect_rows.refuse_omitted_names(table, by)
     return by
 
 
-def _take_names_apart(reader: RunReader) -> tuple[list[str], list[str]]:
-    """The columns from whose names it took the seed, and the columns of prefixes that it added."""
+def _split_run_names(reader: RunReader) -> tuple[list[str], list[str]]:
+    """Takes seeds out of run names. Returns the columns changed, and the prefix columns added."""
     stems, prefixes = [], []
     for column, values in list(reader.values.items()):
-        if trackers.is_bookkeeping(column, numeric=False) or not run_names.are_names(values):
+        if trackers.is_bookkeeping(column, numeric=False) or not are_names(values):
             continue
-        if without := run_names.without_seeds(values, reader.seeds):
+        if without := without_seeds(values, reader.seeds):
             reader.values[column] = values = without
             stems.append(column)
-        if shared := run_names.shared_prefixes(values):
+        if shared := shared_prefixes(values):
             prefixes.append(f"{column}_prefix")
             reader.values.setdefault(prefixes[-1], shared)
     return stems, prefixes
 
 
 def _defining(table: Table, reader: RunReader, options: Options) -> list[str]:
-    """The columns that other options than --by make settings."""
+    """The columns that define an experiment because --within or --epoch names them."""
     within = _settings(table, reader.values, options.get("within", ()), "--within")
     epoch = _settings(table, reader.values, [options.get("epoch", NONE)], "--epoch")
     return list(dict.fromkeys(within + epoch))
@@ -174,7 +184,7 @@ def _roles(table: Table, values: Collection[str], by: Sequence[str], options: Op
 
     within = _settings(table, values, options.get("within", ()), "--within")
     usual = by if NONE in options.get("within", ()) else values
-    within += [column for column in usual if plain(column) in names.PROBLEM]
+    within += [column for column in usual if canonical(column) in names.PROBLEM]
     return Roles(
         within=tuple(dict.fromkeys(within)),
         between=role("between", (), ()),
@@ -185,14 +195,14 @@ def _roles(table: Table, values: Collection[str], by: Sequence[str], options: Op
     )
 
 
-def _without_mixed(
+def _without_varying_roles(
     roles: Roles,
     reader: RunReader,
     by: Sequence[str],
     experiments: Collection[Sequence[int]],
     options: Options,
 ) -> Roles:
-    """A size that differs from run to run, as after pruning, is no trait of an experiment."""
+    """Drops a role whose value differs between an experiment's runs, as size does after pruning."""
     found = {"size": roles.size, "family": roles.family, "pretrained": roles.pretrained}
     mixed: dict[str, Any] = {
         role: None
@@ -225,7 +235,7 @@ def _experiments(
             del own["experiment"]
         experiment = Experiment(name, _filled(own), metrics, runs, _filled(traits))
         places[experiment] = reader.places[rows[0]]
-    suspect_rows.refuse_strays(places)
+    suspect_rows.refuse_misnamed(places)
     return list(places)
 
 
@@ -247,6 +257,6 @@ def _setting(table: Table, values: Collection[str], name: str, option: str) -> s
     column = spellings[0] if spellings else table.column(name, option)
     if column not in values:
         raise InputError(
-            f"{option}: '{column}' holds the seed, the state or a score, not a setting."
+            f"{option}: '{column}' holds the seed, the status or a score, not a setting."
         )
     return column

@@ -1,4 +1,4 @@
-"""One experiment's rows as runs. The user settles missing scores, repeats and short runs."""
+"""Turns one experiment's rows into runs. Options settle empty scores, repeats and short runs."""
 
 import math
 import shlex
@@ -11,7 +11,7 @@ from seedsweep_analysis.formatting import listed
 from seedsweep_analysis.readers.tables.grouping import Rows, by_option
 from seedsweep_analysis.readers.tables.options import Options
 from seedsweep_analysis.runs.experiments import Metric, Run, Seed, Status
-from seedsweep_analysis.runs.factors import PROBLEM, grouped, plain
+from seedsweep_analysis.runs.factors import PROBLEM, canonical, grouped
 from seedsweep_analysis.stats import LARGEST
 from seedsweep_core.errors import InputError
 
@@ -34,13 +34,13 @@ class RunReader:
     """How far the runs came, by row, unless the table says that they did not finish."""
     progress_column: str | None
     stated: Collection[int]
-    """The rows that have a state."""
+    """The rows whose status cell is filled."""
     options: Options
     set_aside: list[str] = field(default_factory=list)
     """The places of rows that another row with the same seed replaced."""
 
     def metrics(self, rows: Sequence[int]) -> list[Metric]:
-        """Those that these rows have; the first is the headline."""
+        """The metrics that these rows have scores for. The first is the headline metric."""
         finished = [row for row in rows if self.statuses[row] in ("ok", "diverged")] or rows
         found = [
             metric
@@ -81,7 +81,7 @@ class RunReader:
                 f"'{name}' mixes runs whose {column} is {listed(found, 3)}. "
                 f"Give {by_option([*by, column])} to keep them apart."
                 + " If it only counts the runs, give --within none."
-                * (plain(column) in PROBLEM)
+                * (canonical(column) in PROBLEM)
             )
         return next(iter(found), None)
 
@@ -97,10 +97,11 @@ class RunReader:
         return chosen
 
     def _short(self, rows: Sequence[int]) -> list[int]:
-        """Those short of an end that most runs reached, or else of half of the longest run.
+        """The rows that ended before the step that most runs reached, or else before half the
+        longest.
 
-        A tracker also says `finished` of a run that caught its error or was stopped by hand, so
-        such a run is short if it is not half as long as the typical one.
+        A tracker also marks a run as `finished` if it caught its error or was stopped by hand, so
+        such a run is short if it is less than half as long as the median run.
         """
         reached = {row: self.progress[row] for row in rows if row in self.progress}
         longest = max(reached.values(), default=0)
@@ -121,10 +122,10 @@ class RunReader:
         others = f" So did {listed((self.places[row] for row in short[1:]), 3)}." * (len(short) > 1)
         doubt = "and the table does not say whether it finished"
         if first in self.stated:
-            doubt = "although its state says that it finished"
+            doubt = "although its status says that it finished"
         return InputError(
             f"{self.places[first]}: this run stopped at {self.progress_column} "
-            f"{self.progress[first]}, where another came to {longest}, {doubt}.{others} Give "
+            f"{self.progress[first]}, while another reached {longest}, {doubt}.{others} Give "
             "--short failed if such runs crashed or are still going, or --short finished if they "
             "were meant to stop early."
         )
@@ -156,12 +157,12 @@ class RunReader:
         if run.status in ("ok", "diverged"):
             found = {m.name: x for m in metrics if (x := self.scores[m][row]) is not None}
             run.scores = {metrics[0].name: math.nan, **found}
-            run.epoch_scores = self._along_the_way(row)
+            run.epoch_scores = self._scores_by_epoch(row)
             sharpness = details.get("sharpness")
             run.sharpness = sharpness if isinstance(sharpness, int | float) else None
         return run
 
-    def _along_the_way(self, row: int) -> dict[int, dict[str, float]]:
+    def _scores_by_epoch(self, row: int) -> dict[int, dict[str, float]]:
         found: dict[int, dict[str, float]] = {}
         for (epoch, metric), scores in self.epoch_scores.items():
             if (score := scores[row]) is not None:

@@ -1,16 +1,18 @@
-"""Finds the column that holds the seed, and reads it."""
+"""Finds and reads each run's seed, in a column of its own or inside a name like `ours_seed3`."""
 
 import re
 import shlex
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from seedsweep_analysis.formatting import listed
-from seedsweep_analysis.readers.tables import run_names, suspect_rows
+from seedsweep_analysis.readers.tables import suspect_rows
 from seedsweep_analysis.readers.tables.options import NONE
 from seedsweep_analysis.readers.tables.table import SEED, Table, has_digit, mostly
 from seedsweep_analysis.readers.tables.trackers import PROGRESS
 from seedsweep_analysis.runs.experiments import Seed
-from seedsweep_analysis.runs.factors import first_named, plain
+from seedsweep_analysis.runs.factors import canonical, first_named
 from seedsweep_core.errors import InputError
 from seedsweep_core.layout import LEADING_COLUMNS
 from seedsweep_core.numerals import is_missing, parse_number, readings
@@ -38,7 +40,7 @@ def name_seeds(tables: Mapping[str, Table], given: str | None, scores: Collectio
         for source, table in tables.items()
     }
     names = {cell for source, table in tables.items() for cell in table.columns[chosen[source]]}
-    parts = run_names.numbered({name for name in names if not readings(name)})
+    parts = numbered({name for name in names if not readings(name)})
     for source, table in tables.items():
         column, cells = chosen[source], table.columns[chosen[source]]
         table.rename(column, SEED)
@@ -49,7 +51,9 @@ def name_seeds(tables: Mapping[str, Table], given: str | None, scores: Collectio
 
 def seed_like(columns: Iterable[str]) -> list[str]:
     return [
-        column for column in columns if plain(column).endswith("seed") or plain(column) in _USUAL
+        column
+        for column in columns
+        if canonical(column).endswith("seed") or canonical(column) in _USUAL
     ]
 
 
@@ -75,7 +79,7 @@ def _seed_column(
     spelt = [table.columns[column] for column in likely]
     if not likely:
         for column, cells in table.columns.items():
-            stated = run_names.stated_seeds(set(cells))
+            stated = stated_seeds(set(cells))
             if stated and (len(stated) > 1 or mostly(cell in stated for cell in cells)):
                 likely.append(column)
                 spelt.append([str(stated[cell][1]) if cell in stated else "" for cell in cells])
@@ -89,7 +93,7 @@ def _seed_column(
     possible = [
         f"--seed {shlex.quote(column)}"
         for column, cells in table.columns.items()
-        if column not in scores and plain(column) not in PROGRESS and _may_be_seeds(set(cells))
+        if column not in scores and canonical(column) not in PROGRESS and _may_be_seeds(set(cells))
     ]
     raise InputError(
         f"{source} has no column that is named like a seed. Give --seed none if each run had a "
@@ -101,7 +105,7 @@ def _seed_column(
 
 def _may_be_seeds(cells: Collection[str]) -> bool:
     names = [cell for cell in cells if not readings(cell)]
-    found = len(_whole_numbers(cells, ".")) + len(run_names.numbered(names))
+    found = len(_whole_numbers(cells, ".")) + len(numbered(names))
     return found > max(1, len(cells) / 2)
 
 
@@ -111,8 +115,8 @@ def read_seeds(table: Table) -> list[Seed]:
     names = dict.fromkeys(cells)
     whole = max((_whole_numbers(names, mark) for mark in ".,"), key=len)
     seeds: dict[str, Seed] = dict(whole)
-    parts = run_names.numbered([name for name in names if name not in seeds])
-    stated = run_names.stated_seeds(parts)
+    parts = numbered([name for name in names if name not in seeds])
+    stated = stated_seeds(parts)
     if stated or (len({stem for stem, _ in parts.values()}) > 1 and not seeds):
         seeds |= {name: number for name, (_, number) in parts.items()}
     elif not seeds:
@@ -125,7 +129,7 @@ def read_seeds(table: Table) -> list[Seed]:
 
 
 def _whole_numbers(cells: Iterable[str], decimal: str) -> dict[str, int]:
-    """From the digits and not from a float, which would merge large seeds."""
+    """The cells that are integers. It reads their digits, since floats would merge large seeds."""
     found = {}
     for cell in cells:
         if cell.isdecimal() and len(cell) <= 40:
@@ -136,3 +140,85 @@ def _whole_numbers(cells: Iterable[str], decimal: str) -> dict[str, int]:
             digits = re.sub(r"[^\d-]", "", cell.partition(decimal)[0])
             found[cell] = int(value) if abs(value) < 2**53 else int(digits)
     return found
+
+
+_SEED_IN_NAME = re.compile(
+    r"(?:(?<![a-z])seed|(?<=[a-z])S(?i:eed)|Seed|SEED)[ _=:#-]{0,2}(\d{1,40})(?!\d)"
+)
+_COUNTER = re.compile(r"(?:(?<![A-Za-z])(?i:s|r|run|rep|trial)[ _=#-]?)?(?<!\d)(\d{1,40})(?!\d)")
+_LONGEST_NAME = 300
+_JOINTS = " _-,;/.#=(["
+_LAST_NUMBERED_WORD = re.compile(r"[ _/:.#-][^ _/:.#\d-]*\d[^ _/:.#-]*$")
+_TIME_OR_SUFFIX = re.compile(
+    r"[ _-]?20\d\d-?[01]\d-?[0-3]\d(?:[T_ /-]\d\d[-:]?\d\d(?:[-:]?\d\d)?(?:\.\d+)?)?(?!\d)"
+    r"|(?:/[a-z_]+)?\.[a-z]{2,7}$"
+)
+
+Parts = tuple[str, int]
+"""What is left of a name without its number, and that number."""
+
+
+def are_names(values: Sequence[Any]) -> bool:
+    """Whether the values are short texts, rather than numbers or a list of each epoch's loss."""
+    texts = [value for value in set(values) if isinstance(value, str)]
+    return bool(texts) and max(map(len, texts)) <= _LONGEST_NAME
+
+
+def stated_seeds(names: Collection[str]) -> dict[str, Parts]:
+    """Splits each name that spells out exactly one seed, as `ours_seed3` does."""
+    found = ((name, list(_SEED_IN_NAME.finditer(name))) for name in names)
+    return {name: _without(matches[0]) for name, matches in found if len(matches) == 1}
+
+
+def numbered(names: Collection[str]) -> dict[str, Parts]:
+    """Splits names that number their runs, as `Run 0` and `Run 1` do. Empty if they do not."""
+    if stated := stated_seeds(names):
+        return stated
+    found = ((name, list(_COUNTER.finditer(name))) for name in names)
+    parts = {name: _without(matches[-1]) for name, matches in found if matches}
+    stems = Counter(stem for stem, _ in parts.values())
+    return parts if mostly(stems[stem] > 1 for stem, _ in parts.values()) else {}
+
+
+def without_seeds(names: Sequence[Any], seeds: Sequence[Seed]) -> list[Any] | None:
+    """The names less each row's own seed, or None if they do not hold it."""
+    stated = stated_seeds({name for name in set(names) if isinstance(name, str)})
+    if stated:
+        rows = [(name, seed) for name, seed in zip(names, seeds, strict=True) if name in stated]
+        if all(stated[name][1] == seed for name, seed in rows):
+            return [stated[name][0] or None if name in stated else name for name in names]
+    if not isinstance(names[0], str) or len(set(seeds)) < 2:
+        return None
+    # A bare number is the seed only if it stands in the same place in every name.
+    count = len(_COUNTER.findall(names[0]))
+    for place in (*range(-1, -count - 1, -1), *range(count)):
+        stems = []
+        for name, seed in zip(names, seeds, strict=True):
+            match = [*_COUNTER.finditer(str(name))][place:][:1]
+            if not match or int(match[0][1]) != seed:
+                break
+            stems.append(_without(match[0])[0] or None)
+        else:
+            return stems
+    return None
+
+
+def shared_prefixes(names: Sequence[Any]) -> list[Any] | None:
+    """`ours` for `ours_0714_a8f3`: the names less their dates, and enough last words to repeat."""
+    if 2 * len(set(names)) <= len(names) or not all(isinstance(name, str) for name in names):
+        return None
+    prefixes = [_TIME_OR_SUFFIX.sub("", name) for name in names]
+    while 2 * len(set(prefixes)) > len(prefixes):
+        shorter = [_LAST_NUMBERED_WORD.sub("", prefix) for prefix in prefixes]
+        if not mostly(map(str.__ne__, shorter, prefixes)):
+            return None
+        prefixes = shorter
+    shared = [prefix for prefix, count in Counter(prefixes).items() if count > 1]
+    return prefixes if sum(any(map(str.isalpha, each)) for each in shared) > 1 else None
+
+
+def _without(match: re.Match[str]) -> Parts:
+    before, after = match.string[: match.start()], match.string[match.end() :]
+    if before.endswith(("(", "[")):
+        after = after.lstrip(")]")
+    return (before.rstrip(_JOINTS) + after).strip(_JOINTS), int(match[1])

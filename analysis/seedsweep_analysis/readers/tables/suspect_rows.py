@@ -1,4 +1,4 @@
-"""Refuses rows that would pass for runs: summaries of other rows, and misspelt or omitted names."""
+"""Refuses rows that only look like runs: summaries of other rows, and misspelt or omitted names."""
 
 import math
 import re
@@ -14,7 +14,7 @@ from seedsweep_analysis.formatting import listed, text_of
 from seedsweep_analysis.readers.tables.options import NONE, Options
 from seedsweep_analysis.readers.tables.table import INDEX, SEED, Table, has_digit
 from seedsweep_analysis.runs.experiments import Experiment, Metric
-from seedsweep_analysis.runs.factors import MODEL, PROBLEM, grouped, plain
+from seedsweep_analysis.runs.factors import MODEL, PROBLEM, canonical, grouped
 from seedsweep_core.errors import InputError
 
 _STATISTIC = (
@@ -40,24 +40,26 @@ def not_runs(table: Table, column: str, cells: Sequence[str], problem: str) -> I
     groups = [[cell] for cell in cells] if "," in "".join(cells) else [cells]
     tests = (shlex.quote(f"{column}!={','.join(group)}") for group in groups)
     return InputError(
-        f"{places}: {values} under {column} {problem}. Mend such rows, or leave them out with "
+        f"{places}: {values} under {column} {problem}. Correct such rows, or leave them out with "
         f"--where {' --where '.join(tests)}."
     )
 
 
 def refuse_summaries(table: Table, options: Options) -> None:
     """Looks for a label such as `Mean` in a column whose other cells number or date the runs."""
-    settings = {*MODEL, *PROBLEM, *map(plain, options.get("by", ()))}
+    settings = {*MODEL, *PROBLEM, *map(canonical, options.get("by", ()))}
     unseeded = options.get("seed") == NONE
     columns = table.columns if unseeded else [*islice(table.columns, 1), INDEX]
     for column in columns:
-        if column == SEED or plain(column) in settings:
+        if column == SEED or canonical(column) in settings:
             continue
         counts = Counter(table.columns.get(column, ()))
         found = summary_labels(counts) if sum(map(has_digit, counts)) > 1 else []
         # Beside seeds, a word that several rows have is a setting, such as a way of pooling.
         if found and (unseeded or column == INDEX or all(counts[each] == 1 for each in found)):
-            problem = "would be a summary of runs, unless it is a setting that you name after --by"
+            problem = (
+                "looks like a summary of runs (if it is a setting, name its column after --by)"
+            )
             raise not_runs(table, column, found, problem)
 
 
@@ -78,15 +80,16 @@ def refuse_means(
                 error = abs(value - total / count)
                 if error <= 0.51 * 10.0 ** -min(own, 12) and value != values[rows[0]]:
                     raise InputError(
-                        f"{table.places[row]} holds the mean of the rows above it, and is no run. "
+                        f"{table.places[row]} holds the mean of the rows above it, so it is not a "
+                        "run. "
                         "Remove it, and any other summary below the runs."
                     )
             total, count, places = total + value, count + 1, max(places, own)
 
 
-def refuse_dittos(table: Table, factors: Sequence[str]) -> None:
-    """A name that stands only in the first row of its block, as merged cells are exported."""
-    for column in (each for each in factors if plain(each) in MODEL + PROBLEM):
+def refuse_omitted_names(table: Table, factors: Sequence[str]) -> None:
+    """Refuses a name that is only in the first row of its block, as exported merged cells are."""
+    for column in (each for each in factors if canonical(each) in MODEL + PROBLEM):
         cells = table.columns[column]
         named = [row for row, cell in enumerate([*cells, "end"]) if cell]
         if named[0] == 0 and len(named) > 2 and all(b - a > 1 for a, b in pairwise(named)):
@@ -96,19 +99,19 @@ def refuse_dittos(table: Table, factors: Sequence[str]) -> None:
             )
 
 
-def refuse_strays(places: Mapping[Experiment, str]) -> None:
-    """`places` has each experiment's first row."""
+def refuse_misnamed(places: Mapping[Experiment, str]) -> None:
+    """Refuses near-identical names, and one-row summaries. `places` has each one's first row."""
     for alike in grouped(
-        places, lambda e: (_fold(e.name), *map(_fold, e.factors.values()))
+        places, lambda e: (_normalised(e.name), *map(_normalised, e.factors.values()))
     ).values():
         for first, second in pairwise(alike):
             if {run.seed for run in first.runs}.isdisjoint(run.seed for run in second.runs):
                 raise InputError(
                     f"{places[first]} has {first.name!r}, and {places[second]} has "
-                    f"{second.name!r}. Spell them alike if they are one experiment, or clearly "
-                    "apart if they are two."
+                    f"{second.name!r}. Spell them alike if they are one experiment, or give them "
+                    "clearly different names if they are two."
                 )
-    for experiment in _lone(list(places)):
+    for experiment in _with_one_run(list(places)):
         for column, value in {**experiment.factors, "experiment": experiment.name}.items():
             if _SUMMARY.fullmatch(text_of(value)[:_LONGEST_LABEL]):
                 raise InputError(
@@ -118,15 +121,22 @@ def refuse_strays(places: Mapping[Experiment, str]) -> None:
 
 
 def notes(experiments: Sequence[Experiment]) -> list[str]:
-    names = listed(experiment.name for experiment in _lone(experiments))
-    return [f"Only one row, where others have more: {names}. Check its settings."] if names else []
+    names = listed(experiment.name for experiment in _with_one_run(experiments))
+    return (
+        [
+            f"Only one row belongs to {names}, while other experiments have more. Check that row "
+            "for a mistyped setting."
+        ]
+        if names
+        else []
+    )
 
 
-def _lone(experiments: Sequence[Experiment]) -> list[Experiment]:
+def _with_one_run(experiments: Sequence[Experiment]) -> list[Experiment]:
     lone = [experiment for experiment in experiments if len(experiment.runs) == 1]
     return lone if len(lone) < len(experiments) else []
 
 
-def _fold(value: Any) -> str:
+def _normalised(value: Any) -> str:
     text = unicodedata.normalize("NFKC", text_of(value)).casefold()
     return "".join(filter(str.isprintable, "".join(text.split()))).rstrip(".:")

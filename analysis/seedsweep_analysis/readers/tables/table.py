@@ -1,4 +1,4 @@
-"""A table as columns of text, in which every row knows where it came from."""
+"""A table as columns of text that knows where each row came from, and the reading of its cells."""
 
 import math
 import re
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from seedsweep_analysis.formatting import listed, without_prefix
-from seedsweep_analysis.runs.factors import plain
+from seedsweep_analysis.runs.factors import canonical
 from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.numerals import (
     AmbiguousNumber,
@@ -34,9 +34,9 @@ class Table:
     columns: dict[str, list[str]]
     """An empty cell is an empty string."""
     places: list[str]
-    """For each row, such as `runs.csv, line 7`."""
+    """Where each row came from, such as `runs.csv, line 7`."""
     renamed: dict[str, str] = field(default_factory=dict)
-    """Options may still call a column what the file called it."""
+    """New names by old ones, so that options may still use the name that the file has."""
 
     def find(self, name: str, section: tuple[str, ...] = CONFIGURED) -> str | None:
         """The column of that name; else the one that differs in case, punctuation or prefix.
@@ -46,13 +46,15 @@ class Table:
         if name in self.columns:
             return name
         known = self.renamed | {column: column for column in self.columns}
-        alike = [column for column in known if plain(column) == plain(name) != ""]
+        alike = [column for column in known if canonical(column) == canonical(name) != ""]
         alike = [column for column in alike if without_prefix(column) == name] or alike
         if len({without_prefix(column) for column in alike}) == 1:
             alike = [column for column in alike if column.startswith(section)] or alike
         alike = list(dict.fromkeys(known[column] for column in alike))
         if len(alike) > 1:
-            raise InputError(f"'{name}' could mean the columns {listed(alike)}. Spell it in full.")
+            raise InputError(
+                f"'{name}' could mean the columns {listed(alike)}. Give the column's full name."
+            )
         return alike[0] if alike else None
 
     def column(self, name: str, option: str) -> str:
@@ -70,7 +72,7 @@ class Table:
             self.renamed[column] = name
 
     def set_aside(self, name: str) -> None:
-        """Frees a name for another column."""
+        """Renames the column of this name, if there is one, so that another can take the name."""
         if name in self.columns:
             self.rename(name, f"{name} (other)")
 
@@ -83,12 +85,12 @@ class Table:
 
 
 def stack(tables: Iterable[Table]) -> Table:
-    """One below the other. Columns that differ only in spelling become one."""
+    """Puts the tables one below the other. Columns that differ only in spelling become one."""
     whole = Table({}, [])
     for table in tables:
-        lacking = {plain(name): name for name in whole.columns if name not in table.columns}
+        lacking = {canonical(name): name for name in whole.columns if name not in table.columns}
         for name, cells in table.columns.items():
-            target = name if name in whole.columns else lacking.pop(plain(name), name)
+            target = name if name in whole.columns else lacking.pop(canonical(name), name)
             whole.columns.setdefault(target, [""] * len(whole.places)).extend(cells)
         whole.places += table.places
         whole.renamed |= table.renamed
@@ -102,11 +104,11 @@ _KEPT_AS_TEXT = re.compile(r"0\d|.*[%\])]$")
 
 
 def read_scores(table: Table, column: str, decimal: str | None) -> list[float | None]:
-    """None for an empty cell. A percentage becomes a fraction."""
+    """The column as numbers, with None for an empty cell. A percentage becomes a fraction."""
     try:
         return read_column(table.columns[column], decimal)
     except UnreadableNumber as error:
-        fix = "Mend or empty the cell"
+        fix = "Correct the cell, or leave it empty"
         if isinstance(error, AmbiguousNumber):
             fix = "Give --decimal , or --decimal . to say which mark is the decimal one"
         place = table.place_of(column, error.cell)
@@ -114,7 +116,7 @@ def read_scores(table: Table, column: str, decimal: str | None) -> list[float | 
 
 
 def read_settings(cells: list[str], decimal: str | None) -> list[Any]:
-    """Numbers and truth values as such, so that `96` and `96.0` are one setting."""
+    """Converts numbers and booleans, so that `96` and `96.0` are the same setting."""
     found = {cell: readings(cell) for cell in set(cells)}
     # Beside other words, `none` is a value like them.
     blank = {"", "-"}

@@ -9,11 +9,11 @@ from seedsweep_analysis.formatting import without_prefix
 from seedsweep_analysis.readers.tables.files import from_records
 from seedsweep_analysis.readers.tables.table import CONFIGURED, MEASURED, Table
 from seedsweep_analysis.runs.experiments import Status
-from seedsweep_analysis.runs.factors import RUN_DIR, SHARPNESS, plain
+from seedsweep_analysis.runs.factors import RUN_DIR, SHARPNESS, canonical
 from seedsweep_core.errors import InputError
 from seedsweep_core.layout import LEADING_COLUMNS
 
-# Names as `plain` spells them.
+# Names as `canonical` spells them.
 STATUS = ("status", "state", "runstatus", "runstate", "jobstate")
 SECONDS = ("seconds", "runtime", "fittime", "traintime", "trainingtime")
 DEVICE = ("device", "gpu", "gpumodel", "gputype", "gpuname")
@@ -33,7 +33,7 @@ _STATUS_OF = {word: status for status, words in _STATES.items() for word in word
 
 _BOOKKEEPING = (
     *("jobid", "artifacturi", "host", "hostname", "node", *DEVICE, "gpucount", "seedother"),
-    *("bestepoch", "stoppedepoch", "created", "updated", plain(SHARPNESS), plain(RUN_DIR)),
+    *("bestepoch", "stoppedepoch", "created", "updated", canonical(SHARPNESS), canonical(RUN_DIR)),
 )
 _ANNOTATIONS = (
     *("id", "runid", "experimentid", "user", "sweep", "commit", "github", "sourcename"),
@@ -50,7 +50,7 @@ def statuses(table: Table, column: str) -> list[Status]:
     known = {}
     for cell in dict.fromkeys(table.columns[column]):
         # Slurm writes `CANCELLED by 1234`.
-        word = plain(cell.partition(" by ")[0]) or "ok"
+        word = canonical(cell.partition(" by ")[0]) or "ok"
         if word not in _STATUS_OF:
             raise InputError(
                 f"{table.place_of(column, cell)}: {column} is '{cell[:60]}', which is not a run's "
@@ -66,7 +66,7 @@ def is_bookkeeping(column: str, numeric: bool) -> bool:
     return (
         column.startswith(MEASURED)
         or without_prefix(column).startswith("_")
-        or plain(column) in _BOOKKEEPING
+        or canonical(column) in _BOOKKEEPING
         or (numeric and column.startswith("Unnamed: "))  # Row numbers that pandas saved twice.
         or (not numeric and bool(_ABOUT_TIME.search(_words(column))))
     )
@@ -76,13 +76,13 @@ def is_annotation(column: str, columns: Collection[str]) -> bool:
     """Whether it is what people or trackers note about a run, which may yet name its method."""
     # Outside an export of Weights & Biases, an agent is the method.
     agent = column == "Agent" and "Sweep" in columns
-    return agent or plain(column) in _ANNOTATIONS or column.startswith("tags.mlflow.")
+    return agent or canonical(column) in _ANNOTATIONS or column.startswith("tags.mlflow.")
 
 
 def is_named_like_a_measurement(column: str) -> bool:
     words = _words(column)
     return not column.startswith(CONFIGURED) and bool(
-        plain(column) in PROGRESS or _ABOUT_TIME.search(words) or _LIKE_A_SCORE.search(words)
+        canonical(column) in PROGRESS or _ABOUT_TIME.search(words) or _LIKE_A_SCORE.search(words)
     )
 
 

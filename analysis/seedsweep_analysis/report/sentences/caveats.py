@@ -1,4 +1,4 @@
-"""Sentences on what puts the figures in doubt: runs with no score, and other causes of spread."""
+"""Warnings about the results: runs with no score, and causes of spread other than the seed."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from seedsweep_core.ledger import DeterminismCheck
     from seedsweep_core.records import RunRecord
 
-_FATES = {
+_UNSCORED_WORDING = {
     "diverged": (
         "diverged",
         "Means and spreads describe the finite scores. The median, the tail and the count of wins "
@@ -21,24 +21,27 @@ _FATES = {
     ),
     "failed": (
         "failed",
-        "The statistics describe the other runs, and flatter an experiment whose bad seeds are the "
-        "ones that fail.",
+        "The statistics describe the other runs, so they look too good if the runs that failed "
+        "were the bad seeds.",
     ),
-    "missing": ("never ran to the end", "The statistics describe the other runs."),
+    "missing": ("did not finish", "The statistics describe the other runs."),
 }
 
 
 def find(
     experiments: Sequence[Experiment], failures: Sequence[FailureGroup], interim: bool = False
 ) -> Iterator[tuple[str, str]]:
-    """Each doubt's topic and text."""
+    """The topic and text of each warning."""
     if not any(experiment.scored for experiment in experiments):
-        yield "No scores", "No run gave a finite score, so there are no figures."
+        yield "No scores", "No run gave a finite score, so there are no statistics."
     for status in UNSCORED:
         if interim and status == "missing":
             coming = sum(len(each.unscored[status]) for each in experiments)
             total = counted(sum(len(each.runs) for each in experiments), "run")
-            yield "Interim", f"These are interim figures, with {coming:,} of {total} still to come."
+            yield (
+                "Interim",
+                f"These are interim statistics, with {coming:,} of {total} still to come.",
+            )
         elif text := _unscored(experiments, status):
             yield status.capitalize(), text + (_commonest(failures) if status == "failed" else "")
     if constant := [each for each in experiments if each.distribution.constant and not each.source]:
@@ -48,24 +51,28 @@ def find(
         )
         text = f"Every seed gave the same score in {names}. The training probably ignores its seed"
         yield "Seed ignored", f"{text}, so this is no evidence of robustness."
-    if twins := identical_experiments(experiments):
-        yield "Setting ignored", _on_identical(twins)
+    if identical := identical_experiments(experiments):
+        yield "Setting ignored", _on_identical(identical)
     if picked := [m.name for each in experiments for m in each.metrics if m.take == "best"]:
         yield "Best value", _on_best_value(picked)
     unrepeatable = [(e.name, e.check) for e in experiments if e.check and not e.check.agrees]
     if unrepeatable:
         name, check = unrepeatable[0]
         others = listed(name for name, _ in unrepeatable[1:])
-        also = f" Nor did the check pass for {others}." if others else ""
+        also = f" The check also failed for {others}." if others else ""
         yield "Determinism", f"{name}: {determinism_verdict(check)}{also}"
     if mixed := {each.name: devices for each in experiments if (devices := each.by_device())}:
         models = sorted({device.name for devices in mixed.values() for device in devices})
         text = f"The runs of {listed(mixed, 3)} came from several device models ({listed(models)})"
-        yield "Devices", f"{text}, which can add to the spread. The report has each one's scores."
+        yield (
+            "Devices",
+            f"{text}, which can add to the spread. The report shows the scores for each device "
+            "model.",
+        )
 
 
-def repeatable(experiments: Sequence[Experiment]) -> str:
-    """The determinism checks that passed. One that ignores its seed passes for the wrong reason."""
+def on_determinism(experiments: Sequence[Experiment]) -> str:
+    """Words the checks that passed, except where the seed is ignored, which passes trivially."""
     passed = [
         (each.name, each.check)
         for each in experiments
@@ -82,34 +89,36 @@ def repeatable(experiments: Sequence[Experiment]) -> str:
     same_device = any(check.first.device == check.second.device for _, check in passed)
     return (
         f"A seed trained twice{where} gave exactly the same {compared or 'result'} in {names}: "
-        f"training is deterministic there, so the spread{' on one device model' * same_device} "
+        f"training is deterministic, so the spread{' on one device model' * same_device} "
         "comes from the seed."
     )
 
 
-def _on_identical(twins: Sequence[Sequence[Experiment]]) -> str:
-    same = twins[0]
+def _on_identical(identical: Sequence[Sequence[Experiment]]) -> str:
+    same = identical[0]
     columns = dict.fromkeys(column for each in same for column in each.factors)
     differing = [c for c in columns if len({key_of(each.factors, [c]) for each in same}) > 1]
     text = (
         f"{listed((each.name for each in same), 3)} gave the same score under each of "
         f"{len(same[0].losses):,} seeds, so the training probably ignores "
-        f"{listed(differing) or 'what sets them apart'}. Check that the setting reaches the code."
+        f"{listed(differing) or 'the setting in which they differ'}. Check that the setting "
+        "reaches the code."
     )
     if any(isinstance(each.value(column), bool) for each in same for column in differing):
         text += (
             " With argparse, `type=bool` reads even 'false' as true: use "
             "`type=lambda text: text == 'true'`."
         )
-    if twins[1:]:
-        text += f" The same holds for {counted(len(twins) - 1, 'more set')} of experiments."
+    if identical[1:]:
+        text += f" The same holds for {counted(len(identical) - 1, 'more set')} of experiments."
     return text
 
 
 def _on_best_value(metrics: Sequence[str]) -> str:
     return (
         f"For {listed(dict.fromkeys(metrics))}, a run's score is the best value that it reported "
-        "(`take: best`). That flatters a test score, because the test set then chooses the epoch. "
+        "(`take: best`). That makes a test score look too good, because the test set then "
+        "chooses the epoch.  "
         "For a result to publish, use `take: last`, or choose the epoch by a validation score."
     )
 
@@ -118,7 +127,7 @@ def _commonest(failures: Sequence[FailureGroup]) -> str:
     if not failures:
         return ""
     example = failures[0].example
-    text = f" The {'commonest ' * (len(failures) > 1)}cause: {_short(example.message)}."
+    text = f" The {'most common ' * (len(failures) > 1)}cause: {_short(example.message)}."
     if example.exit_code and (last := _short(last_line(example))):
         text += f" Its last line: {last}."
     return text
@@ -136,7 +145,7 @@ def _unscored(experiments: Sequence[Experiment], status: Status) -> str:
         (f"{name} (seed{'s' * (len(own) > 1)} {listed(own)})" for name, own in affected.items()), 3
     )
     total = counted(sum(len(each.runs) for each in experiments), "run")
-    fate, effect = _FATES[status]
+    fate, effect = _UNSCORED_WORDING[status]
     text = f"{sum(map(len, affected.values())):,} of {total} {fate}: {places}."
     return f"{text} {effect}" if any(each.scored for each in experiments) else text
 
@@ -147,7 +156,7 @@ def determinism_verdict(check: "DeterminismCheck") -> str:
     opening = f"Seed {check.first.seed} was trained twice, {where}"
     if check.second.status == "failed":
         cause = f" ({check.second.failure.message})" if check.second.failure else ""
-        return f"{opening}, but the repeat failed{cause}, so the check says nothing."
+        return f"{opening}, but the repeat failed{cause}, so determinism could not be checked."
     if check.agrees:
         scope = " on this hardware" if check.first.device == check.second.device else ""
         return (
@@ -159,7 +168,10 @@ def determinism_verdict(check: "DeterminismCheck") -> str:
         for name, (a, b) in check.compared.items()
         if a != b
     )
-    return f"{opening}, and gave {listed(differences)}: the spread is not the seed's alone."
+    return (
+        f"{opening}, and gave {listed(differences)}: training is not deterministic, so the seed "
+        "is not the only cause of the spread."
+    )
 
 
 def _place(record: "RunRecord") -> str:

@@ -1,4 +1,4 @@
-"""The sentences on a comparison: what it shows, and which bad seeds it cannot rule out."""
+"""Sentences on rankings: which experiment is best, and how certain that is."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -40,7 +40,7 @@ _OPENINGS: dict[Outcome, str] = {
 
 
 def of_leader(group: Group) -> str:
-    """Whether the leader of a group is more than lucky, judged against its closest rival."""
+    """Says whether the leader's first place is significant against its closest rival."""
     pair = group.closest
     leader, rival = group.methods[pair.a], group.methods[pair.b]
     if pair.outcome == "constant":
@@ -60,24 +60,27 @@ def of_leader(group: Group) -> str:
 
 
 def evidence(pair: Comparison, a: str, b: str) -> Iterator[str]:
-    """`a` and `b` are the names to use. Too few seeds give no sentence."""
+    """The test results for a pair, under the names `a` and `b`. Too few seeds give none."""
     if pair.interval is None:
         return
     if pair.mean_difference_interval:
         yield _on_means(pair, a, b)
         if pair.capped:
-            yield "The test caps a few extreme runs that widen the gap, as they hide a steady lead."
+            yield (
+                "The test caps the loser's few very bad runs, whose variance would otherwise "
+                "hide a consistent lead."
+            )
     if pair.b.without_score:
         yield f"For {b}, {unscored(pair.b)}."
     yield _on_wins(pair, a, b)
-    if pair.outcome == "too close" and pair.mean_winner and not pair.firm:
+    if pair.outcome == "too close" and pair.mean_winner and not pair.robust:
         yield f"One more seed like the worst of {a} would make its lead uncertain."
-    elif pair.outcome == "too close" and pair.sequential is not None and pair.firm:
+    elif pair.outcome == "too close" and pair.sequential is not None and pair.robust:
         yield "The test that allows for stopping early has not confirmed this lead."
     if pair.a.without_score or pair.b.without_score:
         return
     if pair.usual_winner is pair.b:
-        yield f"So {b} is better in a typical run, and the extreme runs decide the means."
+        yield f"So {b} is better in a typical run, but a few extreme runs make its mean worse."
     elif pair.usual_winner and not pair.mean_winner:
         yield f"So {a} is better in a typical run, but a few runs could reverse the means."
 
@@ -107,7 +110,9 @@ def _on_wins(pair: Comparison, a: str, b: str) -> str:
         ties = f", ties on {won.ties:,}" if won.ties else ""
         text = f"{a} wins on {counted(won.wins, 'seed')}{ties} and loses on {won.defeats:,}"
     else:
-        text = f"{a} wins {percent(pair.usual_result[0])} of the pairings with {b}'s finished runs"
+        text = (
+            f"{a} wins {percent(pair.usual_result[0])} of all pairings with a finished run of {b}"
+        )
     if pair.a.without_score:
         return f"For {a}, {unscored(pair.a)}; with those counted as defeats, {text}."
     return f"{'Seed by seed' if pair.paired else 'Run by run'}, {text}."
@@ -122,7 +127,8 @@ def on_group(group: Group) -> Iterator[Finding]:
     if pair.outcome in ("better", "too close") and not diverged and pair.wrong_winner.get(1):
         one, five = (percent(pair.wrong_winner[seeds]) for seeds in (1, 5))
         text += (
-            f" A study with one seed a side would find the opposite order {one} of the time, and "
+            f" A study with one seed per experiment would find the opposite order {one} of the "
+            "time, and "
             f"one with five seeds {five} of the time."
         )
     yield Finding("Trust", text, warning=not pair.confirms)
@@ -139,13 +145,13 @@ def on_group(group: Group) -> Iterator[Finding]:
 
 def _first_place(group: Group) -> str:
     leader, runner_up = group.experiments[:2]
-    name, metric, flattered = group.methods[leader], group.metric.name, group.best_mean
-    if flattered is not leader:
+    name, metric, best_mean = group.methods[leader], group.metric.name, group.best_mean
+    if best_mean is not leader:
         return (
             f"{name} ranks first, with a mean {metric} of {mean_with_interval(leader)}. The "
             "finite scores of "
-            f"{group.methods[flattered]} average {number(flattered.distribution.mean)}, but "
-            f"{unscored(flattered)}."
+            f"{group.methods[best_mean]} average {number(best_mean.distribution.mean)}, but "
+            f"{unscored(best_mean)}."
         )
     text = f"{name} has the best mean {metric}: {mean_with_interval(leader)}."
     if leader.without_score:
@@ -161,14 +167,14 @@ def across_groups(groups: Sequence[Group]) -> Iterator[Finding]:
 
     leaders = tally(group.methods[group.experiments[0]] for group in groups)
     prize = "best mean" if all(each.best_mean is each.leader for each in groups) else "first place"
-    yield Finding("Best", f"Of {len(groups)} groups, the {prize} belongs to: {leaders}.")
-    doubtful = [group.name for group in groups if not group.closest.confirms]
+    yield Finding("Best", f"Of {len(groups)} groups, the {prize} goes to {leaders}.")
+    uncertain = [group.name for group in groups if not group.closest.confirms]
     text = (
-        f"The first place can be trusted in {len(groups) - len(doubtful)} of {len(groups)} groups."
+        f"The first place can be trusted in {len(groups) - len(uncertain)} of {len(groups)} groups."
     )
-    if doubtful:
-        text += f" It is in doubt on {listed(doubtful, 4)}."
+    if uncertain:
+        text += f"  It is uncertain on  {listed(uncertain, 4)}."
     text += f" {most_bad_seeds(group.experiments[0] for group in groups)}"
-    yield Finding("Trust", text, warning=bool(doubtful))
+    yield Finding("Trust", text, warning=bool(uncertain))
     if tails := tally(group.methods[group.worst_tail] for group in groups if group.worst_tail):
-        yield Finding("Tail", f"The worst tail belongs to: {tails}.")
+        yield Finding("Tail", f"The worst tail (the worst 5% of runs) is that of {tails}.")

@@ -17,14 +17,12 @@ def on_experiment(experiment: Experiment) -> Iterator[Finding]:
         yield Finding("Score", f"{score}. One seed says nothing about the spread.")
     if not stats.std:
         return
-    spread = f"The standard deviation is {number(stats.std, digits=2)}, and scores run from "
+    spread = f"The standard deviation is {number(stats.std, digits=2)}, and scores range from "
     spread += f"{number(stats.min, stats.std)} to {number(stats.max, stats.std)}"
     yield Finding(
         "Score", f"{name} has a mean {metric} of {mean_with_interval(experiment)}. {spread}."
     )
-    yield Finding(
-        "Tail", f"The bad end of {name}: {worst_runs(experiment)}. {next_seed(experiment)}"
-    )
+    yield Finding("Tail", f"For {name}, {worst_runs(experiment)}. {next_seed(experiment)}")
     if stats.substantively_non_gaussian and stats.skewness is not None:
         side = "bad" if stats.skewness * experiment.metric.sign > 0 else "good"
         tail = f", with a long tail of {side} seeds" if abs(stats.skewness) > 0.5 else ""
@@ -46,7 +44,7 @@ def on_outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
 
     if split := [each for each in experiments if each.clusters]:
         others = listed((each.name for each in split[1:]), 3)
-        text = clusters(split[0]) + f" Those of {others} do so too." * bool(others)
+        text = clusters(split[0]) + f" The same is true of {others}." * bool(others)
         yield Finding("Bad seeds", text, warning=True)
     stats = [each.distribution for each in experiments if not each.clusters]
     affected = [e for e in experiments if e.distribution.underperforming and not e.clusters]
@@ -61,11 +59,11 @@ def on_outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
         spread = extreme.distribution.std
         seeds = listed(f"{seed} ({number(x, spread)})" for seed, x in extreme.outliers(worse=True))
         runs = counted(sum(each.distribution.underperforming for each in affected), "run")
-        where = f" in {len(affected)} experiments, at worst" if len(affected) > 1 else ""
+        where = f" in {len(affected)} experiments, most extremely" if len(affected) > 1 else ""
         noun = "seeds" if extreme.distribution.underperforming > 1 else "seed"
         text = f"{runs} scored unusually badly{where} in {extreme.name}, with {noun} {seeds}."
         yield Finding("Outliers", text + also)
-    # The fences can clear an experiment only if its scores have the shape that they assume.
+    # The outlier fences assume a roughly Gaussian shape, so only then is their silence good news.
     elif not any(e.distribution.substantively_non_gaussian for e in experiments) and any(
         each.n >= comparison.MIN_SEEDS and each.std for each in stats
     ):
@@ -117,7 +115,7 @@ def worst_runs(experiment: Experiment) -> str:
 
 
 def bad_seeds(experiment: Experiment, name: str) -> str:
-    """The rate of bad seeds that the runs of one experiment cannot rule out."""
+    """Says what share of new seeds could be worse than every run so far."""
     runs = counted(len(experiment.runs) - len(experiment.unscored["missing"]), "run")
     lost = experiment.unscored["diverged"] or experiment.unscored["failed"]
     return (
@@ -134,7 +132,7 @@ def most_bad_seeds(experiments: Iterable[Experiment]) -> str:
 
 
 def unscored(experiment: Experiment) -> str:
-    """`2 of its 40 runs diverged and 1 failed`."""
+    """A phrase such as `2 of its 40 runs diverged and 1 failed`."""
     fates = {"diverged": "diverged", "failed": "failed", "missing": "had not finished"}
     found = [(len(seeds), fates[status]) for status, seeds in experiment.unscored.items() if seeds]
     (count, fate), *others = found
@@ -143,7 +141,7 @@ def unscored(experiment: Experiment) -> str:
 
 
 def why_no_interval(experiment: Experiment, statistic: str) -> str:
-    """For `mean`, `median`, `std` or `cvar`."""
+    """Says why the `mean`, `median`, `std` or `cvar` has no interval."""
     needed = intervals.MIN_SEEDS[statistic]
     counts_diverged = statistic in ("median", "cvar")
     if (

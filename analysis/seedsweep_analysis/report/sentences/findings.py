@@ -1,4 +1,4 @@
-"""The sentences that open the report: what went wrong, what is best, and how sure that is."""
+"""Chooses and orders the findings that open the report and that the terminal prints."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -32,7 +32,7 @@ def findings_of(results: Results) -> list[Finding]:
             findings += on_experiment(experiment)
     findings += on_outliers(results.fully_seeded)
     findings += _across_experiments(results)
-    if verdict := caveats.repeatable(experiments):
+    if verdict := caveats.on_determinism(experiments):
         findings.append(Finding("Determinism", verdict))
     if len(groups) > 1:
         shared = dict.fromkeys(column for group in groups for column in group.within)
@@ -50,7 +50,7 @@ def _across_experiments(results: Results) -> Iterator[Finding]:
     # Among many experiments, chance alone puts a few far from Gaussian.
     if substantive and min(clearest * tested, *(row.p for row in results.normality)) < SIGNIFICANCE:
         text = f"The scores are far from Gaussian in {substantive} of {tested} experiments"
-        yield Finding("Shape", f"{text}: there, mean ± std describes them poorly.")
+        yield Finding("Shape", f"{text}, so mean ± std describes them poorly.")
     for effect in results.size_effects:
         if (effect.pairing, effect.measure) == ("all", "std") and (
             effect.binomial_p_holm is not None and effect.binomial_p_holm < SIGNIFICANCE
@@ -61,4 +61,4 @@ def _across_experiments(results: Results) -> Iterator[Finding]:
             yield Finding("Size", f"For {effect.kind}, {text}.")
     if lengths := results.training_lengths:
         best = (f"{each.name} at epoch {each.epochs[each.best]:g}" for each in lengths)
-        yield Finding("Length", f"The scores are at their best for {listed(best, 6)}.")
+        yield Finding("Length", f"The best scores are those of {listed(best, 6)}.")

@@ -1,4 +1,4 @@
-"""The findings on what a sweep asked for: its expectations, its question, sources and weights."""
+"""Findings that only sweeps have: expectations, `until`, sources of variance and kept weights."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ def find(results: Results) -> Iterator[Finding]:
     if judged := results.expectations:
         yield Finding("Expectations", on_expectations(judged), overall(judged) != "met")
     if rounds := results.rounds:
-        sentences = (_on_answers(rounds), *_on_open_ends(rounds, results.experiments))
+        sentences = (_on_answers(rounds), *_on_unanswered(rounds, results.experiments))
         text = " ".join(filter(None, [*sentences, most_bad_seeds(results.experiments)]))
         yield Finding("Answer", text, not rounds.answered)
     for each in results.variance_sources[:_SOURCES_SPELLED_OUT]:
@@ -50,7 +50,7 @@ def _on_answers(rounds: Rounds) -> str:
     )
 
 
-def _on_open_ends(rounds: Rounds, experiments: Sequence[Experiment]) -> Iterator[str]:
+def _on_unanswered(rounds: Rounds, experiments: Sequence[Experiment]) -> Iterator[str]:
     pending = {f"{p.a} against {p.b}": [p.a, p.b] for p in rounds.pairs if not p.winner}
     pending |= {_with_margin(m): [m.experiment] for m in rounds.means if not m.precise}
     if pending and not rounds.final:
@@ -66,14 +66,14 @@ def _on_open_ends(rounds: Rounds, experiments: Sequence[Experiment]) -> Iterator
         if given_up or (failed and rounds.means):
             return "Runs failed"
         if rounds.means and sides[0].unscored["diverged"]:
-            return "Runs diverged, and the mean of the others is not that of all seeds"
+            return "Runs diverged, which leaves the mean over all seeds unknown"
         if rounds.means and rounds.most < fewest:
             return (
                 f"It takes {fewest} seeds to rule out that {percent(COLLAPSE_RATE)} of seeds fail "
                 f"to learn, and the maximum is {rounds.most}"
             )
         counting = ", with failed runs counted as defeats" * failed
-        return f"The maximum of {rounds.most} seeds came first{counting}"
+        return f"The maximum of {rounds.most} seeds was reached{counting}"
 
     for why, questions in grouped(pending, cause).items():
         yield f"{why}, so there is no answer for {listed(questions, 3)}."
@@ -86,18 +86,21 @@ def _with_margin(mean: Mean) -> str:
 def _on_sources(found: VarianceSources) -> str:
     names = [f"{name} alone" if each.source else "all sources" for each, name in found.rows.items()]
 
-    def figures(values: Iterator[float | None], digits: int, spread: float | None = None) -> str:
+    def per_source(values: Iterator[float | None], digits: int, spread: float | None = None) -> str:
         pairs = zip(values, names, strict=True)
         return listed((f"{number(value, spread, digits)} with {name}" for value, name in pairs), 6)
 
-    spreads = figures((each.distribution.std for each in found.rows), 2)
+    spreads = per_source((each.distribution.std for each in found.rows), 2)
     text = f"In {found.name}, the standard deviation is {spreads}."
-    text += " Sources interact, so these need not add up."
+    text += " The sources of randomness interact, so these need not add up."
     if found.total and len(found.parts) > 1 and all(map(_has_tail, found.rows)):
-        text += f" CVaR lies this far from the median: {figures(map(tail_length, found.rows), 2)}."
+        text += (
+            " The distance from the median to the mean of the worst 5% (CVaR) is "
+            f"{per_source(map(tail_length, found.rows), 2)}."
+        )
         scores = map(found.at_worst_seed, found.rows)
         text += f" The worst seed, {found.worst_seed}, scores "
-        text += f"{figures(scores, 4, found.total.distribution.std)}."
+        text += f"{per_source(scores, 4, found.total.distribution.std)}."
     return text
 
 
@@ -113,5 +116,8 @@ def _on_weights(weights: Sequence[KeptWeights]) -> Finding:
         text += f" By validation loss, the extremes are seeds {named}."
     if lacking:
         runs = listed((f"seed {each.seed} of {each.experiment}" for each in lacking), 3)
-        text += f" None were kept when these were trained: {runs}. `seedsweep replay` makes them."
+        text += (
+            f" These runs were trained without keeping their weights: {runs}. `seedsweep replay` "
+            "trains a run again and saves its weights."
+        )
     return Finding("Weights", text, bool(lacking))

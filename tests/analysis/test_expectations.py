@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 from seedsweep_analysis.report import expectations_md
+from seedsweep_analysis.report.sentences.expectations import evidence
 from seedsweep_analysis.runs.experiments import Experiment, Metric, Run
 from seedsweep_analysis.verdicts.expectations import judge
 from seedsweep_core.spec import Expectation, Figure
@@ -133,6 +134,27 @@ def test_a_verdict_states_the_rate_of_bad_seeds_that_it_cannot_rule_out():
     [found] = judged(bell(10), figure="mean", max=9)
     assert (1 - found.bad_seed_rate) ** 10 == pytest.approx(0.05)
     assert "Up to 26% of new seeds could still do worse" in expectations_md.render("s", [found])
+
+
+@pytest.mark.parametrize(
+    ("new", "old", "figure", "text"),
+    [
+        ([1, 2, 3], None, "mean", "2.000 on 3 seeds, but a reliable estimate needs 5"),
+        (
+            [1, 2],
+            [3, 4],
+            "mean",
+            "1.500 on 2 seeds against 3.500 on 2 seeds, but a reliable estimate needs 5",
+        ),
+        ([1, DIVERGED], None, "cvar", "1 diverged run"),
+        (bell(9), bell(9), "mean", "the same scores on all 9 seeds"),
+        (bell(20), [*bell(20), DIVERGED], "cvar", "the same scores on all 20 seeds"),
+        ([*bell(9), *[DIVERGED] * 9], bell(18), "mean", "9 of 18 runs diverged, against 0 of 18"),
+    ],
+)
+def test_the_evidence_is_worded_from_the_verdict(new, old, figure, text):
+    [found] = judged(new, earlier=old, figure=figure, **({} if old else {"max": 9}))
+    assert evidence(found) == text
 
 
 def test_the_summary_of_a_huge_sweep_fits_a_comment_and_shows_the_worst_first():
