@@ -16,7 +16,7 @@ from harness.polling import wait_for
 from harness.project import SCORE, series_text, shell
 from harness.s3 import s3_server, s3_url  # noqa: F401
 from seedsweep_jobs.inputs.inotify import Inotify
-from seedsweep_jobs.inputs.trace import SHIM, tracing
+from seedsweep_jobs.inputs.trace import SHIM, shim_variables
 
 PRELUDE = "import glob, json, os, sys, time\nseed = int(os.environ['SEED'])\n"
 
@@ -162,7 +162,7 @@ def test_torch_can_still_compile_a_function_that_reads_a_variable(project, scrip
 def test_the_shim_works_from_site_packages(project, script, monkeypatch):
     project.write("../site-packages/shim/sitecustomize.py", SHIM.read_text())
     installed = project.folder.parent / "site-packages/shim/sitecustomize.py"
-    monkeypatch.setattr(tracing, "__defaults__", (installed,))
+    monkeypatch.setattr(shim_variables, "__defaults__", (installed,))
     script("print('score:', os.getenv('RA' + 'TE', 1))", seeds=1)
     project.call("run")
     monkeypatch.setenv("RATE", "2")
@@ -515,11 +515,11 @@ def test_a_folder_of_many_files_counts_whole_and_is_read_once(project, script):
     reading = "[open(f'../images/{n % 20}/{n}.png').read() for n in range(1400)]"
     script(f"print('score:', len({reading}))", files=files)
     project.call("run")
-    notices = Inotify()
-    notices.watch([str(project.folder.parent / "images")])
+    inotify = Inotify()
+    inotify.watch([str(project.folder.parent / "images")])
     assert project.why_new() == {}
-    assert not notices.take().opens
-    notices.close()
+    assert not inotify.take().opens
+    inotify.close()
     project.write("../images/19/1399.png", "2")
     assert project.why_new() == {"e": "folder ../images changed"}
 
@@ -583,7 +583,7 @@ def test_a_shell_run_that_may_have_read_the_new_file_does_not_join(project, mean
 
 
 def test_without_the_kernels_notices_every_file_counts(project, script, monkeypatch):
-    monkeypatch.setattr("seedsweep_jobs.inputs.inotify._MOST_FOLDERS", 0)
+    monkeypatch.setattr("seedsweep_jobs.inputs.inotify._MAX_FOLDERS", 0)
     script("import sqlite3; sqlite3.connect(':memory:'); print('score: 1')", files={"a.h5": "1"})
     project.call("run")
     assert project.why_new() == {}

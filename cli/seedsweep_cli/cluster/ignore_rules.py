@@ -14,6 +14,7 @@ from pathspec import GitIgnoreSpec
 
 from seedsweep_core.errors import InputError
 from seedsweep_core.layout import STATE_FOLDER
+from seedsweep_jobs.inputs.digests import file_stamp
 from seedsweep_jobs.inputs.project_files import (
     SKIPPED_FOLDERS,
     first_bytes,
@@ -21,7 +22,7 @@ from seedsweep_jobs.inputs.project_files import (
     is_our_output,
     is_sweep_file,
 )
-from seedsweep_jobs.inputs.workspace import Workspace
+from seedsweep_jobs.inputs.workspace import Workspace, written_during
 
 IGNORE_FILE = ".seedsweepignore"
 
@@ -123,10 +124,10 @@ class IgnoreRules:
             if is_our_output(Path(name).name, self._contents((start / name).parent)):
                 return True
         workspace = self._workspace
-        if not (stamp := workspace.stamp(file := workspace.path_of(path))):
+        if not (stamp := file_stamp(file := workspace.path_of(path))):
             return False
         # What else appeared during a sweep may be the user's work, if it is text.
-        binary = workspace.is_from_a_sweep(stamp, self._sweep_times) and b"\0" in first_bytes(file)
+        binary = written_during(stamp, self._sweep_times) and b"\0" in first_bytes(file)
         return binary or (workspace.was_created(file) and bool(workspace.output(file, stamp)))
 
 

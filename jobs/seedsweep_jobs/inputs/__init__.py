@@ -1,5 +1,6 @@
-"""Learns what each run of a user's code reads, and finds the stored runs that are still true.
+"""Finds out what each run of a user's code reads, and whether any of that has changed since.
 
-The shim (in the run) and the kernel (through `notices`) report; `tracker` turns their reports into
-a run's inputs; `prepare.workspace` says what those are now; `versions` chooses the runs to reuse.
+Start with `staleness`, which lists what makes a run stale. While a run is under way, the `shim`
+inside its Python processes and the kernel's `inotify` report to the `monitor`. Afterwards,
+`run_inputs` turns those reports into the run's inputs, and `records` stores them.
 """

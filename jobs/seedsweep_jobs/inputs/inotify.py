@@ -1,4 +1,4 @@
-"""The kernel's notices (inotify) of files that are opened in some folders, by whichever process."""
+"""Asks Linux which files in some folders are opened. It does not say which process opened them."""
 
 import ctypes
 import os
@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
+from typing import Literal
 
 from seedsweep_jobs.inputs.project_files import folders_below
 from seedsweep_jobs.inputs.shim.sitecustomize import source_of
@@ -16,60 +17,58 @@ from seedsweep_jobs.inputs.shim.sitecustomize import source_of
 _CLOSE_WRITE, _CLOSE_NOWRITE, _OPEN, _MOVED_TO, _CREATE = 0x8, 0x10, 0x20, 0x80, 0x100
 _OVERFLOW, _IS_FOLDER = 0x4000, 0x40000000
 _HEADER = struct.Struct("iIII")
-_MOST_FOLDERS = 50_000
-_DRAIN_EVERY_SECONDS = 0.02  # The kernel keeps 16,384 notices.
+_MAX_FOLDERS = 50_000
+_DRAIN_EVERY_SECONDS = 0.02  # The kernel keeps at most 16,384 events.
 
 
 @dataclass
 class Activity:
+    """What happened to files over some period, by their paths."""
+
     opens: Counter[str] = field(default_factory=Counter)
     writes: Counter[str] = field(default_factory=Counter)
-    first: dict[str, str] = field(default_factory=dict)
-    """Of each file, whether it was first `read` or `written`."""
+    first_access: dict[str, Literal["read", "written"]] = field(default_factory=dict)
     moves: Counter[str] = field(default_factory=Counter)
-    """The writes that opened nothing."""
-    reread: Counter[str] = field(default_factory=Counter)
-    """Opens after a write, but for those of further writes."""
+    """The writes that were renames, and so came without an open."""
+    reads_after_write: Counter[str] = field(default_factory=Counter)
     created: set[str] = field(default_factory=set)
-    searched: set[str] = field(default_factory=set)
-    """Folders that were opened."""
+    listed_folders: set[str] = field(default_factory=set)
     complete: bool = True
+    """False if the kernel has no inotify, cannot watch every folder, or dropped events."""
 
 
 class Inotify:
-    """Where the kernel gives none, or too many, the activity is not `complete`."""
-
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None)
         start = getattr(self._libc, "inotify_init1", lambda _: -1)
         self._descriptor: int = start(os.O_NONBLOCK | os.O_CLOEXEC)
         self._folders: dict[int, str] = {}
-        self._tops: set[str] = set()
+        self._roots: set[str] = set()
         self.links: dict[str, str] = {}
-        """Where those in the watched folders lead. The kernel never names the link it followed."""
+        """Where each link in the watched folders leads. Events name only the real path."""
         self._activity, self.sees_all = Activity(), self._descriptor >= 0
         self._lock, self._closed = threading.RLock(), threading.Event()
         self._thread = threading.Thread(target=self._drain_until_closed, daemon=True)
         self._thread.start()
 
-    def watch(self, tops: Iterable[str]) -> None:
-        """These folders, with all that are or will be below them."""
+    def watch(self, roots: Iterable[str]) -> None:
+        """Watches these folders and all below them, including those that are created later."""
         with self._lock:
-            for top in set(tops) - self._tops:
-                self._tops.add(top)
-                for folder in takewhile(lambda _: self.sees_all, folders_below(top)):
+            for root in set(roots) - self._roots:
+                self._roots.add(root)
+                for folder in takewhile(lambda _: self.sees_all, folders_below(root)):
                     self._find_links(folder)
-                    self.watch_one(folder)
-                    self.watch_one(f"{folder}/__pycache__")
+                    self.watch_folder(folder)
+                    self.watch_folder(f"{folder}/__pycache__")
 
     def _find_links(self, folder: str) -> None:
         with suppress(OSError), os.scandir(folder) as entries:
             for link in filter(os.DirEntry.is_symlink, entries):
                 self.links[link.path] = target = os.path.realpath(link.path)
                 if os.path.isfile(target):
-                    self.watch_one(os.path.dirname(target))
+                    self.watch_folder(os.path.dirname(target))
 
-    def watch_one(self, folder: str) -> None:
+    def watch_folder(self, folder: str) -> None:
         mask = _OPEN | _CLOSE_WRITE | _CLOSE_NOWRITE | _MOVED_TO | _CREATE
         with self._lock:
             if self.sees_all:
@@ -77,10 +76,10 @@ class Inotify:
                 if number >= 0:
                     self._folders.setdefault(number, folder)
                 refused = number < 0 and os.access(folder, os.R_OK)
-                self.sees_all = not refused and len(self._folders) < _MOST_FOLDERS
+                self.sees_all = not refused and len(self._folders) < _MAX_FOLDERS
 
     def take(self) -> Activity:
-        """All since the last call."""
+        """Returns the activity since the last call."""
         with self._lock:
             self._drain()
             taken, self._activity = self._activity, Activity()
@@ -111,7 +110,7 @@ class Inotify:
                     elif name and number in self._folders:
                         self._note(f"{self._folders[number]}/{name}", mask)
                     elif number in self._folders and mask & _OPEN:
-                        self._activity.searched.add(self._folders[number])
+                        self._activity.listed_folders.add(self._folders[number])
 
     def _note(self, path: str, mask: int) -> None:
         activity = self._activity
@@ -121,18 +120,18 @@ class Inotify:
             path = source_of(path)
         if mask & _IS_FOLDER:
             if mask & _CREATE and path.endswith("/__pycache__"):
-                self.watch_one(path)
+                self.watch_folder(path)
             elif mask & (_CREATE | _MOVED_TO):
-                for folder in folders_below(path, unless_foreign=True):
-                    self.watch_one(folder)
+                for folder in folders_below(path, may_skip_root=True):
+                    self.watch_folder(folder)
         elif mask & _OPEN:
             activity.opens[path] += 1
-            activity.reread[path] += bool(activity.writes[path])
+            activity.reads_after_write[path] += bool(activity.writes[path])
         elif mask & _CLOSE_NOWRITE:
-            activity.first.setdefault(path, "read")
+            activity.first_access.setdefault(path, "read")
         else:
-            activity.first.setdefault(path, "written")
-            activity.reread[path] -= bool(activity.writes[path] and mask & _CLOSE_WRITE)
+            activity.first_access.setdefault(path, "written")
+            activity.reads_after_write[path] -= bool(activity.writes[path] and mask & _CLOSE_WRITE)
             activity.writes[path] += not mask & _CREATE
             activity.moves[path] += bool(mask & _MOVED_TO)
             if mask & _CREATE:

@@ -1,7 +1,7 @@
-"""Gathers what the shim and the kernel report, and credits each report to the right runs.
+"""Collects the reports of the shim and the kernel, and attributes each to the right runs.
 
-The shim knows which run it is in. The kernel does not, so an open that no shim accounts for is
-credited to every run that is under way.
+The shim knows which run it is in, but the kernel does not. So an open that no shim has reported,
+such as one by C code, is attributed to every run that is under way.
 """
 
 import os
@@ -14,263 +14,257 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from seedsweep_core.errors import StoreError
+from seedsweep_jobs.inputs.current import CurrentInputs
+from seedsweep_jobs.inputs.digests import LARGE_FILE_BYTES, Stamp, file_stamp
 from seedsweep_jobs.inputs.inotify import Activity, Inotify
 from seedsweep_jobs.inputs.project_files import is_below
-from seedsweep_jobs.inputs.records import Input, Inputs
-from seedsweep_jobs.inputs.trace import Event, Tail, events_in
-from seedsweep_jobs.inputs.workspace import (
-    ABSENT,
-    UNKNOWN,
-    Made,
-    Workspace,
-    changed_at,
-    size_in,
-    without_ctime,
-)
+from seedsweep_jobs.inputs.records import ABSENT, UNKNOWN, Inputs
+from seedsweep_jobs.inputs.trace import Event, EventKind, LineReader, events_in
+from seedsweep_jobs.inputs.workspace import Output
 
-_LOOK_EVERY_SECONDS = 0.2
-_SMALL_BYTES = 2**22
+_POLL_SECONDS = 0.2
 
 
 @dataclass(eq=False)
-class Observed:
-    """What one run, or one trainer, has done so far. Paths are absolute."""
+class Observation:
+    """What one run, or one trainer process, has done so far. Paths are absolute."""
 
-    trace: Tail
-    private: tuple[str, ...]
-    """Folders that are its own, and hold no input."""
+    trace: LineReader
+    private_folders: tuple[str, ...]
+    """Folders such as $(run_dir), which hold no inputs."""
     started: int = field(default_factory=time.time_ns)
     owner: str = ""
     fingerprint: str = ""
-    """Both as in `Made`; a trainer has neither."""
-    leftovers: set[str] = field(default_factory=set)
-    """Files that it read, which its own seed had made under another fingerprint."""
+    """This and `owner` are copied to the run's outputs. A trainer has neither."""
     files: dict[str, str] = field(default_factory=dict)
-    """The digests of those that it read or looked for, before it wrote them."""
-    borrowed: dict[str, tuple[Made, str]] = field(default_factory=dict)
-    """Those that it read as another run had left them, and their stamps."""
-    recent: dict[str, str] = field(default_factory=dict)
-    """The stamps of those that had only just been written, by someone unknown."""
-    rewritten: set[str] = field(default_factory=set)
-    """Those that it borrowed, and then wrote."""
+    """The digests of the files that it read or looked for, before any write of its own."""
+    caches: dict[str, tuple[Output, Stamp]] = field(default_factory=dict)
+    """Files that it read as another run had left them. They are not in `files`."""
+    rewritten_caches: set[str] = field(default_factory=set)
+    old_checkpoints: set[str] = field(default_factory=set)
+    """Files that it read, which the same seed had written under another fingerprint."""
+    just_written: dict[str, Stamp] = field(default_factory=dict)
+    """Files that it read, which an unknown process had written only a moment before."""
     written: set[str] = field(default_factory=set)
     listings: dict[str, Event] = field(default_factory=dict)
-    mentions: dict[str, str] = field(default_factory=dict)
-    reads: int = 0
-    texts: dict[str, bytes] = field(default_factory=dict)
-    noted: dict[str, set[str]] = field(default_factory=dict)
-    """The subjects of the shim's other events, by their kind."""
+    unwatched_paths: dict[str, Stamp] = field(default_factory=dict)
+    read_count: int = 0
+    contents: dict[str, bytes] = field(default_factory=dict)
+    """Copies of the small files that it read."""
+    other_events: dict[EventKind, set[str]] = field(default_factory=dict)
     unexplained: Activity = field(default_factory=Activity)
+    """What the kernel reported while it ran, and no shim did."""
 
     @property
-    def progress(self) -> list[int]:
-        """Changes whenever its inputs may have."""
-        kept: list[Sized] = [self.files, self.listings, self.mentions, self.unexplained.opens]
-        return [*map(len, [*kept, *self.noted.values()]), self.reads]
+    def counts(self) -> list[int]:
+        """These numbers change whenever its inputs may have."""
+        kept: list[Sized] = [
+            self.files,
+            self.listings,
+            self.unwatched_paths,
+            self.unexplained.opens,
+        ]
+        return [*map(len, [*kept, *self.other_events.values()]), self.read_count]
 
-    def did(self, *kinds: str) -> set[str]:
-        return set().union(*(self.noted.get(kind, ()) for kind in kinds))
+    def reported(self, *kinds: EventKind) -> set[str]:
+        """The paths or names in the shim's events of these kinds."""
+        return set().union(*(self.other_events.get(kind, ()) for kind in kinds))
 
-    def owns(self, path: str) -> bool:
-        return any(is_below(path, top) for top in self.private)
+    def is_private(self, path: str) -> bool:
+        return any(is_below(path, folder) for folder in self.private_folders)
 
 
 class Monitor:
-    """Its users hold `lock`."""
+    """Polls in a thread of its own, and calls `after_poll` each time. Callers must hold `lock`."""
 
-    def __init__(self, workspace: Workspace, now_and_then: Callable[[], None]) -> None:
-        self.lock = threading.RLock()
-        self.notices = Inotify()
-        self.running: list[Observed] = []
-        self.writers: dict[str, Observed] = {}
-        """Of the workspace's `being_made`."""
+    def __init__(self, current: CurrentInputs, after_poll: Callable[[], None]) -> None:
+        self.lock, self.inotify = threading.RLock(), Inotify()
+        self.running: list[Observation] = []
+        self.writers: dict[str, Observation] = {}
+        """The run that writes each file of the workspace's `being_written`."""
         self.appeared: set[str] = set()
         """Files that some process created while we watched."""
-        self.last_write = 0.0
-        """When the kernel last reported a write that no shim had."""
-        self._workspace, self._now_and_then = workspace, now_and_then
-        self._seen: set[str] = set()
-        self._claimed: set[str] = set()
-        self._released: dict[str, tuple[Made, int]] = {}
-        """Until when a file was in runs' hands. Of its states till then, we recorded only one."""
-        self._writes_due: Counter[str] = Counter()
+        self.last_unexplained_write = 0.0
+        self._current, self._workspace, self._after_poll = current, current.workspace, after_poll
+        self._ever_accessed: set[str] = set()
+        self._ever_written: set[str] = set()
+        self._rewritten_until: dict[str, tuple[Output, int]] = {}
+        """When runs stopped rewriting each file. Its record holds for all its earlier states."""
+        self._expected_writes: Counter[str] = Counter()
+        """Writes that a shim has reported, and the kernel has yet to."""
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._look_until_closed, daemon=True)
+        self._thread = threading.Thread(target=self._poll_until_closed, daemon=True)
         self._thread.start()
 
-    def follow(self, trace: Path, private: tuple[str, ...]) -> Observed:
-        self.look()
-        self.running.append(observed := Observed(Tail(trace), private))
-        return observed
+    def follow(self, trace: Path, private_folders: tuple[str, ...]) -> Observation:
+        self.poll()
+        self.running.append(run := Observation(LineReader(trace), private_folders))
+        return run
 
-    def look(self) -> None:
-        # The kernel first: a shim reports just before the open, and so is never behind it.
-        activity = self.notices.take()
-        self._workspace.refresh()
-        activity.opens.subtract(self._workspace.own_opens)
-        self._workspace.own_opens.clear()
-        events = [(each, run) for run in self.running for each in events_in(run.trace.more())]
+    def poll(self) -> None:
+        # A shim reports just before it opens. With the kernel read first, no shim is behind it.
+        activity, workspace = self.inotify.take(), self._workspace
+        workspace.refresh()
+        activity.opens.subtract(workspace.digests.own_opens)
+        workspace.digests.own_opens.clear()
+        events = [(each, run) for run in self.running for each in events_in(run.trace.new_lines())]
         for event, run in sorted(events, key=lambda pair: pair[0].time):
             activity.opens[event.path] -= event.opens
-            if not run.owns(event.path):
-                self._take_in(event, run)
-        self.appeared |= activity.created - self._seen - _read_first(activity)
-        self._seen |= activity.first.keys()
-        writes = activity.writes - self._writes_due
-        self._writes_due -= activity.writes
-        for path in writes:  # So it is no longer as a run left it.
-            if self._may_be_another_shards(path):
-                continue
-            self._workspace.being_made.pop(path, None)
-            self.writers.pop(path, None)
-            self._released.pop(path, None)
-            self.last_write = time.monotonic()
-            self._workspace.touched(path)
+            if not run.is_private(event.path):
+                self._on_event(event, run)
+        new = activity.created - self._ever_accessed
+        self.appeared |= {path for path in new if activity.first_access[path] == "written"}
+        self._ever_accessed |= activity.first_access.keys()
+        writes = activity.writes - self._expected_writes
+        self._expected_writes -= activity.writes
+        for path in writes:
+            if not self._may_be_from_other_shard(path):  # It is no longer as a run left it.
+                workspace.being_written.pop(path, None)
+                self.writers.pop(path, None)
+                self._rewritten_until.pop(path, None)
+                self.last_unexplained_write = time.monotonic()
+                self._current.forget_folders_above(path)
         activity.opens, activity.writes = +activity.opens, writes
         for run in self.running:
-            _add(run.unexplained, activity)
+            _add_unexplained(run.unexplained, activity)
 
-    def _may_be_another_shards(self, path: str) -> bool:
-        """Shards that start together each make the cache that they did not find."""
+    def _may_be_from_other_shard(self, path: str) -> bool:
+        """Shards that start together all miss a cache, and then each of them writes it."""
         run = self.writers.get(path)
-        is_cache = run and run.files.get(path) == ABSENT and path not in run.rewritten
-        return bool(is_cache and self._workspace.is_shared())
+        is_cache = run and run.files.get(path) == ABSENT and path not in run.rewritten_caches
+        return bool(is_cache and self._workspace.has_other_sweep())
 
-    def settle_recent_reads(self, run: Observed) -> None:
-        """Another shard says only after a moment that a file is the work of its run."""
-        recent = {path: stamp for path, stamp in run.recent.items() if path not in run.written}
-        if recent and self._workspace.is_shared():
-            age = (time.time_ns() - max(map(changed_at, recent.values()))) / 1e9
-            time.sleep(max(2 * _LOOK_EVERY_SECONDS - max(age, 0), 0))
+    def wait_for_other_shards(self, run: Observation) -> None:
+        """Gives other shards a moment to record that their runs wrote files which this one read."""
+        recent = {
+            path: stamp for path, stamp in run.just_written.items() if path not in run.written
+        }
+        if recent and self._workspace.has_other_sweep():
+            age = (time.time_ns() - max(stamp.ctime for stamp in recent.values())) / 1e9
+            time.sleep(max(2 * _POLL_SECONDS - max(age, 0), 0))
             self._workspace.refresh()
             for path, stamp in recent.items():
-                if made := self._workspace.output(path, stamp):
-                    run.borrowed[path] = made, stamp
+                if output := self._workspace.output(path, stamp):
+                    run.caches[path] = output, stamp
                     run.files.pop(path, None)
 
-    def claim(self, run: Observed, path: str, created: bool, guessed: bool = False) -> None:
-        """Notes that a run writes a file. It is `guessed` if only the kernel has said so."""
+    def on_write(self, run: Observation, path: str, created: bool, by_c: bool = False) -> None:
+        """Notes that a run writes a file. With `by_c`, no shim confirms that it was this run."""
         workspace = self._workspace
-        if path in run.borrowed:
-            run.files[path] = run.borrowed.pop(path)[0].origin
-            run.rewritten.add(path)
-        if run.files.get(path) == UNKNOWN:  # Too large to copy, and the open itself has touched it.
-            run.files[path] = workspace.digest(path)
-        made = Made("", run.files.get(path, ABSENT), created or workspace.was_created(path))
-        before = workspace.ever_made(path)
-        if before and guessed and path in self._claimed and path not in run.files:
-            made = made._replace(owner=before.owner, fingerprint=before.fingerprint)
+        if path in run.caches:
+            run.files[path] = run.caches.pop(path)[0].original
+            run.rewritten_caches.add(path)
+        if run.files.get(path) == UNKNOWN:  # It was too large to copy, and the open touched it.
+            run.files[path] = workspace.digests.current(path)
+        output = Output("", run.files.get(path, ABSENT), created or workspace.was_created(path))
+        before = workspace.last_output(path)
+        if before and by_c and path in self._ever_written and path not in run.files:
+            output = output._replace(owner=before.owner, fingerprint=before.fingerprint)
         elif (created and path not in self.writers) or (before and before.owner == run.owner):
-            # What is made from a leftover is one too.
-            fingerprint = "" if run.leftovers else run.fingerprint
-            made = made._replace(owner=run.owner, fingerprint=fingerprint)
-        workspace.being_made[path] = made
-        self._claimed.add(path)
-        self.writers[path] = run
+            # What a run writes after it has read an old checkpoint is treated as one too.
+            fingerprint = "" if run.old_checkpoints else run.fingerprint
+            output = output._replace(owner=run.owner, fingerprint=fingerprint)
+        workspace.being_written[path], self.writers[path] = output, run
+        self._ever_written.add(path)
         run.written.add(path)
 
-    def record_made(self, run: Observed, paths: set[str], inputs: Inputs | None) -> None:
-        """For later runs, in this sweep and in others."""
-        workspace, made = self._workspace, {}
-        for path in paths & workspace.being_made.keys():
-            if self.writers[path] is run and (stamp := workspace.stamp(path)) is not None:
-                made[path] = workspace.being_made[path]._replace(stamp=without_ctime(stamp))
-                if inputs and stamp and path in run.files and size_in(stamp) < _SMALL_BYTES:
-                    made[path] = made[path]._replace(digest=workspace.digest(path))
-        if made and inputs:
+    def record_outputs(self, run: Observation, paths: set[str], inputs: Inputs | None) -> None:
+        """Saves that the run wrote these files, and from which inputs, for all later runs."""
+        workspace, outputs = self._workspace, {}
+        for path in paths & workspace.being_written.keys():
+            if self.writers[path] is run and (stamp := file_stamp(path)) is not None:
+                output = workspace.being_written[path]._replace(size_and_time=stamp.size_and_time)
+                if inputs and stamp and path in run.files and stamp.size < LARGE_FILE_BYTES:
+                    output = output._replace(digest=workspace.digests.current(path))
+                outputs[path] = output
+        if outputs and inputs:
             with suppress(StoreError):  # The folder may be read-only.
-                name = workspace.library.put(Inputs(read=_without_projects(inputs)))
-                made = {path: each._replace(inputs=name) for path, each in made.items()}
-        workspace.note_made(made)
+                read = [each for each in inputs.all() if each.kind != "project"]
+                name = workspace.writer_inputs.put(Inputs(read=read))
+                outputs = {
+                    path: each._replace(writer_inputs=name) for path, each in outputs.items()
+                }
+        workspace.record_outputs(outputs)
 
-    def release(self, run: Observed) -> None:
+    def finish(self, run: Observation, inputs: Inputs | None) -> None:
+        """Records a run's outputs and stops following it."""
+        self.record_outputs(run, run.written, inputs)
         self.running.remove(run)
-        for path in run.written:
-            if self.writers.get(path) is run:
-                other = next((each for each in self.running if path in each.written), None)
-                if other:
-                    self.writers[path] = other
-                else:
-                    made = self._workspace.being_made.pop(path)
-                    del self.writers[path], self._writes_due[path]
-                    if path in run.files:
-                        self._released[path] = (
-                            self._workspace.ever_made(path) or made,
-                            time.time_ns(),
-                        )
+        for path in [path for path in run.written if self.writers.get(path) is run]:
+            if other := next((each for each in self.running if path in each.written), None):
+                self.writers[path] = other
+                continue
+            output = self._workspace.being_written.pop(path)
+            del self.writers[path], self._expected_writes[path]
+            if path in run.files:
+                output = self._workspace.last_output(path) or output
+                self._rewritten_until[path] = output, time.time_ns()
 
     def close(self) -> None:
         self._closed.set()
         self._thread.join()
-        self.look()
-        self.notices.close()
+        self.poll()
+        self.inotify.close()
 
-    def _look_until_closed(self) -> None:
-        while not self._closed.wait(_LOOK_EVERY_SECONDS):
+    def _poll_until_closed(self) -> None:
+        while not self._closed.wait(_POLL_SECONDS):
             with self.lock:
-                self.look()
-                self._now_and_then()
+                self.poll()
+                self._after_poll()
 
-    def _take_in(self, event: Event, run: Observed) -> None:
-        path = event.path
-        if event.kind in ("write", "create"):
-            self._writes_due[path] += 1
-            self.claim(run, path, created=event.kind == "create")
-        elif event.kind == "read" and path not in run.written:
-            self._read(event, run)
-        elif event.kind == "missing" and path not in run.written:
-            run.files.setdefault(path, ABSENT)
-            run.noted.setdefault("missed", set()).add(path)
-        elif event.kind == "found" and run.files.get(path) == ABSENT and path not in run.written:
-            del run.files[path]  # It has waited for the file.
-        elif event.kind == "list":
+    def _on_event(self, event: Event, run: Observation) -> None:
+        kind, path = event.kind, event.path
+        if kind in ("write", "create"):
+            self._expected_writes[path] += 1
+            self.on_write(run, path, created=kind == "create")
+        elif kind == "read" and path not in run.written:
+            self._on_read(event, run)
+        elif kind == "found" and run.files.get(path) == ABSENT and path not in run.written:
+            del run.files[path]  # The run was waiting for this file to appear.
+        elif kind == "list":
             run.listings.setdefault(path, event)
-        elif event.kind == "mention":
-            run.mentions.setdefault(path, event.stamp)
+        elif kind == "unwatched-path":
+            run.unwatched_paths.setdefault(path, event.stamp)
         else:
-            run.noted.setdefault(event.kind, set()).add(path)
+            run.other_events.setdefault(kind, set()).add(path)
+            if kind == "missing" and path not in run.written:
+                run.files.setdefault(path, ABSENT)
 
-    def _read(self, event: Event, run: Observed) -> None:
-        path, workspace = event.path, self._workspace
-        run.reads += 1
+    def _on_read(self, event: Event, run: Observation) -> None:
+        path, stamp, workspace = event.path, event.stamp, self._workspace
+        run.read_count += 1
         if event.content:
-            run.texts[path] = event.content
+            run.contents[path] = event.content
         if not is_below(path, str(workspace.folder)):
-            self.notices.watch_one(os.path.dirname(path))
-        last, until = self._released.get(path, (None, 0))
-        if made := last if changed_at(event.stamp) < until else workspace.output(path, event.stamp):
-            run.borrowed.setdefault(path, (made, event.stamp))
-            if made.owner != run.owner:
-                workspace.share(path)
-            elif made.fingerprint != run.fingerprint:
-                run.leftovers.add(path)
+            self.inotify.watch_folder(os.path.dirname(path))
+        rewritten, until = self._rewritten_until.get(path, (None, 0))
+        if output := rewritten if stamp.ctime < until else workspace.output(path, stamp):
+            run.caches.setdefault(path, (output, stamp))
+            if output.owner != run.owner:
+                workspace.clear_owner(path)
+            elif output.fingerprint != run.fingerprint:
+                run.old_checkpoints.add(path)
             return
-        if changed_at(event.stamp) > run.started - 10**9:
-            run.recent[path] = event.stamp
-        found = workspace.digest_at(path, event.stamp, event.content)
-        if run.files.setdefault(path, found) not in (found, ABSENT):  # C may have written it.
+        if stamp.ctime > run.started - 10**9:
+            run.just_written[path] = stamp
+        found = workspace.digests.at(path, stamp, event.content)
+        # A file that was absent earlier is no conflict, since the run's C code may have written it.
+        if run.files.setdefault(path, found) not in (found, ABSENT):
             run.files[path] = UNKNOWN
 
 
-def _add(seen: Activity, more: Activity) -> None:
-    """`first` and `reread` also have the opens that were explained, which must not count."""
-    for path, opens in more.opens.items():
-        reads = opens - more.writes[path] + more.moves[path]
-        seen.reread[path] += reads if seen.writes[path] else min(more.reread[path], opens)
-    seen.opens.update(more.opens)
-    seen.writes.update(more.writes)
-    seen.searched |= more.searched
-    seen.complete &= more.complete
-    for path, how in more.first.items():
-        if how == "read" and seen.opens[path] > seen.writes[path] - more.moves[path]:
-            seen.first.setdefault(path, "read")
-        elif more.writes[path] or how == "written":
-            seen.first.setdefault(path, "written")
-
-
-def _without_projects(inputs: Inputs) -> list[Input]:
-    return [each for each in inputs.all() if each.kind != "project"]
-
-
-def _read_first(activity: Activity) -> set[str]:
-    return {path for path in activity.created if activity.first[path] == "read"}
+def _add_unexplained(total: Activity, new: Activity) -> None:
+    """In `new`, only `opens` and `writes` are already free of what the shims have explained."""
+    for path, opens in new.opens.items():
+        reads = opens - new.writes[path] + new.moves[path]
+        after_write = reads if total.writes[path] else min(new.reads_after_write[path], opens)
+        total.reads_after_write[path] += after_write
+    total.opens.update(new.opens)
+    total.writes.update(new.writes)
+    total.listed_folders |= new.listed_folders
+    total.complete &= new.complete
+    for path, access in new.first_access.items():
+        if access == "read" and total.opens[path] > total.writes[path] - new.moves[path]:
+            total.first_access.setdefault(path, "read")
+        elif new.writes[path] or access == "written":
+            total.first_access.setdefault(path, "written")

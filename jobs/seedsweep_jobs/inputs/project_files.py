@@ -1,4 +1,4 @@
-"""Chooses among a user's files, for `run` and for `submit`: by walking, by name, and by `code`."""
+"""Finds a user's files, by walking folders and by the paths that a command spells out."""
 
 import os
 import re
@@ -12,38 +12,44 @@ from seedsweep_jobs.inputs.shim.sitecustomize import SYSTEM
 
 STORE_MARKER = "seedsweep-store"
 SKIPPED_FOLDERS = {"__pycache__", "node_modules", "site-packages", "seedsweep-results"}
-# Files or folders that mark an environment, our own outputs, and a store.
-_MARKS = ({"pyvenv.cfg"}, {"conda-meta"}, {"report.html", "summary.json"}, {STORE_MARKER})
+# A folder with one of these sets of entries is an environment, a report's folder, or a store.
+_MARKERS = ({"pyvenv.cfg"}, {"conda-meta"}, {"report.html", "summary.json"}, {STORE_MARKER})
 
 
 def holds_no_code(contents: set[str]) -> bool:
     """Whether a folder with these entries is an environment, a store, or our own outputs."""
-    return any(mark <= contents for mark in _MARKS)
+    return any(marker <= contents for marker in _MARKERS)
 
 
 def is_our_output(name: str, neighbours: set[str]) -> bool:
     return name in ("results.csv", "summary.json", "report.html") and "report.html" in neighbours
 
 
-def is_below(path: str, top: str) -> bool:
-    return f"{path}/".startswith(f"{top}/")
+def is_below(path: str, root: str) -> bool:
+    """Whether an absolute path is the folder `root`, or lies anywhere inside it."""
+    return f"{path}/".startswith(f"{root}/")
+
+
+def folders_above(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
 
 
 def _is_skipped(name: str) -> bool:
     return name.startswith(".") or name in SKIPPED_FOLDERS
 
 
-def is_reached(path: str, top: str) -> bool:
-    """By a walk from `top`."""
-    return is_below(path, top) and not any(map(_is_skipped, path[len(top) :].split("/")))
+def is_reached(path: str, root: str) -> bool:
+    """Whether a walk from `root` gets to the path, since it skips hidden folders and others."""
+    return is_below(path, root) and not any(map(_is_skipped, path[len(root) :].split("/")))
 
 
-def _walk(top: str, unless_foreign: bool = False) -> Iterator[tuple[str, list[str], set[str]]]:
+def _walk(root: str, may_skip_root: bool = False) -> Iterator[tuple[str, list[str], set[str]]]:
     entered = set()
-    for place, folders, files in os.walk(top, followlinks=True):
+    for place, folders, files in os.walk(root, followlinks=True):
         names, real = {*folders, *files}, os.path.realpath(place)
-        foreign = holds_no_code(names) or _is_skipped(place.rpartition("/")[2])
-        if real in entered or (foreign and (unless_foreign or place != top)):
+        skipped = holds_no_code(names) or _is_skipped(place.rpartition("/")[2])
+        if real in entered or (skipped and (may_skip_root or place != root)):
             folders.clear()
             continue
         entered.add(real)
@@ -51,21 +57,21 @@ def _walk(top: str, unless_foreign: bool = False) -> Iterator[tuple[str, list[st
         yield place, files, names
 
 
-def folders_below(top: str, unless_foreign: bool = False) -> Iterator[str]:
-    """Without hidden folders, environments, stores and our outputs. The top is one of them."""
-    return (place for place, _, _ in _walk(top, unless_foreign))
+def folders_below(root: str, may_skip_root: bool = False) -> Iterator[str]:
+    """The folder and all below it, except hidden ones, environments, stores and our outputs."""
+    return (place for place, _, _ in _walk(root, may_skip_root))
 
 
-def files_below(top: str) -> Iterator[str]:
-    """Those in `folders_below`, but for our outputs."""
-    for place, files, names in _walk(top):
+def files_below(root: str) -> Iterator[str]:
+    """The files in `folders_below`, except seedsweep's reports."""
+    for place, files, names in _walk(root):
         yield from (f"{place}/{name}" for name in files if not is_our_output(name, names))
 
 
 def named_paths(folder: Path, words: Iterable[str], within: str = "") -> dict[str, str]:
-    """Files and folders that words spell out, also after `--config=` or inside `sh -c`.
+    """The files and folders that a command's words name, also after `--config=` or in `sh -c`.
 
-    Each absolute path comes with its spelling. Those of the system or an environment are left out.
+    Maps each absolute path to its spelling. System paths and interpreters are left out.
     """
     found: dict[str, str] = {}
     for word in words:
@@ -83,7 +89,7 @@ def named_paths(folder: Path, words: Iterable[str], within: str = "") -> dict[st
 def scripts_in(text: str, folders: Iterable[str], within: str) -> Iterator[str]:
     """The files that a shell script sources, and the other scripts that it names.
 
-    What only the shell can work out, as in $(dirname $0)/env.sh, is taken for one of `folders`.
+    Where only the shell knows the folder, as in $(dirname $0)/env.sh, each of `folders` is tried.
     """
     text = os.path.expandvars(re.sub(r"(?m)(^|\s)#.*|[\"']", "", text))
     text = re.sub(r"(\$\([^()]*\)|`[^`]*`|\$\{[^}]*\}|\$\w+)/", "./", text)
@@ -91,11 +97,6 @@ def scripts_in(text: str, folders: Iterable[str], within: str) -> Iterator[str]:
     words += (w for w in re.split(r"[\s=;&|()<]+", text) if w.endswith((".sh", ".py", ".env")))
     for folder in folders:
         yield from filter(os.path.isfile, named_paths(Path(folder), words, within))
-
-
-def links_in(path: str) -> Iterator[str]:
-    """Those among a path and the folders above it."""
-    return filter(os.path.islink, map(str, [path, *Path(path).parents]))
 
 
 def script_among(named: dict[str, str]) -> str | None:
@@ -110,7 +111,7 @@ def _is_interpreter(path: str) -> bool:
 
 
 def module_file(folder: Path, factory: str) -> str | None:
-    """Where a factory's top-level module begins. Raises InputError if there is none."""
+    """The file of the top-level module in `package.module:factory`. Raises if there is none."""
     from importlib.machinery import PathFinder
     from importlib.util import find_spec
 
@@ -122,19 +123,23 @@ def module_file(folder: Path, factory: str) -> str | None:
 
 
 def is_sweep_file(start: bytes) -> bool:
-    """What a sweep file says counts field by field, so more seeds retrain nothing."""
+    """A sweep file is not an input as a whole, or asking for more seeds would retrain them all."""
     return bool(re.search(rb"(?m)^[\s{\"']*apiVersion\W+seedsweep\.dev/", start))
 
 
 def is_copy_of_results(start: bytes) -> bool:
-    """Users keep them as baselines, under any name."""
+    """Users keep copies of results.csv as baselines, under any name."""
     words = re.findall(r"\w+", start[:64].decode("ascii", "ignore"))
     return tuple(words[:3]) == LEADING_COLUMNS
 
 
 def first_bytes(path: Path | str) -> bytes:
-    """Empty for what is no readable file."""
+    """The first 64 KiB of a file, or nothing if the path is not a readable file."""
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return b""
     with open(path, "rb") as file:
         return file.read(2**16)
+
+
+def leading_text(start: bytes) -> str:
+    return start.partition(b"\0")[0].decode(errors="replace")

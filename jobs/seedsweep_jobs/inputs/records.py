@@ -1,4 +1,4 @@
-"""What runs read: the stored form, and the union of it over the runs of one experiment."""
+"""The inputs of runs, as they are stored. Field names and values are part of the store's format."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -12,81 +12,97 @@ from seedsweep_core.store import Store
 from seedsweep_core.values import digest
 
 Kind = Literal[
-    "file", "entry", "listing", "matches", "folder", "project", "package", "program", "variable"
+    "file",  # The contents of a file.
+    "entry",  # Only that a path exists, and where it leads if it is a link.
+    "listing",  # The names in a folder.
+    "matches",  # The names in a folder that fit a pattern, as in data/*.csv.
+    "folder",  # The contents of every file in and below a folder.
+    "project",  # Like a folder, but without the files that were written during a sweep.
+    "package",  # The version of an installed package.
+    "program",  # Where on the PATH a program is found.
+    "variable",  # An environment variable. NAME* means all longer names that begin with NAME.
 ]
-"""Of an `entry`, it only counts that it is there, and where it leads if it is a link. `matches` is
-the part of a listing that fits a pattern, as in data/*.csv. A `folder` counts with all that it
-holds. So does a `project`, but for what appeared in it during a sweep; its value is the digest of
-the Inputs that list its files. The `variable` NAME* stands for all whose names go on after NAME."""
+PATH_KINDS: tuple[Kind, ...] = ("file", "entry", "listing", "matches", "folder")
+
+ABSENT, EXISTS = "absent", "there"
+UNKNOWN = "unknown"
+"""The value of an input that changed while it was being read. It never counts as unchanged."""
 
 
 class Input(NamedTuple):
     kind: Kind
     name: str
     value: str
+    """Usually a digest. For a project, it is the digest of the `Inputs` that list its files."""
 
 
 class Inputs(Document):
+    """What one run read, or the list of a project's files."""
+
     read: list[Input] = Field(default_factory=list)
     opened: dict[str, list[Input]] | None = None
-    """By suffix, what some process opened during a run, as the kernel saw it. It counts only if
-    every run has that suffix, since the process may have been the user's editor."""
+    """Files that the kernel saw some process open during the run, by their suffix. That process
+    may have been the user's editor, so a suffix counts only if it turns up in every run."""
     created: list[str] = Field(default_factory=list)
-    """Files that a run looked for, and then made."""
+    """Files that the run looked for, did not find, and then wrote."""
     watched: bool = False
-    """Of a project's files: `opened` has those that runs opened."""
+    """For a project's files: whether the kernel reported which of them the runs opened."""
 
     @cached_property
     def digest(self) -> str:
         return digest(self.model_dump())
 
     def all(self) -> list[Input]:
-        return [*self.read, *(each for some in (self.opened or {}).values() for each in some)]
+        return [*self.read, *(each for files in (self.opened or {}).values() for each in files)]
 
 
-class Library:
-    """A store's Inputs, which are named by their contents."""
+class InputsStore:
+    """Loads and saves `Inputs` under their digests, and caches them in memory."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._known: dict[str, Inputs] = {}
+        self._cache: dict[str, Inputs] = {}
         self._stored: set[str] = set()
 
     def get(self, name: str) -> Inputs | None:
-        if name not in self._known:
+        if name not in self._cache:
             if (found := Inputs.find(self._store, layout.inputs_key(name))) is None:
                 return None
-            self._known[name] = found
+            self._cache[name] = found
             self._stored.add(name)
-        return self._known[name]
+        return self._cache[name]
 
-    def hold(self, inputs: Inputs) -> str:
-        """In memory, until Inputs that name them are stored."""
-        self._known[inputs.digest] = inputs
+    def keep_in_memory(self, inputs: Inputs) -> str:
+        """For the list of a project's files, which is saved only once a run refers to it."""
+        self._cache[inputs.digest] = inputs
         return inputs.digest
 
     def put_projects(self, inputs: Iterable[Input]) -> None:
         for each in inputs:
-            if each.kind == "project" and each.value in self._known.keys() - self._stored:
-                self.put(self._known[each.value])
+            if each.kind == "project" and each.value in self._cache.keys() - self._stored:
+                self.put(self._cache[each.value])
 
     def put(self, inputs: Inputs) -> str:
         self.put_projects(inputs.read)
-        if self.hold(inputs) not in self._stored:
+        if self.keep_in_memory(inputs) not in self._stored:
             inputs.save(self._store, layout.inputs_key(inputs.digest))
             self._stored.add(inputs.digest)
         return inputs.digest
 
 
-class Footprint:
-    """All that the runs under one fingerprint read."""
+class CombinedInputs:
+    """The inputs of several runs together. Of `opened`, it has the suffixes that they share."""
 
     def __init__(self, parts: Iterable[Inputs] = ()) -> None:
         self.read: set[Input] = set()
         self.opened: dict[str, set[Input]] | None = None
         self.created: set[str] = set()
         for part in parts:
-            self.add(part)
+            self.read.update(part.read)
+            self.created.update(part.created)
+            if (new := part.opened) is not None:
+                old = new if self.opened is None else self.opened
+                self.opened = {suffix: {*old[suffix], *new[suffix]} for suffix in old.keys() & new}
 
     def __bool__(self) -> bool:
         return bool(self.read) or self.opened is not None
@@ -94,19 +110,15 @@ class Footprint:
     def __iter__(self) -> Iterator[Input]:
         return iter(self.read.union(*(self.opened or {}).values()))
 
-    def add(self, part: Inputs) -> None:
-        self.read.update(part.read)
-        self.created.update(part.created)
-        if part.opened is not None:
-            known = {kind: set() for kind in part.opened} if self.opened is None else self.opened
-            self.opened = {k: {*known[k], *part.opened[k]} for k in known.keys() & part.opened}
-
-    def whole(self) -> Inputs:
+    def as_inputs(self) -> Inputs:
         opened = None if self.opened is None else {k: sorted(v) for k, v in self.opened.items()}
         return Inputs(read=sorted(self.read), opened=opened, created=sorted(self.created))
 
-    def news(self, part: Inputs) -> Inputs | None:
-        """The part without what is known; None if adding it would change nothing."""
+    def plus(self, *parts: Inputs) -> "CombinedInputs":
+        return CombinedInputs([self.as_inputs(), *parts])
+
+    def new_in(self, part: Inputs) -> Inputs | None:
+        """What `part` would add to these inputs, or None if adding it would change nothing."""
         if not self:
             return part
         read, opened = [each for each in part.read if each not in self.read], part.opened

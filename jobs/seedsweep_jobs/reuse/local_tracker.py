@@ -1,4 +1,9 @@
-"""Follows the runs on this machine, and lets each join only the version that it belongs to."""
+"""Records what the runs on this machine read, and keeps runs with different inputs apart.
+
+A run is added to its experiment's version only if its inputs agree with those of the other runs.
+If the user edits one of those inputs during the sweep, the experiment stops, and a run that read
+the new contents is stored under a version of its own.
+"""
 
 import itertools
 import json
@@ -14,46 +19,50 @@ from seedsweep_core.errors import InputError, StoreError
 from seedsweep_core.plan import CommandTask, PlannedExperiment
 from seedsweep_core.records import Failure, RunRecord
 from seedsweep_core.values import fill
-from seedsweep_jobs.inputs.monitor import Monitor, Observed
+from seedsweep_jobs.inputs.current import QUICK_CHECK_SECONDS, TRUST_FACTOR
+from seedsweep_jobs.inputs.digests import Stamp, file_stamp
+from seedsweep_jobs.inputs.monitor import Monitor, Observation
 from seedsweep_jobs.inputs.project_files import module_file
-from seedsweep_jobs.inputs.records import Footprint, Input, Inputs
-from seedsweep_jobs.inputs.run_inputs import Declared, Deduction
-from seedsweep_jobs.inputs.staleness import TIME_PER_CHECK, StalenessChecker
-from seedsweep_jobs.inputs.trace import tracing
-from seedsweep_jobs.inputs.workspace import ABSENT, UNKNOWN, changed_at
+from seedsweep_jobs.inputs.records import ABSENT, UNKNOWN, CombinedInputs, Input, Inputs
+from seedsweep_jobs.inputs.run_inputs.collect import collect_inputs
+from seedsweep_jobs.inputs.run_inputs.declared import DeclaredInputs
+from seedsweep_jobs.inputs.run_inputs.evidence import Evidence
+from seedsweep_jobs.inputs.staleness import StalenessChecker
+from seedsweep_jobs.inputs.trace import shim_variables
 from seedsweep_jobs.reuse.versions import ChosenVersion, Versions
 from seedsweep_jobs.runner.hooks import InputTracker
 
 
 @dataclass
 class _Run:
-    observed: Observed
-    given: Declared
+    observed: Observation
+    declared: DeclaredInputs
     run_dir: Path
     journal: Path
-    """What it has read so far, by which a later try knows whether it may resume."""
+    """A file that lists what it has read so far. A later try resumes only if none of it changed."""
     stale: set[Input]
-    """What the version's runs read, and was no longer so at this one's start."""
+    """The version's inputs that had already changed when this run started."""
     inputs: Inputs | None = None
-    journalled: int = 0
-    stamps: dict[str, str | None] = field(default_factory=dict)
+    files_in_journal: int = 0
+    stamps: dict[str, Stamp | None] = field(default_factory=dict)
 
 
 class LocalTracker(InputTracker):
     def __init__(
-        self, present: StalenessChecker, versions: Versions, chosen: Iterable[ChosenVersion]
+        self, staleness: StalenessChecker, versions: Versions, chosen: Iterable[ChosenVersion]
     ) -> None:
         self.stopped: dict[str, list[str]] = {}
-        """By the name of each experiment that has stopped, the changes that made it."""
-        self._present, self._versions, self._workspace = present, versions, present.workspace
+        """The changes that stopped each experiment, by the experiment's name."""
+        self._staleness, self._versions, self._workspace = staleness, versions, staleness.workspace
         self._chosen = {
             c.experiment.fingerprint: c for c in chosen if c.experiment.code is not None
         }
         self._runs: dict[tuple[str, int, bool], _Run] = {}
-        self._trainers: list[Observed] = []
+        self._trainers: list[Observation] = []
         self._models: dict[str, tuple[str | None, object]] = {}
-        """Of own modules that have started: the first file, and the state last added."""
+        """For each model of the user's: its module's file, and the trainers' last `counts`."""
         self._checked: dict[str, tuple[float, float, set[Input]]] = {}
+        """For each version: when it was last checked, how long that took, and what was stale."""
         self._numbers = itertools.count()
 
     @contextmanager
@@ -62,25 +71,24 @@ class LocalTracker(InputTracker):
         if not self._chosen:
             yield
             return
-        self._monitor = monitor = Monitor(self._workspace, self._keep_up)
+        self._monitor = monitor = Monitor(self._staleness.current, self._save_progress)
         with ExitStack() as cleanup:
             if any(each.experiment.task.kind == "command" for each in self._chosen.values()):
-                cleanup.enter_context(self._workspace.sweeping())
+                cleanup.enter_context(self._workspace.sweep_in_progress())
             try:
                 yield
             finally:
                 monitor.close()
-                self._keep_up()
+                self._save_progress()
                 for observed in list(monitor.running):
-                    monitor.record_made(observed, observed.written, None)
-                    monitor.release(observed)
+                    monitor.finish(observed, None)
                 self._workspace.save()
 
     def trainer_variables(self) -> Mapping[str, str]:
         if all(each.experiment.task.kind == "command" for each in self._chosen.values()):
             return {}
         with self._monitor.lock:
-            self._monitor.notices.watch([str(self._workspace.folder)])
+            self._monitor.inotify.watch([str(self._workspace.folder)])
             observed, variables = self._follow(os.environ.get("PYTHONPATH", ""))
             self._trainers.append(observed)
         return variables
@@ -91,30 +99,30 @@ class LocalTracker(InputTracker):
         task, workspace = experiment.task, self._workspace
         assert isinstance(task, CommandTask)
         with self._monitor.lock:
-            self._monitor.look()
+            self._monitor.poll()
             chosen = self._chosen[experiment.fingerprint]
-            stale = self._stale(chosen)
-            given = Declared.of(experiment, seed, self._present)
-            if changes := self._present.changes(stale & chosen.footprint.read, given.choice):
+            stale = self._stale_inputs(chosen)
+            declared = DeclaredInputs.of(experiment, seed, self._staleness)
+            if changes := self._staleness.changes(stale & chosen.inputs.read, declared.code):
                 self._stop(experiment, changes, repeat)
             if changes or experiment.name in self.stopped:
                 return None
-            self._monitor.notices.watch(given.tops(workspace.folder))
-            if given.choice.roots or not given.is_python:
-                given.project = [each for each in chosen.footprint.read if each.kind == "project"]
-                watched = self._monitor.notices.sees_all
-                given.project = given.project or given.whole_project(self._present, watched)
+            self._monitor.inotify.watch(declared.project_roots(workspace.folder))
+            if declared.code.roots or not declared.is_python:
+                known = [each for each in chosen.inputs.read if each.kind == "project"]
+                current, watched = self._staleness.current, self._monitor.inotify.sees_all
+                declared.project = known or declared.whole_project(current, watched)
             values = {**task.params, "seed": seed, "run_dir": run_dir}
             own = (fill(v.value, values) for v in task.env if v.name == "PYTHONPATH" and v.value)
             folder = Path(workspace.path_of(run_dir))
             journal = workspace.state.root / "unfinished" / f"{folder.parent.name}-{folder.name}"
-            earlier = self._resume(journal, folder, given)
+            earlier = self._resume(journal, folder, declared)
             python_path = next(own, os.environ.get("PYTHONPATH", ""))
             observed, variables = self._follow(python_path, str(folder.parent))
             observed.files |= earlier
             observed.owner = f"{experiment.name} {seed}"
             observed.fingerprint = experiment.fingerprint
-            run = _Run(observed, given, folder, journal, stale)
+            run = _Run(observed, declared, folder, journal, stale)
             self._runs[experiment.fingerprint, seed, repeat] = run
             self._write_journal(run)
         return variables
@@ -126,9 +134,9 @@ class LocalTracker(InputTracker):
             self._models[experiment.fingerprint] = file, None
 
     def may_checkpoint(self) -> bool:
-        """A version must know what its checkpoints came from, as it knows that of its runs."""
+        """A checkpoint is stored only once the version records what the trainers have read."""
         with suppress(StoreError):
-            return not any(map(self._add_model, list(self._models)))
+            return not any(map(self._add_model_inputs, list(self._models)))
         return False
 
     def record_to_store(
@@ -137,34 +145,35 @@ class LocalTracker(InputTracker):
         if experiment.fingerprint not in self._chosen:
             return record
         if experiment.task.kind == "engine":
-            if record.status != "failed" and (changes := self._add_model(experiment.fingerprint)):
+            failed = record.status == "failed"
+            if not failed and (changes := self._add_model_inputs(experiment.fingerprint)):
                 raise InputError(
-                    f"{changes[0]} while the sweep ran, and its trainers no longer have the same "
+                    f"{changes[0]} while the sweep ran, so later runs would not use the same "
                     "code. The finished runs are stored. Run again to train with the new code."
                 )
             return record
         with self._monitor.lock:
             key = experiment.fingerprint, record.seed, repeat
-            record = self._file_command(self._chosen[key[0]], self._runs[key], record, repeat)
-            del self._runs[key]  # Only now, since the store may be down and this be tried again.
+            record = self._record_of_command(self._chosen[key[0]], self._runs[key], record, repeat)
+            del self._runs[key]  # Not earlier, as this is called again if the store is down.
         return record
 
-    def _file_command(
+    def _record_of_command(
         self, chosen: ChosenVersion, run: _Run, record: RunRecord, repeat: bool
     ) -> RunRecord:
-        inputs = run.inputs = run.inputs or self._conclude(run, chosen.footprint)
-        if leftovers := self._leftovers(run):
-            run.observed.files[leftovers[0]] = UNKNOWN  # Nor may it resume from its $(run_dir).
-            record = _refused(record, self._workspace.name_of(leftovers[0]))
+        inputs = run.inputs = run.inputs or self._finish(run, chosen.inputs)
+        if old := self._old_checkpoints(run):
+            run.observed.files[old[0]] = UNKNOWN  # So no later try resumes from this one.
+            record = _failed_for_old_checkpoint(record, self._workspace.name_of(old[0]))
         if record.status == "failed" and record.run_dir:
             self._write_journal(run)
             return record
         if record.status != "failed" and (
-            changes := self._objections(chosen, run, inputs)
-            or self._versions.extend(chosen, inputs)
+            changes := self._edits_without_conflict(chosen, run, inputs)
+            or self._versions.add_inputs(chosen, inputs)
         ):
             self._stop(chosen.experiment, changes, repeat)
-            fingerprint = self._versions.set_aside(chosen.experiment, inputs)
+            fingerprint = self._versions.make_separate_version(chosen.experiment, inputs)
             run_dir = record.run_dir and str(
                 run.run_dir.parents[1] / fingerprint / run.run_dir.name
             )
@@ -175,113 +184,113 @@ class LocalTracker(InputTracker):
             run.journal.unlink()
         return record
 
-    def _leftovers(self, run: _Run) -> list[str]:
-        """Checkpoints of another version that it read. What other seeds use too is a cache."""
-        workspace, given = self._workspace, run.given
+    def _old_checkpoints(self, run: _Run) -> list[str]:
+        """The checkpoints of another version that a run read. Files that seeds share are caches."""
+        workspace, declared = self._workspace, run.declared
         return [
             path
-            for path in sorted(run.observed.leftovers)
-            if (made := workspace.ever_made(path)) and made.owner
-            if not (given.choice.removes(path) or workspace.is_library_cache(path))
+            for path in sorted(run.observed.old_checkpoints)
+            if (output := workspace.last_output(path)) and output.owner
+            if not (declared.code.excludes(path) or workspace.is_library_cache(path))
         ]
 
     def check_concurrent_runs(self) -> None:
-        """Before a report, which also has the runs that other commands stored meanwhile."""
+        """Call this before a report, which includes runs that other processes stored meanwhile."""
         for chosen in self._chosen.values():
-            if changes := self._versions.catch_up(chosen):
+            if changes := self._versions.load_concurrent_inputs(chosen):
                 self._stop(chosen.experiment, changes, repeat=False)
 
     def late_changes(self) -> list[str]:
-        """Those that came too late to stop anything."""
-        self._present.forget()
+        """The changes to files that came after the last run had read them."""
+        self._staleness.forget()
         found: set[str] = set()
         for chosen in map(self._chosen.__getitem__, self._checked.keys() | self._models.keys()):
-            files = (each for each in chosen.footprint if each.kind == "file")
-            choice = self._present.code_patterns(chosen.experiment)
-            found.update(self._present.changes(files, choice))
+            files = (each for each in chosen.inputs if each.kind == "file")
+            code = self._staleness.code_patterns(chosen.experiment)
+            found.update(self._staleness.changes(files, code))
         return sorted(found)
 
     def _stop(self, experiment: PlannedExperiment, changes: list[str], repeat: bool) -> None:
-        if not repeat:  # A determinism check is not worth the report.
+        if not repeat:  # An edit that only a determinism check saw should not prevent the report.
             self.stopped.setdefault(experiment.name, changes)
 
-    def _conclude(self, run: _Run, known: Footprint) -> Inputs:
+    def _finish(self, run: _Run, known: CombinedInputs) -> Inputs:
         monitor, observed = self._monitor, run.observed
-        monitor.look()
-        monitor.settle_recent_reads(observed)
-        self._present.forget()
-        inputs = Deduction(self._present, monitor, observed, run.given, known).inputs()
+        monitor.poll()
+        monitor.wait_for_other_shards(observed)
+        self._staleness.forget()
+        inputs = collect_inputs(Evidence(self._staleness, monitor, observed, run.declared, known))
         folders = (each.name for each in inputs.read if each.kind == "folder")
-        monitor.notices.watch(map(self._workspace.path_of, folders))
-        monitor.record_made(observed, observed.written, inputs)
-        monitor.release(observed)
+        monitor.inotify.watch(map(self._workspace.path_of, folders))
+        monitor.finish(observed, inputs)
         observed.trace.file.unlink(missing_ok=True)
         return inputs
 
-    def _objections(self, chosen: ChosenVersion, run: _Run, inputs: Inputs) -> list[str]:
-        """To a run that may agree with the version in all that both read, as with one fold each."""
-        news = chosen.footprint.news(inputs)
-        if not (run.stale or (news and news.all() and chosen.footprint)):
+    def _edits_without_conflict(
+        self, chosen: ChosenVersion, run: _Run, inputs: Inputs
+    ) -> list[str]:
+        """Finds edits that cause no conflict, as when each seed reads only its own fold."""
+        new = chosen.inputs.new_in(inputs)
+        if not (run.stale or (new and new.all() and chosen.inputs)):
             return []
-        present, choice = self._present, run.given.choice
-        counting = set(Footprint([chosen.footprint.whole(), inputs]))
-        if changes := present.changes(run.stale & counting, choice):
+        staleness, code = self._staleness, run.declared.code
+        combined = set(chosen.inputs.plus(inputs))
+        if changes := staleness.changes(run.stale & combined, code):
             return changes
-        stamps = (self._workspace.stamp(self._workspace.path_of(e.name)) for e in counting)
-        known = set(chosen.footprint)
-        for each, stamp in zip(counting, stamps, strict=True):
-            if each not in known and stamp and changed_at(stamp) >= run.observed.started:
-                return present.changes(known & counting, choice)
+        known = set(chosen.inputs)
+        stamps = (file_stamp(self._workspace.path_of(each.name)) for each in combined - known)
+        if any(stamp and stamp.ctime >= run.observed.started for stamp in stamps):
+            return staleness.changes(known & combined, code)
         return []
 
-    def _stale(self, chosen: ChosenVersion) -> set[Input]:
-        """A large footprint is not checked for each short run, unless something was written."""
+    def _stale_inputs(self, chosen: ChosenVersion) -> set[Input]:
+        """The version's inputs that have changed. A slow check is not repeated for every run."""
         fingerprint, now = chosen.experiment.fingerprint, time.monotonic()
         at, took, stale = self._checked.get(fingerprint, (0, 0, set()))
-        written = self._monitor.last_write > at and took < 0.01
-        if written or now > at + took * TIME_PER_CHECK:
-            self._present.forget()
-            choice = self._present.code_patterns(chosen.experiment)
-            # Whatever happens to a watched project now happens during a sweep, and is an output.
-            watched = "project" if self._monitor.notices.sees_all else ""
-            inputs = (each for each in chosen.footprint if each.kind != watched)
-            stale = {each for each in inputs if self._present.changes([each], choice)}
+        written = self._monitor.last_unexplained_write > at and took < QUICK_CHECK_SECONDS
+        if written or now > at + took * TRUST_FACTOR:
+            self._staleness.forget()
+            code = self._staleness.code_patterns(chosen.experiment)
+            # In a watched project, any change from now on is during a sweep, and so is an output.
+            watched = self._monitor.inotify.sees_all
+            inputs = (each for each in chosen.inputs if not (watched and each.kind == "project"))
+            stale = {each for each in inputs if self._staleness.changes([each], code)}
             self._checked[fingerprint] = now, time.monotonic() - now, stale
         return stale
 
-    def _follow(self, python_path: str, *private: str) -> tuple[Observed, dict[str, str]]:
+    def _follow(self, python_path: str, *private: str) -> tuple[Observation, dict[str, str]]:
         trace = self._scratch / f"trace-{next(self._numbers)}"
         trace.touch()
         observed = self._monitor.follow(trace, (str(self._scratch), *private))
-        return observed, tracing(trace, self._workspace.folder, python_path)
+        return observed, shim_variables(trace, self._workspace.folder, python_path)
 
-    def _add_model(self, fingerprint: str) -> list[str]:
+    def _add_model_inputs(self, fingerprint: str) -> list[str]:
         """A trainer imports a module once, so all that it has read counts for each of its runs."""
         chosen, (file, added) = self._chosen[fingerprint], self._models[fingerprint]
         with self._monitor.lock:
-            self._monitor.look()
+            self._monitor.poll()
             trainers = [each for each in self._trainers if file in each.files] or self._trainers
-            state = [each.progress for each in trainers]
-            given = Declared.of(chosen.experiment, 0, self._present)
+            state = [each.counts for each in trainers]
+            declared = DeclaredInputs.of(chosen.experiment, 0, self._staleness)
             for observed in trainers if state != added else ():
-                deduction = Deduction(
-                    self._present, self._monitor, observed, given, chosen.footprint
+                evidence = Evidence(
+                    self._staleness, self._monitor, observed, declared, chosen.inputs
                 )
-                inputs = deduction.inputs()
+                inputs = collect_inputs(evidence)
                 inputs = Inputs(read=inputs.all(), created=inputs.created)
-                if changes := self._versions.extend(chosen, inputs):
+                if changes := self._versions.add_inputs(chosen, inputs):
                     return changes
             self._models[fingerprint] = file, state
         return []
 
-    def _resume(self, journal: Path, run_dir: Path, given: Declared) -> dict[str, str]:
-        """What earlier tries read. If any of it has changed, what they left is moved away."""
+    def _resume(self, journal: Path, run_dir: Path, declared: DeclaredInputs) -> dict[str, str]:
+        """The files that earlier tries read. If one has changed, their $(run_dir) is moved away."""
         try:
             read = [Input(*each) for each in json.loads(journal.read_bytes())]
         except (OSError, ValueError, TypeError):
             return {}
-        self._present.forget()
-        if not self._present.changes(read, given.choice):
+        self._staleness.forget()
+        if not self._staleness.changes(read, declared.code):
             return {self._workspace.path_of(e.name): e.value for e in read if e.kind == "file"}
         aside = run_dir.with_name(f"{run_dir.name}-before-edit")
         shutil.rmtree(aside, ignore_errors=True)
@@ -292,31 +301,31 @@ class LocalTracker(InputTracker):
     def _write_journal(self, run: _Run) -> None:
         observed, name_of = run.observed, self._workspace.name_of
         outputs = observed.written | observed.unexplained.writes.keys() - observed.files.keys()
-        files = {p: v for p, v in run.given.files.items() if p not in outputs} | observed.files
+        files = {p: v for p, v in run.declared.files.items() if p not in outputs} | observed.files
         read = [Input("file", name_of(path), v) for path, v in files.items() if v != ABSENT]
-        run.journalled = len(observed.files)
+        run.files_in_journal = len(observed.files)
         with suppress(OSError, StoreError):
-            self._present.library.put_projects(run.given.project)
+            self._staleness.current.stored.put_projects(run.declared.project)
             run.journal.parent.mkdir(exist_ok=True)
-            run.journal.write_text(json.dumps([*read, *run.given.project]))
+            run.journal.write_text(json.dumps([*read, *run.declared.project]))
 
-    def _keep_up(self) -> None:
-        """So that a kill loses neither a run's checkpoint, nor runs that share a rewritten file."""
+    def _save_progress(self) -> None:
+        """Saves what running commands have read and rewritten, in case seedsweep is killed."""
         for run in self._runs.values():
             observed = run.observed
-            if len(observed.files) != run.journalled:
+            if len(observed.files) != run.files_in_journal:
                 self._write_journal(run)
-            stamps = {p: self._workspace.stamp(p) for p in observed.written & observed.files.keys()}
+            stamps = {p: file_stamp(p) for p in observed.written & observed.files.keys()}
             moved = {path for path, stamp in stamps.items() if stamp != run.stamps.get(path)}
-            self._monitor.record_made(observed, moved, None)
+            self._monitor.record_outputs(observed, moved, None)
             run.stamps = stamps
 
 
-def _refused(record: RunRecord, name: str) -> RunRecord:
+def _failed_for_old_checkpoint(record: RunRecord, name: str) -> RunRecord:
     message = (
-        f"the run read {name}, which this seed left behind before a change or --again, so its "
-        "score may be the old run's. Delete such files, and keep checkpoints in $(run_dir). If "
-        f"the file is still right, add `code: ['!{name}']` to the experiment"
+        f"the run read {name}, which the same seed wrote before a change or before --again, so its "
+        "score may come from the old run. Delete such files, and keep checkpoints in $(run_dir). "
+        f"If the file is still valid, add `code: ['!{name}']` to the experiment"
     )
     failure = Failure(message=message)
     return record.model_copy(

@@ -1,7 +1,7 @@
-"""Learns which files of a snapshot the runs in a pod read, so that the next snapshot can keep them.
+"""Records which files of a snapshot are read in a pod, so that later snapshots can reuse runs.
 
-The runner holds the store's credentials. So it takes only names from the shim and the kernel, and
-looks them up in a copy of the snapshot that users' code cannot reach.
+The runner holds the store's credentials, and does not trust the user's code. So it takes only file
+names from the shim and the kernel, and hashes those files in a private copy of the snapshot.
 """
 
 import itertools
@@ -22,20 +22,27 @@ from seedsweep_core.values import fill
 from seedsweep_jobs.inputs.inotify import Inotify
 from seedsweep_jobs.inputs.project_files import is_below
 from seedsweep_jobs.inputs.records import Input, Inputs, Kind
-from seedsweep_jobs.inputs.run_inputs import Declared
+from seedsweep_jobs.inputs.run_inputs.declared import DeclaredInputs
 from seedsweep_jobs.inputs.staleness import StalenessChecker
-from seedsweep_jobs.inputs.trace import SHIM, Event, events_in, tracing
+from seedsweep_jobs.inputs.trace import SHIM, Event, EventKind, events_in, shim_variables
 from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.launch.base import MAX_FILE_BYTES
 from seedsweep_jobs.prepare.snapshot import UnpackedSnapshot
 from seedsweep_jobs.reuse.versions import ChosenVersion, Versions
 from seedsweep_jobs.runner.hooks import InputTracker
 
-_KINDS: dict[str, Kind] = {"read": "file", "missing": "file", "list": "listing", "found": "entry"}
+_INPUT_KINDS: dict[EventKind, Kind] = {
+    "read": "file",
+    "missing": "file",
+    "list": "listing",
+    "found": "entry",
+    "large-folder": "folder",
+    "table-folder": "folder",
+}
 
 
 def choose_versions(store: Store, plan: Plan, code: UnpackedSnapshot) -> Plan:
-    """Each snapshot gets versions of its own, with copies of the runs that are still true."""
+    """Gives each experiment its version for this snapshot, with the runs that are not stale."""
     versions, experiments = Versions(store, StalenessChecker(Workspace(code.folder), store)), []
     for experiment in plan.experiments:
         if experiment.code is not None:
@@ -47,22 +54,22 @@ def choose_versions(store: Store, plan: Plan, code: UnpackedSnapshot) -> Plan:
 
 class PodTracker(InputTracker):
     def __init__(self, store: Store, code: UnpackedSnapshot, root: Path, python_path: str) -> None:
-        """`code` is the runner's own copy, and `root` holds the one in which runs start."""
+        """`code` is the runner's private copy of the snapshot, and `root` holds the runs' copy."""
         self._code, self._root, self._python_path = code, root, python_path
         self._folder = root / code.folder.relative_to(code.root)
-        self._present = StalenessChecker(Workspace(code.folder), store)
-        self._versions = Versions(store, self._present)
+        self._staleness = StalenessChecker(Workspace(code.folder), store)
+        self._versions = Versions(store, self._staleness)
         self._shim = root.with_name("shim") / SHIM.name
         self._shim.parent.mkdir()
         shutil.copyfile(SHIM, self._shim)
-        self._notices = Inotify()
-        self._notices.watch([str(root)])
+        self._inotify = Inotify()
+        self._inotify.watch([str(root)])
         self._traces: dict[object, Path] = {}
         self._trainers: list[Path] = []
-        self._read_so_far: dict[Path, int] = {}
+        self._offsets: dict[Path, int] = {}
         self._reads: dict[Path, set[tuple[Kind, str]]] = {}
         self._earlier_reads: set[tuple[Kind, str]] = set()
-        self._now = cache(self._present.now)  # A snapshot never changes.
+        self._current = cache(self._staleness.current.input)  # A snapshot never changes.
         self._in_python: set[Path] = set()
         self._unexplained: Counter[str] = Counter()
         self._sees_all, self._saw_any = True, False
@@ -90,51 +97,49 @@ class PodTracker(InputTracker):
         with self._lock:
             trace = self._traces.get(key := (experiment.fingerprint, record.seed, repeat))
             if experiment.version is not None:
-                self._look()
+                self._poll()
                 inputs = self._inputs(experiment, record.seed, [trace] if trace else self._trainers)
                 chosen = self._chosen.setdefault(experiment.fingerprint, ChosenVersion(experiment))
-                self._versions.extend(chosen, Inputs(read=sorted(set(inputs))))
-            if trace:  # Only now, since the store may be down and this be tried again.
+                self._versions.add_inputs(chosen, Inputs(read=sorted(set(inputs))))
+            if trace:  # Not earlier, as this is called again if the store is down.
                 trace.unlink(missing_ok=True)
                 self._earlier_reads |= self._reads.pop(trace)
-                del self._traces[key], self._read_so_far[trace]
+                del self._traces[key], self._offsets[trace]
         return record
 
     def close(self) -> None:
-        self._notices.close()
+        self._inotify.close()
 
     def _follow(self, python_path: str) -> tuple[Path, dict[str, str]]:
         with self._lock:
             trace = self._root.with_name(f"trace-{next(self._numbers)}")
             os.close(os.open(trace, os.O_CREAT | os.O_EXCL, 0o666))
-            self._read_so_far[trace], self._reads[trace] = 0, set()
-        return trace, tracing(trace, self._folder, python_path, self._shim)
+            self._offsets[trace], self._reads[trace] = 0, set()
+        return trace, shim_variables(trace, self._folder, python_path, self._shim)
 
-    def _look(self) -> None:
-        activity = self._notices.take()
+    def _poll(self) -> None:
+        activity = self._inotify.take()
         self._sees_all &= activity.complete
         self._saw_any |= bool(activity.opens)
         self._unexplained.update(activity.opens)
-        for trace in self._read_so_far:
+        for trace in self._offsets:
             for event in self._events(trace):
                 self._unexplained[event.path] -= event.opens
                 if event.kind == "python":
                     self._in_python.add(trace)
-                elif event.kind == "hidden":
+                elif event.kind == "unobserved-python":
                     self._sees_all = False
-                elif event.kind in ("many", "table"):
-                    self._reads[trace].add(("folder", event.path))
-                elif event.kind in _KINDS:
-                    self._reads[trace].add((_KINDS[event.kind], event.path))
+                elif event.kind in _INPUT_KINDS:
+                    self._reads[trace].add((_INPUT_KINDS[event.kind], event.path))
         self._unexplained = +self._unexplained
 
     def _events(self, trace: Path) -> list[Event]:
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         with suppress(OSError), open(os.open(trace, flags), "rb") as file:
             if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                file.seek(self._read_so_far[trace])
+                file.seek(self._offsets[trace])
                 lines = file.read(MAX_FILE_BYTES)
-                self._read_so_far[trace] += lines.rfind(b"\n") + 1
+                self._offsets[trace] += lines.rfind(b"\n") + 1
                 return list(events_in(lines))
         self._sees_all = False
         return []
@@ -142,30 +147,34 @@ class PodTracker(InputTracker):
     def _inputs(
         self, experiment: PlannedExperiment, seed: int, traces: list[Path]
     ) -> Iterator[Input]:
-        present, root = self._present, str(self._code.root)
-        given = Declared.of(experiment, seed, present, root)
-        reads: set[tuple[Kind, str]] = {("file", path) for path in given.files}
+        staleness, root = self._staleness, str(self._code.root)
+        declared = DeclaredInputs.of(experiment, seed, staleness, root)
+        reads: set[tuple[Kind, str]] = {("file", path) for path in declared.files}
         observed = self._sees_all and self._saw_any and self._in_python.issuperset(traces)
-        if given.choice.roots:
-            reads |= {("project", top) for top in given.choice.roots}
-        elif not observed or (given.program and not given.is_python):
+        if declared.code.roots:
+            reads |= {("project", top) for top in declared.code.roots}
+        elif not observed or (declared.program and not declared.is_python):
             reads.add(("folder", root))
         else:
             seen = {each for trace in traces for each in self._reads[trace]}
-            made = (path for kind, path in seen if kind == "file" and not self._own(path))
-            if any(is_below(path, str(self._root)) and os.path.lexists(path) for path in made):
-                # A cache stands for what made it.
+            outputs = (
+                path for kind, path in seen if kind == "file" and not self._is_in_snapshot(path)
+            )
+            if any(is_below(path, str(self._root)) and os.path.lexists(path) for path in outputs):
+                # It read a cache, which any earlier run may have made from any of its inputs.
                 seen = self._earlier_reads.union(*self._reads.values())
             seen |= {("file", path) for path in self._unexplained}
-            searched = {os.path.dirname(path) for path in self._unexplained if self._own(path)}
+            searched = {
+                os.path.dirname(path) for path in self._unexplained if self._is_in_snapshot(path)
+            }
             seen |= {("listing", path) for path in searched - {str(self._folder)}}
-            reads |= {(kind, self._private(path)) for kind, path in seen}
+            reads |= {(kind, self._in_private_copy(path)) for kind, path in seen}
         for kind, path in reads:
             if is_below(path, root):
-                yield self._now(kind, present.workspace.name_of(path), given.choice)
+                yield self._current(kind, staleness.workspace.name_of(path), declared.code)
 
-    def _private(self, path: str) -> str:
+    def _in_private_copy(self, path: str) -> str:
         return os.path.normpath(self._code.root / os.path.relpath(path, self._root))
 
-    def _own(self, path: str) -> bool:
-        return is_below(path, str(self._root)) and os.path.exists(self._private(path))
+    def _is_in_snapshot(self, path: str) -> bool:
+        return is_below(path, str(self._root)) and os.path.exists(self._in_private_copy(path))

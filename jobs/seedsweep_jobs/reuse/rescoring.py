@@ -1,4 +1,4 @@
-"""Gives a stored run the scores of other metrics, from what it printed and what it left."""
+"""Reads the scores of new or changed metrics from a stored run's log and files."""
 
 import math
 import os
@@ -23,7 +23,7 @@ from seedsweep_jobs.scores.from_files import FileReader
 from seedsweep_jobs.scores.from_output import OutputReader
 from seedsweep_jobs.scores.series import NoScore, Series
 
-# What the code must contain for 0.2.0 to have misread `(\S+)`: as in `91.3 %`, or a progress bar.
+# Release 0.2.0 could misread `(\S+)` only if the code prints `91.3 %` or draws a progress bar.
 _SPACED_PERCENT = re.compile(rb"\s%(%|\s*(\\n)?[\"'])|[\"']%[\"']")
 _BAR = re.compile(rb"\\r|tqdm|progress|lightning|keras|transformers|ignite|fastai", re.IGNORECASE)
 
@@ -36,15 +36,15 @@ class Rescorer:
     def __call__(
         self, record: RunRecord, ingredients: dict[str, str], experiment: PlannedExperiment
     ) -> RunRecord | None:
-        """It was scored under these `ingredients`. None if it must be trained again."""
+        """Takes a run that was scored under `ingredients`. None means that it must train again."""
         task = experiment.task
         if not isinstance(task, CommandTask):
             return record
         was, now = map(FingerprintInputs.from_stored, (ingredients, experiment.ingredients))
-        of_first_readers = was.score_readers is None
-        if of_first_readers and self._may_have_crashed(task):
+        from_0_2_0 = was.score_readers is None
+        if from_0_2_0 and self._may_have_crashed(task):
             return None
-        if of_first_readers and self._folder and not record.run_dir:  # 0.2.0 did not record it.
+        if from_0_2_0 and self._folder and not record.run_dir:  # 0.2.0 did not record it.
             home = self._store.root if isinstance(self._store, FolderStore) else layout.STATE_FOLDER
             top = task.run_dir or f"{home}/run-dirs"
             if (run_dir := self._folder / top / record.fingerprint / str(record.seed)).is_dir():
@@ -54,7 +54,7 @@ class Rescorer:
         for metric in experiment.metrics:
             name = metric.name
             unchanged = was.metrics.get(name) == now.metrics[name]
-            if unchanged and (same_readers or self._was_read_rightly(metric, record, was)):
+            if unchanged and (same_readers or self._old_score_is_reliable(metric, record, was)):
                 scores[name], series[name] = record.metrics[name], record.series.get(name, [])
                 continue
             try:
@@ -78,13 +78,13 @@ class Rescorer:
         if not (metric.file or metric.tag):
             points = points_in_file("the result", record.result.encode(), metric.key or metric.name)
             return Series(metric, (each.value for each in points))
-        if not self._files or record.retries:  # Its folder mixes the tries.
+        if not self._files or record.retries:  # The files of several tries are mixed up.
             raise NoScore
         assert isinstance(experiment.task, CommandTask)
         run_dir = record.run_dir or os.devnull
         values = {**experiment.task.params, "seed": record.seed, "run_dir": run_dir}
         files = FileReader(self._files, metric, values)
-        if files.is_shared:  # It is still this run's if it gives a score that the run has.
+        if files.is_shared:  # The file is still this run's if it gives a score that the run has.
             others = (e for e in experiment.metrics if e.file == metric.file and e is not metric)
             known = next((e for e in others if e.name in was.metrics), None)
             if "seed" not in placeholders(metric.file or "") or not known:
@@ -103,7 +103,7 @@ class Rescorer:
         whole = log.length == len(log.head) + len(log.tail)
         text = f"\n{log.head}{log.tail}" if whole else log.tail
         lines = text.rpartition(f"\n{START_OF_TRY}")[2].split("\n")[1:]
-        # A bar's order among the other lines is lost, and so is what a mask hides.
+        # The log has lost the order of a progress bar's updates, and any text that was masked.
         unclear = {line for line in lines if "\r" in line or MASK in line}
         if _scan(metric, "\n".join(unclear).replace("\r", "")).count:
             raise NoScore
@@ -113,11 +113,13 @@ class Rescorer:
         return found if whole else Series(metric, [found.score()])
 
     def _may_have_crashed(self, task: CommandTask) -> bool:
-        """0.2.0 took no notice of a crash before a pipe, or before a script's next step."""
+        """Release 0.2.0 did not notice a crash before a pipe, or in the middle of a script."""
         return not self._files or may_hide_crash(task.command, self._files.read)
 
-    def _was_read_rightly(self, metric: Metric, record: RunRecord, was: FingerprintInputs) -> bool:
-        """By 0.2.0, which kept no log. What is in $(run_dir) is read again in any case."""
+    def _old_score_is_reliable(
+        self, metric: Metric, record: RunRecord, was: FingerprintInputs
+    ) -> bool:
+        """Whether 0.2.0, which kept no log, cannot have misread a score outside $(run_dir)."""
         score = record.metrics[metric.name]
         if was.score_readers or metric.tag:
             return False
@@ -126,9 +128,11 @@ class Rescorer:
             return record.status == "ok" and not (metric.file and (in_run_dir or record.retries))
         risks = [_SPACED_PERCENT] * (abs(score or 0) > 1) + [_BAR] * (metric.name in record.series)
         whole_word = r"(\S+)" in metric.pattern
-        return whole_word and not any(r.search(text) for r in risks for text in self._code(was))
+        return whole_word and not any(
+            r.search(text) for r in risks for text in self._old_sources(was)
+        )
 
-    def _code(self, was: FingerprintInputs) -> Iterator[bytes]:
+    def _old_sources(self, was: FingerprintInputs) -> Iterator[bytes]:
         yield (was.command or "").encode()
         for name in was.files:
             with suppress(OSError):

@@ -1,8 +1,11 @@
 """Chooses the fingerprint under which an experiment's runs are stored, and those that count.
 
-Experiments that the sweep file describes alike, but for their metrics, are a family. It has a
-version for each state of the code and data that was run, with a fingerprint of its own and the
-footprint of its runs. A run that also counts for another version is copied there.
+The same experiment may be run again after its code or data changed. Each such state is a version,
+with a number, a fingerprint of its own, and a record of all that its runs read. The versions of an
+experiment are found under a digest of its settings, without its metrics.
+
+A sweep continues the newest version that is not stale and has the same metrics, or else starts a
+new one. Runs of other versions that are not stale are copied into it, and scored again if needed.
 """
 
 import tempfile
@@ -22,50 +25,53 @@ from seedsweep_core.plan import PlannedExperiment
 from seedsweep_core.records import RunRecord
 from seedsweep_core.store import Store
 from seedsweep_core.values import digest
-from seedsweep_jobs.inputs.records import Footprint, Input, Inputs
+from seedsweep_jobs.inputs.records import UNKNOWN, CombinedInputs, Input, Inputs
 from seedsweep_jobs.inputs.staleness import StalenessChecker
-from seedsweep_jobs.inputs.workspace import UNKNOWN
 from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
 
 if TYPE_CHECKING:
     from seedsweep_jobs.reuse.rescoring import Rescorer
 
-_AFRESH = "afresh"
+_AGAIN_MARKER = "afresh"  # Stored in a version that `--again` began. No earlier version counts.
 
 
 class Version(Document):
     fingerprint: str
     ingredients: dict[str, str]
     kept: str = ""
-    """The changes that the user has declared harmless, in words."""
+    """The changes that the user declared harmless with `--keep-runs`, in words."""
 
 
 @dataclass
 class StoredVersion:
-    """Stored runs that may count for another version."""
+    """A version whose runs may be copied into another."""
 
     version: Version
-    footprint: Footprint
+    inputs: CombinedInputs
 
 
 @dataclass
 class ChosenVersion:
+    """The version under which this sweep stores an experiment's runs."""
+
     experiment: PlannedExperiment
-    """With the version's number and fingerprint."""
-    footprint: Footprint = field(default_factory=Footprint)
+    """It has the version's number and fingerprint."""
+    inputs: CombinedInputs = field(default_factory=CombinedInputs)
     parts: set[str] = field(default_factory=set)
-    """The digests of the stored Inputs that make up the footprint."""
+    """The digests of the stored Inputs that make up `inputs`."""
     is_new: bool = False
-    afresh: bool = False
+    again: bool = False
     kept: str = ""
     copies: dict[int, tuple[RunRecord, StoredVersion]] = field(default_factory=dict)
-    """By seed, runs of other versions that are to be copied into this one."""
+    """The runs of other versions that `save` will copy into this one, by seed."""
 
 
 class Versions:
-    def __init__(self, store: Store, present: StalenessChecker, folder: Path | None = None) -> None:
+    def __init__(
+        self, store: Store, staleness: StalenessChecker, folder: Path | None = None
+    ) -> None:
         """`folder` is where commands run, if their files are within reach."""
-        self._store, self._present, self._folder = store, present, folder
+        self._store, self._staleness, self._folder = store, staleness, folder
 
     @cached_property
     def _rescore(self) -> "Rescorer":
@@ -74,41 +80,39 @@ class Versions:
         return Rescorer(self._store, self._folder)
 
     def choose(
-        self, experiment: PlannedExperiment, seeds: list[int], afresh: bool = False
+        self, experiment: PlannedExperiment, seeds: list[int], again: bool = False
     ) -> ChosenVersion:
-        """Writes nothing; see `settle`."""
-        parts, last = self._survey(experiment)
-        if experiment.code is None and not (parts or afresh):  # Only its ingredients can change.
+        """Writes nothing to the store. `save` does that."""
+        parts, last = self._list_versions(experiment)
+        if experiment.code is None and not (parts or again):  # It has none of the user's code.
             return ChosenVersion(experiment)
-        chosen = ChosenVersion(_renamed(experiment, uuid.uuid4().hex[:24], last + 1), is_new=True)
-        chosen.afresh = afresh
-        # Newest first, but for those without a footprint, which have no runs.
-        numbers = [] if afresh else sorted(parts, key=lambda number: not parts[number])
-        true = cache(lambda number: self._if_true(experiment, number, parts[number]))
+        new = _as_version(experiment, uuid.uuid4().hex[:24], last + 1)
+        chosen = ChosenVersion(new, is_new=True, again=again)
+        # Newest first, except that versions with no inputs, and so no runs, come last.
+        numbers = [] if again else sorted(parts, key=lambda number: not parts[number])
+        if_fresh = cache(lambda number: self._load_if_fresh(experiment, number, parts[number]))
         for number in numbers:
-            if (same := true(number)) and same.version.ingredients == experiment.ingredients:
-                renamed = _renamed(experiment, same.version.fingerprint, number)
-                chosen = ChosenVersion(
-                    renamed, same.footprint, parts[number], kept=same.version.kept
-                )
+            if (same := if_fresh(number)) and same.version.ingredients == experiment.ingredients:
+                renamed = _as_version(experiment, same.version.fingerprint, number)
+                chosen = ChosenVersion(renamed, same.inputs, parts[number], kept=same.version.kept)
                 numbers.remove(number)
                 break
         if numbers:
-            self.find_runs_to_copy(chosen, filter(None, map(true, numbers)), seeds)
+            self.find_runs_to_copy(chosen, filter(None, map(if_fresh, numbers)), seeds)
         return chosen
 
     def find_runs_to_copy(
         self, chosen: ChosenVersion, sources: Iterable[StoredVersion], seeds: list[int]
     ) -> None:
-        """Adds to `copies` the runs of these that the version lacks."""
+        """Adds to `chosen.copies` the runs of these versions for the seeds that it lacks."""
         experiment, store = chosen.experiment, self._store
-        choice = self._present.code_patterns(experiment)
+        code = self._staleness.code_patterns(experiment)
         done = read_tally(store, experiment.fingerprint, seeds, "").done
         lacking = set(seeds) - done - chosen.copies.keys()
         for source in sources if lacking else ():
-            taken = {id(each): each.footprint for _, each in chosen.copies.values()}
-            parts = (chosen.footprint, *taken.values(), source.footprint)
-            if self._present.disagreements(_joined(parts), choice):
+            taken = {id(each): each.inputs for _, each in chosen.copies.values()}
+            others = (each.as_inputs() for each in (*taken.values(), source.inputs))
+            if self._staleness.conflicts(chosen.inputs.plus(*others), code):
                 continue
             stored = read_tally(store, source.version.fingerprint, sorted(lacking), "").done
             prefix = layout.runs_prefix(source.version.fingerprint)
@@ -122,115 +126,125 @@ class Versions:
                 break
 
     def save(self, chosen: ChosenVersion, sweep: str) -> None:
-        """Of commands that start the same version at once, as shards do, all get the first's."""
+        """Stores the version and its copied runs. Shards that start together get the same one."""
         while chosen.is_new:
-            experiment, key = chosen.experiment, f"{_place(chosen.experiment)}.json"
+            experiment, key = chosen.experiment, f"{_version_key(chosen.experiment)}.json"
             wanted = Version(fingerprint=experiment.fingerprint, ingredients=experiment.ingredients)
             won = wanted.save_if_absent(self._store, key)
             found = wanted if won else Version.load(self._store, key)
-            if won or (found.ingredients == wanted.ingredients and not chosen.afresh):
-                chosen.experiment = _renamed(experiment, found.fingerprint, experiment.version)
+            if won or (found.ingredients == wanted.ingredients and not chosen.again):
+                chosen.experiment = _as_version(experiment, found.fingerprint, experiment.version)
                 chosen.is_new = False
             else:
-                chosen.experiment = _next(experiment)
+                chosen.experiment = _next_number(experiment)
         if chosen.kept and chosen.copies:
-            key = f"{_place(chosen.experiment)}.json"
+            key = f"{_version_key(chosen.experiment)}.json"
             version = Version.load(self._store, key)
             version.model_copy(update={"kept": chosen.kept}).save(self._store, key)
-        if chosen.afresh:
-            self._store.put(f"{_place(chosen.experiment)}/{_AFRESH}", b"")
+        if chosen.again:
+            self._store.put(f"{_version_key(chosen.experiment)}/{_AGAIN_MARKER}", b"")
         for source in {id(each): each for _, each in chosen.copies.values()}.values():
-            if self.extend(chosen, source.footprint.whole()):
-                raise StoreError("another command is running other code in this store; try again")
+            if self.add_inputs(chosen, source.inputs.as_inputs()):
+                raise StoreError(
+                    "another seedsweep command is running this experiment in the same store with "
+                    "different code or data; try again when it has finished"
+                )
         fingerprint = chosen.experiment.fingerprint
         self._store.map(
             lambda each: self._copy(each[0], fingerprint, sweep), [*chosen.copies.values()]
         )
         chosen.copies = {}
 
-    def extend(self, chosen: ChosenVersion, inputs: Inputs) -> list[str]:
-        """Adds a run's inputs to the version's, or else says in what they disagree."""
-        news = chosen.footprint.news(inputs)
-        if news is None:
+    def add_inputs(self, chosen: ChosenVersion, inputs: Inputs) -> list[str]:
+        """Adds a run's inputs to the version. If they conflict with it, returns the conflicts."""
+        new = chosen.inputs.new_in(inputs)
+        if new is None:
             return []
-        choice = self._present.code_patterns(chosen.experiment)
-        joined = Footprint([chosen.footprint.whole(), news])
-        if found := self._present.disagreements(joined, choice):
+        code = self._staleness.code_patterns(chosen.experiment)
+        combined = chosen.inputs.plus(new)
+        if found := self._staleness.conflicts(combined, code):
             return found
-        # Written before the others' are read, so that of two that disagree, one finds out.
-        prefix, name = f"{_place(chosen.experiment)}/", self._present.library.put(news)
+        # Each process writes before it reads, so of two that conflict at least one finds out.
+        prefix, name = (
+            f"{_version_key(chosen.experiment)}/",
+            self._staleness.current.stored.put(new),
+        )
         self._store.put(prefix + name, b"")
         chosen.parts.add(name)
-        if found := self.catch_up(chosen, joined):
+        if found := self.load_concurrent_inputs(chosen, combined):
             chosen.parts.remove(name)
             self._store.delete(prefix + name)
         return found
 
-    def catch_up(self, chosen: ChosenVersion, own: Footprint | None = None) -> list[str]:
-        """Takes in what other commands have added to the version, or says how that is not so here.
+    def load_concurrent_inputs(
+        self, chosen: ChosenVersion, own: CombinedInputs | None = None
+    ) -> list[str]:
+        """Loads the inputs that other processes added to the version, or returns the conflicts.
 
-        They may have chosen it while it had no runs, and have other code.
+        Another process may have different code, if it chose the version while that had no runs.
         """
-        present, choice = self._present, self._present.code_patterns(chosen.experiment)
+        staleness, code = self._staleness, self._staleness.code_patterns(chosen.experiment)
         others = self._parts_of(chosen.experiment) - chosen.parts
-        joined = own or chosen.footprint
+        combined = own or chosen.inputs
         if others:
-            known = set(joined)
-            joined = Footprint([joined.whole(), *map(self._part, others)])
-            present.forget()
-            theirs = present.changes(set(joined) - known, choice)
-            if found := theirs or present.disagreements(joined, choice):
+            known = set(combined)
+            combined = combined.plus(*map(self._part, others))
+            staleness.forget()
+            theirs = staleness.changes(set(combined) - known, code)
+            if found := theirs or staleness.conflicts(combined, code):
                 return found
-        chosen.footprint, chosen.parts = joined, chosen.parts | others
+        chosen.inputs, chosen.parts = combined, chosen.parts | others
         return []
 
-    def set_aside(self, experiment: PlannedExperiment, inputs: Inputs) -> str:
-        """A version for one run that fits no other. Returns its fingerprint."""
+    def make_separate_version(self, experiment: PlannedExperiment, inputs: Inputs) -> str:
+        """Makes a version for a run that fits no existing one, and returns its fingerprint."""
         version = Version(fingerprint=uuid.uuid4().hex[:24], ingredients=experiment.ingredients)
-        aside = _renamed(experiment, version.fingerprint, self._survey(experiment)[1] + 1)
-        while not version.save_if_absent(self._store, f"{_place(aside)}.json"):
-            aside = _next(aside)
-        self._store.put(f"{_place(aside)}/{self._present.library.put(inputs)}", b"")
+        aside = _as_version(experiment, version.fingerprint, self._list_versions(experiment)[1] + 1)
+        while not version.save_if_absent(self._store, f"{_version_key(aside)}.json"):
+            aside = _next_number(aside)
+        self._store.put(f"{_version_key(aside)}/{self._staleness.current.stored.put(inputs)}", b"")
         return version.fingerprint
 
-    def inputs_of(self, experiment: PlannedExperiment) -> Footprint:
-        """Of an experiment of an earlier plan."""
-        return Footprint(map(self._part, self._parts_of(experiment)))
+    def inputs_of(self, experiment: PlannedExperiment) -> CombinedInputs:
+        """What the runs of an experiment in an earlier plan read."""
+        return CombinedInputs(map(self._part, self._parts_of(experiment)))
 
     def _parts_of(self, experiment: PlannedExperiment) -> set[str]:
-        keys = [] if experiment.version is None else self._store.keys(f"{_place(experiment)}/")
-        return {key.rpartition("/")[2] for key in keys} - {_AFRESH}
+        prefix = f"{_version_key(experiment)}/"
+        keys = [] if experiment.version is None else self._store.keys(prefix)
+        return {key.rpartition("/")[2] for key in keys} - {_AGAIN_MARKER}
 
-    def _survey(self, experiment: PlannedExperiment) -> tuple[dict[int, set[str]], int]:
-        """The parts of each version since the last `--again`, newest first; and the last number."""
-        prefix = layout.versions_prefix(_family(experiment))
+    def _list_versions(self, experiment: PlannedExperiment) -> tuple[dict[int, set[str]], int]:
+        """The parts of each version since the last `--again`, newest first, and the top number."""
+        prefix = layout.versions_prefix(_settings_digest(experiment))
         parts: dict[int, set[str]] = defaultdict(set)
         for key in self._store.keys(prefix):
             number, _, part = key.removeprefix(prefix).removesuffix(".json").partition("/")
             if number.isdecimal():
                 parts[int(number)].update([part] if part else [])
-        first = max((n for n in parts if _AFRESH in parts[n]), default=0)
-        live = {n: parts[n] - {_AFRESH} for n in sorted(parts, reverse=True) if n >= first}
+        first = max((n for n in parts if _AGAIN_MARKER in parts[n]), default=0)
+        live = {n: parts[n] - {_AGAIN_MARKER} for n in sorted(parts, reverse=True) if n >= first}
         return live, max(parts, default=0)
 
     def _part(self, name: str) -> Inputs:
+        """A part that is missing from the store makes its version stale."""
         lost = Input("file", layout.inputs_key(name), UNKNOWN)
-        return self._present.library.get(name) or Inputs(read=[lost])
+        return self._staleness.current.stored.get(name) or Inputs(read=[lost])
 
-    def _if_true(
+    def _load_if_fresh(
         self, experiment: PlannedExperiment, number: int, parts: set[str]
     ) -> StoredVersion | None:
-        present, choice = self._present, self._present.code_patterns(experiment)
-        if any(present.changes(self._part(name).read, choice) for name in parts):
+        staleness, code = self._staleness, self._staleness.code_patterns(experiment)
+        if any(staleness.changes(self._part(name).read, code) for name in parts):
             return None
-        footprint = Footprint(map(self._part, parts))
-        if present.changes(footprint, choice) or present.disagreements(footprint, choice):
+        inputs = CombinedInputs(map(self._part, parts))
+        if staleness.changes(inputs, code) or staleness.conflicts(inputs, code):
             return None
-        key = f"{_place(_renamed(experiment, '', number))}.json"
-        return StoredVersion(Version.load(self._store, key), footprint)
+        key = f"{_version_key(_as_version(experiment, '', number))}.json"
+        return StoredVersion(Version.load(self._store, key), inputs)
 
     def _copy(self, record: RunRecord, fingerprint: str, sweep: str) -> None:
-        """With its log, its weights and its determinism check."""
+        """Copies a run with its log, its weights and its determinism check."""
         store, seed, both = self._store, record.seed, (record.fingerprint, fingerprint)
         old, new = (layout.seed_key(layout.logs_prefix(each), seed) for each in both)
         if (log := store.get(old)) is not None:
@@ -247,25 +261,21 @@ class Versions:
         save_run(store, record.model_copy(update={"fingerprint": fingerprint}), "")
 
 
-def _family(experiment: PlannedExperiment) -> str:
-    """A snapshot is left out too: the footprint says which of its files matter."""
+def _settings_digest(experiment: PlannedExperiment) -> str:
+    """The snapshot is left out because the recorded inputs say which of its files matter."""
     inputs = FingerprintInputs.from_stored(experiment.ingredients)
     return digest(replace(inputs, metrics={}, score_readers=None, snapshot=None).stored())
 
 
-def _place(experiment: PlannedExperiment) -> str:
-    return f"{layout.versions_prefix(_family(experiment))}{experiment.version}"
+def _version_key(experiment: PlannedExperiment) -> str:
+    return f"{layout.versions_prefix(_settings_digest(experiment))}{experiment.version}"
 
 
-def _renamed(
+def _as_version(
     experiment: PlannedExperiment, fingerprint: str, version: int | None
 ) -> PlannedExperiment:
     return experiment.model_copy(update={"fingerprint": fingerprint, "version": version})
 
 
-def _next(experiment: PlannedExperiment) -> PlannedExperiment:
-    return _renamed(experiment, experiment.fingerprint, (experiment.version or 0) + 1)
-
-
-def _joined(footprints: Iterable[Footprint]) -> Footprint:
-    return Footprint(each.whole() for each in footprints)
+def _next_number(experiment: PlannedExperiment) -> PlannedExperiment:
+    return _as_version(experiment, experiment.fingerprint, (experiment.version or 0) + 1)

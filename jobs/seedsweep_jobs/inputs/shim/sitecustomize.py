@@ -1,9 +1,11 @@
-"""Runs in the user's own Python, found through PYTHONPATH, and notes what the program reads.
+"""Runs in the user's own Python, found through PYTHONPATH, and reports what the program reads.
 
-It needs nothing but the standard library of Python 3.8, imports nothing that Python has not
-loaded already, and must never raise into the program. Each line of the file $SEEDSWEEP_TRACE is
-`TIME EVENT PATH STAMP CONTENT`, with path and content in hexadecimal; see ../trace.py. A server
-that forks for each run can call `install` itself, and set `trace` anew in each child.
+It works on Python 3.8 and later, imports only what Python has already loaded at start-up, and must
+never raise an exception into the program. `install` shows the ways in which it watches.
+
+It appends a line `TIME EVENT PATH STAMP CONTENT` to the file $SEEDSWEEP_TRACE for each event, with
+the path and content in hexadecimal. ../trace.py lists the events. A server that forks for each run
+can call `install` itself, and set `trace` again in each child.
 """
 
 from __future__ import annotations
@@ -21,43 +23,44 @@ if TYPE_CHECKING:
     from typing import Any
 
 # Small files are copied as they are opened, so that a later edit cannot hide what was read.
-_LARGEST_COPY, _ALL_COPIES = 2**19, 2**23
-_MOST_FOUND = 5000
-# After so many files in a folder, or one or two levels down, the folder counts in their place.
-_MANY_FILES = (256, 1024, 4096)
+_MAX_COPY_BYTES, _MAX_TOTAL_COPY_BYTES = 2**19, 2**23
+# After this many events, paths that were only checked for existence are no longer reported.
+_MAX_EVENTS = 5000
+# A folder counts as a whole after this many files were read in it, or one or two levels below it.
+_LARGE_FOLDER_FILES = (256, 1024, 4096)
 _NEVER_INPUTS = ("/.git/", "/torchinductor_", "/.triton/", "/.nv/")
 SYSTEM = (
     "/proc/", "/sys/", "/etc/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/sbin/",
     "/usr/lib/", "/usr/lib64/", "/usr/share/", "/usr/include/", "/usr/local/bin/",
     "/usr/local/cuda",
 )  # fmt: skip
-_STANDARD = os.path.dirname(os.__file__) + "/"
+_STDLIB = os.path.dirname(os.__file__) + "/"
 _WRITING = os.O_WRONLY | os.O_RDWR
-_SEARCHERS = ("importlib", "_frozen_importlib", "pkgutil", "pkg_resources", "zipimport")
-_HDF5, _READ_FOLDERS = ("h5py", "tables"), ("pyarrow", "polars")
+_IMPORT_MACHINERY = ("importlib", "_frozen_importlib", "pkgutil", "pkg_resources", "zipimport")
+_HDF5_PACKAGES, _TABLE_PACKAGES = ("h5py", "tables"), ("pyarrow", "polars")
 _stat, _fsencode = os.stat, os.fsencode
 
 trace = os.environ.get("SEEDSWEEP_TRACE", "")
 _project = os.environ.get("SEEDSWEEP_PROJECT", "") + "/"
-_busy: set[int] = set()
-_noted: set[tuple[str, str]] = set()
+_busy: set[int] = set()  # The threads that are inside one of our handlers.
+_reported: set[tuple[str, str]] = set()
 _counted_whole: set[str] = set()
-_room = _ALL_COPIES
+_copy_bytes_left = _MAX_TOTAL_COPY_BYTES
 _copying_environment: object = None
-_globs: dict[str, set[str]] = {}
+_globs: dict[str, set[str]] = {}  # The parts of glob patterns, by the folder where each begins.
 
 
-class Crowds:
-    """Finds the folders of which many files are read, but never the project or one above it."""
+class LargeFolders:
+    """Finds the folders of which many files are read, except the project and those above it."""
 
     def __init__(self, project: str) -> None:
         self._project = project.rstrip("/") + "/"
         self._files: dict[tuple[str, int], set[str]] = {}
 
     def add(self, path: str) -> str:
-        """The crowded folder that holds the file, if there is one by now."""
+        """Counts a file as read, and returns the large folder that holds it, if there is one."""
         folder, found = path, ""
-        for level, most in enumerate(_MANY_FILES):
+        for level, most in enumerate(_LARGE_FOLDER_FILES):
             folder = folder.rpartition("/")[0]
             if self._project.startswith(folder + "/") or path.endswith(".py"):
                 break
@@ -69,16 +72,16 @@ class Crowds:
         return found
 
 
-_crowds = Crowds(_project)
+_large_folders = LargeFolders(_project)
 
 
 def source_of(path: str) -> str:
-    """For a file in __pycache__."""
+    """The source file that a file in __pycache__ was compiled from."""
     folder, base = os.path.split(path)
     return f"{os.path.dirname(folder)}/{base.partition('.')[0]}.py"
 
 
-def _note(event: str, path: str = "", stamp: str = "", content: bytes | None = None) -> None:
+def _report(event: str, path: str = "", stamp: str = "", content: bytes | None = None) -> None:
     copy = "-" if content is None else content.hex()
     line = f"{time.time_ns()} {event} {_fsencode(path).hex()} {stamp} {copy}\n"
     # Opened each time, since a program may close descriptors that it does not know.
@@ -89,14 +92,14 @@ def _note(event: str, path: str = "", stamp: str = "", content: bytes | None = N
         os.close(descriptor)
 
 
-def _once(event: str, path: str = "") -> None:
-    if (event, path) not in _noted:
-        _noted.add((event, path))
-        _note(event, path)
+def _report_once(event: str, path: str = "") -> None:
+    if (event, path) not in _reported:
+        _reported.add((event, path))
+        _report(event, path)
 
 
-def _quietly(function: Callable[..., None], *arguments: Any) -> None:
-    """Our own calls raise audit events too."""
+def _guarded(function: Callable[..., None], *arguments: Any) -> None:
+    """Calls a handler without letting it raise, and ignores the events that it causes itself."""
     thread = _thread.get_ident()
     if thread not in _busy:
         _busy.add(thread)
@@ -117,8 +120,9 @@ def _package(path: str) -> str:
     return ""
 
 
-def _is_own(path: str) -> bool:
-    if _package(path) or (path + "/").startswith(_STANDARD):
+def _is_users(path: str) -> bool:
+    """Whether a path is the user's own, and not part of Python, a package or the system."""
+    if _package(path) or (path + "/").startswith(_STDLIB):
         return False
     if any(part in path + "/" for part in _NEVER_INPUTS):
         return False
@@ -126,12 +130,13 @@ def _is_own(path: str) -> bool:
     return (path + "/").startswith(_project) or not (path + "/").startswith(foreign)
 
 
-def _asked_by_own_code(frame: FrameType | None) -> bool:
+def _called_by_user(frame: FrameType | None) -> bool:
+    """Whether the nearest caller outside the standard library is the user's code."""
     while frame:
         file = frame.f_code.co_filename
-        standard = file.startswith((_STANDARD, "<frozen")) and not _package(file)
+        standard = file.startswith((_STDLIB, "<frozen")) and not _package(file)
         if file != __file__ and not standard:
-            return _is_own(os.path.abspath(file))
+            return _is_users(os.path.abspath(file))
         frame = frame.f_back
     return False
 
@@ -156,19 +161,19 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_mtime_ns},{status.st_size},{status.st_ino}:{status.st_ctime_ns}"
 
 
-def _fits(size: int) -> bool:
-    global _room
-    fits = size <= min(_LARGEST_COPY, _room)
-    _room -= size * fits
+def _may_copy(size: int) -> bool:
+    global _copy_bytes_left
+    fits = size <= min(_MAX_COPY_BYTES, _copy_bytes_left)
+    _copy_bytes_left -= size * fits
     return fits
 
 
-def _open(name: Any, _: object, flags: int) -> None:
-    # Most opens are imports of a library, and nothing is done for those that need not be.
+def _on_open(name: Any, _: object, flags: int) -> None:
+    # Most opens are imports of a library, so those are dealt with first and cheaply.
     path = name if isinstance(name, str) and _package(name) else _absolute(name)
     package = _package(path)
     if package:
-        return _once("package", package if package[0] == "/" else os.path.abspath(package))
+        return _report_once("package", package if package[0] == "/" else os.path.abspath(package))
     if path.rpartition("/")[0] in _counted_whole and not (flags & _WRITING or path.endswith(".py")):
         return None
     if sys.pycache_prefix and path.startswith(sys.pycache_prefix):
@@ -177,45 +182,45 @@ def _open(name: Any, _: object, flags: int) -> None:
         if flags & _WRITING:
             return None
         path = source_of(path)
-    if not _is_own(path):
+    if not _is_users(path):
         return None
     status = _status(path)
     if status and not stat.S_ISREG(status.st_mode):
         return None
     if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
-        _read(path, status)
+        _on_read(path, status)
     if flags & _WRITING:
-        _note("write" if status else "create", path)
+        _report("write" if status else "create", path)
     return None
 
 
-def _read(path: str, status: os.stat_result | None) -> None:
+def _on_read(path: str, status: os.stat_result | None) -> None:
     if status is None:
-        return _missing(path)
-    crowded = _crowds.add(path)
-    if crowded:
+        return _on_missing(path)
+    large_folder = _large_folders.add(path)
+    if large_folder:
         _counted_whole.add(path.rpartition("/")[0])
-        return _once("many", crowded)
+        return _report_once("large-folder", large_folder)
     # A warning or a traceback reads a source again, but the code that runs is still the first.
     state = path, "" if path.endswith(".py") else stamp_of(status)
-    if state in _noted:
-        return _note("again", path)
-    _noted.add(state)
+    if state in _reported:
+        return _report("reread", path)
+    _reported.add(state)
     content = None
-    if _fits(status.st_size):
+    if _may_copy(status.st_size):
         with open(path, "rb") as file:
             content = file.read()
-    return _note("read", path, stamp_of(status), content)
+    return _report("read", path, stamp_of(status), content)
 
 
-def _missing(path: str) -> None:
+def _on_missing(path: str) -> None:
     near = path.startswith(_project) or _project.startswith(os.path.dirname(path) + "/")
-    if _is_own(path) and (near or _asked_by_own_code(sys._getframe())):
-        _once("missing", path)
+    if _is_users(path) and (near or _called_by_user(sys._getframe())):
+        _report_once("missing", path)
 
 
-def _glob(top: Any, pattern: Any) -> None:
-    """Keeps the parts of a pattern by the folder in which its search begins."""
+def _on_glob(top: Any, pattern: Any) -> None:
+    """Remembers a pattern for the listings that its search is about to make."""
     parts = os.path.join(_absolute(top or "."), os.fsdecode(pattern)).rstrip("/").split("/")
     first = next((n for n, part in enumerate(parts) if {*part} & {*"*?["}), len(parts) - 1)
     wanted = _globs.setdefault(_absolute("/".join(parts[:first]) or "/"), set())
@@ -223,7 +228,7 @@ def _glob(top: Any, pattern: Any) -> None:
 
 
 def _patterns(folder: str, frame: FrameType) -> set[str]:
-    """Those for which a folder is being searched, if that is by glob or pathlib."""
+    """The patterns that a folder is being listed for, if glob or pathlib is listing it."""
     module = frame.f_globals.get("__name__", "").partition(".")[0]
     if module not in ("glob", "pathlib") or frame.f_code.co_name in ("iterdir", "walk"):
         return set()
@@ -234,155 +239,158 @@ def _patterns(folder: str, frame: FrameType) -> set[str]:
     return found - {"", ".."}
 
 
-def _list(name: Any) -> None:
-    frame = sys._getframe(3)  # The caller of os.listdir, above _quietly and _audit.
-    if frame.f_globals.get("__name__", "").startswith(_SEARCHERS):
-        return None  # Python's search for modules; _Finder notes what it looks for.
+def _on_list(name: Any) -> None:
+    frame = sys._getframe(3)  # The caller of os.listdir, above _guarded and _audit.
+    if frame.f_globals.get("__name__", "").startswith(_IMPORT_MACHINERY):
+        return None  # Python is searching for a module, which _ImportWatcher reports.
     path = _absolute("." if name is None else name)
-    if not _is_own(path):
+    if not _is_users(path):
         return None
     for pattern in _patterns(path, frame) or "*":
-        _once("pattern", f"{path}/{pattern}")
-    if ("list", path) in _noted:
+        _report_once("glob", f"{path}/{pattern}")
+    if ("list", path) in _reported:
         return None
     status = _status(path)
     if status is None:
-        return _missing(path)
-    _noted.add(("list", path))
-    names = b"\0".join(os.listdir(_fsencode(path))) if _fits(status.st_size) else None
-    _note("list", path, stamp_of(status), names)
+        return _on_missing(path)
+    _reported.add(("list", path))
+    names = b"\0".join(os.listdir(_fsencode(path))) if _may_copy(status.st_size) else None
+    _report("list", path, stamp_of(status), names)
     return None
 
 
-def _make(name: Any, source: Any = None) -> None:
+def _on_create(name: Any, source: Any = None) -> None:
     path = _absolute(name)
-    if _is_own(path) and "/__pycache__" not in path:
+    if _is_users(path) and "/__pycache__" not in path:
         exists = _status(path)
         if source is not None or not exists:
-            _note("write" if exists else "create", path)
+            _report("write" if exists else "create", path)
 
 
-def _import(_: str, file: str | None, *rest: object) -> None:
-    if file and not file.startswith(_STANDARD + "lib-dynload"):  # An extension module.
-        _once("native")
-        _open(file, None, os.O_RDONLY)
+def _on_import(_: str, file: str | None, *rest: object) -> None:
+    if file and not file.startswith(_STDLIB + "lib-dynload"):  # An extension module.
+        _report_once("native")
+        _on_open(file, None, os.O_RDONLY)
 
 
-def _load(library: Any) -> None:
+def _on_dlopen(library: Any) -> None:
     if library:
-        _once("native")
+        _report_once("native")
         if "/" in os.fsdecode(library):
-            _open(library, None, os.O_RDONLY)
+            _on_open(library, None, os.O_RDONLY)
 
 
-def _database(name: Any) -> None:
-    _once("native")
-    _mention(name)
+def _on_sqlite(name: Any) -> None:
+    _report_once("native")
+    _on_path_for_c(name)
 
 
-def _start(command: Any, variables: Any = None, can_follow: bool = True) -> None:
-    """A child that is given other variables gets ours as well, if it is not too late for that."""
-    _once("child")
+def _on_child(command: Any, variables: Any = None, can_edit: bool = True) -> None:
+    """Adds the shim's variables to a child's own environment, where that can still be changed."""
+    _report_once("child")
     variables = os.environ if variables is None else variables
     words = [command] if isinstance(command, (str, bytes, os.PathLike)) else command
     words = " ".join(map(os.fsdecode, words)).split()
     here, path = os.path.dirname(__file__), os.fsdecode(variables.get("PYTHONPATH", ""))
-    hidden = not path.startswith(here) or "SEEDSWEEP_TRACE" not in variables
-    if hidden and can_follow and hasattr(variables, "update"):
+    unobserved = not path.startswith(here) or "SEEDSWEEP_TRACE" not in variables
+    if unobserved and can_edit and hasattr(variables, "update"):
         ours = {"SEEDSWEEP_TRACE": trace, "SEEDSWEEP_PROJECT": _project[:-1]}
         variables.update(ours, PYTHONPATH=f"{here}:{path}" if path else here)
-        hidden = False
-    hidden |= any(word in ("-I", "-E", "-S") or "PYTHONPATH=" in word for word in words)
-    if hidden and any("python" in word for word in words):
-        _once("hidden")  # A Python that will not load this file.
+        unobserved = False
+    unobserved |= any(word in ("-I", "-E", "-S") or "PYTHONPATH=" in word for word in words)
+    if unobserved and any("python" in word for word in words):
+        _report_once("unobserved-python")
         for script in (word for word in words if word.endswith(".py")):
-            _open(script, None, os.O_RDONLY)
+            _on_open(script, None, os.O_RDONLY)
 
 
-def _link(name: Any) -> None:
-    if _is_own(path := _absolute(name)):
-        _once("link", path)
-
-
-def _find(name: Any) -> None:
+def _on_readlink(name: Any) -> None:
     path = _absolute(name)
-    if ("found", path) in _noted or len(_noted) > _MOST_FOUND or not _is_own(path):
+    if _is_users(path):
+        _report_once("link", path)
+
+
+def _on_stat(name: Any) -> None:
+    path = _absolute(name)
+    if ("found", path) in _reported or len(_reported) > _MAX_EVENTS or not _is_users(path):
         return
-    if ("missing", path) in _noted or _asked_by_own_code(sys._getframe()):
-        _once("found", path)
+    if ("missing", path) in _reported or _called_by_user(sys._getframe()):
+        _report_once("found", path)
     else:
-        _mention(path)
+        _on_path_for_c(path)
 
 
-def _mention(name: Any) -> None:
-    """The kernel reports only on the project. Elsewhere, this is all that shows what C opens."""
+def _on_path_for_c(name: Any) -> None:
+    """Reports a path that C code may open. Outside the watched folders, nothing else shows that."""
     path = _absolute(name)
-    if path.endswith(".py") or not _is_own(path):
+    if path.endswith(".py") or not _is_users(path):
         return None
     if path.startswith(_project) and "/." not in os.path.dirname(path)[len(_project) - 1 :]:
-        return _once("handled", path) if len(_noted) < _MOST_FOUND else None
+        return _report_once("watched-path", path) if len(_reported) < _MAX_EVENTS else None
     status = _status(path)
-    if status and stat.S_ISREG(status.st_mode) and ("mention", path) not in _noted:
-        crowded = _crowds.add(path)
-        if crowded:
-            return _once("many", crowded)
-        _noted.add(("mention", path))
-        _note("mention", path, stamp_of(status))
+    if status and stat.S_ISREG(status.st_mode) and ("unwatched-path", path) not in _reported:
+        large_folder = _large_folders.add(path)
+        if large_folder:
+            return _report_once("large-folder", large_folder)
+        _reported.add(("unwatched-path", path))
+        _report("unwatched-path", path, stamp_of(status))
     return None
 
 
-def _hand_over(name: Any) -> None:
-    """A path on its way to C. The calls that it came through show what will be done with it."""
+def _on_path_prepared(name: Any) -> None:
+    """A library is preparing a path for C code. The call stack shows what it will do with it."""
     path, calls = _absolute(name), []
-    frame: FrameType | None = sys._getframe(3)  # Above _quietly and _Watched.
+    frame: FrameType | None = sys._getframe(3)  # Above _guarded and _WatchedFunction.
     while frame and _package(frame.f_code.co_filename):
         calls.append((frame.f_globals.get("__name__", "").partition(".")[0], frame))
         frame = frame.f_back
-    modes = [each.f_locals.get("mode") for package, each in calls if package in _HDF5]
+    modes = [each.f_locals.get("mode") for package, each in calls if package in _HDF5_PACKAGES]
     if ("r+" in modes or "a" in modes) and _status(path):
-        return _open(path, None, os.O_RDWR)
-    tables = [each.f_code.co_name for package, each in calls if package in _READ_FOLDERS]
+        return _on_open(path, None, os.O_RDWR)
+    tables = [each.f_code.co_name for package, each in calls if package in _TABLE_PACKAGES]
     if tables and not any(call.startswith(("write", "sink")) for call in tables):
         folder = os.path.dirname(path.partition("*")[0]) if "*" in path else path
-        if os.path.isdir(folder) and _is_own(folder) and not _project.startswith(folder + "/"):
-            return _once("table", folder)
-    return _mention(path)
+        if os.path.isdir(folder) and _is_users(folder) and not _project.startswith(folder + "/"):
+            return _report_once("table-folder", folder)
+    return _on_path_for_c(path)
 
 
 _HANDLERS: dict[str, Callable[..., None]] = {
-    "open": _open,
-    "import": _import,
-    "os.listdir": _list,
-    "os.scandir": _list,
-    "glob.glob": lambda pattern, _: _glob(".", pattern),
-    "glob.glob/2": lambda pattern, _, top, __: _glob(top, pattern),
-    "pathlib.Path.glob": _glob,
-    "pathlib.Path.rglob": lambda top, pattern: _glob(top, f"**/{pattern}"),
-    "os.mkdir": lambda path, *_: _make(path),
+    "open": _on_open,
+    "import": _on_import,
+    "os.listdir": _on_list,
+    "os.scandir": _on_list,
+    "glob.glob": lambda pattern, _: _on_glob(".", pattern),
+    "glob.glob/2": lambda pattern, _, top, __: _on_glob(top, pattern),
+    "pathlib.Path.glob": _on_glob,
+    "pathlib.Path.rglob": lambda top, pattern: _on_glob(top, f"**/{pattern}"),
+    "os.mkdir": lambda path, *_: _on_create(path),
     **dict.fromkeys(
-        ("os.rename", "os.link", "os.symlink"), lambda source, path, *_: _make(path, source)
+        ("os.rename", "os.link", "os.symlink"), lambda source, path, *_: _on_create(path, source)
     ),
-    "cpython.run_file": lambda path: _once("script", os.path.realpath(path)),
-    "ctypes.dlopen": _load,
-    "sqlite3.connect": _database,
-    "subprocess.Popen": lambda _, command, __, variables: _start(command, variables),
-    "os.system": _start,
-    **dict.fromkeys(("os.exec", "os.posix_spawn"), lambda _, words, env: _start(words, env, False)),
+    "cpython.run_file": lambda path: _report_once("script", os.path.realpath(path)),
+    "ctypes.dlopen": _on_dlopen,
+    "sqlite3.connect": _on_sqlite,
+    "subprocess.Popen": lambda _, command, __, variables: _on_child(command, variables),
+    "os.system": _on_child,
+    **dict.fromkeys(
+        ("os.exec", "os.posix_spawn"), lambda _, words, env: _on_child(words, env, False)
+    ),
 }
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event in _HANDLERS:
-        _quietly(_HANDLERS[event], *arguments)
+        _guarded(_HANDLERS[event], *arguments)
 
 
-class _Finder:
-    """Finds nothing, but notes where a new file of the project would have been imported."""
+class _ImportWatcher:
+    """An import finder that finds nothing. It reports where a new file would shadow a module."""
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: object = None) -> None:
         if not (type(path) is list and path and "-packages/" in str(path[0])):
-            _quietly(_look_for_module, name.rpartition(".")[2], sys.path if path is None else path)
+            _guarded(_look_for_module, name.rpartition(".")[2], sys.path if path is None else path)
 
     @staticmethod
     def invalidate_caches() -> None: ...
@@ -390,21 +398,21 @@ class _Finder:
 
 def _look_for_module(name: str, folders: Sequence[str]) -> None:
     for folder in map(_absolute, folders):
-        if not _is_own(folder):
+        if not _is_users(folder):
             return  # It is most likely found there.
         for file in (f"{folder}/{name}.py", f"{folder}/{name}/__init__.py"):
             if _status(file):
                 return
-            _once("missing", file)
+            _report_once("missing", file)
 
 
-class _Watched:
-    """Stands for a function of `os` that takes a path and raises no audit event."""
+class _WatchedFunction:
+    """Wraps a function of `os` that takes a path but raises no audit event."""
 
     def __init__(
-        self, module: str, function: Callable[..., Any], note: Callable[..., None]
+        self, module: str, function: Callable[..., Any], handler: Callable[..., None]
     ) -> None:
-        self.__module__, self.__wrapped__, self._note = module, function, note
+        self.__module__, self.__wrapped__, self._handler = module, function, handler
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
@@ -420,21 +428,21 @@ class _Watched:
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         named = arguments and options.get("dir_fd") is None
-        if named and type(arguments[0]) is str:  # `inspect` asks after every module, many times.
-            named = "-packages/" not in arguments[0] and not arguments[0].startswith(_STANDARD)
+        if named and type(arguments[0]) is str:  # `inspect` checks every module, many times.
+            named = "-packages/" not in arguments[0] and not arguments[0].startswith(_STDLIB)
         try:
             result = self.__wrapped__(*arguments, **options)
         except (FileNotFoundError, NotADirectoryError):
             if named:
-                _quietly(lambda: _missing(_absolute(arguments[0])))
+                _guarded(lambda: _on_missing(_absolute(arguments[0])))
             raise
         if named:
-            _quietly(self._note, result if self._note is _hand_over else arguments[0])
+            _guarded(self._handler, result if self._handler is _on_path_prepared else arguments[0])
         return result
 
 
-def _use_variable(name: Any) -> None:
-    """None stands for a walk through all variables, which is no use of any one of them."""
+def _on_variable(name: Any) -> None:
+    """A name of None means a loop over all variables, whose reads are not reported one by one."""
     global _copying_environment
     frame: FrameType | None = sys._getframe(2)
     while frame and frame.f_globals.get("__name__") in ("os", "collections.abc"):
@@ -442,20 +450,20 @@ def _use_variable(name: Any) -> None:
     place = frame and (frame.f_code, frame.f_lasti)
     if name is None:
         _copying_environment = place
-        _quietly(_once, "all-variables")
+        _guarded(_report_once, "all-variables")
     elif place != _copying_environment:
-        _quietly(_note_variable, name, frame and frame.f_code.co_filename)
+        _guarded(_report_variable, name, frame and frame.f_code.co_filename)
 
 
-def _note_variable(name: Any, file: str) -> None:
-    if (name, file) not in _noted:
-        _noted.add((name, file))
-        own = not file.startswith("<frozen") and _is_own(os.path.abspath(file))
-        _once("variable" if own else "library-variable", os.fsdecode(name))
+def _report_variable(name: Any, file: str) -> None:
+    if (name, file) not in _reported:
+        _reported.add((name, file))
+        own = not file.startswith("<frozen") and _is_users(os.path.abspath(file))
+        _report_once("variable" if own else "library-variable", os.fsdecode(name))
 
 
-# torch.compile then calls it, where it would otherwise fail to trace it.
-_use_variable._dynamo_marked_constant = True  # type: ignore[attr-defined]
+# This makes torch.compile call the function, which it would otherwise fail to trace.
+_on_variable._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _watch_variables() -> None:
@@ -463,32 +471,32 @@ def _watch_variables() -> None:
     get, iterate = kind.__getitem__, kind.__iter__
 
     def __iter__(self: Any) -> Any:
-        _use_variable(None)
+        _on_variable(None)
         return iterate(self)
 
     def __getitem__(self: Any, name: Any) -> Any:
-        _use_variable(name)
+        _on_variable(name)
         return get(self, name)
 
     kind.__iter__, kind.__getitem__ = __iter__, __getitem__
 
 
 def install() -> None:
-    _quietly(_note, "python", sys.executable)
+    _guarded(_report, "python", sys.executable)
     sys.addaudithook(_audit)
-    sys.meta_path.insert(0, _Finder)
-    for module, name, note in (
-        (os, "stat", _find),
-        (os, "readlink", _link),
-        (os, "fsencode", _hand_over),
-        (os.path, "expanduser", _hand_over),
+    sys.meta_path.insert(0, _ImportWatcher)
+    for module, name, handler in (
+        (os, "stat", _on_stat),
+        (os, "readlink", _on_readlink),
+        (os, "fsencode", _on_path_prepared),
+        (os.path, "expanduser", _on_path_prepared),
     ):
-        setattr(module, name, _Watched(module.__name__, getattr(module, name), note))
+        setattr(module, name, _WatchedFunction(module.__name__, getattr(module, name), handler))
     _watch_variables()
 
 
-def _make_way() -> None:
-    """For the sitecustomize that this one hides, if there is one."""
+def _load_next_sitecustomize() -> None:
+    """Takes the shim off sys.path, and imports the user's own sitecustomize if there is one."""
     sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
     ours = sys.modules.pop(__name__)
     try:
@@ -504,4 +512,4 @@ def _make_way() -> None:
 if __name__ == "sitecustomize":
     if trace and sys.version_info >= (3, 8):
         install()
-    _make_way()
+    _load_next_sitecustomize()
