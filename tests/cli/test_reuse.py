@@ -236,7 +236,7 @@ def test_an_edit_during_the_last_run_is_mentioned(project, script, meanwhile):
     script(f"import lib\nif True:\n {meanwhile.hold_python}\nprint('score:', lib.x)", seeds=1)
     project.write("lib.py", "x = 1")
     output = meanwhile(lambda: project.write("lib.py", "x = 2"))
-    assert "file lib.py changed. The runs are from before that" in output
+    assert "file lib.py changed. The runs started before that change" in output
     assert project.column("score") == [1]
 
 
