@@ -1,5 +1,6 @@
 # A tag such as v0.2.0 publishes the images and the chart to the owner's GitHub registry, and the
 # wheel as a GitHub release. Started by hand on a branch, it builds them all and publishes nothing.
+# Nothing is built or published until the tests have passed.
 name: release
 
 on:
@@ -14,7 +15,26 @@ env:
   PUBLISH: ${{ github.ref_type == 'tag' }}
 
 jobs:
+  test:
+    runs-on: ubuntu-24.04
+    # The tests install the programs that they need with Debian's apt and with micromamba.
+    container: python:3.11-bookworm
+    timeout-minutes: 60
+    env:
+      UV_TORCH_BACKEND: cpu
+    steps:
+      - uses: actions/checkout@v4
+        with: {persist-credentials: false}
+      - uses: mamba-org/setup-micromamba@v2
+        with: {init-shell: none, generate-run-shell: false}
+      - name: Let a test clone the checkout, which another user owns
+        run: git config --global --add safe.directory '*'
+      # GitHub's machines have neither cgroup v1 nor the study's data, so the tests that need those
+      # must be allowed to skip, which CI=true forbids.
+      - run: CI=false make test
+
   wheel:
+    needs: test
     runs-on: ubuntu-24.04
     outputs:
       version: ${{ steps.names.outputs.version }}

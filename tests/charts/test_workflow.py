@@ -25,3 +25,15 @@ def test_it_builds_each_image_that_the_chart_names():
         assert f'"seedsweep.image" (list . "{build["name"]}")' in helpers
         assert (tools.REPO / f"images/{build['file']}.Containerfile").exists()
         assert (tools.REPO / f"images/locks/{build['lock']}.txt").exists()
+
+
+def test_every_other_job_waits_for_the_tests():
+    jobs = yaml.safe_load(WORKFLOW.read_text())["jobs"]
+    tests = jobs.pop("test")
+    assert tests["steps"][-1] == {"run": "CI=false make test"}
+    assert not {"if", "continue-on-error", "permissions"} & tests.keys()
+    waiting = {"test"}
+    for name, job in jobs.items():
+        needs = [job["needs"]] if isinstance(job["needs"], str) else job["needs"]
+        assert waiting.intersection(needs) and "if" not in job, name
+        waiting.add(name)
