@@ -6,7 +6,7 @@ export AWS_EC2_METADATA_DISABLED := true
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-cluster test-local lint test-cuda gpu gpu-wheels bench generate cluster-parts
+.PHONY: demo test test-cluster test-local soak lint test-cuda gpu gpu-wheels bench generate cluster-parts
 
 demo: .venv/installed-demo
 	$(BIN)/python examples/demo/write_data.py seedsweep-results/data/greensboro.csv
@@ -22,18 +22,27 @@ else
 endif
 
 test-cluster: cluster-parts .venv/installed-test
-	$(BIN)/pytest tests/cluster
+	PYTHONPATH=tests $(BIN)/python -m harness.cluster.suite
 
-cluster-parts: $(BIN)/python
+cluster-parts: $(BIN)/uv
 	PYTHONPATH=tests $(BIN)/python -m harness.cluster.ahead
 
 test-local: .venv/installed-test
-	nice $(BIN)/pytest --ignore=tests/cluster
+	nice $(BIN)/pytest --ignore=tests/cluster --numprocesses=auto --maxprocesses=4 \
+		--dist=loadfile --no-loadscope-reorder
+
+# The long forms of the tests that draw many random cases, and the TensorFlow image on the cluster.
+soak: .venv/installed-test
+	SEEDSWEEP_HISTORIES=2000 REUSE_EXAMPLES=100 STUDY_SEEDS=100 SEEDSWEEP_FAULTS=200 $(BIN)/pytest \
+		--timeout=0 tests/operator/test_histories.py tests/cli/test_reuse_histories.py \
+		tests/jobs/engine/test_published_runs.py \
+		tests/cli/test_run_models.py::test_other_cells_agree_with_the_study \
+		tests/cluster/check_frameworks.py tests/cluster/test_faults.py
 
 lint: .venv/installed-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+	nice $(BIN)/mypy
 	$(BIN)/lint-imports
 
 test-cuda: .venv/installed-test
@@ -67,13 +76,16 @@ generate: .venv/installed-test
 	$(BIN)/python monitoring/dashboards.py
 	PATH="$(BIN):$$PATH" images/lock.sh
 
-$(BIN)/python:
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet filelock psutil
+	$(BIN)/pip install --quiet filelock psutil uv
 
-# Tests import little of what they install, and compiling the rest would take a minute.
-.venv/installed-test: PIP_OPTIONS := --no-compile
+# uv is several times faster than pip, but reads none of pip's settings. It compiles nothing, which
+# suits the tests: they import little of what they install.
+UV_SOURCES := $(addprefix --default-index=,$(PIP_INDEX_URL)) $(addprefix --find-links=,$(PIP_FIND_LINKS))
+INSTALL := $(BIN)/pip install
+.venv/installed-test: INSTALL := $(BIN)/uv pip install --python $(BIN)/python $(UV_SOURCES)
 
-.venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet $(PIP_OPTIONS) --constraint constraints.txt --editable '.[$*]'
+.venv/installed-%: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --quiet --constraint constraints.txt --editable '.[$*]'
 	touch $@

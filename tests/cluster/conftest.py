@@ -1,43 +1,41 @@
+"""The cluster and its release. `make test-cluster` runs the tests that are not `alone` together."""
+
 import contextlib
+import os
 
 import pytest
 
-from harness.cluster import images
-from harness.cluster.release import HOME, NAMESPACES, Release, restricted_namespace
-from harness.cluster.setup import ready_cluster
+from harness.cluster import images, setup
+from harness.cluster.release import Release, install
 from harness.tools import UnavailableError
 
 
 @pytest.fixture(scope="package")
 def cluster():
+    if setup.INSTALLED in os.environ:
+        yield setup.attach()
+        return
     with contextlib.ExitStack() as stack:
         try:
-            ready = stack.enter_context(ready_cluster())
+            ready = stack.enter_context(setup.ready_cluster(install))
         except UnavailableError as reason:
             pytest.skip(str(reason))
         yield ready
 
 
-@pytest.fixture(scope="package")
-def installed(cluster):
-    """Every namespace enforces `restricted`, so each pod that runs at all has passed it."""
+@pytest.fixture
+def release(cluster, request):
+    """A test that is not `alone` finds other tests' sweeps there, and names its own uniquely."""
     release = Release(cluster)
-    cluster.apply(*map(restricted_namespace, [HOME, *NAMESPACES]))
-    release.uninstall()  # a cluster that was named on purpose may hold an earlier run's
-    release.helm("install")
+    if request.node.get_closest_marker("alone"):
+        release.delete_sweeps()
     return release
 
 
-@pytest.fixture
-def release(installed):
-    yield installed
-    installed.cluster.kubectl("delete", "seedsweeps", "--all", "--all-namespaces")
-
-
 @pytest.fixture(scope="package")
-def data(installed, shared):
+def data(cluster, shared):
     folder = shared / "data/forecasting"
-    installed.upload("datasets/ETTh1.csv", folder / "ETTh1.csv")
+    Release(cluster).upload("datasets/ETTh1.csv", folder / "ETTh1.csv")
     return folder
 
 

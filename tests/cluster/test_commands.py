@@ -11,7 +11,7 @@ from harness.cluster.release import condition, mounting, restricted_namespace, s
 from harness.cluster.setup import GPUS
 from harness.polling import wait_for
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("commands")]
 
 
 def scores(release, status, experiment):
@@ -21,7 +21,8 @@ def scores(release, status, experiment):
 
 def test_the_sklearn_example_in_an_image_of_its_own(release):
     example = tools.REPO / "examples/scripts/sklearn"
-    image = images.build("localhost/sklearn-example:1", example, BASE=images.base())
+    built = images.build("localhost/sklearn-example:0", example, BASE=images.scientific_base())
+    image = images.with_bytecode("localhost/sklearn-example:1", built, "train.py")
     images.load(release.cluster, image)
     sweep = yaml.safe_load((example / "sweep.yaml").read_text())
     sweep["spec"] |= {"seeds": {"count": 3}, "parallelism": 1}
@@ -96,6 +97,7 @@ def test_a_failing_command_explains_itself_and_stops_while_another_completes(rel
     assert "no such checkpoint for ***" in release.output(status, "report.html")
 
 
+@pytest.mark.alone
 def test_a_volume_of_the_charts_template_limits_reuse_to_one_sweep(release, shell):
     def score_with(value, name):
         head = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "value"}}
@@ -112,6 +114,7 @@ def test_a_volume_of_the_charts_template_limits_reuse_to_one_sweep(release, shel
         release.helm("upgrade")
 
 
+@pytest.mark.alone
 def test_two_gpus_hold_two_pods_and_an_evicted_pod_costs_no_run(release, shell):
     """Each run waits at a gate on a volume, so the pods overlap as far as the GPUs let them."""
     cluster = release.cluster
@@ -155,6 +158,7 @@ def test_two_gpus_hold_two_pods_and_an_evicted_pod_costs_no_run(release, shell):
     cluster.kubectl("delete", "pvc/gate", "--wait=false")
 
 
+@pytest.mark.alone
 def test_root_is_granted_where_allowed_and_a_time_limit_ends_a_run(release, shell):
     script = '[ "$1" = 0 ] || while :; do :; done; : >/only-root-can && echo "score: 1"'
     experiment = shell(

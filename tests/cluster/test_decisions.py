@@ -11,7 +11,7 @@ from harness.cluster.terminal import Terminal
 from harness.polling import wait_for
 from harness.project import series_text
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("decisions")]
 
 MODEL = {
     "name": "net",
@@ -54,7 +54,9 @@ def test_a_sweep_stops_when_ranked_is_judged_and_can_be_replayed(release, tmp_pa
     assert (verdict["status"], verdict["reason"]) == ("Unknown", "Undecided")
     assert "2 undecided and 5 met" in verdict["message"]
     shown = wait_for(
-        "the gauge", lambda: [g for g in release.gauges("weekly") if "verdict" in g.labels]
+        "the gauge",
+        lambda: [g for g in release.gauges("weekly") if "verdict" in g.labels],
+        retry_on=(AssertionError, OSError),  # Another test may be restarting the operator.
     )
     assert [each.labels["verdict"] for each in shown if each.value] == ["undecided"]
 

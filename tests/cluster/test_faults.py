@@ -11,6 +11,7 @@ import random
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,8 +39,8 @@ COUNT = int(os.environ.get("SEEDSWEEP_FAULTS", len(WEIGHTS)))
 MODEL = {
     "model": "nlinear",
     "dataset": "etth1",
-    # Long enough, on the fastest core, to be evicted after its first checkpoint.
-    "params": {"epochs": 200, "patience": 0, "schedule": "constant"},
+    # About 20 s of training, where 8 s are enough to be evicted after the first checkpoint.
+    "params": {"epochs": 80, "patience": 0, "schedule": "constant"},
     "checkDeterminism": False,
 }
 SEEDS = 4
@@ -55,7 +56,7 @@ def undisturbed(data, folder):
     (folder / "sweep.yaml").write_text(
         json.dumps(sweep_file("calm", seeds={"count": SEEDS}, experiments=[MODEL]))
     )
-    places = ("--data", data, "--store", folder / "store", "--out", folder, "--workers=2")
+    places = ("--data", data, "--store", folder / "store", "--out", folder, "--workers=1")
     tools.run(Path(sys.executable).with_name("seedsweep"), "run", folder / "sweep.yaml", *places)
     with (folder / "results.csv").open() as results:
         model = table(csv.DictReader(results))
@@ -90,7 +91,7 @@ def evict_the_model_in_mid_run(release, faults):
         times.update(b["seconds"] for b in beats if b["state"] == "running" and b["begun"] > 0)
         return times and max(times) - min(times) > 3.5
 
-    wait_for("the model's first epochs", lambda: has_checkpoint() or ended(release), seconds=600)
+    wait_for("the first epochs", lambda: has_checkpoint() or ended(release), seconds=600, every=1)
     for pod in release.of_sweep("pods", "stormy", step="train"):
         if "seedsweep-torch" in pod["spec"]["containers"][1]["image"] and not has_ended(pod):
             faults.evict_pod(pod)
@@ -115,6 +116,7 @@ def strike_until_the_end(release, faults, waiting, struck, draw):
 
 
 @pytest.mark.timeout(900 + 20 * COUNT)
+@pytest.mark.alone
 def test_faults_lose_and_double_no_run(release, shell, data, tmp_path):
     draw = random.Random(int(os.environ.get("SEEDSWEEP_FAULT_SEED", 0)))
     order = [*WEIGHTS, *draw.choices(list(WEIGHTS), list(WEIGHTS.values()), k=COUNT)][:COUNT]
@@ -122,7 +124,8 @@ def test_faults_lose_and_double_no_run(release, shell, data, tmp_path):
     faults = Faults(release, "stormy", draw)
     experiments = [MODEL | {"gpus": 0}, shell("squares", 'sleep 2; echo "score: $(($1 * $1)).5"')]
     sweep = sweep_file("stormy", seeds={"count": SEEDS}, experiments=experiments, parallelism=2)
-    expected, checkpointed = undisturbed(data, tmp_path), False
+    meanwhile = ThreadPoolExecutor()
+    expected, checkpointed = meanwhile.submit(undisturbed, data, tmp_path), False
     try:
         while waiting or not checkpointed:
             assert checkpointed or rounds < 3, "an evicted model leaves no checkpoint"
@@ -137,13 +140,14 @@ def test_faults_lose_and_double_no_run(release, shell, data, tmp_path):
                 "failed": 0,
                 "missing": 0,
             }
-            assert table(results(release, status)) == expected
+            assert table(results(release, status)) == expected.result()
             rounds += 1
             print(
                 f"round {rounds}: {status['preemptions']} pods stopped, {len(waiting)} faults to go"
             )
             start_over(release, status)
     finally:
+        meanwhile.shutdown()
         faults.operators(1)
     print(f"{struck.total()} faults in {rounds} rounds: {dict(struck)}")
 

@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 from harness.cluster.release import HOME, condition, restricted_namespace, sweep_file
 from harness.polling import wait_for
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("decisions")]
 
 NLINEAR = [{"model": "nlinear", "dataset": "etth1"}]
 
@@ -93,9 +93,9 @@ def ordinary_users(cluster):
         ("default:edit", "list seedsweeps -n neighbours", False),
     ],
 )
-def test_rights(installed, ordinary_users, account, request_, allowed):
+def test_rights(cluster, ordinary_users, account, request_, allowed):
     question = ("auth", "can-i", *request_.split(), f"--as=system:serviceaccount:{account}")
-    answer = installed.cluster.kubectl(*question, check=False).stdout.strip()
+    answer = cluster.kubectl(*question, check=False).stdout.strip()
     assert answer == ("yes" if allowed else "no")
 
 
@@ -122,6 +122,7 @@ def test_a_sweep_where_no_operator_looks_is_refused(release, namespace):
     assert "does not serve this namespace" in release.cluster.apply(sweep, check=False).stderr
 
 
+@pytest.mark.alone
 def test_results_sweeps_and_credentials_outlast_the_release(release):
     cluster = release.cluster
     kept = {"Bucket": "seedsweep-default", "Key": "notes/kept"}

@@ -8,7 +8,7 @@ import pytest
 from harness.cluster.release import condition, sweep_file
 from harness.polling import wait_for
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("life")]
 
 
 def test_a_sweeps_life(release, shell):
@@ -36,7 +36,7 @@ def test_a_sweeps_life(release, shell):
             status = release.sweep("life").get("status", {})
             return wanted.items() <= status.items() and status
 
-        return wait_for(f"a status with {wanted}", reached, every=1)
+        return wait_for(f"a status with {wanted}", reached)
 
     apply()
     assert status_with(progress="1/2", trainingPods=1)["fractionDone"] == 0.5

@@ -28,6 +28,7 @@ def assigned(release, name, seen_before=()):
     return sorted(seed for pack in packs if not pack["repeat"] for seed in pack["seeds"])
 
 
+@pytest.mark.xdist_group("gauges")  # It restarts the operator, which test_watching scrapes.
 def test_the_cluster_gives_the_local_scores_and_trains_only_added_seeds(release, data, tmp_path):
     file = tmp_path / "sweep.yaml"
 
@@ -85,6 +86,7 @@ def check_figures_are_relayed(release, status):
     assert release.output(status, "results.csv")
 
 
+@pytest.mark.xdist_group("life")
 def test_your_own_module_and_data_train_on_the_engine(release):
     recipe = f"FROM {images.TORCH}\nWORKDIR /work\nCOPY forecaster.py ."
     module = tools.REPO / "examples/own-module/forecaster.py"

@@ -73,6 +73,7 @@ def own_bucket(release, tmp_path):
     release.helm("upgrade")
 
 
+@pytest.mark.alone
 def test_a_sweep_waits_for_its_bucket_and_then_fills_its_namespaces_folder(
     release, own_bucket, shell, tmp_path
 ):

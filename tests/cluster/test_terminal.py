@@ -11,7 +11,7 @@ from harness.cluster.release import HOME, sweep_file
 from harness.cluster.terminal import Terminal
 from harness.polling import wait_for
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("terminal")]
 
 SCRIPT = """
 import os, sys, time

@@ -20,6 +20,7 @@ echo "score: $OMP_NUM_THREADS"
 """
 
 
+@pytest.mark.alone
 def test_an_upgrade_brings_the_new_crd_and_leaves_a_running_sweep_alone(release, shell):
     cluster = release.cluster
     slices = json.dumps({"status": {"capacity": {MIG: "1"}}})

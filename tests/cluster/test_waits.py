@@ -9,7 +9,7 @@ from harness.cluster import images
 from harness.cluster.release import condition, mounting, sweep_file
 from harness.polling import wait_for
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("commands")]
 
 RATIONED = {"scopeName": "PriorityClass", "operator": "In", "values": ["rationed"]}
 QUOTA = [
@@ -53,6 +53,7 @@ def told(release, name, reason, *words):
     assert wait_for("its event", posted, every=1)[0]["type"] == "Warning"
 
 
+@pytest.mark.alone
 def test_each_cause_is_told_and_clears_when_mended(release, shell):
     cluster = release.cluster
     token = [{"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "late", "key": "token"}}}]
@@ -120,6 +121,6 @@ def test_each_cause_is_told_and_clears_when_mended(release, shell):
         ({"model": "a"}, "at most 1,000,000 runs"),
     ],
 )
-def test_kubectl_refuses_a_wrong_experiment_or_too_many_runs(installed, experiment, complaint):
+def test_kubectl_refuses_a_wrong_experiment_or_too_many_runs(cluster, experiment, complaint):
     sweep = sweep_file("wrong", seeds={"count": 100_000}, experiments=[experiment] * 11)
-    assert complaint in installed.cluster.apply(sweep, check=False).stderr
+    assert complaint in cluster.apply(sweep, check=False).stderr

@@ -10,7 +10,7 @@ from harness import prometheus
 from harness.cluster.release import HOME, sweep_file
 from harness.polling import wait_for
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("gauges")]
 
 NAME = 'it\'s "odd"'
 SWEEP = '{namespace="default", sweep="watched"'

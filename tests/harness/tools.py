@@ -21,7 +21,7 @@ def run(*command, check=True, **options):
     """Runs a command and returns its output, which on failure is in the error too."""
     words = [str(word) for word in command]
     if "input" not in options:
-        options["stdin"] = subprocess.DEVNULL
+        options.setdefault("stdin", subprocess.DEVNULL)
     done = subprocess.run(words, capture_output=True, text=True, errors="replace", **options)
     if check and done.returncode:
         output = (done.stdout + done.stderr)[-6000:]

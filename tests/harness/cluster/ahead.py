@@ -1,4 +1,4 @@
-"""Installs the cluster's programs and builds its images, while pip installs the tests' packages.
+"""Installs the cluster's programs and builds the base image, while uv installs the packages.
 
 So it may import only filelock and psutil. Where the cluster cannot run, its tests say why.
 """
@@ -12,4 +12,4 @@ from harness.cluster import images, node
 with suppress(tools.UnavailableError), ThreadPoolExecutor() as pool:
     node.check_machine()
     images.install_tools()
-    list(pool.map(lambda step: step(), [*images.RECIPES, node.install_programs, tools.helm]))
+    list(pool.map(lambda step: step(), [images.base, node.install_programs, tools.helm]))

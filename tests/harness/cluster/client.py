@@ -1,6 +1,7 @@
 """Drives a cluster as a user does, with kubectl and Helm, through one named kubeconfig only."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -34,6 +35,29 @@ class Cluster:
         """An object, or the list of them."""
         found = json.loads(self.kubectl("get", "--output=json", *arguments))
         return found.get("items", found)
+
+    @functools.cached_property
+    def _api(self):
+        # Imported here, since `ahead` runs before they are installed.
+        import urllib3
+        from kubernetes import client, config
+
+        settings = client.Configuration()
+        config.load_kube_config(str(self.kubeconfig), client_configuration=settings)
+        keys = {"cert_file": settings.cert_file, "key_file": settings.key_file}
+        return urllib3.connection_from_url(settings.host, ca_certs=settings.ssl_ca_cert, **keys)
+
+    def read(self, path, **query):
+        """One request to the API server, since polling with kubectl costs too much CPU."""
+        from urllib3.exceptions import HTTPError
+
+        try:
+            answer = self._api.request("GET", path, fields=query, timeout=60)
+        except HTTPError as error:
+            raise RuntimeError(f"cannot read {path}: {error}") from error
+        if answer.status != 200:
+            raise RuntimeError(f"cannot read {path}: {answer.data.decode()}")
+        return answer.json()
 
     def apply(self, *objects, **options):
         listed = {"apiVersion": "v1", "kind": "List", "items": objects}

@@ -6,10 +6,13 @@ import json
 import os
 import resource
 import shutil
+import subprocess
 import sys
 import tempfile
-import threading
+import uuid
 from pathlib import Path
+
+from filelock import FileLock
 
 from harness import tools
 from harness.cluster.state import PAUSE_IMAGE, STATE
@@ -18,12 +21,22 @@ SEAWEEDFS = "localhost/seaweedfs:test"
 CONTROL = "localhost/seedsweep-control:test"
 TORCH = "localhost/seedsweep-torch:test"
 
+_DEBIAN_PACKAGES = ("buildah", "busybox-static", "catatonit", "mmdebstrap", "runc", "skopeo")
 _STORAGE = STATE / "buildah"
-_base_lock = threading.Lock()
+_LOADED = _STORAGE / "loaded"  # an OCI layout of all that the cluster has been given
+_LOCKS = tools.REPO / "images/locks"
+_IMPORT_EVERY_MODULE = """
+import contextlib, importlib, pkgutil, sys
+for package in map(importlib.import_module, sys.argv[1:]):
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        with contextlib.suppress(ImportError):  # It needs a package that only another image has.
+            if not module.name.endswith((".__main__", ".sitecustomize")):
+                importlib.import_module(module.name)
+"""
 
 
 def install_tools():
-    tools.install_debian_packages("buildah", "busybox-static", "catatonit", "mmdebstrap", "runc")
+    tools.install_debian_packages(*_DEBIAN_PACKAGES)
     (_STORAGE / "tmp").mkdir(parents=True, exist_ok=True)
     (_STORAGE / "containers.conf").write_text(f'network.network_config_dir = "{_STORAGE}/net"\n')
 
@@ -44,7 +57,7 @@ def _pip_options():
     for line in sorted(listed, key=lambda line: line.startswith(":env:")):
         name, value = line.split("=", 1)
         settings[name.rsplit(".", 1)[-1]] = value.strip("'")
-    lines, mounts = ["[global]", "disable-pip-version-check = true"], []
+    lines, mounts = ["[global]", "disable-pip-version-check = true", "compile = false"], []
     for name in ("index-url", "find-links", "cert"):
         values = settings.get(name, "").split()
         for number, value in enumerate(values):
@@ -53,7 +66,9 @@ def _pip_options():
                 mounts.append(f"--volume={value}:{values[number]}:ro")
         if values:
             lines.append(f"{name} = {' '.join(values)}")
-    (_STORAGE / "pip.conf").write_text("\n".join(lines))
+    draft = _STORAGE / f"pip.{uuid.uuid4().hex}"  # Another build may be reading the file.
+    draft.write_text("\n".join(lines))
+    draft.replace(_STORAGE / "pip.conf")
     return [f"--volume={_STORAGE}/pip.conf:/etc/pip.conf:ro", *mounts]
 
 
@@ -78,11 +93,34 @@ def build_from(tag, containerfile, files=None):
         return build(tag, Path(name))
 
 
+def with_bytecode(tag, image, *arguments):
+    """The image, with the bytecode of what `python ARGUMENTS` imports.
+
+    Pods cannot write bytecode, and pip would take ten times as long to compile everything.
+    """
+    user = _buildah("inspect", "--type=image", "--format={{.OCIv1.Config.User}}", image).strip()
+    command = json.dumps(["python", *arguments])
+    return build_from(tag, f"FROM {image}\nUSER 0\nRUN {command}\nUSER {user or 0}")
+
+
 def load(cluster, tag):
-    with tempfile.TemporaryDirectory(dir=_STORAGE / "tmp") as folder:
-        _buildah("push", "--quiet", tag, f"docker-archive:{folder}/image.tar:{tag}")
-        cluster.load_image(Path(folder, "image.tar"))
+    """Sends only the layers that the cluster has not been given yet."""
+    with FileLock(_STORAGE / "load.lock"):
+        given = set(_LOADED.glob("blobs/*/*"))
+        # Buildah would compress the layers, or else write all of them again.
+        source = f"containers-storage:[overlay@{_STORAGE}/root+{_STORAGE}/run]{tag}"
+        copy = ("skopeo", "copy", "--quiet", "--dest-oci-accept-uncompressed-layers")
+        tools.run("unshare", "--mount", *copy, source, f"oci:{_LOADED}:{tag}")
+        blobs = [blob.relative_to(_LOADED) for blob in {*_LOADED.glob("blobs/*/*")} - given]
+        archive = ["tar", "--create", "oci-layout", "index.json", *blobs]
+        with subprocess.Popen(archive, cwd=_LOADED, stdout=subprocess.PIPE) as tar:
+            cluster.load_image(tar.stdout)
+        (_LOADED / "index.json").unlink()  # so that the next one names only its own image
     return tag
+
+
+def forget_loaded():
+    shutil.rmtree(_LOADED, ignore_errors=True)
 
 
 def remove_untagged():
@@ -117,16 +155,19 @@ def seaweedfs():
 
 def base():
     """Debian with Python 3.11, in place of the bases that would have to be pulled."""
-    contents = ("--variant=essential", "--include=python3-venv,ca-certificates,libstdc++6")
+    contents = ["--variant=essential", "--include=python3-venv,ca-certificates,libstdc++6"]
+    contents += [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale")]
     recipe = (
         "FROM scratch\nADD root.tar /\n"
-        "ENV LANG=C.UTF-8 PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n"
-        "RUN python3 -m venv /usr/local"  # where the official Python images have pip
+        "ENV LANG=C.UTF-8 PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
     )
     # Not seedsweep's `digest`: `ahead` gets here before seedsweep is installed.
     version = hashlib.sha256(json.dumps([contents, recipe]).encode()).hexdigest()[:24]
     tag = f"localhost/python-base:{version}"
-    with _base_lock, tempfile.TemporaryDirectory(dir=_STORAGE / "tmp") as folder:
+    with (
+        FileLock(_STORAGE / "base.lock"),
+        tempfile.TemporaryDirectory(dir=_STORAGE / "tmp") as folder,
+    ):
         if _buildah("inspect", "--type=image", tag, check=False).returncode:
             root = Path(folder, "root.tar")
             tools.run("unshare", "--mount", "mmdebstrap", *contents, "bookworm", root)
@@ -134,14 +175,36 @@ def base():
     return tag
 
 
+def scientific_base():
+    """The base with pip and the packages that both locks pin, which are then installed once.
+
+    Each Containerfile still installs the rest of its lock, and `pip check` finds what that lacks.
+    """
+    locks = [(_LOCKS / f"{name}.txt").read_text().splitlines() for name in ("control", "torch-cpu")]
+    pins = "\n".join(line for line in locks[0] if line in locks[1])
+    recipe = (
+        f"FROM {base()}\nCOPY pins.txt /tmp/\n"
+        "RUN python3 -m venv /opt/seedsweep"
+        " && /opt/seedsweep/bin/pip install --no-cache-dir --no-deps --requirement /tmp/pins.txt"
+        " && find /opt/seedsweep -type d -name tests -prune -exec rm -r {} +\n"
+        "ENV PATH=/opt/seedsweep/bin:$PATH"
+    )
+    with FileLock(_STORAGE / "scientific-base.lock"):
+        return build_from("localhost/scientific-base:test", recipe, {"pins.txt": pins})
+
+
+def product(tag, containerfile, packages, **build_arguments):
+    """One of the project's own images, with the bytecode for these packages of ours."""
+    file = f"images/{containerfile}.Containerfile"
+    image = build(f"{tag}-as-released", tools.REPO, file, **build_arguments)
+    return with_bytecode(tag, image, "-c", _IMPORT_EVERY_MODULE, *packages)
+
+
 def control():
-    return build(CONTROL, tools.REPO, "images/control.Containerfile", BASE=base())
+    packages = [f"seedsweep_{name}" for name in ("core", "jobs", "analysis", "operator")]
+    return product(CONTROL, "control", packages, BASE=scientific_base())
 
 
 def torch():
-    packages = "images/locks/torch-cpu.txt"
-    return build(TORCH, tools.REPO, "images/torch.Containerfile", BASE=base(), PACKAGES=packages)
-
-
-RECIPES = (torch, control, pause, seaweedfs)
-"""Of the images that every test needs."""
+    lock = "images/locks/torch-cpu.txt"
+    return product(TORCH, "torch", ["seedsweep_jobs"], BASE=scientific_base(), PACKAGES=lock)

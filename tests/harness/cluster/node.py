@@ -40,13 +40,13 @@ def check_machine():
         raise tools.UnavailableError("the test cluster cannot run under /run, /var, or a space")
 
 
-def _containerd(*arguments):
+def _containerd(*arguments, **options):
     on_node = ("nsenter", "--target", _PID_FILE.read_text(), *_NAMESPACES)
-    tools.run(*on_node, "ctr", "--namespace=k8s.io", *arguments)
+    tools.run(*on_node, "ctr", "--namespace=k8s.io", *arguments, **options)
 
 
 def _load_image(archive):
-    _containerd("images", "import", archive)
+    _containerd("images", "import", "-", stdin=archive)
 
 
 def kill_container(status):
@@ -86,6 +86,7 @@ def _launch():
         "PATH": install_programs(),
         "PYTHONPATH": str(tools.REPO / "tests"),
         "HOME": str(RUN),
+        "GOGC": "400",  # The daemons collect their garbage less often, since CPU is what is short.
     }
     join_groups = 'while [ "$1" != -- ]; do echo $$ >"$1"; shift; done; shift; exec "$@"'
     command = ["sh", "-ec", join_groups, "sh", *cgroups.create(), "--"]

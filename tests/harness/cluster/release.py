@@ -27,6 +27,11 @@ VALUES = {
         for name in ("prepare", "train", "analysis")
     },
 }
+_PATHS = {
+    "pods": "/api/v1/namespaces/default/pods",
+    "jobs": "/apis/batch/v1/namespaces/default/jobs",
+    "seedsweeps": "/apis/seedsweep.dev/v1alpha1/namespaces/default/seedsweeps",
+}
 
 
 def sweep_file(name, **spec):
@@ -53,6 +58,15 @@ def condition(sweep, kind):
     return next((each for each in conditions if each["type"] == kind), {})
 
 
+def install(cluster):
+    """Every namespace enforces `restricted`, so each pod that runs at all has passed it."""
+    release = Release(cluster)
+    cluster.apply(*map(restricted_namespace, [HOME, *NAMESPACES]))
+    release.uninstall()  # a cluster that was named on purpose may hold an earlier run's
+    release.helm("install")
+    release.delete_sweeps()
+
+
 class Release:
     def __init__(self, cluster):
         self.cluster = cluster
@@ -65,12 +79,20 @@ class Release:
     def uninstall(self):
         self.cluster.helm("uninstall", "seedsweep", "-n", HOME, "--wait", "--ignore-not-found")
 
-    def sweep(self, name):
-        return self.cluster.get(f"seedsweep/{name}")
+    def delete_sweeps(self):
+        self.cluster.kubectl("delete", "seedsweeps", "--all", "--all-namespaces")
 
-    def of_sweep(self, kind, name, step=None):
+    def sweep(self, name):
+        return self.cluster.read(f"{_PATHS['seedsweeps']}/{name}")
+
+    def of_sweep(self, kinds, name, step=None):
         selector = f"seedsweep.dev/sweep={name}" + (f",seedsweep.dev/step={step}" if step else "")
-        return self.cluster.get(kind, "--selector", selector)
+        lists = (self.cluster.read(_PATHS[k], labelSelector=selector) for k in kinds.split(","))
+        return [
+            {"kind": listed["kind"].removesuffix("List")} | each
+            for listed in lists
+            for each in listed["items"]
+        ]
 
     def wait(self, name, *kinds, seconds=300):
         """The sweep, once one of these conditions holds for its latest spec."""
@@ -82,7 +104,7 @@ class Release:
             return holds and current == sweep["metadata"]["generation"] and sweep
 
         try:
-            return wait_for(f"{name} to be {' or '.join(kinds)}", reached, seconds, every=1)
+            return wait_for(f"{name} to be {' or '.join(kinds)}", reached, seconds)
         except TimeoutError as error:
             raise AssertionError(self.explain(name)) from error
 
@@ -104,7 +126,7 @@ class Release:
         return "\n".join(self.cluster.kubectl(*look, check=False).stdout for look in looks)
 
     def credentials(self, namespace):
-        data = self.cluster.get("secret/seedsweep-store", "-n", namespace)["data"]
+        data = self.cluster.read(f"/api/v1/namespaces/{namespace}/secrets/seedsweep-store")["data"]
         names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
         return [base64.b64decode(data[name]).decode() for name in names]
 

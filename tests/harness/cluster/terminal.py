@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import uuid
 from pathlib import Path
 
 from harness import tools
@@ -12,7 +13,8 @@ class Terminal:
     def __init__(self, cluster, folder, namespace="default"):
         """Commands run in `folder`. The user's one context names another namespace."""
         self.folder, self._namespace = folder, namespace
-        head = {"metadata": {"name": "researcher", "namespace": namespace}}
+        account = f"researcher-{uuid.uuid4().hex[:8]}"
+        head = {"metadata": {"name": account, "namespace": namespace}}
         group = "rbac.authorization.k8s.io"
         binding = {
             "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": "edit"},
@@ -22,7 +24,7 @@ class Terminal:
             head | {"apiVersion": "v1", "kind": "ServiceAccount"},
             head | {"apiVersion": f"{group}/v1", "kind": "RoleBinding"} | binding,
         )
-        token = cluster.kubectl("create", "token", "researcher", "-n", namespace).strip()
+        token = cluster.kubectl("create", "token", account, "-n", namespace).strip()
         config = json.loads(
             cluster.kubectl("config", "view", "--flatten", "--minify", "-o", "json")
         )
