@@ -118,7 +118,7 @@ def _on_best_value(metrics: Sequence[str]) -> str:
     return (
         f"For {listed(dict.fromkeys(metrics))}, a run's score is the best value that it reported "
         "(`take: best`). That makes a test score look too good, because the test set then "
-        "chooses the epoch.  "
+        "chooses the epoch. "
         "For a result to publish, use `take: last`, or choose the epoch by a validation score."
     )
 

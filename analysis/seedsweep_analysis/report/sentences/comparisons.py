@@ -173,7 +173,7 @@ def across_groups(groups: Sequence[Group]) -> Iterator[Finding]:
         f"The first place can be trusted in {len(groups) - len(uncertain)} of {len(groups)} groups."
     )
     if uncertain:
-        text += f"  It is uncertain on  {listed(uncertain, 4)}."
+        text += f" It is uncertain on {listed(uncertain, 4)}."
     text += f" {most_bad_seeds(group.experiments[0] for group in groups)}"
     yield Finding("Trust", text, warning=bool(uncertain))
     if tails := tally(group.methods[group.worst_tail] for group in groups if group.worst_tail):
