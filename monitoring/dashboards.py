@@ -9,7 +9,7 @@ from pathlib import Path
 from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models.dashboard import DynamicConfigValue
-from panels import Column, bars, board, choice, graph, single_stat, table
+from panels import Column, bars, board, choice, graph, table, tile
 
 FOLDER = Path(__file__).resolve().parent.parent / "charts/seedsweep/files/dashboards"
 
@@ -67,14 +67,12 @@ def all_sweeps() -> Dashboard:
     return (
         board("sweeps", "All sweeps")
         .with_variable(choice("namespace", "seedsweep_phase", several=True))
-        .with_panel(single_stat("Active", "Preparing, training or analysing.", f"sum({active})"))
-        .with_panel(single_stat("Waiting", _WAITS, f"sum({each('waiting')})", alarming=True))
-        .with_panel(
-            single_stat("Failed", "Sweeps that failed.", in_phases("Failed"), alarming=True)
-        )
-        .with_panel(single_stat("Complete", "Sweeps with every run stored.", in_phases("Complete")))
-        .with_panel(single_stat("Training pods", "Running now.", f"sum({each('training_pods')})"))
-        .with_panel(single_stat("GPU-hours", _GPU_TIME, f"sum({each('gpu_seconds_total')}) / 3600"))
+        .with_panel(tile("Active", "Preparing, training or analysing.", f"sum({active})"))
+        .with_panel(tile("Waiting", _WAITS, f"sum({each('waiting')})", alarming=True))
+        .with_panel(tile("Failed", "Sweeps that failed.", in_phases("Failed"), alarming=True))
+        .with_panel(tile("Complete", "Sweeps with every run stored.", in_phases("Complete")))
+        .with_panel(tile("Training pods", "Running now.", f"sum({each('training_pods')})"))
+        .with_panel(tile("GPU-hours", _GPU_TIME, f"sum({each('gpu_seconds_total')}) / 3600"))
         .with_panel(sweeps.override_by_name("sweep", [DynamicConfigValue("links", [link])]))
         .with_panel(graph("Progress", _PROGRESS, progress, "percentunit", 12).min(0).max(1))
         .with_panel(
@@ -106,18 +104,14 @@ def one_sweep() -> Dashboard:
         board("sweep", "One sweep")
         .with_variable(choice("namespace", "seedsweep_phase"))
         .with_variable(choice("sweep", 'seedsweep_phase{namespace="$namespace"}'))
+        .with_panel(tile("Phase", "The sweep's current stage.", f"{phase} == 1", label="phase"))
+        .with_panel(tile("Waits for", _WAITS, wait, label="reason", alarming=True))
+        .with_panel(tile("Done", _PROGRESS, progress, "percentunit"))
+        .with_panel(tile("Time left", _TIME_LEFT, left, "s"))
         .with_panel(
-            single_stat("Phase", "The sweep's current stage.", f"{phase} == 1", label="phase")
+            tile("Failed runs", "`seedsweep logs` shows their output.", failed, alarming=True)
         )
-        .with_panel(single_stat("Waits for", _WAITS, wait, label="reason", alarming=True))
-        .with_panel(single_stat("Done", _PROGRESS, progress, "percentunit"))
-        .with_panel(single_stat("Time left", _TIME_LEFT, left, "s"))
-        .with_panel(
-            single_stat(
-                "Failed runs", "`seedsweep logs` shows their output.", failed, alarming=True
-            )
-        )
-        .with_panel(single_stat("GPU-hours", _GPU_TIME, f"{_of_sweep('gpu_seconds_total')} / 3600"))
+        .with_panel(tile("GPU-hours", _GPU_TIME, f"{_of_sweep('gpu_seconds_total')} / 3600"))
         .with_panel(graph("Progress", _PROGRESS, {"done": progress}, "percentunit").min(0).max(1))
         .with_panel(
             graph("Runs", "Runs by state. Diverged runs count as done.", runs).min(0).decimals(0)
@@ -167,7 +161,7 @@ def _with_scores(dashboard: Dashboard) -> Dashboard:
         .with_row(Row("Robustness of $metric"))
         .with_panel(table("Robustness", meaning, ["experiment"], columns))
         .with_panel(
-            single_stat(
+            tile(
                 "Statistics", "They are interim until the sweep ends.", state, label="state"
             ).height(8)
         )
@@ -205,13 +199,9 @@ def operator() -> Dashboard:
     cpu = {"cores": process("rate(process_cpu_seconds_total[$__rate_interval])")}
     return (
         board("operator", "Operator")
-        .with_panel(
-            single_stat("Operators", "How many operators Prometheus can reach.", up, width=8)
-        )
-        .with_panel(
-            single_stat("Up for", "The time since the operator last started.", age, "s", width=8)
-        )
-        .with_panel(single_stat("Sweeps", "All sweeps, including finished ones.", sweeps, width=8))
+        .with_panel(tile("Operators", "How many operators Prometheus can reach.", up, width=8))
+        .with_panel(tile("Up for", "The time since the operator last started.", age, "s", width=8))
+        .with_panel(tile("Sweeps", "All sweeps, including finished ones.", sweeps, width=8))
         .with_panel(
             graph("Reconcile time", "How long one pass over a sweep takes.", times, "s", 12)
         )

@@ -67,7 +67,7 @@ def _steps(*colours: str) -> dashboard.ThresholdsConfig:
     return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps)
 
 
-def single_stat(
+def tile(
     title: str,
     meaning: str,
     query: str,

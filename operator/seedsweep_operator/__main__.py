@@ -27,7 +27,7 @@ from seedsweep_operator.controller import Controller
 from seedsweep_operator.kube.api import Api, Credentials
 from seedsweep_operator.kube.client import KubeClient
 from seedsweep_operator.metrics import timings
-from seedsweep_operator.metrics.sweep_gauges import Gauges
+from seedsweep_operator.metrics.gauges import Gauges
 from seedsweep_operator.settings import Settings
 from seedsweep_operator.work_queue import Key, WorkQueue
 

@@ -14,7 +14,7 @@ from seedsweep_core.status import Phase, Reason, Status
 from seedsweep_core.store import Store
 from seedsweep_operator.kube.api import ApiError
 from seedsweep_operator.kube.client import KubeClient, RefusedError
-from seedsweep_operator.metrics.sweep_gauges import Gauges
+from seedsweep_operator.metrics.gauges import Gauges
 from seedsweep_operator.model import actions as do
 from seedsweep_operator.model.actions import Action, SweepState
 from seedsweep_operator.model.observation import Observation
@@ -120,8 +120,8 @@ class Controller:
         elif isinstance(action, do.DeletePrefix):
             with suppress(StoreError):  # credentials that cannot delete must not block the sweep
                 store.delete_below(action.prefix)
-        elif isinstance(action, do.CreateJob | do.CheckJob):
-            self._kube.create_job(action.manifest, dry_run=isinstance(action, do.CheckJob))
+        elif isinstance(action, do.CreateJob):
+            self._kube.create_job(action.manifest, action.dry_run)
         elif isinstance(action, do.ResizeJob):
             self._kube.resize_job(namespace, action.name, action.parallelism)
         else:
@@ -172,8 +172,7 @@ def _final_statistics(
     seen: Observation, status: Status, store: Store
 ) -> PublishedStatistics | None:
     """Reads a finished sweep's statistics again, so that its gauges survive a restart."""
-    if seen.store_error or not (status.report or "").startswith(f"{store.url}/"):
+    report, root = status.report or "", f"{store.url}/"
+    if seen.store_error or not report.startswith(root):
         return None
-    return PublishedStatistics.find(
-        store, layout.figures_key(str(status.report).removeprefix(f"{store.url}/"))
-    )
+    return PublishedStatistics.find(store, layout.figures_key(report.removeprefix(root)))

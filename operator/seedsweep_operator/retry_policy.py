@@ -67,10 +67,10 @@ def should_recreate(job: JobView, now: datetime) -> bool:
         due = job.finished_at + _DELAY_BEFORE_RECREATING <= now
         return due and outcome_of(job).is_retried_for_free
     # A new Job starts at once, but under Kueue it would go to the back of the queue.
-    return waits_for_replacement_pod(job, now) and not job.queue
+    return awaits_new_pod(job, now) and not job.queue
 
 
-def waits_for_replacement_pod(job: JobView, now: datetime) -> bool:
+def awaits_new_pod(job: JobView, now: datetime) -> bool:
     """Whether the Job has no pod left, and Kubernetes is slow to replace an evicted one.
 
     That delay doubles up to ten minutes, even for failures that the Job's policy ignores. Only an

@@ -10,7 +10,7 @@ import yaml
 
 from harness import prometheus, tools
 from seedsweep_core.status import Phase, Reason
-from seedsweep_operator.metrics.sweep_gauges import FAMILIES
+from seedsweep_operator.metrics.gauges import FAMILIES
 
 UNIT_TESTS = Path(__file__).with_name("alerts.test.yaml")
 

@@ -17,7 +17,7 @@ from seedsweep_core.published import ExperimentStatistics, PublishedStatistics
 from seedsweep_core.status import Interim, Phase, Runs, Status
 from seedsweep_core.store import FolderStore
 from seedsweep_operator.metrics import timings
-from seedsweep_operator.metrics.sweep_gauges import FAMILIES, Gauges
+from seedsweep_operator.metrics.gauges import FAMILIES, Gauges
 
 KEY = "lab", "study"
 TRAINING = Status(

@@ -11,7 +11,7 @@ from seedsweep_core.messages import Prepared
 from seedsweep_core.published import ExperimentStatistics, PublishedStatistics
 from seedsweep_core.records import Failure, RunRecord
 from seedsweep_operator import controller
-from seedsweep_operator.manifests.crd import custom_resource_definition
+from seedsweep_operator.generate import custom_resource_definition
 from seedsweep_operator.model.job_view import JobKind
 
 

@@ -84,17 +84,11 @@ class KubeClient:
         return str(latest.get("message", "")) if latest.get("type") == "Warning" else ""
 
     def create_job(self, manifest: Manifest, dry_run: bool = False) -> None:
+        namespace = manifest["metadata"]["namespace"]
         # Strict, or a misspelt field of a podTemplate would be dropped.
         query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
         try:
-            self._api.call(
-                "POST",
-                manifest["metadata"]["namespace"],
-                "jobs",
-                manifest,
-                (HTTPStatus.CONFLICT,),
-                **query,
-            )
+            self._api.call("POST", namespace, "jobs", manifest, (HTTPStatus.CONFLICT,), **query)
         except ApiError as error:
             if error.status not in (400, 403, 413, 422):
                 raise

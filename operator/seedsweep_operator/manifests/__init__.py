@@ -1,1 +1,1 @@
-"""Builds the Kubernetes objects as dicts: Jobs, their pods, and the CRD."""
+"""Builds the manifests of a sweep's Jobs and their pods, as dicts."""

@@ -83,18 +83,13 @@ def training_pod(
     options = ["--assignment", assignment_key, "--exchange", EXCHANGE]
     options += ["--gpus", str(shape.gpus), "--cpus", str(max(1, int(_amount(cpus))))]
     options += ["--masked", " ".join(_secret_variables(shape.template))]
-    template = merge(
-        pods.control_pod(settings, sweep, RUNNER, "seedsweep_jobs", "run", *options),
-        _train_container(settings, shape),
-        pods.gpu_toleration(settings, _gpu_resource(settings, shape.template))
-        if shape.gpus
-        else {},
-        {"spec": {"runtimeClassName": settings.runtime_class_name}}
-        if shape.gpus and settings.runtime_class_name
-        else {},
-        _avoiding(avoid_node) if avoid_node else {},
-        shape.template,
-    )
+    runner = pods.control_pod(settings, sweep, RUNNER, "seedsweep_jobs", "run", *options)
+    layers = [runner, _train_container(settings, shape)]
+    if shape.gpus:
+        layers.append(pods.gpu_toleration(settings, _gpu_resource(settings, shape.template)))
+        if settings.runtime_class_name:
+            layers.append({"spec": {"runtimeClassName": settings.runtime_class_name}})
+    template = merge(*layers, _avoiding(avoid_node) if avoid_node else {}, shape.template)
     containers(template)[TRAIN]["resources"] = resources
     return pods.withhold_role(pods.allow_chosen_root(template), _role_holders(settings, template))
 

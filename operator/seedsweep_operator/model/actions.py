@@ -23,13 +23,8 @@ class DeletePrefix:
 @dataclass(frozen=True)
 class CreateJob:
     manifest: Manifest
-
-
-@dataclass(frozen=True)
-class CheckJob:
-    """Create the Job as a dry run. If it is invalid, the remaining actions are skipped."""
-
-    manifest: Manifest
+    dry_run: bool = False
+    """Only ask whether the Job is valid. If it is not, the remaining actions are skipped."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +38,7 @@ class DeleteJob:
     name: str
 
 
-Action = Save | DeletePrefix | CreateJob | CheckJob | ResizeJob | DeleteJob
+Action = Save | DeletePrefix | CreateJob | ResizeJob | DeleteJob
 
 
 @dataclass(frozen=True)

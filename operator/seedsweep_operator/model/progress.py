@@ -1,6 +1,7 @@
 """A sweep's progress and cost, computed from its stored runs and its pods' heartbeats."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from seedsweep_core.ledger import SeedGroup, Tally
@@ -9,7 +10,7 @@ from seedsweep_core.status import Runs
 from seedsweep_operator.model.job_view import JobKind
 from seedsweep_operator.model.observation import Heartbeats, Observation
 
-_MOST_GPU_SECONDS = 2**53
+_MAX_GPU_SECONDS = 2**53
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,14 @@ def cost(heartbeats: Heartbeats) -> Cost:
     beats = [beat for each in heartbeats.values() for beat in each]
     lost = sum(beat.state == "running" for each in heartbeats.values() for beat in each[:-1])
     return Cost(
-        gpu_seconds=min(round(sum(beat.seconds * beat.gpus for beat in beats)), _MOST_GPU_SECONDS),
+        gpu_seconds=min(round(sum(beat.seconds * beat.gpus for beat in beats)), _MAX_GPU_SECONDS),
         retries=sum(beat.retries for beat in beats),
         preemptions=lost + sum(beat.state == "stopped" for beat in beats),
     )
+
+
+def finite(values: Mapping[str, float | None]) -> Iterator[tuple[str, float]]:
+    return ((name, v) for name, v in values.items() if v is not None and math.isfinite(v))
 
 
 def duration(seconds: int) -> str:

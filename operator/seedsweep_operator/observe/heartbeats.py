@@ -44,5 +44,5 @@ class HeartbeatReader:
         except ValidationError:
             return None
         numbers = (beat.seconds, beat.gpus, beat.stored, beat.begun, beat.retries)
-        sound = all(0 <= number <= _LARGEST for number in numbers) and 1970 < beat.at.year < 9999
-        return beat if sound else None
+        valid = all(0 <= number <= _LARGEST for number in numbers) and 1970 < beat.at.year < 9999
+        return beat if valid else None

@@ -142,11 +142,11 @@ class StoreReader:
             host = RunRecord.load(self._store, key).host
             self._nodes[group.fingerprint] = host if _is_node_name(host) else ""
 
-        passed = self._nodes.keys() | {
+        skipped = self._nodes.keys() | {
             p.fingerprint for p in ledger.missing_runs(plan, seen.tallies)
         }
         due = ledger.missing_repeats(plan, seen.tallies)
-        self._store.map(read, [group for group in due if group.fingerprint not in passed])
+        self._store.map(read, [group for group in due if group.fingerprint not in skipped])
         return dict(self._nodes)
 
     def _some_failures(self, seen: Observation) -> list[RunRecord]:

@@ -17,12 +17,7 @@ from seedsweep_operator.model.job_view import (
     PodView,
     parse_time,
 )
-from seedsweep_operator.retry_policy import (
-    JobOutcome,
-    outcome_of,
-    used_a_try,
-    waits_for_replacement_pod,
-)
+from seedsweep_operator.retry_policy import JobOutcome, awaits_new_pod, outcome_of, used_a_try
 
 _NORMAL_WAIT_REASONS = (None, "ContainerCreating", "PodInitializing")
 _OVERDUE = timedelta(seconds=15)
@@ -203,7 +198,7 @@ def _evicted(job: JobView, now: datetime) -> Wait | None:
 
 def _not_replaced(job: JobView, now: datetime) -> Wait | None:
     """Only a Job under Kueue waits for this. The retry policy creates any other Job again."""
-    if not (job.queue and waits_for_replacement_pod(job, now)):
+    if not (job.queue and awaits_new_pod(job, now)):
         return None
     return Wait(
         f"Pods of Job {job.name} were evicted or lost, and Kubernetes waits up to ten minutes "

@@ -16,7 +16,7 @@ from seedsweep_core.sweep_object import Manifest
 from seedsweep_core.values import digest
 from seedsweep_operator.manifests.jobs import indexed_job, queue_labels
 from seedsweep_operator.manifests.training_pod import PodShape, framework_of, shape_of, training_pod
-from seedsweep_operator.model.actions import Action, CheckJob, CreateJob, DeleteJob, ResizeJob, Save
+from seedsweep_operator.model.actions import Action, CreateJob, DeleteJob, ResizeJob, Save
 from seedsweep_operator.model.job_view import QUEUE_LABEL, JobKind, JobView
 from seedsweep_operator.model.observation import Observation
 from seedsweep_operator.reconcile.diagnosis import explain_failure
@@ -126,7 +126,10 @@ class TrainingScheduler:
             return []
         shapes = {shape.digest: shape for shape in self._shapes.values()}.values()
         checks = [self._manifest(_Series(JobKind.TRAIN, shape), "check", 1, 1) for shape in shapes]
-        return [*map(CheckJob, checks), *(DeleteJob(job.name) for job in obsolete)]
+        return [
+            *(CreateJob(c, dry_run=True) for c in checks),
+            *(DeleteJob(j.name) for j in obsolete),
+        ]
 
     def _idle_series(self, busy: set[str]) -> list[_Series]:
         """The series with missing runs and no Job. Determinism checks wait for the other runs."""

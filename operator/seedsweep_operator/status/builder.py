@@ -1,11 +1,10 @@
 """Builds a sweep's status from an observation and the state that the reconciler decided."""
 
-import math
 from dataclasses import asdict
 from typing import Any, Literal
 
 from seedsweep_core.plan import Plan
-from seedsweep_core.published import HISTOGRAM_BINS, ExperimentStatistics, PublishedStatistics
+from seedsweep_core.published import HISTOGRAM_BINS, PublishedStatistics
 from seedsweep_core.status import (
     EXPECTATIONS_MET,
     MAX_EXPERIMENTS_IN_STATUS,
@@ -23,7 +22,7 @@ from seedsweep_core.status import (
 from seedsweep_operator.model.actions import SweepState
 from seedsweep_operator.model.job_view import timestamp
 from seedsweep_operator.model.observation import Observation
-from seedsweep_operator.model.progress import cost, count_runs, duration, estimate_progress
+from seedsweep_operator.model.progress import cost, count_runs, duration, estimate_progress, finite
 
 _STATISTICS = ("mean", "std", "median", "min", "max", "skewness", "cvar")
 _COSTS = ("gpu_seconds", "retries", "preemptions")
@@ -146,17 +145,12 @@ def _failures(seen: Observation, plan: Plan) -> list[FailedRun]:
     ]
 
 
-def _finite_values(experiment: ExperimentStatistics) -> dict[str, float]:
-    values = experiment.values.items()
-    return {name: value for name, value in values if value is not None and math.isfinite(value)}
-
-
 def _from_statistics(statistics: PublishedStatistics) -> dict[str, Any]:
     experiments = [
         ExperimentStatus(
             **each.model_dump(include={"name", "metric", "diverged", "failed"}),
             ok=each.n,  # as a key, kubectl reads `n` as false
-            figures={k: v for k, v in _finite_values(each).items() if k in _STATISTICS},
+            figures={k: v for k, v in finite(each.values) if k in _STATISTICS},
             histogram=each.histogram[:HISTOGRAM_BINS],
         )
         for each in statistics.experiments[:MAX_EXPERIMENTS_IN_STATUS]
