@@ -40,10 +40,10 @@ def row(cells: list[str]) -> str:
 def measure(name: str, args: argparse.Namespace) -> str:
     """The pool trains two waves of seeds, and its second wave gives its pace for the rest."""
     import training
-    from seedsweep_jobs.trainer.common.request import TrainingTask
 
     from seedsweep_jobs.trainer.common.data import samples_of
     from seedsweep_jobs.trainer.common.sampler import Sampler
+    from seedsweep_jobs.trainer.common.task import TrainingTask
 
     case = yaml.safe_load(args.cases.read_text())[name]
     target = case.pop("target")
@@ -53,7 +53,7 @@ def measure(name: str, args: argparse.Namespace) -> str:
         pools = {}
         for workers in args.workers:
             timed = min(len(records), 2 * workers)
-            pool = training.run_peer("pool", request, timed, workers)
+            pool = training.run_peer("pool", case, request, timed, workers)
             ends = sorted(pool.ends)
             pace = (ends[-1] - ends[-workers - 1]) / workers if timed < len(records) else 0
             pools[workers] = pool.reading.seconds + pace * (len(records) - timed)

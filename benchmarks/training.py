@@ -20,7 +20,6 @@ import numpy as np
 import torch
 import yaml
 from peers import limit
-from seedsweep_jobs.trainer.common.request import TrainingTask
 from stopwatch import Reading, timed
 from sweeps import RUN, write_sweep
 
@@ -34,6 +33,7 @@ from seedsweep_jobs.datasets import synthetic
 from seedsweep_jobs.launch.machine import cpu_allowance
 from seedsweep_jobs.runner.models.session import training_request
 from seedsweep_jobs.runner.models.trainer_client import ALLOCATOR_SETTINGS
+from seedsweep_jobs.trainer.common.task import TrainingTask
 from seedsweep_jobs.trainer.messages import TrainingRequest, encode
 
 HERE = Path(__file__).resolve().parent
@@ -107,19 +107,20 @@ def run_seedsweep(sweep: Path) -> tuple[Result, TrainingRequest, list[RunRecord]
     return Result(reading, scores), request, records
 
 
-def run_peer(peer: str, request: TrainingRequest, seeds: int, workers: int) -> Result:
+def run_peer(peer: str, case: dict, request: TrainingRequest, seeds: int, workers: int) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         job, scores = Path(folder, "job.json"), Path(folder, "scores.json")
         job.write_bytes(encode(request))
         command = [sys.executable, "-m", "peers", peer, job, scores]
-        command += [f"--seeds={seeds}", f"--workers={workers}"]
+        command += [f"--seeds={seeds}", f"--workers={workers}", f"--device={request.device}"]
+        command += [f"--framework={case.get('framework', 'pytorch')}"]
         reading = timed(WITHOUT_NETWORK + command if peer == "ray" else command, ENVIRONMENT)
         return Result(reading, **json.loads(scores.read_text()))
 
 
-def run_scripts(request: TrainingRequest, seeds: int, workers: int) -> Result:
+def run_scripts(case: dict, request: TrainingRequest, seeds: int, workers: int) -> Result:
     """A process per seed shares nothing, so one wave of them gives the time of all."""
-    wave = run_peer("script", request, min(seeds, workers), workers)
+    wave = run_peer("script", case, request, min(seeds, workers), workers)
     seconds = wave.reading.seconds * math.ceil(seeds / workers)
     return Result(Reading(seconds, wave.reading.mebibytes), wave.scores)
 
@@ -142,9 +143,9 @@ def measure(case: dict, args: argparse.Namespace) -> list[str]:
             seeds = len(records)  # A rate changes no step's cost, so peers take the first for all.
             for peer in args.peers:
                 tries = [
-                    run_scripts(request, seeds, n)
+                    run_scripts(case, request, seeds, n)
                     if peer == "script"
-                    else run_peer(peer, request, seeds, n)
+                    else run_peer(peer, case, request, seeds, n)
                     for n in args.workers
                 ]
                 rounds[peer].append(min(tries, key=lambda each: each.reading.seconds))

@@ -21,7 +21,7 @@ _ONE_SEED = (
 )
 
 
-def script(args: argparse.Namespace, task: dict[str, str]) -> list[float]:
+def script(args: argparse.Namespace) -> list[float]:
     """A new process for each seed."""
 
     def one_seed(seed: int) -> float:
@@ -29,7 +29,7 @@ def script(args: argparse.Namespace, task: dict[str, str]) -> list[float]:
             sys.executable,
             "-c",
             _ONE_SEED,
-            ORDINARY[task["framework"]],
+            ORDINARY[args.framework],
             args.job,
             str(seed),
         ]
@@ -39,9 +39,9 @@ def script(args: argparse.Namespace, task: dict[str, str]) -> list[float]:
         return list(threads.map(one_seed, range(args.seeds)))
 
 
-def pool(args: argparse.Namespace, task: dict[str, str]) -> list[float]:
+def pool(args: argparse.Namespace) -> list[float]:
     """The tuned loop with nothing around it. The framework is imported once, before the fork."""
-    train = partial(resolve_name(TUNED[task["framework"]]), args.job)
+    train = partial(resolve_name(TUNED[args.framework]), args.job)
     with multiprocessing.get_context("fork").Pool(args.workers) as processes:
         scores = []
         for score in processes.imap_unordered(train, range(args.seeds)):
@@ -50,11 +50,11 @@ def pool(args: argparse.Namespace, task: dict[str, str]) -> list[float]:
         return scores
 
 
-def ray(args: argparse.Namespace, task: dict[str, str]) -> list[float]:
+def ray(args: argparse.Namespace) -> list[float]:
     import ray
     from ray import tune
 
-    name, file, on_gpu = TUNED[task["framework"]], args.job, task["device"] != "cpu"
+    name, file, on_gpu = TUNED[args.framework], args.job, args.device != "cpu"
 
     def trial(config: dict[str, int]) -> dict[str, float]:
         return {"score": resolve_name(name)(file, config["seed"])}
@@ -78,6 +78,8 @@ if __name__ == "__main__":
     parser.add_argument("scores", type=Path)
     parser.add_argument("--seeds", type=int, required=True)
     parser.add_argument("--workers", type=int, required=True)
+    parser.add_argument("--framework", choices=TUNED, required=True)
+    parser.add_argument("--device", required=True)
     args = parser.parse_args()
-    scores = peers[args.peer](args, json.loads(Path(args.job).read_text()))
+    scores = peers[args.peer](args)
     args.scores.write_text(json.dumps({"scores": scores, "ends": ENDS}))

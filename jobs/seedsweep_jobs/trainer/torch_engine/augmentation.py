@@ -25,7 +25,7 @@ def samples(sample_ids: Tensor) -> Tensor:
 
 
 def cropped(sample_ids: Tensor, margins: list[int], images: Tensor) -> Tensor:
-    """`images` is [*tickets.shape, channels, height, width]."""
+    """`images` is [*sample_ids.shape, channels, height, width]."""
     sample_ids, (height, width), (rows, columns) = sample_ids.flatten(), images.shape[-2:], margins
     padded = functional.pad(images.flatten(0, -4), (columns, columns, rows, rows))
     windows = padded.unfold(2, height, 1).unfold(3, width, 1)
