@@ -15,62 +15,41 @@ def queue_labels(settings: Settings, sweep: SweepObject) -> dict[str, str]:
     return settings.job_labels | own
 
 
-def single_job(
-    settings: Settings, sweep: SweepObject, kind: JobKind, series: str, pod: Manifest
-) -> Manifest:
-    limits = {"completions": 1, "parallelism": 1, "backoffLimit": backoff_limit(kind)}
-    return _job(settings, sweep, kind, {SERIES: series}, 0, pod, limits)
-
-
-def indexed_job(
+def job_manifest(
     settings: Settings,
     sweep: SweepObject,
     kind: JobKind,
+    series: str,
     pod: Manifest,
     *,
-    series: str,
-    assignment_id: str,
-    number: int,
-    indexes: int,
-    parallelism: int,
+    assignment_id: str = "",
+    number: int = 0,
+    indexes: int = 1,
+    parallelism: int = 1,
 ) -> Manifest:
-    limits = {
-        "completionMode": "Indexed",
+    """A Job with an assignment is an Indexed Job that trains. Any other Job has a single pod."""
+    labels = {SWEEP_LABEL: sweep.name, STEP_LABEL: kind.value}
+    annotations = {SERIES: series, ATTEMPT: sweep.attempt}
+    spec = {
         "completions": indexes,
         "parallelism": parallelism,
-        "backoffLimitPerIndex": RETRIES_PER_INDEX,
+        "podFailurePolicy": pod_failure_policy(containers(pod), indexed=bool(assignment_id)),
+        "template": merge(pod, {"metadata": {"labels": labels}}),
     }
-    annotations = {SERIES: series, ASSIGNMENT_ID: assignment_id}
+    if assignment_id:
+        annotations[ASSIGNMENT_ID] = assignment_id
+        spec |= {"completionMode": "Indexed", "backoffLimitPerIndex": RETRIES_PER_INDEX}
+    else:
+        spec["backoffLimit"] = backoff_limit(kind)
     # Lets Kueue start the Job on part of its quota. It refuses a minimum that is the whole Job.
     if QUEUE_LABEL in queue_labels(settings, sweep) and min(parallelism, indexes) > 1:
         annotations[f"{_KUEUE}job-min-parallelism"] = "1"
-    return _job(settings, sweep, kind, annotations, number, pod, limits)
-
-
-def _job(
-    settings: Settings,
-    sweep: SweepObject,
-    kind: JobKind,
-    annotations: dict[str, str],
-    number: int,
-    pod: Manifest,
-    limits: Manifest,
-) -> Manifest:
-    labels = {SWEEP_LABEL: sweep.name, STEP_LABEL: kind.value}
     owner = {"apiVersion": API_VERSION, "kind": KIND, "name": sweep.name, "uid": sweep.uid}
-    return {
-        "apiVersion": "batch/v1",
-        "kind": "Job",
-        "metadata": {
-            "name": sweep.job_name(kind.value, annotations[SERIES], number),
-            "namespace": sweep.namespace,
-            "labels": queue_labels(settings, sweep) | labels,
-            "annotations": annotations | {ATTEMPT: sweep.attempt},
-            "ownerReferences": [owner | {"controller": True}],
-        },
-        "spec": limits
-        | {
-            "podFailurePolicy": pod_failure_policy(containers(pod), "completionMode" in limits),
-            "template": merge(pod, {"metadata": {"labels": labels}}),
-        },
+    metadata = {
+        "name": sweep.job_name(kind.value, series, number),
+        "namespace": sweep.namespace,
+        "labels": queue_labels(settings, sweep) | labels,
+        "annotations": annotations,
+        "ownerReferences": [owner | {"controller": True}],
     }
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}

@@ -17,7 +17,7 @@ from seedsweep_core.status import Pause, Phase, Reason
 from seedsweep_core.sweep_object import RETRY_ANNOTATION, SweepObject
 from seedsweep_core.values import digest
 from seedsweep_operator.manifests import pods
-from seedsweep_operator.manifests.jobs import single_job
+from seedsweep_operator.manifests.jobs import job_manifest
 from seedsweep_operator.manifests.pod_template import user_template
 from seedsweep_operator.model import actions as do
 from seedsweep_operator.model.actions import Action, Decision, SweepState
@@ -120,7 +120,7 @@ def _pin_images(settings: Settings, seen: Observation) -> Decision | None:
         job = seen.find_job(JobKind.IMAGE, series)
         if job is None:
             pod = pods.image_pod(settings, sweep, experiment)
-            actions.append(do.CreateJob(single_job(settings, sweep, JobKind.IMAGE, series, pod)))
+            actions.append(do.CreateJob(job_manifest(settings, sweep, JobKind.IMAGE, series, pod)))
         elif reference := job.pulled_image():
             actions.append(do.Save(sweep.image_key(image), PinnedImage(reference=reference)))
         elif used_a_try(job) and job.pods:
@@ -141,7 +141,7 @@ def _prepare(settings: Settings, seen: Observation) -> Decision:
         images=dict(seen.images),
         pod_template=settings.pod_template,
     )
-    manifest = single_job(settings, sweep, JobKind.PREPARE, "", pods.prepare_pod(settings, sweep))
+    manifest = job_manifest(settings, sweep, JobKind.PREPARE, "", pods.prepare_pod(settings, sweep))
     actions: list[Action] = [do.Save(sweep.request_key, request), do.CreateJob(manifest)]
     return Decision(SweepState(Phase.PREPARING), actions)
 
@@ -157,7 +157,7 @@ def _analyze(
     if job := seen.find_job(JobKind.ANALYZE, series):
         return _wait_for(job, phase)
     pod = pods.analysis_pod(settings, seen.sweep, output, *options)
-    manifest = single_job(settings, seen.sweep, JobKind.ANALYZE, series, pod)
+    manifest = job_manifest(settings, seen.sweep, JobKind.ANALYZE, series, pod)
     return Decision(SweepState(phase), [do.CreateJob(manifest)])
 
 
@@ -185,7 +185,7 @@ def _interim_report(settings: Settings, seen: Observation, plan: Plan) -> list[A
     if not due or runs.done >= _NEARLY_DONE_FRACTION * runs.total or _may_end_soon(seen, plan):
         return []
     pod = pods.analysis_pod(settings, seen.sweep, output, "--interim")
-    return [do.CreateJob(single_job(settings, seen.sweep, JobKind.INTERIM, output, pod))]
+    return [do.CreateJob(job_manifest(settings, seen.sweep, JobKind.INTERIM, output, pod))]
 
 
 def _may_end_soon(seen: Observation, plan: Plan) -> bool:

@@ -14,7 +14,7 @@ from seedsweep_core.messages import Assignment
 from seedsweep_core.plan import Plan
 from seedsweep_core.sweep_object import Manifest
 from seedsweep_core.values import digest
-from seedsweep_operator.manifests.jobs import indexed_job, queue_labels
+from seedsweep_operator.manifests.jobs import job_manifest, queue_labels
 from seedsweep_operator.manifests.training_pod import PodShape, framework_of, shape_of, training_pod
 from seedsweep_operator.model.actions import Action, CreateJob, DeleteJob, ResizeJob, Save
 from seedsweep_operator.model.job_view import QUEUE_LABEL, JobKind, JobView
@@ -80,8 +80,9 @@ class TrainingScheduler:
         spare = self._sweep.spec.parallelism - sum(job.max_pods for job in running)
         obsolete = [job for job in running if job.active and self._is_obsolete(job, spare)]
         actions = self._stop(obsolete)
-        if self._all_stored():  # the Jobs take a few more seconds to report that they are done
-            return Schedule(actions, False, [])
+        stopped = any(tally.given_up for tally in self._seen.tallies.values())
+        if not (self._missing_runs or self._missing_repeats or stopped):
+            return Schedule(actions, False, [])  # all is stored, even if the Jobs have yet to end
 
         busy = {job.series for job in self._jobs if not used_a_try(job)}
         planned, failures = [], []
@@ -100,10 +101,6 @@ class TrainingScheduler:
             [each for each in planned if each.series.name not in self._paused],
         )
         return Schedule(actions, bool(busy or planned), failures)
-
-    def _all_stored(self) -> bool:
-        stopped = any(tally.given_up for tally in self._seen.tallies.values())
-        return not (self._missing_runs or self._missing_repeats or stopped)
 
     def _is_obsolete(self, job: JobView, spare: int) -> bool:
         """A Job survives an edit if the sweep still wants all its runs, in the same pod shape."""
@@ -208,12 +205,12 @@ class TrainingScheduler:
         settings, sweep = self._settings, self._sweep
         earlier = [j for j in self._jobs if (j.attempt, j.series) == (sweep.attempt, series.name)]
         key = sweep.assignment_key(assignment_id)
-        return indexed_job(
+        return job_manifest(
             settings,
             sweep,
             series.kind,
+            series.name,
             training_pod(settings, sweep, series.shape, key, series.avoid_node),
-            series=series.name,
             assignment_id=assignment_id,
             number=max((job.number for job in earlier), default=-1) + 1,
             indexes=indexes,
