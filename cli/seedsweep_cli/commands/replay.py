@@ -8,7 +8,6 @@ import argparse
 import shutil
 import tempfile
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 from seedsweep_analysis.readers.store import experiment_of
@@ -127,8 +126,10 @@ def _from_cluster(
 
 def _settings(planned: PlannedExperiment) -> FingerprintInputs:
     """The fingerprint's inputs without users' code, which a cluster hashes differently."""
-    code = dict.fromkeys(("image", "snapshot", "pod_template", "sweep_object", "run_dir", "code"))
-    return replace(FingerprintInputs.from_stored(planned.ingredients), **code)
+    inputs = FingerprintInputs.from_stored(planned.ingredients)
+    inputs.image = inputs.snapshot = inputs.code = inputs.run_dir = None
+    inputs.pod_template = inputs.sweep_object = None
+    return inputs
 
 
 def _choose_seed(experiment: Experiment, wanted: int | str) -> int | str:
