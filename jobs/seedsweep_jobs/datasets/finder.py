@@ -28,9 +28,8 @@ class DataFinder:
             present = {path.name.lower(): path for path in self.data_folder.iterdir()}
             if found := [present[name.lower()] for name in names if name.lower() in present]:
                 return found[0]
-        return next(
-            filter(None, (self._fetch(self.store, layout.dataset_key(n)) for n in names)), None
-        )
+        copies = (self._fetch(self.store, layout.dataset_key(name)) for name in names)
+        return next(filter(None, copies), None)
 
     def download(self, published: Download) -> Path:
         """Downloads a catalogue file, and keeps it in the store so that this happens once.
@@ -44,7 +43,7 @@ class DataFinder:
         key = layout.dataset_key(f"downloads/{digest_of([url, published.sha256])}/{name}")
         if cached := self._fetch(self.store, key):
             return cached
-        file = self._new_folder() / name
+        file = Path(tempfile.mkdtemp(dir=self.scratch), name)
         fix = f"put {name} at {self.store.url}/{layout.dataset_key(name)}"
         if self.folder:
             fix = f"give --data with a folder that holds {name}, or {fix}"
@@ -105,7 +104,7 @@ class DataFinder:
         key = key.rstrip("/")
         if {"", ".", ".."} & {*key.split("/")}:
             return None
-        target = self._new_folder() / PurePosixPath(key).name
+        target = Path(tempfile.mkdtemp(dir=self.scratch), PurePosixPath(key).name)
         # Some servers answer for a folder as if it were an empty file.
         keys = store.keys(f"{key}/") or ([key] if store.exists(key) else [])
 
@@ -117,9 +116,6 @@ class DataFinder:
 
         store.map(copy, keys)
         return target if keys else None
-
-    def _new_folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self.scratch))
 
 
 def _key_of(location: str) -> str:

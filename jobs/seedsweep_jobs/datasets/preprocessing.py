@@ -1,29 +1,47 @@
-"""Turns a data set into the arrays that trainers load, or finds them in the cache.
+"""Turns data sets and pretrained weights into the arrays that trainers load.
 
-Data is identified by its values, so a file that is saved with other line ends is the same data.
+The arrays are cached in the store, so that a file is parsed once. They are identified by their
+values, so a file that is saved with other line ends is the same data.
 """
 
+import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from pydantic import ConfigDict, Field
 
 from seedsweep_core import layout
 from seedsweep_core.catalogue import Dataset, Problem, catalogue
-from seedsweep_core.documents import Part
+from seedsweep_core.documents import Document, Part
 from seedsweep_core.errors import InputError
 from seedsweep_core.values import digest
-from seedsweep_jobs.datasets.array_cache import PENDING, ArrayCache, CachedArrays, arrays_digest
 from seedsweep_jobs.datasets.finder import DataFinder, file_digest
-from seedsweep_jobs.datasets.weights import PreparedWeights, prepare_weights
 
 if TYPE_CHECKING:
-    from seedsweep_jobs.datasets.readers.splits import ParsedData
+    from seedsweep_jobs.datasets.readers.splits import Array, ParsedData
 
+PENDING = "pending "
 READER_REVISION = 2  # Increase this when a reader would make other arrays of the same file.
 SERIES_REVISION = 3  # Likewise for users' CSV files alone, so that images stay cached.
+WEIGHTS_REVISION = 1  # Likewise for pretrained weights.
+_WEIGHTS, _CONFIG = "model.safetensors", "config.json"
+_ON_THE_HUB = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?")
+
+
+class CachedArrays(Document):
+    digest: str
+
+    @property
+    def pending(self) -> bool:
+        """Whether `seedsweep plan` left the source unread, so that the digest is a placeholder."""
+        return self.digest.startswith(PENDING)
+
+
+S = TypeVar("S", bound=CachedArrays)
 
 
 class DataOptions(Part):
@@ -47,37 +65,40 @@ class PreparedData(CachedArrays):
     """The digest of `ParsedData.scaling`, kept apart because other units give the same runs."""
 
 
+class PreparedWeights(CachedArrays):
+    arguments: dict[str, int]
+    """The model arguments that these weights require, such as `width`."""
+
+
+@contextmanager
+def _explaining_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
 class Preprocessor:
     def __init__(self, finder: DataFinder, write: bool) -> None:
         """Without `write`, nothing is downloaded or decoded from an archive; it stays pending."""
-        self._finder, self._cache = finder, ArrayCache(finder, write)
+        self._finder, self._store, self._write = finder, finder.store, write
         self._datasets: dict[tuple[str, str], PreparedData] = {}
-        self._weights: dict[str, PreparedWeights] = {}
-        self._published: dict[str, Dataset | None] = {}
+        self.published, self.weights = cache(self._published), cache(self._prepare_weights)
 
-    def published(self, location: str) -> Dataset | None:
+    def _published(self, location: str) -> Dataset | None:
         """The catalogue's data set of that name, unless the user has an image folder so named."""
-        if location not in self._published:
-            dataset = catalogue().datasets.get(location)
-            shadowed = dataset and dataset.images and self._finder.has_folders_in(location)
-            self._published[location] = None if shadowed else dataset
-        return self._published[location]
+        dataset = catalogue().datasets.get(location)
+        shadowed = dataset and dataset.images and self._finder.has_folders_in(location)
+        return None if shadowed else dataset
 
     def dataset(self, location: str, options: DataOptions) -> PreparedData:
-        request = location, options.model_dump_json()
-        if request not in self._datasets:
+        if (request := (location, options.model_dump_json())) not in self._datasets:
             with _explaining_os_errors():
                 if dataset := self.published(location):
                     self._datasets[request] = self._prepare_published(location, dataset, options)
                 else:
                     self._datasets[request] = self._prepare_own(location, options)
         return self._datasets[request]
-
-    def weights(self, location: str) -> PreparedWeights:
-        if location not in self._weights:
-            with _explaining_os_errors():
-                self._weights[location] = prepare_weights(location, self._cache)
-        return self._weights[location]
 
     def _prepare_own(self, location: str, options: DataOptions) -> PreparedData:
         path = self._finder.require(location)
@@ -94,7 +115,7 @@ class Preprocessor:
         key = _source_key(" ".join(contents.values()), dataset, options, READER_REVISION)
         if prepared := self._cached(key):
             return prepared
-        if not self._cache.write and (dataset.images or not all(copies.values())):
+        if not self._write and (dataset.images or not all(copies.values())):
             return _from_catalogue(dataset, options, key)
         files = [copy or self._finder.download(each) for each, copy in copies.items()]
         parsed = _read_published(files, name, dataset, options)
@@ -105,28 +126,76 @@ class Preprocessor:
         ]
         return self._save(parsed, key)
 
-    def _cached(self, key: str) -> PreparedData | None:
-        prepared = self._cache.find(PreparedData, key)
-        return (
-            prepared
-            if prepared and (prepared.problem == "forecast" or prepared.input_shape)
-            else None
-        )
+    @_explaining_os_errors()
+    def _prepare_weights(self, location: str) -> PreparedWeights:
+        """A name on the hub is looked up once per store, so a new upload there changes no sweep."""
+        own, on_the_hub = self._finder.find(location), _ON_THE_HUB.fullmatch(location)
+        if not (own or on_the_hub):
+            raise InputError(f"cannot find {location}; give a folder or a Hugging Face OWNER/NAME")
+        content: object = location
+        if own:
+            files = _weights_in(own, location)
+            content = [file and file_digest(file) for file in files]
+        key = layout.source_key(digest(["weights", content, WEIGHTS_REVISION]))
+        if prepared := self._find(PreparedWeights, key):
+            return prepared
+        if on_the_hub and not own:
+            if not self._write:
+                return PreparedWeights(digest=f"{PENDING}{key}", arguments={})
+            files = _download_weights(on_the_hub[1], on_the_hub[2])
+        from seedsweep_jobs.datasets.readers.vit_weights import read_vit
 
-    def _save(self, parsed: "ParsedData", key: str) -> PreparedData:
-        prepared = _describe(parsed)
-        if prepared.scaling and parsed.scaling:
-            self._cache.put(prepared.scaling, parsed.scaling)
-        self._cache.save(prepared, parsed.arrays, key)
+        arrays, arguments = read_vit(*files, location)
+        prepared = PreparedWeights(digest=self._put(arrays), arguments=arguments)
+        if self._write:
+            prepared.save(self._store, key)
         return prepared
 
+    def _find(self, kind: type[S], key: str) -> S | None:
+        """`key` stands for a source file and for the way in which it is read."""
+        found = kind.find(self._store, key)
+        return found if found and self._store.exists(layout.data_key(found.digest)) else None
 
-@contextmanager
-def _explaining_os_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    def _cached(self, key: str) -> PreparedData | None:
+        found = self._find(PreparedData, key)
+        return found if found and (found.problem == "forecast" or found.input_shape) else None
+
+    def _save(self, parsed: "ParsedData", key: str) -> PreparedData:
+        arrays = parsed.arrays
+        problem: Problem = "forecast"
+        if "targets" in arrays:
+            problem = "classify" if arrays["targets"].dtype.kind == "i" else "regress"
+        prepared = PreparedData(
+            scaling=self._put(parsed.scaling) if parsed.scaling else None,
+            digest=(whole := self._put(arrays)),
+            values_digest=_arrays_digest(arrays, "calendar") if "calendar" in arrays else whole,
+            problem=problem,
+            borders=tuple(arrays["borders"].tolist()),
+            notes=parsed.notes,
+            input_shape=arrays["inputs"].shape[1:] if "inputs" in arrays else None,
+        )
+        if self._write:
+            prepared.save(self._store, key)
+        return prepared
+
+    def _put(self, arrays: "dict[str, Array]") -> str:
+        """Returns the digest under which the arrays are stored."""
+        import numpy as np
+
+        name = _arrays_digest(arrays)
+        if self._write:
+            np.savez(file := self._finder.scratch / f"{name}.npz", **arrays)  # type: ignore[arg-type]
+            self._store.upload(layout.data_key(name), file)
+            file.unlink()
+        return name
+
+
+def _arrays_digest(arrays: "dict[str, Array]", without: str = "") -> str:
+    values = hashlib.sha256()
+    for name in sorted(arrays.keys() - {without}):
+        values.update(f"{name} {arrays[name].dtype.str} {arrays[name].shape}".encode())
+        values.update(arrays[name].reshape(-1).data)
+    return values.hexdigest()[:32]
 
 
 def _source_key(
@@ -177,24 +246,6 @@ def _read_published(
     return read_series(files[0], dataset.files[0].file, options.columns, dataset.borders)
 
 
-def _describe(parsed: "ParsedData") -> PreparedData:
-    arrays = parsed.arrays
-    problem: Problem = "forecast"
-    if "targets" in arrays:
-        problem = "classify" if arrays["targets"].dtype.kind == "i" else "regress"
-    whole = arrays_digest(arrays, arrays.keys())
-    undated = arrays.keys() - {"calendar"}
-    return PreparedData(
-        digest=whole,
-        values_digest=arrays_digest(arrays, undated) if "calendar" in arrays else whole,
-        problem=problem,
-        borders=tuple(arrays["borders"].tolist()),
-        notes=parsed.notes,
-        input_shape=arrays["inputs"].shape[1:] if "inputs" in arrays else None,
-        scaling=arrays_digest(parsed.scaling, parsed.scaling.keys()) if parsed.scaling else None,
-    )
-
-
 def _from_catalogue(dataset: Dataset, options: DataOptions, key: str) -> PreparedData:
     """Describes an unread data set well enough to check the training parameters against it."""
     return PreparedData(
@@ -205,3 +256,31 @@ def _from_catalogue(dataset: Dataset, options: DataOptions, key: str) -> Prepare
         notes=[],
         input_shape=(3, options.image_size, options.image_size) if dataset.images else None,
     )
+
+
+def _weights_in(path: Path, location: str) -> tuple[Path, Path | None]:
+    file = path / _WEIGHTS if path.is_dir() else path
+    if file.suffix != ".safetensors" or not file.is_file():
+        raise InputError(
+            f"{location} has no {_WEIGHTS}. Pickled weights (.bin, .pth) can run code, so save "
+            "them again as safetensors"
+        )
+    config = file.with_name(_CONFIG)
+    return file, config if config.is_file() else None
+
+
+def _download_weights(repository: str, revision: str | None) -> tuple[Path, Path]:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        config, file = (
+            Path(hf_hub_download(repository, name, revision=revision))
+            for name in (_CONFIG, _WEIGHTS)
+        )
+    except Exception as error:  # The hub's client also raises its HTTP library's errors.
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise InputError(
+            f"there is no folder {repository}, and its download from the Hugging Face hub failed "
+            f"({cause}); set `weights` to a folder that holds its {_WEIGHTS} and {_CONFIG}"
+        ) from None
+    return file, config

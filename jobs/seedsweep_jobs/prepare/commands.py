@@ -20,7 +20,14 @@ def draft_command(config: Configuration) -> ExperimentDraft:
     command = [as_text(word) for word in spec.command or ()]
     if any("\0" in text for text in [*command, *(variable.value for variable in spec.env)]):
         raise InputError(f"{config.path}: an argument or a variable contains a NUL character")
-    _check_metrics(config)
+    if not spec.metrics:
+        raise InputError(
+            f"{config.path}.metrics: a command needs at least one metric, as in "
+            "[{name: accuracy, goal: max, label: test acc}]"
+        )
+    name, times = Counter(metric.name for metric in spec.metrics).most_common(1)[0]
+    if times > 1:
+        raise InputError(f"{config.path}.metrics: '{name}' is named twice; rename one")
     _check_placeholders(config, command)
     command = _without_switches_that_are_off(config, command)
     inputs = FingerprintInputs(
@@ -63,17 +70,6 @@ def _without_switches_that_are_off(config: Configuration, command: list[str]) ->
         and all(_SWITCH.match(as_text(value)) for value in values if value != "")
     }
     return [command[0], *(word for word in command[1:] if word not in off)]
-
-
-def _check_metrics(config: Configuration) -> None:
-    if not config.spec.metrics:
-        raise InputError(
-            f"{config.path}.metrics: a command needs at least one metric, as in "
-            "[{name: accuracy, goal: max, label: test acc}]"
-        )
-    name, times = Counter(metric.name for metric in config.spec.metrics).most_common(1)[0]
-    if times > 1:
-        raise InputError(f"{config.path}.metrics: '{name}' is named twice; rename one")
 
 
 def _check_placeholders(config: Configuration, command: list[str]) -> None:

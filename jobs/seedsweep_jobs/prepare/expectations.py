@@ -106,11 +106,8 @@ def _in_file(file: Path) -> BaselineRuns:
 
 def _in_store(store: Store, name: str) -> BaselineRuns:
     """The stored runs of the sweep in its last revision."""
-    plan = None
-    if name == file_name(name):
-        known = revisions(store, name)
-        plan = plan_of(store, known[-1]) if known else None
-    if plan is None:
+    known = revisions(store, name) if name == file_name(name) else []
+    if not known or (plan := plan_of(store, known[-1])) is None:
         raise InputError(
             f"{store.url} has no results of a sweep '{name}'; "
             "run that sweep first, or give the path of its results.csv"
@@ -136,10 +133,9 @@ def plan_gates(
         path, key = f"spec.expect[{position}]", None
         chosen = _experiments_for(path, expectation, experiments)
         if expectation.baseline:
-            by_name = baselines[expectation.baseline]
-            baseline = _baseline_scores(
-                path, expectation, [experiments[n] for n in chosen], by_name
-            )
+            with errors_at(f"{path}.baseline: {expectation.baseline}"):
+                own, by_name = [experiments[n] for n in chosen], baselines[expectation.baseline]
+                baseline = _baseline_scores(own, expectation.metric, by_name)
             key = baseline_key(digest(baseline.scores))
             if store:
                 baseline.save_if_absent(store, key)
@@ -171,25 +167,17 @@ def _experiments_for(
 
 
 def _baseline_scores(
-    path: str,
-    expectation: Expectation,
-    experiments: Sequence[PlannedExperiment],
-    by_name: BaselineRuns,
+    experiments: Sequence[PlannedExperiment], metric: str | None, by_name: BaselineRuns
 ) -> Baseline:
     """Pairs experiments with the baseline's by name, unless each side has just one."""
     scores, finished = {}, [name for name, runs in by_name.items() if runs]
+    only_one = len(by_name) == len(experiments) == 1
     for experiment in experiments:
-        name = (
-            next(iter(by_name))
-            if len(by_name) == len(experiments) == 1
-            else _single_spaced(experiment.name)
-        )
-        with errors_at(f"{path}.baseline: {expectation.baseline}"):
-            if not by_name.get(name):
-                raise InputError(
-                    f"it has no finished run of '{name}'. {suggest(name, finished[:100])} "
-                    "Rename the experiment, or leave it out with `experiment`"
-                )
-            metric = expectation.metric or experiment.metrics[0].name
-            scores[experiment.name] = scores_of(by_name[name], metric)
+        name = next(iter(by_name)) if only_one else _single_spaced(experiment.name)
+        if not by_name.get(name):
+            raise InputError(
+                f"it has no finished run of '{name}'. {suggest(name, finished[:100])} "
+                "Rename the experiment, or leave it out with `experiment`"
+            )
+        scores[experiment.name] = scores_of(by_name[name], metric or experiment.metrics[0].name)
     return Baseline(scores=scores)

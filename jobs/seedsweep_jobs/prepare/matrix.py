@@ -72,9 +72,7 @@ def expand(spec: SweepSpec) -> list[Configuration]:
             f"spec.experiments: the matrices have {count:,} combinations, and the limit is "
             f"{MAX_EXPERIMENTS:,}; split the sweep"
         )
-    expanded = [
-        config for entry in enumerate(spec.experiments) for config in _configurations(*entry)
-    ]
+    expanded = [each for entry in enumerate(spec.experiments) for each in _configurations(*entry)]
     if (runs := len(expanded) * len(spec.seeds.values())) > MAX_RUNS:
         raise InputError(f"spec: {runs:,} runs, and the limit is {MAX_RUNS:,}; split the sweep")
     _make_names_unique(expanded)
@@ -96,18 +94,15 @@ def _configurations(entry: int, spec: Experiment) -> list[Configuration]:
         if name in _RESERVED or not _PARAMETER_NAME.fullmatch(name):
             fix = "list seeds in spec.seeds" if name == "seed" else "choose another name"
             raise InputError(f"{path}: a parameter cannot be called '{name}'; {fix}")
-    chosen = [dict(zip(matrix, each, strict=True)) for each in itertools.product(*matrix.values())]
+    combinations = (zip(matrix, each, strict=True) for each in itertools.product(*matrix.values()))
+    chosen = [fixed | spec.params | dict(each) for each in combinations]
     for position, rule in enumerate(spec.exclude):
-        if not rule or not any(_matches(rule, fixed | spec.params | each) for each in chosen):
+        if not rule or not any(_matches(rule, each) for each in chosen):
             raise InputError(f"{path}.exclude[{position}]: it matches no combination of values")
-    configs = []
-    for each in chosen:
-        settings = fixed | spec.params | each
-        if not any(_matches(rule, settings) for rule in spec.exclude):
-            configs.append(Configuration(entry, spec, settings, _name(spec, settings)))
-    if not configs:
+    kept = [each for each in chosen if not any(_matches(rule, each) for rule in spec.exclude)]
+    if not kept:
         raise InputError(f"{path}.exclude: it leaves the matrix empty; remove a rule")
-    return configs
+    return [Configuration(entry, spec, each, _name(spec, each)) for each in kept]
 
 
 def _check_matrix(path: str, spec: Experiment) -> None:
@@ -131,19 +126,15 @@ def _matches(rule: dict[str, Any], settings: dict[str, Any]) -> bool:
 def _name(spec: Experiment, settings: dict[str, Any]) -> str:
     varied = list(spec.matrix or ())
     if spec.command:
-        words = [spec.name or _program_name(spec.command)]
+        paths = [PurePosixPath(as_text(word)) for word in spec.command if not spec.name]
+        scripts = (path for path in paths if re.fullmatch(r"[\w-]+\.[A-Za-z]{1,3}", path.name))
+        words = [spec.name or next(scripts, paths[0]).stem or "command"]
     else:
         own = [name for name in OWN_FIELDS[:2] if name in (varied if spec.name else settings)]
         words = [spec.name] if spec.name else []
         words += [PurePosixPath(as_text(settings[name])).name for name in own]
         varied = [name for name in varied if name not in own]
     return " ".join([*words, *_assignments(settings, varied)])
-
-
-def _program_name(command: list[Any]) -> str:
-    words = [PurePosixPath(as_text(word)) for word in command]
-    scripts = (word for word in words if re.fullmatch(r"[\w-]+\.[A-Za-z]{1,3}", word.name))
-    return next(scripts, words[0]).stem or "command"
 
 
 def _assignments(settings: dict[str, Any], names: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Drafts an experiment that trains a model: its training parameters, its data and its metrics."""
+"""Drafts an experiment that trains a model, and checks that its parameters and its data match."""
 
 import re
 from collections.abc import Iterator
@@ -19,12 +19,11 @@ from seedsweep_core.plan import EngineTask
 from seedsweep_core.spec import Framework, Metric
 from seedsweep_core.sweep_file import explain
 from seedsweep_core.values import as_text
-from seedsweep_jobs.datasets.preprocessing import DataOptions, PreparedData, Preprocessor
-from seedsweep_jobs.prepare.compatibility import (
-    PRETRAINING_PARAMETERS,
-    check_compatibility,
-    matching_weights,
-    weights_location,
+from seedsweep_jobs.datasets.preprocessing import (
+    DataOptions,
+    PreparedData,
+    PreparedWeights,
+    Preprocessor,
 )
 from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
 from seedsweep_jobs.prepare.matrix import OWN_FIELDS, Configuration, ExperimentDraft, errors_at
@@ -43,10 +42,18 @@ _ARGUMENT_KINDS: dict[type, tuple[Any, str]] = {
 }
 
 M = TypeVar("M", bound=BaseModel)
+IMAGE_PARAMETERS = ("shift", "mirror")
+PRETRAINING_PARAMETERS = ("pretrained", "weights")
 
 
 def draft_model(config: Configuration, preprocessor: Preprocessor) -> ExperimentDraft:
-    _check_fields(config)
+    for field in ("model", "dataset"):
+        if field not in config.settings:
+            raise InputError(f"{config.path}.{field}: give `model` and `dataset`, or a `command`")
+    for field in _FOR_COMMANDS:
+        info = type(config.spec).model_fields[field]
+        if getattr(config.spec, field) != info.get_default(call_default_factory=True):
+            raise InputError(f"{config.path}.{info.alias}: only a `command` uses it; remove it")
     name, dataset = as_text(config.settings["model"]), as_text(config.settings["dataset"])
     model = catalogue().models.get(name)
     if path := re.fullmatch(r"(?:\./)?(.+)\.py:(.+)", name):
@@ -61,20 +68,28 @@ def draft_model(config: Configuration, preprocessor: Preprocessor) -> Experiment
         )
     framework = _framework(config, model)
     code: Implementation | None = model.tensorflow if model and framework != "pytorch" else model
-    location = weights_location(config, model) if model else None
+    location = _weights_location(config, model) if model else None
     params = _parameters(config, model, location is not None, preprocessor)
     arguments = {key: value for key, value in params.items() if key not in _TRAINING_PARAMETERS}
     recipe, options = _validated(Recipe, params, config), _validated(DataOptions, params, config)
     recipe = recipe.model_copy(update={"test_epochs": sorted(set(recipe.test_epochs))})
     if recipe.seed_varies == "all":  # Then `held_seed` is unused, and must not be hashed.
         recipe = recipe.model_copy(update={"held_seed": 0})
-    _check_seed_varies(config, model, recipe, arguments)
+    lacks = {
+        "dropout": model and not arguments.get("dropout"),
+        "augmentation": not (recipe.shift or recipe.mirror),
+    }
+    if lacks.get(recipe.seed_varies):
+        raise InputError(
+            f"{config.path_of('seed_varies')}: '{config.name}' has no {recipe.seed_varies}, so "
+            "every seed would train the same run; remove the value, or `exclude` it"
+        )
     with errors_at(config.path_of("dataset")):
         data = preprocessor.dataset(dataset, options)
-    check_compatibility(config, model, recipe, data)
-    weights = (
-        matching_weights(config, location, arguments, data, preprocessor) if location else None
-    )
+    _check_compatibility(config, model, recipe, data)
+    weights = None
+    if location:
+        weights = _matching_weights(config, location, arguments, data, preprocessor)
     arrays = {dataset: data, str(location).partition("@")[0]: weights}
     pending = ", ".join(source for source, each in arrays.items() if each and each.pending)
     used = recipe.model_dump(exclude=None if data.problem == "forecast" else {*FORECAST_PARAMETERS})
@@ -133,30 +148,6 @@ def _notes(dataset: str, recipe: Recipe, preprocessor: Preprocessor) -> Iterator
         )
 
 
-def _check_fields(config: Configuration) -> None:
-    for field in ("model", "dataset"):
-        if field not in config.settings:
-            raise InputError(f"{config.path}.{field}: give `model` and `dataset`, or a `command`")
-    for field in _FOR_COMMANDS:
-        info = type(config.spec).model_fields[field]
-        if getattr(config.spec, field) != info.get_default(call_default_factory=True):
-            raise InputError(f"{config.path}.{info.alias}: only a `command` uses it; remove it")
-
-
-def _check_seed_varies(
-    config: Configuration, model: Model | None, recipe: Recipe, arguments: dict[str, Any]
-) -> None:
-    lacks = {
-        "dropout": model and not arguments.get("dropout"),
-        "augmentation": not (recipe.shift or recipe.mirror),
-    }
-    if lacks.get(recipe.seed_varies):
-        raise InputError(
-            f"{config.path_of('seed_varies')}: '{config.name}' has no {recipe.seed_varies}, so "
-            "every seed would train the same run; remove the value, or `exclude` it"
-        )
-
-
 def _framework(config: Configuration, model: Model | None) -> Framework:
     framework: Framework = config.settings.get("framework", "pytorch")
     path = config.path_of("framework")
@@ -208,3 +199,132 @@ def _metrics(config: Configuration, data: PreparedData) -> list[Metric]:
             raise InputError(f"{path}: write {{name: {metric.name}, goal: {goals[metric.name]}}}")
     names = dict.fromkeys([*(metric.name for metric in config.spec.metrics), *goals])
     return [Metric(name=name, goal=goals[name]) for name in names]
+
+
+def _check_compatibility(
+    config: Configuration, model: Model | None, recipe: Recipe, data: PreparedData
+) -> None:
+    dataset, shape = config.settings["dataset"], data.input_shape or ()
+    if model:
+        with errors_at(config.path_of("dataset")):
+            _check_model(config, model, data)
+    is_series = data.problem == "forecast"
+    samples = _count_windows(config, recipe, data) if is_series else data.borders[0]
+    for name in () if is_series else FORECAST_PARAMETERS:
+        if name in config.settings:
+            raise InputError(f"{config.path_of(name)}: {dataset} is not a time series; remove it")
+    for name in IMAGE_PARAMETERS if len(shape) != 3 else ():
+        if getattr(recipe, name):
+            raise InputError(f"{config.path_of(name)}: {dataset} holds no images; remove it")
+    if recipe.drop_last and recipe.batch_size > samples:
+        raise InputError(
+            f"{config.path_of('batch_size')}: {recipe.batch_size} is more than the {samples} "
+            f"training samples of {dataset}; lower it"
+        )
+    has_batch_of_one = recipe.batch_size == 1 or (
+        samples % recipe.batch_size == 1 and not recipe.drop_last
+    )
+    if model and shape and has_batch_of_one and max(shape[1:]) <= model.reduction:
+        raise InputError(
+            f"{config.path_of('batch_size')}: with {recipe.batch_size}, a batch would hold just "
+            f"one of the {samples} images, which is too few for batch norm; choose another size"
+        )
+    # A model's default warm-up may be longer than a short trial, which is no mistake.
+    warmup = recipe.warmup if "warmup" in config.settings else 0
+    for name, last in (("test_epochs", max(recipe.test_epochs, default=0)), ("warmup", warmup)):
+        if last > recipe.epochs:
+            raise InputError(
+                f"{config.path_of(name)}: {last} is past the last of {recipe.epochs} epochs; "
+                "lower it, or raise `epochs`"
+            )
+
+
+def _check_model(config: Configuration, model: Model, data: PreparedData) -> None:
+    name, dataset = config.settings["model"], config.settings["dataset"]
+    if model.problem != data.problem:
+        raise InputError(
+            f"{name} is made to {model.problem}, but {dataset} is data to {data.problem}"
+        )
+    if model.needs_dates and data.digest == data.values_digest:
+        raise InputError(
+            f"{name} needs a column of dates, written as in 2020-01-31 14:00, but {dataset} has no "
+            "dates or only ambiguous ones"
+        )
+    if data.input_shape and len(data.input_shape) != 3:
+        raise InputError(
+            f"{name} needs images, as bytes or as [channels, height, width], but the samples of "
+            f"{dataset} have the shape {list(data.input_shape)}"
+        )
+    if data.input_shape and not data.scaling and not data.pending:
+        raise InputError(
+            f"{name} needs pixels, but {dataset} holds integers, which are read as indices for an "
+            "embedding; save them as uint8 or as floats"
+        )
+
+
+def _count_windows(config: Configuration, recipe: Recipe, data: PreparedData) -> int:
+    dataset, (rows, validation_end, test_end) = config.settings["dataset"], data.borders
+    if recipe.lookback >= rows:
+        raise InputError(
+            f"{config.path_of('lookback')}: {recipe.lookback} is longer than the data allows; "
+            f"{dataset} has {rows} training rows"
+        )
+    longest = min(rows - recipe.lookback, validation_end - rows, test_end - validation_end)
+    if recipe.horizon > longest:
+        raise InputError(
+            f"{config.path_of('horizon')}: {recipe.horizon} is longer than the data allows; "
+            f"{dataset} has room for a horizon of at most {longest}"
+        )
+    return rows - recipe.lookback - recipe.horizon + 1
+
+
+def _weights_location(config: Configuration, model: Model) -> str | None:
+    """Setting `weights` implies `pretrained: true`, unless `pretrained` is set to false."""
+    wanted = config.settings.get("pretrained", "weights" in config.settings)
+    if not isinstance(wanted, bool):
+        raise InputError(
+            f"{config.path_of('pretrained')}: should be true or false, found {wanted!r}; use "
+            "`weights` to name a folder or a model on the Hugging Face hub"
+        )
+    if not wanted:
+        return None
+    if not model.pretrained:
+        supported = ", ".join(name for name, each in catalogue().models.items() if each.pretrained)
+        raise InputError(
+            f"{_weights_path(config)}: {config.settings['model']} takes no pretrained weights; "
+            f"{supported} do"
+        )
+    location = config.settings.get("weights", model.pretrained.weights)
+    if not isinstance(location, str) or not location:
+        raise InputError(
+            f"{_weights_path(config)}: should be a folder or OWNER/NAME, found {location!r}"
+        )
+    return location
+
+
+def _matching_weights(
+    config: Configuration,
+    location: str,
+    arguments: dict[str, Any],
+    data: PreparedData,
+    preprocessor: Preprocessor,
+) -> PreparedWeights:
+    if data.input_shape and data.input_shape[0] not in (1, 3):
+        raise InputError(
+            f"{_weights_path(config)}: the weights are for colour or grey images, and those of "
+            f"{config.settings['dataset']} have {data.input_shape[0]} channels"
+        )
+    with errors_at(_weights_path(config)):
+        weights = preprocessor.weights(location)
+    for name, theirs in weights.arguments.items():
+        if arguments[name] != theirs:
+            raise InputError(
+                f"{_weights_path(config)}: {location} has {name} {theirs}, and "
+                f"{config.settings['model']} has {arguments[name]}; choose a matching model, or "
+                f"set `{name}: {theirs}`"
+            )
+    return weights
+
+
+def _weights_path(config: Configuration) -> str:
+    return config.path_of("weights" if "weights" in config.settings else "pretrained")

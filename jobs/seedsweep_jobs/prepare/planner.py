@@ -31,7 +31,6 @@ from seedsweep_jobs.prepare.models import draft_model
 from seedsweep_jobs.prepare.snapshot import UnpackedSnapshot
 
 MAX_PAIRS = 10_000
-_ALWAYS_GROUPED_BY = ("dataset", "horizon")
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ def make_plan(sweep: Sweep, store: Store, site: OnMachine | OnCluster, write: bo
             raise InputError(
                 f"{config.path}: '{config.name}' is the same as '{first.name}'; remove one"
             )
-    within = [name for name in _ALWAYS_GROUPED_BY if name in columns] + spec.compare_within
+    within = [name for name in ("dataset", "horizon") if name in columns] + spec.compare_within
     plan = Plan(
         name=sweep.metadata.name,
         seeds=spec.seeds.values(),
@@ -212,9 +211,8 @@ def _add_cluster_inputs(
     # With another runDir, the files of stored runs would not be where the sweep says.
     inputs.run_dir = config.spec.run_dir or None
     inputs.pod_template = digest(readable) if readable else None
-    unhashable = any(
-        f'"{word}"' in as_text(readable) for word in ("volumeMounts", "envFrom", "valueFrom")
-    )
+    text = as_text(readable)
+    unhashable = any(f'"{word}"' in text for word in ("volumeMounts", "envFrom", "valueFrom"))
     if unhashable or any(variable.value_from for variable in config.spec.env):
         inputs.sweep_object = site.uid
 

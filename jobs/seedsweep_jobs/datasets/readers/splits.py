@@ -10,8 +10,6 @@ from seedsweep_core.errors import InputError
 Array = np.ndarray[Any, Any]
 Samples = tuple[Array, Array]
 
-_SPLIT_SEED = 0
-
 
 @dataclass
 class ParsedData:
@@ -40,11 +38,9 @@ def split_and_scale(
     scaling: tuple[Array, Array] | None = None,
 ) -> ParsedData:
     """A missing split is taken from the training samples, aiming at 70%, 10% and 20% in all."""
+    share = 1 / 8 if test is None else 1 / 10
     if test is None:
         train, test = _hold_out(train, 1 / 5)
-        share = 1 / 8
-    else:
-        share = 1 / 10
     if validation is None:
         train, validation = _hold_out(train, share)
     parts = {"training": train, "validation": validation, "test": test}
@@ -70,7 +66,7 @@ def _hold_out(samples: Samples, share: float) -> tuple[Samples, Samples]:
     """Holds out the same share of every class, as nearly as whole samples allow."""
     inputs, targets = samples
     # RandomState's numbers are frozen across NumPy releases, so the split is too.
-    order = np.random.RandomState(_SPLIT_SEED).permutation(len(targets))
+    order = np.random.RandomState(0).permutation(len(targets))
     if targets.dtype.kind == "i":
         order = order[np.argsort(targets[order], kind="stable")]
     held = np.zeros(len(targets), bool)

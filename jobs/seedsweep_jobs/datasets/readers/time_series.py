@@ -3,8 +3,10 @@
 import gzip
 import math
 import re
+import warnings
 import zlib
 from array import array
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO
@@ -15,7 +17,6 @@ from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.numerals import decimal_marks, is_missing, parse_number, readings
 from seedsweep_core.tabular import Row, is_whole, read_delimited
 from seedsweep_jobs.datasets.readers.splits import Array, ParsedData, mean_and_scale
-from seedsweep_jobs.datasets.readers.timestamps import read_times
 
 _TIME_NAME = re.compile(
     r"|unnamed: 0|index|id|row|t|ts|ds|step|day|week|month|year|date|date[ _]?time|time[ _]?stamp"
@@ -29,6 +30,7 @@ _DATE = re.compile(
 _VALUE = re.compile(r"(?:\W{0,3}|[A-Z]{3} |\w+\.?\w*\()\d[\d.,'\s]*(?:[eE][-+]?\d+)?\S{0,5}")
 _HEAD_ROWS = 50
 _NUMBERED = (["0"], ["0", "1"])
+_ZONE = re.compile(r"(?<=\d:\d\d)(\.\d+)? ?(Z|UTC|[-+]\d\d:?\d\d)$")
 
 
 def read_series(
@@ -37,26 +39,27 @@ def read_series(
     opener = gzip.open if file.suffix.lower() == ".gz" else open
     try:
         with opener(file, "rt", encoding="utf-8-sig", newline="") as text:
-            values, times, lines, notes = _read_table(text, name, columns)
+            values, times, lines, table_notes = _read_table(text, name, columns)
     except UnicodeDecodeError:
         raise InputError(f"{name} is not UTF-8 text; save it as CSV UTF-8") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{name} is not a readable CSV file: {error}") from None
-    timing = read_times(times, lines, name)
-    timing.notes += notes
-    values = values[::-1] if timing.newest_first else values
+    notes: list[str] = []
+    newest_first, calendar = _read_times(times, lines, name, notes)
+    notes += table_notes
+    values = values[::-1] if newest_first else values
     if not (columns or borders) and 0 < (counts := _counters(values)).sum() < len(counts):
         values = values[:, ~counts]
-        timing.notes.append(f"{name}: a column that only counts up or down is ignored")
+        notes.append(f"{name}: a column that only counts up or down is ignored")
     rows = len(values)
     borders = borders or (rows * 7 // 10, rows - rows // 5, rows)
     if rows < max(borders[2], 10):
         raise InputError(f"{name} has {rows:,} rows, and needs {max(borders[2], 10):,}")
     mean, scale = mean_and_scale(values[: borders[0]], (0,))
     series = ((values[: borders[2]] - mean) / scale).astype(np.float32)
-    dates = {} if timing.calendar is None else {"calendar": timing.calendar[: borders[2]]}
+    dates = {} if calendar is None else {"calendar": calendar[: borders[2]]}
     arrays = {"series": series, "borders": np.array(borders), **dates}
-    return ParsedData(arrays, {"mean": mean, "scale": scale}, timing.notes)
+    return ParsedData(arrays, {"mean": mean, "scale": scale}, notes)
 
 
 def _counters(values: Array) -> Array:
@@ -94,9 +97,8 @@ def _read_table(
     if not chosen:
         raise InputError(f"{name} has no column of values beside its times")
     time_columns = [i for i in timed if _DATE.search(sample[i])] or timed[-1:]
-    time_columns = time_columns[
-        : 2 if len(time_columns) > 1 and ":" not in sample[time_columns[0]] else 1
-    ]  # Date, then time.
+    date_then_time = len(time_columns) > 1 and ":" not in sample[time_columns[0]]
+    del time_columns[2 if date_then_time else 1 :]
     decimal = _decimal_mark({row[i] for _, row in head for i in chosen}, grid.separator, name)
     values, times, lines = array("d"), [], []
     for line, row in chain(head, rows):
@@ -195,3 +197,87 @@ def _bad_cell(place: str, cell: str) -> InputError:
         f"{place}: '{cell[:60]}' is not a plain number. Correct it, or name the columns to use, "
         "as in `params: {columns: [a, b]}`"
     )
+
+
+def _read_times(
+    times: list[str], lines: list[int], name: str, notes: list[str]
+) -> tuple[bool, Array | None]:
+    """Returns whether the newest row is first, and the calendar. Refuses rows out of order."""
+    if len(times) < 3:
+        return False, None
+    undated = [row for row, time in enumerate(times) if not re.search(r"\d", time)]
+    if 0 < len(undated) < len(times) / 2:
+        row = undated[0]
+        raise InputError(
+            f"{name}, line {lines[row]}: '{times[row]:.60}' is not a time; remove the row"
+        )
+    if not (parsings := _parse_times(times)):
+        notes.append(f"{name}: its times cannot be read, so rows keep the file's order")
+        return False, None
+    instants = min(parsings, key=_irregularity)
+    steps = _steps(instants)
+    newest_first = bool((steps < 0).sum() > (steps > 0).sum())
+    steps = -steps if newest_first else steps
+    if (steps < 0).any():
+        row = int((steps < 0).argmax()) + 1
+        raise InputError(f"{name}, line {lines[row]}: {times[row]} is out of order; sort by time")
+    if (steps == 0).mean() > 0.4:
+        line = lines[int((steps == 0).argmax()) + 1]
+        raise InputError(
+            f"{name}, line {line}: times repeat, as if several series were stacked; "
+            "give each a column of its own"
+        )
+    if len(unusual := _unusual(steps) + 1):
+        notes.append(
+            f"{name}: {len(unusual):,} gaps or repeats in time, the first at line "
+            f"{lines[unusual[0]]} ({times[unusual[0]]}); rows are treated as evenly spaced"
+        )
+    equally_regular = [each for each in parsings if _irregularity(each) == _irregularity(instants)]
+    if instants.dtype.kind != "M" or any((each != instants).any() for each in equally_regular):
+        return newest_first, None
+    if _ZONE.search(times[0]):  # Calendar features use local time, not UTC.
+        instants = min(_parse_times([_ZONE.sub("", time) for time in times]), key=_irregularity)
+    return newest_first, _calendar(instants[::-1] if newest_first else instants)
+
+
+def _parse_times(times: list[str]) -> list[Array]:
+    """Parses the times as numbers or dates, in every way that works for all of them."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for kind in ("float64", "datetime64[ms]"):
+            with suppress(ValueError):
+                instants = np.array(times, kind)
+                return [] if np.isnan(instants).any() else [instants]
+        import pandas as pd  # Slow to import, and needed only for regional date formats.
+
+        parsed = (
+            pd.to_datetime(times, errors="coerce", utc=True, dayfirst=d) for d in (False, True)
+        )
+        return [each.to_numpy("datetime64[ms]") for each in parsed if not each.hasnans]
+
+
+def _steps(instants: Array) -> Array:
+    return np.diff(instants).astype(np.float64)
+
+
+def _irregularity(instants: Array) -> tuple[int, int]:
+    steps = _steps(instants)
+    backwards = min((steps < 0).sum(), (steps > 0).sum())
+    return backwards, len(_unusual(abs(steps)))
+
+
+def _unusual(steps: Array) -> Array:
+    return np.flatnonzero((steps == 0) | (steps > 1.5 * np.median(steps)))
+
+
+def _calendar(instants: Array) -> Array:
+    """[rows, 5]: minute, hour, weekday, day of month and of year, each within ±0.5."""
+
+    def count(unit: str, since: str) -> Array:
+        elapsed: Array = instants.astype(f"M8[{unit}]") - instants.astype(f"M8[{since}]")
+        return elapsed.astype(np.int64)
+
+    weekday = (instants.astype("M8[D]").astype(np.int64) + 3) % 7  # 1970 began on a Thursday.
+    parts = [count("m", "h"), count("h", "D"), weekday, count("D", "M"), count("D", "Y")]
+    features: Array = np.stack(parts, 1) / [59, 23, 6, 30, 365] - 0.5
+    return features.astype(np.float32)

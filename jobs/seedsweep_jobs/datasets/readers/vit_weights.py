@@ -2,9 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
@@ -55,7 +53,15 @@ def read_vit(
         ours: np.concatenate([given[key] for key in keys], dtype=np.float32)
         for ours, keys in names.items()
     }
-    _check_design(name, config, arrays["positions"].shape[1] - 1)
+    # These variants would load into our ViT, but compute something else.
+    for key, plain in (("hidden_act", "gelu"), ("global_pool", "token")):
+        if config.get(key, plain) != plain:
+            raise InputError(f"{name} is not a plain ViT: its {key} is {config[key]}, not {plain}")
+    patches = arrays["positions"].shape[1] - 1
+    if math.isqrt(patches) ** 2 != patches:
+        raise InputError(
+            f"{name} is not a plain ViT: its positions are not a square grid plus a class token"
+        )
     arrays["norm_eps"] = np.array(config.get("layer_norm_eps", 1e-6 if timm else 1e-12), float)
     width, _, patch, _ = arrays["patches.weight"].shape
     # timm does not record the number of attention heads. In its plain ViTs, each is 64 wide.
@@ -75,14 +81,3 @@ def _tensor_names(layers: int, timm: bool) -> dict[str, list[str]]:
         for ours, theirs in modules.items()
         for kind in ("weight", "bias")
     }
-
-
-def _check_design(name: str, config: Mapping[str, Any], patches: int) -> None:
-    """Refuses variants whose weights would load into our ViT but compute something else."""
-    for key, plain in (("hidden_act", "gelu"), ("global_pool", "token")):
-        if config.get(key, plain) != plain:
-            raise InputError(f"{name} is not a plain ViT: its {key} is {config[key]}, not {plain}")
-    if math.isqrt(patches) ** 2 != patches:
-        raise InputError(
-            f"{name} is not a plain ViT: its positions are not a square grid plus a class token"
-        )
