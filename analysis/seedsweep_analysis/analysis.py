@@ -67,7 +67,7 @@ class Analysis(Results):
         texts = {
             "results.csv": results_csv.render(self.experiments),
             "summary.json": json.dumps(self.summary(), indent=1, allow_nan=False) + "\n",
-            "report.html": page.render(self, self.findings),
+            "report.html": page.render(self, self.findings)[0],
         }
         if self.expectations:
             texts[EXPECTATIONS_FILE] = expectations_md.render(self.name, self.expectations)
@@ -80,7 +80,7 @@ class Analysis(Results):
     def write_paper(self, folder: Path | str) -> None:
         """Write table.tex, table.md and every plot as an SVG file."""
         texts = {"table.tex": paper.latex(self.groups), "table.md": paper.markdown(self.groups)}
-        texts |= page.plot_files(self)
+        texts |= page.render(self)[1]
         self._save(Path(folder), _encoded(texts))
 
     def _save(self, folder: Path, files: Mapping[str, bytes]) -> None:

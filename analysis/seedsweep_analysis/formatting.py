@@ -53,20 +53,17 @@ def percent(share: float | None) -> str:
 
 def percent_at_most(share: float) -> str:
     """A percentage that is rounded up, because it is an upper limit."""
-    return (
-        f"{math.ceil(share * 1000) / 10:g}%"
-        if share < 0.01
-        else f"{math.ceil(round(share * 100, 9))}%"
-    )
+    if share < 0.01:
+        return f"{math.ceil(share * 1000) / 10:g}%"
+    return f"{math.ceil(round(share * 100, 9))}%"
 
 
 def p_value(p: float | None) -> str:
     """Rounds down, so that a significant p-value is never shown as 0.05."""
     if p is None:
         return UNDEFINED
-    return (
-        "p < 0.001" if p < 0.001 else f"p = {math.floor(p * 1000) / 1000:.{3 if p < 0.1 else 2}f}"
-    )
+    rounded = f"{math.floor(p * 1000) / 1000:.{3 if p < 0.1 else 2}f}"
+    return "p < 0.001" if p < 0.001 else f"p = {rounded}"
 
 
 def counted(count: int, noun: str) -> str:

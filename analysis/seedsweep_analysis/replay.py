@@ -55,7 +55,7 @@ class Replay:
         }
 
     def outputs(self) -> dict[str, bytes]:
-        html = page.render_page("replay.html", replay=self, curves=self._curves())
+        html = page.TEMPLATES.get_template("replay.html").render(replay=self, curves=self._curves())
         return {
             "report.html": html.encode(errors="replace"),
             "summary.json": (json.dumps(self.summary(), indent=1) + "\n").encode(),

@@ -15,15 +15,12 @@ from seedsweep_core.user_text import quoted
 def render(experiments: Sequence[Experiment]) -> str:
     factors = _union(experiment.factors for experiment in experiments)
     metrics = _union((metric.name for metric in each.metrics) for each in experiments)
-    extras = _union(
-        [
-            *(experiment.traits for experiment in experiments),
-            ["device"] * any(run.device for each in experiments for run in each.runs),
-            ["best_epoch"] * any(r.best_epoch is not None for e in experiments for r in e.runs),
-            [SHARPNESS] * any(r.sharpness is not None for e in experiments for r in e.runs),
-            *(_by_epoch(run) for each in experiments for run in each.runs),
-        ]
-    )
+    extras = [name for experiment in experiments for name in experiment.traits]
+    runs = [run for experiment in experiments for run in experiment.runs]
+    extras += ["device"] * any(run.device for run in runs)
+    extras += ["best_epoch"] * any(run.best_epoch is not None for run in runs)
+    extras += [SHARPNESS] * any(run.sharpness is not None for run in runs)
+    extras += _union(map(_by_epoch, runs))
     columns = _union([LEADING_COLUMNS, factors, metrics, ["seconds"], extras, [RUN_DIR]])
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\r\n")
@@ -41,9 +38,8 @@ def render(experiments: Sequence[Experiment]) -> str:
                 RUN_DIR: _cell(run.run_dir),
             }
             row = {column: value for column, value in row.items() if column not in factors}
-            writer.writerow(
-                {**cells, **row, **run.scores, "seed": _cell(run.seed), "status": run.status}
-            )
+            row |= {**run.scores, "seed": _cell(run.seed), "status": run.status}
+            writer.writerow(cells | row)
     return text.getvalue()
 
 

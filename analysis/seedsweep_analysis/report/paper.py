@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from seedsweep_analysis.formatting import UNDEFINED, listed, plus_minus
 from seedsweep_analysis.runs.experiments import Experiment, Metric
@@ -27,30 +26,16 @@ _LATEX = {
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$!#@:]")
 
 
-@dataclass(frozen=True)
-class _Table:
-    caption: str
-    header: list[str]
-    rows: list[list[tuple[str, bool]]]
-    """Each cell's text, and whether it is bold."""
-
-    def lines(self, escape: Callable[[str], str], bold: str, separator: str) -> list[str]:
-        return [
-            separator.join(bold % escape(text) if best else escape(text) for text, best in row)
-            for row in [[(name, False) for name in self.header], *self.rows]
-        ]
-
-
 def latex(groups: Sequence[Group]) -> str:
     lines = ["% Needs \\usepackage{booktabs,graphicx}."]
-    for table in _tables(groups):
-        header, *rows = (f"{row} \\\\" for row in table.lines(_in_latex, "\\textbf{%s}", " & "))
+    for caption, cells in _tables(groups, _in_latex, "\\textbf{%s}"):
+        header, *rows = (f"{' & '.join(row)} \\\\" for row in cells)
         lines += [
             "\\begin{table}",
             "\\centering\\footnotesize",
-            f"\\caption{{{_in_latex(table.caption)}}}",
+            f"\\caption{{{caption}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            f"\\begin{{tabular}}{{l{'c' * (len(table.header) - 1)}}}",
+            f"\\begin{{tabular}}{{l{'c' * (len(cells[0]) - 1)}}}",
             *("\\toprule", header, "\\midrule", *rows, "\\bottomrule"),
             "\\end{tabular}}",
             "\\end{table}",
@@ -61,33 +46,26 @@ def latex(groups: Sequence[Group]) -> str:
 
 def markdown(groups: Sequence[Group]) -> str:
     lines = []
-    for table in _tables(groups):
-        header, *rows = (f"| {row} |" for row in table.lines(in_markdown, "**%s**", " | "))
-        rule = "| --- " * len(table.header) + "|"
-        lines += [in_markdown(table.caption), "", header, rule, *rows, ""]
+    for caption, cells in _tables(groups, in_markdown, "**%s**"):
+        header, *rows = (f"| {' | '.join(row)} |" for row in cells)
+        lines += [caption, "", header, "| --- " * len(cells[0]) + "|", *rows, ""]
     return "\n".join(lines)
 
 
-def _tables(groups: Sequence[Group]) -> Iterator[_Table]:
+def _tables(
+    groups: Sequence[Group], escape: Callable[[str], str], bold: str
+) -> Iterator[tuple[str, list[list[str]]]]:
+    """Each table's caption and rows, the header first, in the format that `escape` writes."""
     for metric, alike in grouped(groups, lambda group: group.metric).items():
         for start in range(0, len(alike), COLUMNS_PER_TABLE):
             columns = alike[start : start + COLUMNS_PER_TABLE]
-            cells = [
-                {
-                    name: (_cell(each), each in group.highlighted)
-                    for each, name in group.methods.items()
-                }
-                for group in columns
-            ]
-            methods = dict.fromkeys(method for column in cells for method in column)
-            yield _Table(
-                caption=_caption(metric, columns),
-                header=["Method", *(group.name for group in columns)],
-                rows=[
-                    [(method, False), *(column.get(method, (UNDEFINED, False)) for column in cells)]
-                    for method in methods
-                ],
-            )
+            rows: dict[str, list[str]] = {}
+            for place, group in enumerate(columns, 1):
+                for each, name in group.methods.items():
+                    row = rows.setdefault(name, [escape(name), *[escape(UNDEFINED)] * len(columns)])
+                    row[place] = (bold if each in group.highlighted else "%s") % escape(_cell(each))
+            header = ["Method", *(escape(group.name) for group in columns)]
+            yield escape(_caption(metric, columns)), [header, *rows.values()]
 
 
 def _caption(metric: Metric, groups: Sequence[Group]) -> str:
@@ -114,13 +92,9 @@ def _cell(experiment: Experiment) -> str:
     return f"{plus_minus(stats.mean, stats.std)} (n={stats.n}{''.join(unscored)})"
 
 
-def _one_line(text: str) -> str:
-    return " ".join(printable(text).split())
-
-
 def _in_latex(text: str) -> str:
-    return _one_line(text).translate(str.maketrans(_LATEX))
+    return " ".join(printable(text).split()).translate(str.maketrans(_LATEX))
 
 
 def in_markdown(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", _one_line(text))
+    return _MARKDOWN.sub(r"\\\g<0>", " ".join(printable(text).split()))

@@ -25,7 +25,7 @@ def density(experiment: Experiment) -> Markup:
     stats, metric = experiment.distribution, experiment.metric
     assert stats.fences is not None
     canvas = Canvas(f"Distribution of {metric.name} for {experiment.name}", 640, _HEIGHT)
-    x = _score_axis(canvas, [experiment], stats.fences, 24, 616, _TOP, _BOTTOM)
+    x = _score_axis(canvas, [experiment], stats.fences, 24)
     _curve(canvas, experiment, x, baseline=160, height=126)
     if stats.std:
         for fence, anchor in zip(x(stats.fences).tolist(), ("end", "start"), strict=True):
@@ -44,12 +44,13 @@ def side_by_side(
     """Experiments on one axis, a row each, with a tick at the mean. One needs a finite score."""
     names = {each: names[each] if names else each.name for each in experiments}
     row = 58 if len(names) <= 8 else 44
-    bottom = 8 + row * len(names)
-    labels = {each: f"{name}{_diverged(each)}" for each, name in names.items()}
-    left = 20 + 6.6 * min(46, max(map(len, labels.values())))
-    canvas = Canvas(title, 1000, bottom + 40)
-    x = _score_axis(canvas, experiments, (), left, 976, 4, bottom)
-    for place, (experiment, name) in enumerate(labels.items()):
+    for each in names:
+        if diverged := each.unscored["diverged"]:
+            names[each] += f" ({len(diverged)} diverged)"
+    left = 20 + 6.6 * min(46, max(map(len, names.values())))
+    canvas = Canvas(title, 1000, 48 + row * len(names))
+    x = _score_axis(canvas, experiments, (), left)
+    for place, (experiment, name) in enumerate(names.items()):
         baseline = 8 + row * (place + 0.62)
         canvas.text(left - 10, baseline + 2, name, "end", most=46)
         if experiment.distribution.mean is not None:
@@ -63,13 +64,11 @@ def side_by_side(
 
 def quantiles(experiment: Experiment) -> Markup:
     """A Q-Q plot. The line is the Gaussian with the same mean and standard deviation."""
-    stats, scores = experiment.distribution, experiment.scores
+    stats, scores, metric = experiment.distribution, experiment.scores, experiment.metric.name
     expected = normal_scores(stats.n)
     line = (stats.mean or 0) + (stats.std or 0) * expected[[0, -1]]
     title = f"Q-Q plot for {experiment.name}"
-    canvas, x, y = _frame(
-        title, expected, [*scores, *line], "Gaussian quantile", experiment.metric.name
-    )
+    canvas, x, y = _frame(title, expected, [*scores, *line], "Gaussian quantile", metric)
     canvas.line(x(expected[[0, -1]]), y(line), MUTED, dashed=True)
     _seeds(canvas, experiment, x(expected[scores.argsort(kind="stable").argsort()]), y(scores), 4)
     return canvas.svg()
@@ -137,24 +136,18 @@ def _bands(canvas: Canvas, xs: Floats, quantiles: Floats) -> None:
 
 
 def _score_axis(
-    canvas: Canvas,
-    experiments: Sequence[Experiment],
-    marks: Sequence[float],
-    left: float,
-    right: float,
-    top: float,
-    bottom: float,
+    canvas: Canvas, experiments: Sequence[Experiment], marks: Sequence[float], left: float
 ) -> Scale:
     """One run that blew up would squeeze all others into a pixel, so it is drawn at the edge."""
     scores = np.concatenate([each.scores for each in experiments])
     fences = np.array([each.distribution.fences for each in experiments if each.scored])
     reach = _FARTHEST * np.ptp(fences) or np.inf
     near = scores[(fences.min() - reach <= scores) & (scores <= fences.max() + reach)]
-    x = Scale.around([*near, *marks], left, right)
+    x = Scale.around([*near, *marks], left, canvas.width - 24)
     title = f"{experiments[0].metric.name} ({experiments[0].metric.direction})"
     if far := len(scores) - len(near):
         title += f"; at the edge: {counted(far, 'seed')} far off the scale"
-    canvas.x_axis(x, top, bottom, title)
+    canvas.x_axis(x, _TOP if marks else 4, canvas.height - 40, title)
     return x
 
 
@@ -206,8 +199,3 @@ def _seeds(canvas: Canvas, experiment: Experiment, xs: Floats, ys: Floats, size:
 def _jitter(n: int) -> Floats:
     """Evenly scattered offsets from 0 to 1, by the golden ratio, so that tied seeds stay apart."""
     return (0.5 + np.arange(n, dtype=float) * 0.618034) % 1
-
-
-def _diverged(experiment: Experiment) -> str:
-    count = len(experiment.unscored["diverged"])
-    return f" ({count} diverged)" if count else ""

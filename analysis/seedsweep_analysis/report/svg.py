@@ -1,7 +1,6 @@
 """Scales, axes and marks for small SVG plots that stand alone as files."""
 
 import math
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,6 +53,7 @@ class Scale:
 
 class Canvas:
     def __init__(self, title: str, width: int, height: int) -> None:
+        self.width, self.height = width, height
         self._parts = [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" '
             f'width="{width}" height="{height}" role="img" aria-label="{_text(title)}" '
@@ -92,7 +92,7 @@ class Canvas:
             'stroke-linecap="round" opacity=".7"/>'
         )
 
-    def named_dot(self, x: float, y: float, colour: str, name: str, size: float = 7) -> None:
+    def named_dot(self, x: float, y: float, colour: str, name: str, size: float) -> None:
         self._parts.append(
             f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{size / 2}" fill="{colour}">'
             f"<title>{_text(name)}</title></circle>"
@@ -100,7 +100,8 @@ class Canvas:
 
     def x_axis(self, x: Scale, top: float, bottom: float, title: str, whole: bool = False) -> None:
         ticks = x.ticks(40 if whole else 56, whole)
-        self._grid(f"M{pixel:.1f} {top}V{bottom}" for pixel in ticks.values())
+        grid = "".join(f"M{pixel:.1f} {top}V{bottom}" for pixel in ticks.values())
+        self._parts.append(f'<path d="{grid}" stroke="{GRID}"/>')
         crowded = max(map(len, ticks), default=0) > 8
         for tick, pixel in list(ticks.items())[:: 1 + crowded]:
             self.text(pixel, bottom + 15, tick)
@@ -108,16 +109,14 @@ class Canvas:
 
     def y_axis(self, y: Scale, left: float, right: float, title: str) -> None:
         ticks = y.ticks(24)
-        self._grid(f"M{left} {pixel:.1f}H{right}" for pixel in ticks.values())
+        grid = "".join(f"M{left} {pixel:.1f}H{right}" for pixel in ticks.values())
+        self._parts.append(f'<path d="{grid}" stroke="{GRID}"/>')
         for tick, pixel in ticks.items():
             self.text(left - 5, pixel + 4, tick, "end")
         self.text(4, 12, title, "start", most=48)
 
-    def _grid(self, lines: Iterable[str]) -> None:
-        self._parts.append(f'<path d="{"".join(lines)}" stroke="{GRID}"/>')
 
-
-def _points(xs: ArrayLike, ys: ArrayLike) -> Sequence[str]:
+def _points(xs: ArrayLike, ys: ArrayLike) -> list[str]:
     x_list, y_list = (each.ravel().tolist() for each in np.broadcast_arrays(xs, ys))
     return [f"{x:.1f} {y:.1f}" for x, y in zip(x_list, y_list, strict=True)]
 
