@@ -29,7 +29,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--round", help="the key at which to say what `until` needs next")
     args = parser.parse_args(arguments)
     try:
-        findings = _analyse(args)
+        store = open_store(args.store)
+        plan = load_plan(store, args.plan)
+        findings = _next_round(store, plan, args) if args.round else _report(store, plan, args)
     except (InputError, StoreError) as error:
         print(error, file=sys.stderr)
         return STORE_EXIT_CODE if isinstance(error, StoreError) else 1
@@ -37,11 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _analyse(args: argparse.Namespace) -> list[str]:
-    store = open_store(args.store)
-    plan = load_plan(store, args.plan)
-    if not args.round:
-        return _report(store, plan, args)
+def _next_round(store: Store, plan: Plan, args: argparse.Namespace) -> list[str]:
     upcoming = next_round(store, plan, args.attempt)
     started = any(each.done for each in read_tallies(store, plan, args.attempt).values())
     findings = _report(store, plan, args) if started and not upcoming.final else []

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from seedsweep_analysis.analysis import Analysis
-from seedsweep_analysis.readers.tables.files import from_records, names_rows, read_file
-from seedsweep_analysis.readers.tables.options import Options, checked, parse_metric
-from seedsweep_analysis.readers.tables.reader import read_experiments
-from seedsweep_analysis.readers.tables.table import INDEX
+from seedsweep_analysis.readers.files import from_records, names_rows, read_file
+from seedsweep_analysis.readers.options import Options, checked, parse_metric
+from seedsweep_analysis.readers.reader import read_experiments
+from seedsweep_analysis.readers.table import INDEX
 from seedsweep_analysis.runs.experiments import Metric
 from seedsweep_core.errors import InputError
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from seedsweep_analysis import questions
-from seedsweep_analysis.questions import landscape, length, shape, size
+from seedsweep_analysis.questions import curves, length, shape
 from seedsweep_analysis.questions.variance import VarianceSources, variance_sources
 from seedsweep_analysis.runs.experiments import Experiment, Roles
 from seedsweep_analysis.verdicts.diagnoses import FailureGroup, group_failures
@@ -59,23 +58,23 @@ class Results:
 
     @cached_property
     def kinds(self) -> dict[str, list[Experiment]]:
-        return questions.kinds(self.fully_seeded, self.roles)
+        return shape.kinds(self.fully_seeded, self.roles)
 
     @cached_property
     def normality(self) -> list[shape.Normality]:
         return shape.normality(self.kinds)
 
     @cached_property
-    def size_effects(self) -> list[size.SizeEffect]:
-        return size.size_effects(self.kinds, self.roles)
+    def size_effects(self) -> list[shape.SizeEffect]:
+        return shape.size_effects(self.kinds, self.roles)
 
     @cached_property
     def training_lengths(self) -> list[length.TrainingLength]:
         return length.training_lengths(self.fully_seeded, self.roles)
 
     @cached_property
-    def landscapes(self) -> list[landscape.Landscape]:
-        return landscape.landscapes(self.experiments)
+    def landscapes(self) -> list[curves.Landscape]:
+        return curves.landscapes(self.experiments)
 
     @cached_property
     def mean_against_spread(self) -> list[shape.MeanAgainstSpread]:

@@ -1,18 +1,23 @@
-"""The analysis of a sweep, from the records in its store."""
+"""The analysis of a sweep: turns the records in its store into experiments and runs."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from seedsweep_analysis.analysis import Analysis
-from seedsweep_analysis.readers.store import experiment_of, roles_of, run_of
-from seedsweep_analysis.runs.experiments import Experiment, Metric
+from seedsweep_analysis.runs.experiments import Experiment, Metric, Roles, Run
+from seedsweep_analysis.runs.factors import EPOCH, first_named
+from seedsweep_analysis.stats import LARGEST
 from seedsweep_analysis.verdicts.expectations import ExpectationResult, judge
 from seedsweep_analysis.verdicts.until import Rounds, SeedLosses, until_precise, until_ranked
 from seedsweep_analysis.weights import kept_weights
+from seedsweep_core.catalogue import catalogue
 from seedsweep_core.ledger import ExperimentRuns, read_runs
 from seedsweep_core.messages import Round
-from seedsweep_core.plan import Baseline, Gate, Plan
+from seedsweep_core.plan import Baseline, EngineTask, Gate, Plan, PlannedExperiment
+from seedsweep_core.records import RunRecord
 from seedsweep_core.store import Store
 
 
@@ -73,3 +78,68 @@ def _judge(store: Store, gate: Gate, experiments: list[Experiment]) -> Iterator[
     baseline = Baseline.load(store, gate.baseline).scores if gate.baseline else {}
     for experiment in (experiments[place] for place in gate.experiments):
         yield from judge(gate.expectation, experiment, baseline.get(experiment.name))
+
+
+def experiment_of(stored: ExperimentRuns, plan: Plan) -> Experiment:
+    planned = stored.experiment
+    metrics = [Metric(metric.name, metric.goal, metric.take) for metric in planned.metrics]
+    recipe = planned.task.recipe if isinstance(planned.task, EngineTask) else None
+    # The end of training is one more point of the curve.
+    epochs = sorted({*recipe.test_epochs, recipe.epochs}) if recipe and recipe.test_epochs else []
+    runs = {record.seed: run_of(record, metrics[0], epochs) for record in stored.records}
+    if recipe and plan.keep_weights:
+        for record in stored.records:
+            runs[record.seed].validation_loss = record.validation_loss
+    runs |= {seed: Run(seed, "missing") for seed in stored.missing}
+    size = next((record.parameters for record in stored.records if record.parameters), None)
+    return Experiment(
+        name=planned.name,
+        factors=planned.factors,
+        metrics=metrics,
+        runs=[runs[seed] for seed in plan.seeds_of(planned.fingerprint)],
+        traits=({"parameters": size} if size else {}) | _catalogue_traits(planned),
+        check=stored.check,
+    )
+
+
+def roles_of(experiments: list[Experiment], plan: Plan) -> Roles:
+    factors = dict.fromkeys(column for each in experiments for column in each.factors)
+    settings = dict.fromkeys(column for each in experiments for column in each.settings)
+    return Roles(
+        within=tuple(plan.compare_within),
+        size="parameters",
+        epoch=first_named(factors, EPOCH),
+        family=first_named(settings, ["family"]),
+        pretrained=first_named(settings, ["pretrained"]),
+    )
+
+
+def _catalogue_traits(planned: PlannedExperiment) -> dict[str, Any]:
+    """The `family` of a catalogue model and whether it is `pretrained`, as a table would say."""
+    model = catalogue().models.get(str(planned.factors.get("model")))
+    if not (model and model.family and isinstance(planned.task, EngineTask)):
+        return {}
+    return {"family": model.family, "pretrained": planned.task.weights is not None}
+
+
+def run_of(record: RunRecord, headline: Metric, epochs: list[int]) -> Run:
+    run = Run(record.seed, record.status, seconds=record.seconds, device=record.device)
+    run.run_dir = record.run_dir
+    if record.status == "failed":
+        run.failure = record.failure
+        return run
+    run.scores = _scores(record.metrics, headline)
+    run.series, run.best_epoch, run.sharpness = record.series, record.best_epoch, record.sharpness
+    # A run that stopped or diverged earlier ends the same under any later limit.
+    run.epoch_scores = {
+        epoch: _scores(record.epoch_metrics.get(epoch, record.metrics), headline)
+        for epoch in epochs
+    }
+    if not abs(run.scores[headline.name]) <= LARGEST:
+        run.status = "diverged"
+    return run
+
+
+def _scores(metrics: Mapping[str, float | None], headline: Metric) -> dict[str, float]:
+    scores = {headline.name: None, **metrics}
+    return {name: math.nan if score is None else score for name, score in scores.items()}

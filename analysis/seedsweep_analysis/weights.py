@@ -1,5 +1,4 @@
-"""The trained weights that a sweep keeps. Runners store every candidate, and pruning comes
-later."""
+"""The trained weights that a sweep keeps. Runners store every candidate; pruning comes later."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

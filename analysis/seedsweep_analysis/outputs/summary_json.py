@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import is_dataclass
 from typing import Any
 
-from seedsweep_analysis.questions.curves import stopping
-from seedsweep_analysis.questions.landscape import Landscape
+from seedsweep_analysis.questions.curves import Landscape, stopping
 from seedsweep_analysis.questions.length import TrainingLength
 from seedsweep_analysis.questions.variance import VarianceSources, tail_length
 from seedsweep_analysis.report.sentences import Finding, expectations

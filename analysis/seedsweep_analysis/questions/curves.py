@@ -1,12 +1,14 @@
-"""Learning curves: how the values that runs logged spread at each epoch, and when runs stopped."""
+"""What runs logged as they trained: the spread at each epoch, when they stopped, and whether
+gradient norms or the sharpness of the minimum explain why scores differ between seeds.
+"""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from seedsweep_analysis.questions import MIN_CASES
-from seedsweep_analysis.runs.experiments import Experiment
+from seedsweep_analysis.runs.experiments import Experiment, Metric
 from seedsweep_analysis.stats import LARGEST, Floats, is_constant
 from seedsweep_analysis.stats.significance import spearman
 
@@ -72,3 +74,44 @@ def stopping(experiment: Experiment) -> Stopping | None:
     if is_constant(epochs) or is_constant(scores):
         return None
     return Stopping(points, *spearman(epochs, sign * scores))
+
+
+GRADIENT_SERIES = {
+    "gradient_norm_mean": "mean of the gradient's norm",
+    "gradient_norm_variance": "variance of the gradient's norm",
+}
+SHARPNESS = Metric("sharpness", "min")
+
+
+@dataclass(frozen=True)
+class Landscape:
+    experiment: Experiment
+    gradients: dict[str, list[Band]]
+    """The bands of each gradient series, by the name of the series."""
+    sharpness: Experiment | None
+    """The same runs, with their sharpness for a score."""
+    against_loss: tuple[float, float] | None
+    """Spearman's correlation and its p-value. It is positive if sharper runs score worse."""
+
+
+def landscapes(experiments: Sequence[Experiment]) -> list[Landscape]:
+    found = []
+    for experiment in experiments:
+        gradients = series_bands(experiment, GRADIENT_SERIES, least=1)
+        sharpness = None
+        if any(run.sharpness is not None for run in experiment.runs):
+            rescored = experiment.rescored(experiment.name, SHARPNESS, lambda run: run.sharpness)
+            sharpness = rescored if rescored.scored else None
+        if gradients or sharpness:
+            link = _against_loss(sharpness, experiment) if sharpness else None
+            found.append(Landscape(experiment, gradients, sharpness, link))
+    return found
+
+
+def _against_loss(sharpness: Experiment, experiment: Experiment) -> tuple[float, float] | None:
+    if len(sharpness.scored) < MIN_CASES:
+        return None
+    losses = np.array([experiment.losses[run.seed] for run in sharpness.scored])
+    if not np.isfinite(losses).all() or is_constant(losses) or sharpness.distribution.constant:
+        return None
+    return spearman(sharpness.scores, losses)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from seedsweep_analysis.questions.curves import Band
 from seedsweep_analysis.runs.experiments import Experiment, Roles
@@ -16,16 +17,17 @@ class TrainingLength:
     name: str
     epochs: dict[Experiment, float]
     """The number of epochs of each experiment, in rising order."""
-    best: Experiment
-    best_against_longest: Comparison | None
     within_runs: bool
     """Whether each seed was trained once, and tested along the way."""
 
-    @classmethod
-    def of(cls, name: str, epochs: dict[Experiment, float], within_runs: bool) -> "TrainingLength":
-        best, longest = best_of([*epochs]), [*epochs][-1]
-        versus = None if best is longest else Comparison(best, longest)
-        return cls(name, epochs, best, versus, within_runs)
+    @cached_property
+    def best(self) -> Experiment:
+        return best_of([*self.epochs])
+
+    @cached_property
+    def best_against_longest(self) -> Comparison | None:
+        longest = [*self.epochs][-1]
+        return None if self.best is longest else Comparison(self.best, longest)
 
     @property
     def bands(self) -> list[Band]:
@@ -46,12 +48,10 @@ def _within_runs(experiment: Experiment) -> TrainingLength | None:
         )
 
     tested = sorted({epoch for run in experiment.runs for epoch in run.epoch_scores})
-    epochs: dict[Experiment, float] = {
-        each: epoch for epoch in tested if (each := after(epoch)).losses
-    }
+    epochs: dict[Experiment, float] = {e: epoch for epoch in tested if (e := after(epoch)).losses}
     if len(epochs) < 2 or not any(each.scored for each in epochs):
         return None
-    return TrainingLength.of(experiment.name, epochs, within_runs=True)
+    return TrainingLength(experiment.name, epochs, within_runs=True)
 
 
 def _across_runs(experiments: Sequence[Experiment], roles: Roles) -> list[TrainingLength]:
@@ -68,12 +68,11 @@ def _across_runs(experiments: Sequence[Experiment], roles: Roles) -> list[Traini
         name = experiment.name_without(column)
         return experiment.metric, name, *others, key_of(experiment.factors, others)
 
-    alike = grouped(epochs, configuration)
     lengths = []
-    for members in alike.values():
+    for members in grouped(epochs, configuration).values():
         members.sort(key=lambda each: epochs[each])
         if 1 < len(members) == len({epochs[each] for each in members}):
             name = members[0].name_without(column) or "the model"
             rising = {each: epochs[each] for each in members}
-            lengths.append(TrainingLength.of(name, rising, within_runs=False))
+            lengths.append(TrainingLength(name, rising, within_runs=False))
     return lengths

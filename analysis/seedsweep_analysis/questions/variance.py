@@ -36,9 +36,7 @@ class VarianceSources:
 
 def tail_length(experiment: Experiment) -> float | None:
     stats = experiment.distribution
-    if stats.cvar is None or stats.median is None:
-        return None
-    return abs(stats.cvar - stats.median)
+    return None if stats.cvar is None or stats.median is None else abs(stats.cvar - stats.median)
 
 
 def variance_sources(experiments: Sequence[Experiment]) -> list[VarianceSources]:

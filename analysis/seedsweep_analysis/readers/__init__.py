@@ -1,1 +1,1 @@
-"""Reads runs from the store of a sweep or from tables of scores, and groups them as experiments."""
+"""Reads runs that seedsweep did not train, from tables."""

@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from seedsweep_analysis import formatting
-from seedsweep_analysis.questions import curves, landscape, variance
+from seedsweep_analysis.questions import curves, variance
 from seedsweep_analysis.report import paper, plots
 from seedsweep_analysis.report.sentences import (
     Finding,
@@ -42,7 +42,7 @@ TEMPLATES = jinja2.Environment(
 TEMPLATES.filters.update(inspect.getmembers(formatting, inspect.isfunction))
 TEMPLATES.globals.update(seeds_needed=seeds_needed, BUDGETS=BUDGETS, plots=plots, paper=paper)
 # The templates call the functions of these modules, as in `curves.stopping(experiment)`.
-for module in (caveats, comparisons, curves, distributions, expectations, landscape, variance):
+for module in (caveats, comparisons, curves, distributions, expectations, variance):
     TEMPLATES.globals[module.__name__.rpartition(".")[2]] = module
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.console import Console
 
 from seedsweep_analysis import analyze_files
-from seedsweep_analysis.readers.tables.options import Options
+from seedsweep_analysis.readers.options import Options
 from seedsweep_cli.terminal import say
 from seedsweep_cli.terminal.summary import print_summary
 

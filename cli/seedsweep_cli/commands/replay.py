@@ -10,9 +10,9 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from seedsweep_analysis.readers.store import experiment_of
 from seedsweep_analysis.replay import Replay
 from seedsweep_analysis.runs.experiments import Experiment
+from seedsweep_analysis.sweep import experiment_of
 from seedsweep_cli.local.sweep import LocalSweep
 from seedsweep_cli.local.training import check_runnable, training
 from seedsweep_cli.options import (

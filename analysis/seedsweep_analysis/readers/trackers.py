@@ -2,19 +2,19 @@
 
 import ast
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from seedsweep_analysis.formatting import without_prefix
-from seedsweep_analysis.readers.tables.files import from_records
-from seedsweep_analysis.readers.tables.table import CONFIGURED, MEASURED, Table
+from seedsweep_analysis.readers.files import from_records
+from seedsweep_analysis.readers.table import CONFIGURED, MEASURED, STATUS, Table
 from seedsweep_analysis.runs.experiments import Status
-from seedsweep_analysis.runs.factors import RUN_DIR, SHARPNESS, canonical
+from seedsweep_analysis.runs.factors import RUN_DIR, SHARPNESS, canonical, first_named
 from seedsweep_core.errors import InputError
 from seedsweep_core.layout import LEADING_COLUMNS
 
 # Names as `canonical` spells them.
-STATUS = ("status", "state", "runstatus", "runstate", "jobstate")
+STATE = ("status", "state", "runstatus", "runstate", "jobstate")
 SECONDS = ("seconds", "runtime", "fittime", "traintime", "trainingtime")
 DEVICE = ("device", "gpu", "gpumodel", "gputype", "gpuname")
 PROGRESS = (
@@ -45,20 +45,24 @@ _ABOUT_TIME = re.compile(
 _LIKE_A_SCORE = re.compile(r"\b(loss|acc|accuracy|f1|auc|mae|r?mse|error|score|ppl|reward|stderr)$")
 
 
-def statuses(table: Table, column: str) -> list[Status]:
+def statuses(table: Table) -> list[Status]:
     """An empty cell, as in a file that has no such column, counts as finished."""
-    known = {}
-    for cell in dict.fromkeys(table.columns[column]):
+    known, cells = {}, table.columns.get(STATUS, [""] * len(table.places))
+    for cell in dict.fromkeys(cells):
         # Slurm writes `CANCELLED by 1234`.
         word = canonical(cell.partition(" by ")[0]) or "ok"
         if word not in _STATUS_OF:
             raise InputError(
-                f"{table.place_of(column, cell)}: {column} is '{cell[:60]}', which is not a run's "
+                f"{table.place_of(STATUS, cell)}: status is '{cell[:60]}', which is not a run's "
                 "state such as finished or crashed. Name the right column with --status COLUMN, "
                 "or give --status none."
             )
         known[cell] = _STATUS_OF[word]
-    return [known[cell] for cell in table.columns[column]]
+    return [known[cell] for cell in cells]
+
+
+def progress_column(columns: Iterable[str]) -> str | None:
+    return first_named((c for c in columns if not c.startswith(CONFIGURED)), PROGRESS)
 
 
 def is_bookkeeping(column: str, numeric: bool) -> bool:

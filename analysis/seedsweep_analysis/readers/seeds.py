@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from seedsweep_analysis.formatting import listed
-from seedsweep_analysis.readers.tables import suspect_rows
-from seedsweep_analysis.readers.tables.options import NONE
-from seedsweep_analysis.readers.tables.table import SEED, Table, has_digit, mostly
-from seedsweep_analysis.readers.tables.trackers import PROGRESS
+from seedsweep_analysis.readers import suspect_rows
+from seedsweep_analysis.readers.options import NONE
+from seedsweep_analysis.readers.table import SEED, Table, has_digit, mostly
+from seedsweep_analysis.readers.trackers import PROGRESS
 from seedsweep_analysis.runs.experiments import Seed
 from seedsweep_analysis.runs.factors import canonical, first_named
 from seedsweep_core.errors import InputError
@@ -32,7 +32,11 @@ def name_seeds(tables: Mapping[str, Table], given: str | None, scores: Collectio
             table.columns[SEED] = [str(rows_before + row) for row in range(len(table.places))]
             rows_before += len(table.places)
         return
-    distinct = _distinct_seeds(tables.values())
+    values: dict[str, set[str]] = {}
+    for table in tables.values():
+        for column in seed_like(table.columns):
+            values.setdefault(column, set()).update(table.columns[column])
+    distinct = {column: sum(map(has_digit, cells)) for column, cells in values.items()}
     chosen = {
         source: table.column(given, f"--seed, in {source}")
         if given
@@ -50,20 +54,7 @@ def name_seeds(tables: Mapping[str, Table], given: str | None, scores: Collectio
 
 
 def seed_like(columns: Iterable[str]) -> list[str]:
-    return [
-        column
-        for column in columns
-        if canonical(column).endswith("seed") or canonical(column) in _USUAL
-    ]
-
-
-def _distinct_seeds(tables: Collection[Table]) -> dict[str, int]:
-    """How many values each column that is named like a seed has in all the tables."""
-    values: dict[str, set[str]] = {}
-    for table in tables:
-        for column in seed_like(table.columns):
-            values.setdefault(column, set()).update(table.columns[column])
-    return {column: sum(map(has_digit, cells)) for column, cells in values.items()}
+    return [c for c in columns if canonical(c).endswith("seed") or canonical(c) in _USUAL]
 
 
 def _seed_column(
@@ -154,8 +145,8 @@ _TIME_OR_SUFFIX = re.compile(
     r"|(?:/[a-z_]+)?\.[a-z]{2,7}$"
 )
 
+# What is left of a name without its number, and that number.
 Parts = tuple[str, int]
-"""What is left of a name without its number, and that number."""
 
 
 def are_names(values: Sequence[Any]) -> bool:

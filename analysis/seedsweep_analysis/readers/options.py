@@ -4,10 +4,10 @@ import math
 import operator
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 from seedsweep_analysis.formatting import listed
-from seedsweep_analysis.readers.tables.table import Table, as_number
+from seedsweep_analysis.readers.table import Table, as_number
 from seedsweep_analysis.runs.experiments import Metric
 from seedsweep_core.errors import InputError
 from seedsweep_core.numerals import parse_number
@@ -36,10 +36,9 @@ class Options(TypedDict, total=False):
 
 
 _CHOICES = {
-    "missing": ("failed", "diverged"),
-    "repeats": ("first", "last"),
-    "short": ("failed", "finished"),
-    "decimal": (".", ","),
+    name: get_args(kind)
+    for name, kind in Options.__annotations__.items()
+    if {*map(type, get_args(kind))} == {str}
 }
 
 
@@ -65,10 +64,8 @@ def checked(options: Options) -> Options:
 
 def parse_metric(text: str) -> Metric:
     name, _, goal = text.rpartition(":")
-    if name and goal.strip().lower() == "min":
-        return Metric(name.strip(), "min")
-    if name and goal.strip().lower() == "max":
-        return Metric(name.strip(), "max")
+    if name and (goal := goal.strip().lower()) in ("min", "max"):
+        return Metric(name.strip(), "min" if goal == "min" else "max")
     name = name or text
     raise InputError(
         f"The goal of '{text}' is unknown. Give --metric {name}:min if lower is better, "

@@ -13,9 +13,9 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from seedsweep_analysis.formatting import listed
-from seedsweep_analysis.readers.tables import trackers
-from seedsweep_analysis.readers.tables.options import NONE, Options
-from seedsweep_analysis.readers.tables.table import CONFIGURED, has_digit, mostly
+from seedsweep_analysis.readers import trackers
+from seedsweep_analysis.readers.options import NONE, Options
+from seedsweep_analysis.readers.table import CONFIGURED, has_digit, mostly
 from seedsweep_analysis.runs.experiments import Seed
 from seedsweep_analysis.runs.factors import MODEL, PROBLEM, canonical, fewest, grouped
 from seedsweep_core.errors import InputError
@@ -63,14 +63,12 @@ class Rows:
         uncertain = self._simplest_first([c for c, kind in kinds.items() if kind == "open"])
         for column in (c for c, kind in kinds.items() if kind == "measurement"):
             # A tracker's `epoch` is how far the run came, unless finished runs need it to differ.
-            if canonical(column) == "epoch" and self._separates(column, named + uncertain):
+            so_far, is_epoch = named + uncertain, canonical(column) == "epoch"
+            if is_epoch and self._repeats([*so_far, column]) < self._repeats(so_far):
                 uncertain.append(column)
         table = _Partition(self._values, named + uncertain, self._seeds, range(len(self._seeds)))
-        for column in [
-            c for c in named if c not in given and self._may_be_decayed(c, named, table)
-        ]:
-            named.remove(column)
-            uncertain.append(column)
+        decayed = [c for c in named if c not in given and self._may_be_decayed(c, named, table)]
+        named, uncertain = [c for c in named if c not in decayed], uncertain + decayed
 
         sure = fewest(uncertain, table.runs, named)
         settled = "repeats" in options or sure == named or not self._repeats(sure)
@@ -78,11 +76,8 @@ class Rows:
             sure = named
         splitting = [c for c in uncertain if table.count([*sure, c]) > table.count(sure)]
         unclear = [c for c in splitting if not self._follows_the_run(c, sure, table)]
-        unclear += [
-            c
-            for c, kind in kinds.items()
-            if c not in uncertain and self._looks_planned(c, kind, sure, table)
-        ]
+        others = [c for c in kinds if c not in uncertain]
+        unclear += [c for c in others if self._looks_planned(c, kinds[c], sure, table)]
         if unclear:
             raise self._question(sure, unclear, options)
         # A column that follows from the settings is one too, unless we made it.
@@ -91,9 +86,8 @@ class Rows:
 
     def separating(self, by: Sequence[str]) -> list[str] | None:
         """`by` and a few more columns, under which no finished run repeats a seed."""
-        others = self._simplest_first(
-            [c for c in self._values if c not in by and not self._mostly_new(c)]
-        )
+        others = [c for c in self._values if c not in by and not self._mostly_new(c)]
+        others = self._simplest_first(others)
         table = _Partition(self._values, [*by, *others], self._seeds, self._finished)
         columns = fewest(others, table.runs, by)
         plausible = len(columns) == len(by) + 1 or table.shares_seeds(by, columns)
@@ -138,21 +132,13 @@ class Rows:
         keys = row_keys(self._values, columns, len(self._seeds))
         return len(self._finished) - len({(keys[row], self._seeds[row]) for row in self._finished})
 
-    def _separates(self, column: str, others: Sequence[str]) -> bool:
-        return self._repeats([*others, column]) < self._repeats(others)
-
     def _by_chance(self, named: Sequence[str], sure: Sequence[str]) -> bool:
         """Whether a measured count could have told a few seeds' rows apart, as a setting does.
 
         A loop over a setting would have written its values in one order for every seed.
         """
-        counts = [
-            column
-            for column in sure
-            if column not in named
-            and not column.startswith(CONFIGURED)
-            and {*map(type, self._distinct[column])} == {int}
-        ]
+        logged = [c for c in sure if c not in named and not c.startswith(CONFIGURED)]
+        counts = [c for c in logged if {*map(type, self._distinct[c])} == {int}]
         if not counts or len(set(self._seeds)) >= _SEEDS_BEYOND_CHANCE:
             return False
         keys = row_keys(self._values, counts, len(self._seeds))
@@ -190,9 +176,7 @@ class Rows:
         parts = table.count([*sure, column])
         return measurable and parts > max(runs / 2, 2 * table.count(sure))
 
-    def _looks_planned(
-        self, column: str, kind: Kind, sure: Sequence[str], table: "_Partition"
-    ) -> bool:
+    def _looks_planned(self, column: str, kind: Kind, sure: list[str], table: "_Partition") -> bool:
         """Whether the column cuts experiments into even blocks of runs, as no chance would."""
         if kind != "measurement" and (kind != "annotation" or table.count(sure) > 1):
             return False
@@ -203,9 +187,7 @@ class Rows:
             return bool(sizes) and all(3 <= min(each) == max(each) for each in sizes)
         return any(min(each) >= max(2, max(each) / 2) for each in sizes)
 
-    def _question(
-        self, sure: Sequence[str], unclear: Sequence[str], options: Options
-    ) -> InputError:
+    def _question(self, sure: list[str], unclear: list[str], options: Options) -> InputError:
         varying = [column for column in sure if len(set(self._values[column])) > 1]
         problems = [column for column in unclear if canonical(column) in PROBLEM]
         table = _Partition(self._values, [*varying, *unclear], self._seeds, range(len(self._seeds)))
@@ -253,8 +235,7 @@ class _Partition:
         return len(self._merged(columns))
 
     def runs(self, columns: Sequence[str]) -> int:
-        """The number of distinct runs (experiment and seed), if these columns define
-        experiments."""
+        """The number of distinct pairs of experiment and seed under these columns."""
         return sum(map(len, self._merged(columns).values()))
 
     def part_sizes(self, coarse: Sequence[str], fine: Sequence[str]) -> list[list[int]]:

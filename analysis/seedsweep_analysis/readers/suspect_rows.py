@@ -11,8 +11,8 @@ from itertools import islice, pairwise
 from typing import Any
 
 from seedsweep_analysis.formatting import listed, text_of
-from seedsweep_analysis.readers.tables.options import NONE, Options
-from seedsweep_analysis.readers.tables.table import INDEX, SEED, Table, has_digit
+from seedsweep_analysis.readers.options import NONE, Options
+from seedsweep_analysis.readers.table import INDEX, SEED, Table, has_digit
 from seedsweep_analysis.runs.experiments import Experiment, Metric
 from seedsweep_analysis.runs.factors import MODEL, PROBLEM, canonical, grouped
 from seedsweep_core.errors import InputError
@@ -57,10 +57,8 @@ def refuse_summaries(table: Table, options: Options) -> None:
         found = summary_labels(counts) if sum(map(has_digit, counts)) > 1 else []
         # Beside seeds, a word that several rows have is a setting, such as a way of pooling.
         if found and (unseeded or column == INDEX or all(counts[each] == 1 for each in found)):
-            problem = (
-                "looks like a summary of runs (if it is a setting, name its column after --by)"
-            )
-            raise not_runs(table, column, found, problem)
+            hint = "if it is a setting, name its column after --by"
+            raise not_runs(table, column, found, f"looks like a summary of runs ({hint})")
 
 
 def refuse_means(
@@ -81,8 +79,7 @@ def refuse_means(
                 if error <= 0.51 * 10.0 ** -min(own, 12) and value != values[rows[0]]:
                     raise InputError(
                         f"{table.places[row]} holds the mean of the rows above it, so it is not a "
-                        "run. "
-                        "Remove it, and any other summary below the runs."
+                        "run. Remove it, and any other summary below the runs."
                     )
             total, count, places = total + value, count + 1, max(places, own)
 
@@ -111,7 +108,7 @@ def refuse_misnamed(places: Mapping[Experiment, str]) -> None:
                     f"{second.name!r}. Spell them alike if they are one experiment, or give them "
                     "clearly different names if they are two."
                 )
-    for experiment in _with_one_run(list(places)):
+    for experiment in with_one_run(list(places)):
         for column, value in {**experiment.factors, "experiment": experiment.name}.items():
             if _SUMMARY.fullmatch(text_of(value)[:_LONGEST_LABEL]):
                 raise InputError(
@@ -120,19 +117,7 @@ def refuse_misnamed(places: Mapping[Experiment, str]) -> None:
                 )
 
 
-def notes(experiments: Sequence[Experiment]) -> list[str]:
-    names = listed(experiment.name for experiment in _with_one_run(experiments))
-    return (
-        [
-            f"Only one row belongs to {names}, while other experiments have more. Check that row "
-            "for a mistyped setting."
-        ]
-        if names
-        else []
-    )
-
-
-def _with_one_run(experiments: Sequence[Experiment]) -> list[Experiment]:
+def with_one_run(experiments: Sequence[Experiment]) -> list[Experiment]:
     lone = [experiment for experiment in experiments if len(experiment.runs) == 1]
     return lone if len(lone) < len(experiments) else []
 

@@ -8,19 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from seedsweep_analysis.formatting import listed
-from seedsweep_analysis.readers.tables.options import Options
-from seedsweep_analysis.readers.tables.table import INDEX, Table, as_number
+from seedsweep_analysis.readers.options import Options
+from seedsweep_analysis.readers.table import INDEX, Table, as_number
 from seedsweep_analysis.runs.factors import canonical
+from seedsweep_core import tabular
 from seedsweep_core.errors import InputError, suggest
-from seedsweep_core.tabular import (
-    Grid,
-    Row,
-    Wanted,
-    json_documents,
-    leaves,
-    read_delimited,
-    read_rows,
-)
+from seedsweep_core.tabular import Grid, Row, json_documents, leaves, read_delimited, read_rows
 from seedsweep_core.user_text import unquoted
 
 
@@ -102,16 +95,14 @@ def _read_parquet(path: Path, content: bytes) -> Table:
     return from_records((f"{path}, row {number}", row) for number, row in enumerate(records, 1))
 
 
-def _read_excel(path: Path, content: bytes, wanted: Wanted, sheet: str | None) -> Table:
+def _read_excel(path: Path, content: bytes, wanted: tabular.Wanted, sheet: str | None) -> Table:
     import openpyxl
 
     try:
         book = openpyxl.load_workbook(io.BytesIO(content), data_only=True)
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
         raise InputError(f"{path} is not an Excel workbook ({error}).") from None
-    sheets = {
-        each.title: read_rows(_rows(each), f"{path}, row", wanted) for each in book.worksheets
-    }
+    sheets = {s.title: read_rows(_rows(s), f"{path}, row", wanted) for s in book.worksheets}
     if sheet is None:
         with_scores = [name for name, grid in sheets.items() if any(map(wanted, grid.header))]
         if len(with_scores) > 1:

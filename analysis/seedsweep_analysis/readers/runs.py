@@ -2,51 +2,69 @@
 
 import math
 import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import Any
 
 from seedsweep_analysis.formatting import listed
-from seedsweep_analysis.readers.tables.grouping import Rows, by_option
-from seedsweep_analysis.readers.tables.options import Options
-from seedsweep_analysis.runs.experiments import Metric, Run, Seed, Status
-from seedsweep_analysis.runs.factors import PROBLEM, canonical, grouped
+from seedsweep_analysis.readers import trackers
+from seedsweep_analysis.readers.grouping import Rows, by_option
+from seedsweep_analysis.readers.options import Options
+from seedsweep_analysis.readers.seeds import read_seeds
+from seedsweep_analysis.readers.table import SEED, STATUS, Table, read_scores, read_settings
+from seedsweep_analysis.runs.experiments import Metric, Run
+from seedsweep_analysis.runs.factors import (
+    AT_EPOCH,
+    PROBLEM,
+    SHARPNESS,
+    canonical,
+    first_named,
+    grouped,
+)
 from seedsweep_analysis.stats import LARGEST
 from seedsweep_core.errors import InputError
 
+_DETAILS = {"seconds": trackers.SECONDS, "device": trackers.DEVICE, "best_epoch": ["bestepoch"]}
+_DETAILS["sharpness"] = [canonical(SHARPNESS)]
 
-@dataclass
+
 class RunReader:
-    """Every sequence has a value for each row of the table."""
+    """Every list has a value for each row of the table."""
 
-    places: Sequence[str]
-    seeds: Sequence[Seed]
-    statuses: list[Status]
-    scores: Mapping[Metric, Sequence[float | None]]
-    epoch_scores: Mapping[tuple[int, str], Sequence[float | None]]
-    """By epoch and metric."""
-    values: dict[str, list[Any]]
-    """All other columns."""
-    details: Mapping[str, str]
-    """The column for `seconds`, `device`, `best_epoch` and `sharpness`, where there is one."""
-    progress: Mapping[int, float]
-    """How far the runs came, by row, unless the table says that they did not finish."""
-    progress_column: str | None
-    stated: Collection[int]
-    """The rows whose status cell is filled."""
-    options: Options
-    set_aside: list[str] = field(default_factory=list)
-    """The places of rows that another row with the same seed replaced."""
+    def __init__(self, table: Table, metrics: Sequence[Metric], options: Options) -> None:
+        self.table, self.options, self.places = table, options, table.places
+        decimal, names = options.get("decimal"), [metric.name for metric in metrics]
+        at_epochs = list(filter(None, map(AT_EPOCH.fullmatch, table.columns)))
+        taken = {SEED, STATUS, *names, *(each[0] for each in at_epochs)}
+        self.values = {
+            c: read_settings(cells, decimal) for c, cells in table.columns.items() if c not in taken
+        }
+        self.statuses, self.seeds = trackers.statuses(table), read_seeds(table)
+        self.scores = {metric: read_scores(table, metric.name, decimal) for metric in metrics}
+        self.epoch_scores = {
+            (int(each[2]), name): read_scores(table, each[0], decimal)
+            for each in at_epochs
+            for name in names
+            if canonical(each[1]) == canonical(name)
+        }
+        self.details = {key: c for key, x in _DETAILS.items() if (c := first_named(self.values, x))}
+        self.own_settings = trackers.own_settings(table, names)
+        # A sweep has seen each of its runs end, so its own table needs no measure of progress.
+        measured = self.values if self.own_settings is None else {}
+        self.progress_column = trackers.progress_column(measured)
+        self.progress = {
+            row: step
+            for row, step in enumerate(self.values.get(self.progress_column or "", ()))
+            if isinstance(step, int | float) and self.statuses[row] == "ok"
+        }
+        self.stated = {row for row, cell in enumerate(table.columns.get(STATUS, ())) if cell}
+        # The places of rows that another row with the same seed replaced.
+        self.set_aside: list[str] = []
 
     def metrics(self, rows: Sequence[int]) -> list[Metric]:
         """The metrics that these rows have scores for. The first is the headline metric."""
-        finished = [row for row in rows if self.statuses[row] in ("ok", "diverged")] or rows
-        found = [
-            metric
-            for metric, scores in self.scores.items()
-            if any(scores[row] is not None for row in finished)
-        ]
+        rows = self.finished(rows) or rows
+        found = [m for m, scores in self.scores.items() if any(scores[r] is not None for r in rows)]
         return found or list(self.scores)[:1]
 
     def runs(
@@ -65,13 +83,9 @@ class RunReader:
                 self.statuses[row] = "failed"
         return [self._run(row, metrics) for row in chosen]
 
-    def finished(self) -> list[int]:
-        return [row for row, status in enumerate(self.statuses) if status in ("ok", "diverged")]
-
-    def varies(self, column: str, experiments: Iterable[Sequence[int]]) -> bool:
-        """Whether the column has more than one value within any of these groups of rows."""
-        cells = self.values[column]
-        return any(len({cells[row] for row in rows} - {None}) > 1 for rows in experiments)
+    def finished(self, rows: Iterable[int] | None = None) -> list[int]:
+        rows = range(len(self.places)) if rows is None else rows
+        return [row for row in rows if self.statuses[row] in ("ok", "diverged")]
 
     def shared(self, column: str, name: str, rows: Sequence[int], by: Sequence[str]) -> Any:
         """The one value of a column, such as the data set, that an experiment must not mix."""
@@ -87,9 +101,7 @@ class RunReader:
 
     def _choose(self, name: str, rows: list[int], by: Sequence[str]) -> int:
         """As in a sweep, a run that finished replaces the attempts that did not."""
-        if len(rows) == 1:
-            return rows[0]
-        finished = [row for row in rows if self.statuses[row] in ("ok", "diverged")]
+        finished = self.finished(rows)
         if len(finished) > 1 and "repeats" not in self.options:
             raise self._repeated(name, finished[0], finished[1], by)
         chosen = (finished or rows)[0 if self.options.get("repeats") == "first" else -1]
@@ -97,8 +109,7 @@ class RunReader:
         return chosen
 
     def _short(self, rows: Sequence[int]) -> list[int]:
-        """The rows that ended before the step that most runs reached, or else before half the
-        longest.
+        """The rows that ended before the step that most runs reached, or before half the longest.
 
         A tracker also marks a run as `finished` if it caught its error or was stopped by hand, so
         such a run is short if it is less than half as long as the median run.
@@ -157,17 +168,13 @@ class RunReader:
         if run.status in ("ok", "diverged"):
             found = {m.name: x for m in metrics if (x := self.scores[m][row]) is not None}
             run.scores = {metrics[0].name: math.nan, **found}
-            run.epoch_scores = self._scores_by_epoch(row)
-            sharpness = details.get("sharpness")
+            by_epoch: dict[int, dict[str, float]] = {}
+            for (epoch, metric), scores in self.epoch_scores.items():
+                if (score := scores[row]) is not None:
+                    by_epoch.setdefault(epoch, {})[metric] = score
+            run.epoch_scores, sharpness = by_epoch, details.get("sharpness")
             run.sharpness = sharpness if isinstance(sharpness, int | float) else None
         return run
-
-    def _scores_by_epoch(self, row: int) -> dict[int, dict[str, float]]:
-        found: dict[int, dict[str, float]] = {}
-        for (epoch, metric), scores in self.epoch_scores.items():
-            if (score := scores[row]) is not None:
-                found.setdefault(epoch, {})[metric] = score
-        return found
 
     def _repeated(self, name: str, first: int, second: int, by: Sequence[str]) -> InputError:
         apart = ""

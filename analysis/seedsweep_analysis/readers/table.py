@@ -9,15 +9,9 @@ from typing import Any
 
 from seedsweep_analysis.formatting import listed, without_prefix
 from seedsweep_analysis.runs.factors import canonical
+from seedsweep_core import numerals
 from seedsweep_core.errors import InputError, suggest
-from seedsweep_core.numerals import (
-    AmbiguousNumber,
-    UnreadableNumber,
-    decimal_marks,
-    is_missing,
-    read_column,
-    readings,
-)
+from seedsweep_core.numerals import is_missing, readings
 from seedsweep_core.user_text import without_colours
 
 SEED, STATUS, FILE = "seed", "status", "file"
@@ -58,12 +52,9 @@ class Table:
         return alike[0] if alike else None
 
     def column(self, name: str, option: str) -> str:
-        found = self.find(name)
-        if found is None:
-            raise InputError(
-                f"{option}: there is no column '{name}'. {suggest(name, self.columns)}"
-            )
-        return found
+        if (found := self.find(name)) is not None:
+            return found
+        raise InputError(f"{option}: there is no column '{name}'. {suggest(name, self.columns)}")
 
     def rename(self, column: str, name: str) -> None:
         if column != name:
@@ -106,10 +97,10 @@ _KEPT_AS_TEXT = re.compile(r"0\d|.*[%\])]$")
 def read_scores(table: Table, column: str, decimal: str | None) -> list[float | None]:
     """The column as numbers, with None for an empty cell. A percentage becomes a fraction."""
     try:
-        return read_column(table.columns[column], decimal)
-    except UnreadableNumber as error:
+        return numerals.read_column(table.columns[column], decimal)
+    except numerals.UnreadableNumber as error:
         fix = "Correct the cell, or leave it empty"
-        if isinstance(error, AmbiguousNumber):
+        if isinstance(error, numerals.AmbiguousNumber):
             fix = "Give --decimal , or --decimal . to say which mark is the decimal one"
         place = table.place_of(column, error.cell)
         raise InputError(f"{place}: {column} is '{error.cell[:60]}', {error}. {fix}.") from None
@@ -122,7 +113,7 @@ def read_settings(cells: list[str], decimal: str | None) -> list[Any]:
     blank = {"", "-"}
     if all(each or is_missing(cell) for cell, each in found.items()):
         blank = {cell for cell, each in found.items() if not each or cell.lower() == "nan"}
-    mark = decimal or ("," if decimal_marks(found.values()) == {","} else ".")
+    mark = decimal or ("," if numerals.decimal_marks(found.values()) == {","} else ".")
     settings = {
         cell: None if cell in blank else _setting(cell, each.get(mark))
         for cell, each in found.items()
