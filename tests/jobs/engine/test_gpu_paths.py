@@ -67,7 +67,7 @@ def test_an_epochs_host_work_does_not_grow_with_the_lanes(make_setup, monkeypatc
     setup = make_setup(MODULES["dropout"], patience=3, validation="full-batches", shuffle="buffer")
     # A recording pads operands by their size, which is no work that a graph has.
     monkeypatch.setattr(
-        "seedsweep_jobs.trainer.torch_engine.cpu.padding.has_remainder", lambda *_: False
+        "seedsweep_jobs.trainer.torch_engine.cpu.recording.has_remainder", lambda *_: False
     )
     monkeypatch.setattr(
         "seedsweep_jobs.trainer.torch_engine.checks.probe.agrees_in_every_lane", lambda *_: True

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 from harness.modules import MODULES
-from seedsweep_jobs.trainer.torch_engine.cpu.gru import stackable_gru
 from seedsweep_jobs.trainer.torch_engine.devices import use_device
 from seedsweep_jobs.trainer.torch_engine.pack import Pack
 from seedsweep_jobs.trainer.torch_engine.steps.dropout import SuppliedDropout
+from seedsweep_jobs.trainer.torch_engine.steps.forward import stackable_gru
 
 SIZES = st.integers(1, 5)
 FLAGS = dict.fromkeys(["bias", "batch_first", "bidirectional"], st.booleans())

@@ -6,6 +6,7 @@ seeds then train one at a time with plain steps, which need none of these names.
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from operator import attrgetter
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,8 @@ Convolution = _find("torch:nn.modules.conv._ConvNd", nn.Conv1d | nn.Conv2d | nn.
 TO_COPY = _find("torch:ops.aten._to_copy.default")
 CPU_ATTENTION = _find("torch:ops.aten._scaled_dot_product_flash_attention_for_cpu.default")
 _FUSED_ADAM = {name: _find(f"torch:_fused_{name}_") for name in ("adam", "adamw")}
+schema_of = attrgetter("_schema")
+kernel_of = attrgetter("_op")  # The function behind an operator, which is faster to call.
 
 if TYPE_CHECKING:
     from torch.utils._python_dispatch import TorchDispatchMode
@@ -53,15 +56,6 @@ class KernelWatcher(TorchDispatchMode):
         return False  # Otherwise torch spends a second importing its compiler.
 
 
-def schema_of(operator: Any) -> Any:
-    return operator._schema
-
-
-def kernel_of(operator: Any) -> Any:
-    """The function behind an operator, which is faster to call than the operator itself."""
-    return operator._op
-
-
 def backward_hooks(module: nn.Module) -> list[Any]:
     """The hooks of each layer and parameter, as collections that may be empty or None."""
     layers = ((each._backward_hooks, each._backward_pre_hooks) for each in module.modules())
@@ -77,11 +71,9 @@ def fused_adam(name: str, state: Sequence[list[Tensor]], step: Tensor, **setting
 @cache
 def incompatibility() -> str | None:
     """Says why this version of PyTorch allows only plain steps, or returns None if all is well."""
-    problem = f"it lacks {_missing[0]}" if _missing else _try_out()
-    return (
-        problem
-        and f"seedsweep's fast paths do not work with PyTorch {torch.__version__} ({problem})"
-    )
+    if problem := f"it lacks {_missing[0]}" if _missing else _try_out():
+        return f"seedsweep's fast paths do not work with PyTorch {torch.__version__} ({problem})"
+    return None
 
 
 def _try_out() -> str | None:

@@ -14,12 +14,11 @@ from torch import Tensor, nn
 
 from seedsweep_jobs.trainer.common.streams import Purpose, stream
 from seedsweep_jobs.trainer.torch_engine import internals
-from seedsweep_jobs.trainer.torch_engine.cpu.gru import stackable_gru
 from seedsweep_jobs.trainer.torch_engine.cuda.rnn_weights import flat_recurrent_weights
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
 from seedsweep_jobs.trainer.torch_engine.lanes import all_tensors, shape_and_dtype, trainable
 from seedsweep_jobs.trainer.torch_engine.steps.dropout import SuppliedDropout
-from seedsweep_jobs.trainer.torch_engine.substitution import Substitution
+from seedsweep_jobs.trainer.torch_engine.steps.forward import Substitution, stackable_gru
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 FEW_SAMPLES = 2  # A whole batch can take seconds for a large module on a CPU.
@@ -36,11 +35,10 @@ class Traits:
     """The size of the largest of those tensors."""
     noise_size: int
     """How many random values dropout needs in one step."""
-    convolves: bool
     hidden_state: str | None
     """Describes any state that the module keeps outside its parameters and buffers."""
-    replaces_tensors: bool
-    has_backward_hooks: bool
+    obstacle: str | None
+    """Why the module should not be stacked, if anything shows without a trial."""
     overrides_train_mode: bool
     """Whether a part has its own `train` or `eval`, which may change its tensors."""
     has_flat_weights: bool
@@ -78,20 +76,25 @@ def inspect(setup: TrainingSetup, samples: int) -> Traits:
             raise TypeError(f"the module returned a {type(output).__name__}; return one tensor")
         loss = setup.problem.loss(output, first[1], kept=0)
     loss.backward()
-    replaces_tensors = addresses != [tensor.data_ptr() for tensor in all_tensors(module).values()]
+    replaces = addresses != [tensor.data_ptr() for tensor in all_tensors(module).values()]
     del held
     with torch.no_grad(), SuppliedDropout(None) as dropout, stackable_gru():
         module(*first[0])
     sizes = [size for address, size in saved.items() if address not in addresses]
+    convolves = any(isinstance(part, internals.Convolution) for part in module.modules())
+    obstacles = {
+        "its forward pass replaces a parameter or buffer": replaces,
+        "it has backward hooks": any(hooks),
+        "convolutions are faster one seed at a time than grouped": convolves,
+    }
+    hidden_state = _hidden_state(setup, module, second[0])
     return Traits(
         parameters=sum(parameter.numel() for parameter in trainable(module).values()),
         activation_bytes=round(scale * sum(sizes)),
         largest_bytes=round(scale * max(sizes)),
         noise_size=round(scale * dropout.used),
-        convolves=any(isinstance(part, internals.Convolution) for part in module.modules()),
-        hidden_state=_hidden_state(setup, module, second[0]),
-        replaces_tensors=replaces_tensors,
-        has_backward_hooks=any(hooks),
+        hidden_state=hidden_state,
+        obstacle=hidden_state or next((why for why, found in obstacles.items() if found), None),
         overrides_train_mode=any(
             (type(part).train, type(part).eval) != (nn.Module.train, nn.Module.eval)
             for part in module.modules()
@@ -103,12 +106,11 @@ def inspect(setup: TrainingSetup, samples: int) -> Traits:
 @torch.no_grad()
 def _hidden_state(setup: TrainingSetup, module: nn.Module, inputs: list[Tensor]) -> str | None:
     other = setup.build(1)
-    theirs = all_tensors(other)
-    if {n: shape_and_dtype(t) for n, t in theirs.items()} != {
-        n: shape_and_dtype(t) for n, t in all_tensors(module).items()
-    }:
+    own, theirs = all_tensors(module), all_tensors(other)
+    layouts = [{name: shape_and_dtype(each[name]) for name in each} for each in (own, theirs)]
+    if layouts[0] != layouts[1]:
         return "its tensors change their shapes or types"
-    for name, tensor in all_tensors(module).items():
+    for name, tensor in own.items():
         tensor.data = theirs[name].clone()
     attributes, outputs = _attributes(module), []
     for each in (module, other):
@@ -173,9 +175,6 @@ def summary(value: Any, depth: int = 4) -> Any:
 
 
 def _bytes_of(tensor: Tensor) -> bytes:
-    values = (
-        tensor
-        if tensor.layout == torch.strided
-        else internals.sparse_values(tensor.to_sparse_coo())
-    )
-    return values.detach().cpu().flatten().clone().view(torch.uint8).numpy().tobytes()
+    if tensor.layout != torch.strided:
+        tensor = internals.sparse_values(tensor.to_sparse_coo())
+    return tensor.detach().cpu().flatten().clone().view(torch.uint8).numpy().tobytes()

@@ -15,15 +15,12 @@ from torch import Tensor, nn
 
 from seedsweep_core.lane_settings import LaneSettings
 from seedsweep_jobs.trainer.common.run import Epoch, State
-from seedsweep_jobs.trainer.torch_engine.cpu.gru import stackable_gru
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
+from seedsweep_jobs.trainer.torch_engine.steps import steppers
 from seedsweep_jobs.trainer.torch_engine.steps.dropout import PackNoise, SuppliedDropout
-from seedsweep_jobs.trainer.torch_engine.steps.forward import forward
-from seedsweep_jobs.trainer.torch_engine.steps.steppers import (
-    SeparateStepper,
-    StackedStepper,
-    Stepper,
-)
+from seedsweep_jobs.trainer.torch_engine.steps.evaluation import PackValidator
+from seedsweep_jobs.trainer.torch_engine.steps.forward import forward, stackable_gru
+from seedsweep_jobs.trainer.torch_engine.steps.steppers import StackedStepper, Stepper
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 _SETTINGS = (
@@ -32,6 +29,7 @@ _SETTINGS = (
     LaneSettings(lr=7e-4, weight_decay=0.01, epochs=2, schedule="cosine"),
 )
 _FIRST_SEED = 2**40  # Far from seed 0, whose weights a faulty step could read by mistake.
+_FIRST_AND_LAST = [0, -1]  # Steps of an epoch. The last may have a short batch.
 _MAX_TRIES = 10  # For each of the settings, to find a seed that does not diverge.
 # Without and with `bf16`, the error allowed as a share of a tensor's norm, and of the total norm.
 _TOLERANCES = {False: (1e-2, 1e-4), True: (0.2, 2e-2)}
@@ -55,12 +53,13 @@ def run_alone(stepper: Stepper) -> References:
 
     A trial that diverges is replaced, since all ways of rounding give the same NaNs.
     """
-    references, seed = {}, _FIRST_SEED
+    references, seed, lanes = {}, _FIRST_SEED, stepper.lanes
     for settings in _SETTINGS:
         for tries in range(_MAX_TRIES):
             trial = Trial(seed := seed + 1, replace(settings, lr=settings.lr / 4**tries))
             (checksum,) = _train(stepper, {0: [trial]})[trial]
-            if _has_trained(stepper.lanes):
+            values = lanes.loss_sums[0], lanes.weights[0], lanes.moments[:, 0]
+            if all(each.isfinite().all() for each in values) and lanes.moments[0, 0].any():
                 references[trial] = checksum
                 break
         else:
@@ -85,18 +84,18 @@ def compare_with_plain_steps(stepper: Stepper, seed: int) -> None:
     what the module does in Python. Lane 0 must hold other weights than the step was recorded with.
     """
     setup, lanes, stacked = stepper.setup, stepper.lanes, isinstance(stepper, StackedStepper)
-    start, plain = lanes.save(0, optimizer=False), SeparateStepper(setup, lanes)
+    start, plain = lanes.save(0, optimizer=False), steppers.SeparateStepper(setup, lanes)
     lanes.load_module(0, setup.build(seed))
     # Each batch size has a graph of its own.
-    for step in [0] if stacked else _steps(setup):
+    for step in [0] if stacked else _FIRST_AND_LAST:
         ours = _one_step(stepper, start, seed, step)
         with ExitStack() as substitutes:
             if isinstance(stepper, StackedStepper) and stepper.noise:
                 substitutes.enter_context(SuppliedDropout(stepper.noise.values[0]))
                 substitutes.enter_context(stackable_gru())
             _compare(setup, ours, _one_step(plain, start, seed, step))
-    if stepper.validator:
-        _compare_validation(stepper, lanes.modules[0])
+    if validator := stepper.validator:
+        _compare_validation(setup, validator, lanes.modules[0])
 
 
 def check_flat_weights(setup: TrainingSetup) -> None:
@@ -105,7 +104,7 @@ def check_flat_weights(setup: TrainingSetup) -> None:
     for flat in (True, False):
         lanes = Lanes(module := setup.build(1), 1, flat)
         lanes.load_module(0, module)
-        steps.append(_one_step(SeparateStepper(setup, lanes), {}, seed=1, step=0))
+        steps.append(_one_step(steppers.SeparateStepper(setup, lanes), {}, seed=1, step=0))
         if not all(map(torch.equal, lanes.leaves(0), (p[0] for p in lanes.parameters.values()))):
             raise ProbeFailed("the module would miss its updates")
     _compare(setup, *steps)
@@ -120,11 +119,6 @@ def check_pack_noise(device: torch.device) -> None:
         drawn.append(noise.values.cpu())
     if not torch.equal(*drawn):
         raise ProbeFailed("the device computes other dropout noise than the CPU")
-
-
-def _steps(setup: TrainingSetup) -> list[int]:
-    """An epoch's first step and its last, which may have a short batch."""
-    return [0, len(setup.batch_sizes) - 1]
 
 
 def _train(stepper: Stepper, queues: Mapping[int, Sequence[Trial]]) -> dict[Trial, set[Checksum]]:
@@ -144,7 +138,7 @@ def _train(stepper: Stepper, queues: Mapping[int, Sequence[Trial]]) -> dict[Tria
                     modules[trial] = setup.build(trial.seed)
                 stepper.lanes.load_module(lane, modules[trial])
         epochs = {lane: Epoch(trial.seed, n, trial.settings) for lane, (trial, n) in now.items()}
-        stepper.train_epoch(epochs, _steps(setup))
+        stepper.train_epoch(epochs, _FIRST_AND_LAST)
         ended = {lane: trial for lane, (trial, n) in now.items() if n == trial.settings.epochs}
         checksums = _checksums(stepper) if ended else []
         for lane, trial in ended.items():
@@ -164,11 +158,6 @@ def _checksums(stepper: Stepper) -> list[Checksum]:
         # In the squares, which wrap around, two small differences do not cancel.
         sums += [each.sum(1, dtype=torch.int32) for each in (words, words * words)]
     return [*map(tuple, torch.stack(sums, 1).tolist())]
-
-
-def _has_trained(lanes: Lanes) -> bool:
-    values = lanes.loss_sums[0], lanes.weights[0], lanes.moments[:, 0]
-    return all(each.isfinite().all() for each in values) and bool(lanes.moments[0, 0].any())
 
 
 class _StepResult(NamedTuple):
@@ -207,14 +196,10 @@ def _compare(setup: TrainingSetup, ours: _StepResult, plain: _StepResult) -> Non
 
 
 @torch.no_grad()
-def _compare_validation(stepper: Stepper, module: nn.Module) -> None:
-    setup, validator = stepper.setup, stepper.validator
-    assert validator
+def _compare_validation(setup: TrainingSetup, validator: PackValidator, module: nn.Module) -> None:
+    bf16 = setup.recipe.bf16
     for chunk in (validator.chunks[0], validator.chunks[-1]):
         ours, (inputs, targets) = validator.losses([chunk])[0], setup.problem.batch(chunk)
-        plain = setup.problem.loss(
-            forward(module.eval(), inputs, setup.recipe.bf16), targets, kept=1
-        )
-        share = _TOLERANCES[setup.recipe.bf16][1]
-        if not (ours - plain).norm() <= share * plain.norm():
+        plain = setup.problem.loss(forward(module.eval(), inputs, bf16), targets, kept=1)
+        if not (ours - plain).norm() <= _TOLERANCES[bf16][1] * plain.norm():
             raise ProbeFailed("it would get other validation losses than in a plain loop")

@@ -20,11 +20,8 @@ from seedsweep_jobs.trainer.torch_engine.checks.inspection import FEW_SAMPLES, T
 from seedsweep_jobs.trainer.torch_engine.cpu.matmul import MatmulProfile
 from seedsweep_jobs.trainer.torch_engine.devices import memory_for, require_deterministic_kernels
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
-from seedsweep_jobs.trainer.torch_engine.steps.steppers import (
-    SeparateStepper,
-    StackedStepper,
-    Stepper,
-)
+from seedsweep_jobs.trainer.torch_engine.steps import steppers
+from seedsweep_jobs.trainer.torch_engine.steps.steppers import Stepper
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 MIB = 2**20
@@ -53,8 +50,11 @@ class Selection:
     def __init__(self, setup: TrainingSetup, max_lanes: int | None = None) -> None:
         """`max_lanes` is for when a wider pack has run out of memory."""
         with memory_for(1):
-            profile = _profile(setup)
-            self.traits, self.deterministic = _inspect_deterministically(setup)
+            setup.problem.adapt_to(module := setup.new_module(0))
+            indices = torch.zeros(FEW_SAMPLES, dtype=torch.int64, device=setup.device)
+            profile = MatmulProfile(module, setup.problem.batch(indices)[0])
+            del module
+            self.traits, self.deterministic = _inspect(setup)
         self._setup, self._max_lanes = setup, max_lanes
         self.name, self.width = "separate", 1
         self.reason: str | None = None
@@ -70,7 +70,9 @@ class Selection:
 
         width = _stacked_width(self.traits, setup)
         profile.choose_library(width * setup.batch_sizes[0])
-        self.reason = _reason_not_to_stack(self.traits, width) or self._try_stacked(width)
+        self.reason = (
+            internals.incompatibility() or self.traits.obstacle or self._try_stacked(width)
+        )
         if not self.reason:
             return
         profile.choose_library(setup.batch_sizes[0])
@@ -82,7 +84,8 @@ class Selection:
             self._flat = not failure
         if setup.on_gpu and not self.traits.hidden_state:
             graphs = partial(self._separate, graphed=True)
-            if failure := self._try("graphs", graphs, _stream_count(self.traits, setup.device)):
+            streams = min(_gpu_share(setup.device) // self.traits.lane_bytes, MAX_STREAMS)
+            if failure := self._try("graphs", graphs, _power_of_two_within(streams)):
                 self.reason = f"{self.reason}; and as a CUDA graph {failure}"
 
     def stepper_for(self, runs: int, idle_seconds: float = float("inf")) -> Stepper:
@@ -92,12 +95,8 @@ class Selection:
         once its empty lanes have wasted as many seconds as a probe takes.
         """
         on_gpu, current = self._setup.on_gpu, self._stepper
-        if (
-            on_gpu
-            and current
-            and runs <= current.lanes.width
-            and idle_seconds < self._probe_seconds
-        ):
+        is_too_early = on_gpu and idle_seconds < self._probe_seconds
+        if is_too_early and current and runs <= current.lanes.width:
             return current
         for width in range(runs, self.width) if self.name == "stacked" else ():
             if current and current.lanes.width == width:
@@ -115,21 +114,24 @@ class Selection:
         return current
 
     def _separate(self, width: int, graphed: bool = False) -> Stepper:
-        return SeparateStepper(self._setup, Lanes(self._setup.build(0), width, self._flat), graphed)
+        lanes = Lanes(self._setup.build(0), width, self._flat)
+        return steppers.SeparateStepper(self._setup, lanes, graphed)
 
     def _try_stacked(self, width: int) -> str | None:
+        if not width:
+            return "one seed is large enough to fill the device"
         setup, traits = self._setup, self.traits
-        lane_by_lane = partial(StackedStepper, setup, noise_size=traits.noise_size)
+        lane_by_lane = partial(steppers.StackedStepper, setup, noise_size=traits.noise_size)
         if not setup.on_gpu:
             return self._try("stacked", lane_by_lane, width)
         # From the full width, since a narrower pack must take the same chunks.
         batches = max(STACK_LIMITS["cuda"][0] // (width * traits.activation_bytes), 1)
         together = partial(lane_by_lane, validation_chunk=batches * setup.batch_sizes[0])
-        failure = (
-            "it has a `train` or `eval` method of its own" if traits.overrides_train_mode else None
-        )
-        if traits.noise_size:
-            failure = failure or _failure_of(partial(probe.check_pack_noise, setup.device), 1)
+        failure = None
+        if traits.overrides_train_mode:
+            failure = "it has a `train` or `eval` method of its own"
+        elif traits.noise_size:
+            failure = _failure_of(partial(probe.check_pack_noise, setup.device), 1)
         if not (failure := failure or self._try("stacked", together, width)):
             return None
         if not (reason := self._try("stacked", lane_by_lane, width)):
@@ -170,48 +172,21 @@ def _failure_of(check: Callable[[], None], width: int) -> str | None:
     return None
 
 
-def _profile(setup: TrainingSetup) -> MatmulProfile:
-    setup.problem.adapt_to(module := setup.new_module(0))
-    inputs, _ = setup.problem.batch(
-        torch.zeros(FEW_SAMPLES, dtype=torch.int64, device=setup.device)
-    )
-    profile = MatmulProfile(module, inputs)
-    profile.choose_attention()
-    return profile
-
-
-def _inspect_deterministically(setup: TrainingSetup) -> tuple[Traits, bool]:
-    require_deterministic_kernels(True)
-    try:
-        return _inspect(setup), True
-    except RuntimeError as error:
-        if "deterministic implementation" not in str(error):
-            raise
-    require_deterministic_kernels(False)
-    return _inspect(setup), False
-
-
-def _inspect(setup: TrainingSetup) -> Traits:
-    """Errors in the module's own code surface here, with a plain traceback."""
+def _inspect(setup: TrainingSetup, deterministic: bool = True) -> tuple[Traits, bool]:
+    """Also says whether every kernel is deterministic. Errors in the module's code surface here."""
+    require_deterministic_kernels(deterministic)
     batch = setup.batch_sizes[0]
     # A few samples show that a large module will not stack.
     if not setup.on_gpu and batch > FEW_SAMPLES:
         with suppress(Exception):  # It may need whole batches.
             if (estimate := inspect(setup, FEW_SAMPLES)).lane_bytes > MAX_RECORDED_BYTES // 2:
-                return estimate
-    return inspect(setup, batch)
-
-
-def _reason_not_to_stack(traits: Traits, width: int) -> str | None:
-    if reason := internals.incompatibility() or traits.hidden_state:
-        return reason
-    if traits.replaces_tensors:
-        return "its forward pass replaces a parameter or buffer"
-    if traits.has_backward_hooks:
-        return "it has backward hooks"
-    if traits.convolves:
-        return "convolutions are faster one seed at a time than grouped"
-    return "one seed is large enough to fill the device" if width == 0 else None
+                return estimate, deterministic
+    try:
+        return inspect(setup, batch), deterministic
+    except RuntimeError as error:
+        if not deterministic or "deterministic implementation" not in str(error):
+            raise
+    return _inspect(setup, deterministic=False)
 
 
 def _power_of_two_within(count: int) -> int:
@@ -226,10 +201,6 @@ def _stacked_width(traits: Traits, setup: TrainingSetup) -> int:
         past_the_cache = min(MAX_RECORDED_BYTES // traits.lane_bytes, LANES_PAST_THE_CACHE)
         width = max(budget // traits.lane_bytes, past_the_cache)
     return min(width, most) if width > 1 else 0
-
-
-def _stream_count(traits: Traits, device: torch.device) -> int:
-    return _power_of_two_within(min(_gpu_share(device) // traits.lane_bytes, MAX_STREAMS))
 
 
 def _gpu_share(device: torch.device) -> int:

@@ -10,14 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from seedsweep_jobs.trainer.torch_engine.substitution import Substitution
 
-
-def stackable_gru() -> Substitution:
-    return Substitution({torch.gru: _gru})
-
-
-def _gru(values: Tensor, first: Tensor, *rest: Any) -> Any:
+def gru(values: Tensor, first: Tensor, *rest: Any) -> Any:
     packed = values.dim() != 3
     if packed or not values.is_cpu or torch.is_autocast_enabled("cpu"):
         return torch.gru(values, first, *rest)

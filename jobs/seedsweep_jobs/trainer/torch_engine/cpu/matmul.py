@@ -16,11 +16,10 @@ from seedsweep_jobs.trainer.common.host import processor_model
 from seedsweep_jobs.trainer.torch_engine.internals import CPU_ATTENTION, KernelWatcher
 
 MIN_ONEDNN_OPERATIONS = 2e6  # A smaller product is faster without oneDNN.
-MAX_UNFUSED_ATTENTION = 256
+MAX_UNFUSED_LENGTH = 256
 
 _aten = torch.ops.aten
 _PRODUCTS = {_aten.mm.default, _aten.bmm.default, _aten.addmm.default, _aten.baddbmm.default}
-_CHECKED_SHAPES = ((1, 40, 7, 64), (4, 224, 96, 96), (1, 256, 512, 256))
 
 
 class MatmulProfile(KernelWatcher):
@@ -34,6 +33,8 @@ class MatmulProfile(KernelWatcher):
         if self._on_cpu and onednn_is_faster():
             with suppress(Exception), self:  # Any error is raised again by the inspection.
                 module.eval()(*inputs)
+        # Unfused attention is faster on short sequences, but would fill memory on long ones.
+        torch.backends.cuda.enable_flash_sdp(not 0 < self.longest_attention <= MAX_UNFUSED_LENGTH)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _PRODUCTS:
@@ -43,12 +44,6 @@ class MatmulProfile(KernelWatcher):
             lengths = (each.shape[-2] for each in args[:2])
             self.longest_attention = max(self.longest_attention, *lengths)
         return func(*args, **(kwargs or {}))
-
-    def choose_attention(self) -> None:
-        """Unfused attention is faster on short sequences, but would fill memory on long ones."""
-        torch.backends.cuda.enable_flash_sdp(
-            not 0 < self.longest_attention <= MAX_UNFUSED_ATTENTION
-        )
 
     def choose_library(self, samples: int) -> None:
         """Chooses for steps that have this many samples in all lanes together."""
@@ -76,14 +71,12 @@ def onednn_is_faster() -> bool:
     if "AMD" not in processor_model() or torch.backends.cpu.get_cpu_capability() != "AVX512":
         return False
     torch.set_float32_matmul_precision("medium")
-    exact = all(_keeps_float32(*shape) for shape in _CHECKED_SHAPES)
+    exact = True
+    for lanes, rows, inner, columns in ((1, 40, 7, 64), (4, 224, 96, 96), (1, 256, 512, 256)):
+        values = torch.full((lanes, rows, inner), 1 + 2**-23)
+        first_only = torch.zeros(lanes, inner, columns)
+        first_only[:, 0] = 1
+        results = (values @ first_only, values[0] @ first_only[0], first_only.mT @ values.mT)
+        exact &= all(bool((each == values[0, 0, 0]).all()) for each in results)
     torch.set_float32_matmul_precision("highest")
     return exact
-
-
-def _keeps_float32(lanes: int, rows: int, inner: int, columns: int) -> bool:
-    values = torch.full((lanes, rows, inner), 1 + 2**-23)
-    first_only = torch.zeros(lanes, inner, columns)
-    first_only[:, 0] = 1
-    results = (values @ first_only, values[0] @ first_only[0], first_only.mT @ values.mT)
-    return all(bool((each == values[0, 0, 0]).all()) for each in results)

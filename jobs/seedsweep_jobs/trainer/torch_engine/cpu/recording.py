@@ -12,21 +12,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
+from torch.nn import functional
 
-from seedsweep_jobs.trainer.torch_engine.cpu import padding
-from seedsweep_jobs.trainer.torch_engine.cpu.padding import map_tensors, tensors_in
-from seedsweep_jobs.trainer.torch_engine.internals import (
-    TO_COPY,
-    KernelWatcher,
-    kernel_of,
-    schema_of,
-)
+from seedsweep_jobs.trainer.torch_engine import internals
+from seedsweep_jobs.trainer.torch_engine.internals import kernel_of, schema_of
 
 _aten = torch.ops.aten
 # The `out` forms of these fill a new tensor first, or do not exist.
 _DIRECT: dict[Any, Callable[[Tensor, Tensor], Any]] = {
     _aten.clone.default: lambda values, out: out.copy_(values),
-    TO_COPY: lambda values, out: out.copy_(values),
+    internals.TO_COPY: lambda values, out: out.copy_(values),
     _aten.relu.default: lambda values, out: torch.clamp_min(values, 0, out=out),
 }
 _ALLOCATING = {_aten.empty, _aten.empty_like, _aten.new_empty}
@@ -36,6 +31,18 @@ _OVERWRITING = {
     *(_aten.relu.default, _aten.sigmoid.default, _aten.tanh.default, _aten.gelu.default),
     *(_aten.threshold_backward.default, _aten.sigmoid_backward.default),
     *(_aten.tanh_backward.default, _aten.gelu_backward.default),
+}
+# In floats. Tensors that start and end on a multiple of this leave no remainder.
+ALIGNMENT = 64
+# These round once or not at all, so any code gives the same bits.
+_EXACT = {
+    *("add", "sub", "mul", "div", "neg", "abs", "sqrt", "eq", "ne", "ge", "gt", "le", "lt"),
+    *("clamp", "clamp_max", "clamp_min", "relu", "threshold_backward"),
+    *("clone", "masked_fill", "where"),
+}
+# Elementwise, though torch does not tag them so.
+_UNTAGGED = {"gelu", "mish", "hardswish"} | {
+    f"{name}_backward" for name in ("elu", "hardsigmoid", "hardswish", "mish", "softplus")
 }
 
 
@@ -48,60 +55,102 @@ class RecordedStep:
 
     def __call__(self, *given: Tensor) -> None:
         shape = given[0].shape
-        if shape not in self._recordings:
-            inputs = [each.clone() for each in given]
-            with _Recorder() as recorder:
-                self._step(*inputs)
-            share_memory(recorder.kernels)
-            self._recordings[shape] = inputs, [each.call for each in recorder.kernels]
+        if shape in self._recordings:
+            inputs, calls = self._recordings[shape]
+            internals.copy_all(inputs, given)
+            for call in calls:
+                call()
             return
-        inputs, calls = self._recordings[shape]
-        for own, each in zip(inputs, given, strict=True):
-            own.copy_(each)
-        for call in calls:
-            call()
+        inputs = [each.clone() for each in given]
+        with _Recorder() as recorder:
+            self._step(*inputs)
+        share_memory(recorder.kernels)
+        self._recordings[shape] = inputs, [each.call for each in recorder.kernels]
 
 
-class _Recorder(KernelWatcher):
+class _Recorder(internals.KernelWatcher):
     def __init__(self) -> None:
         super().__init__()
         self.kernels: list[Kernel] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if padding.has_remainder(func, args, kwargs):
+        if has_remainder(func, args, kwargs):
             with self:
-                return padding.padded_call(func, args, kwargs)
+                return padded_call(func, args, kwargs)
         result = func(*args, **kwargs)
         known = {*map(address_of, tensors_in([args, *kwargs.values()]))}
-        changes = schema_of(func).is_mutable and torch.Tag.inplace_view not in func.tags
-        if changes or not known.issuperset(map(address_of, tensors_in(result))):
-            own_kwargs = {name: _aliases(value) for name, value in kwargs.items()}
-            self._note(func, _aliases(args), own_kwargs, _aliases(tensors_in(result)), known)
-        return result
-
-    def _note(
-        self, func: Any, args: Any, kwargs: dict[str, Any], places: list[Tensor], known: set[int]
-    ) -> None:
+        made = tensors_in(result)
+        # New views keep their shapes even if a later call reshapes a tensor in place.
+        args, values, places = map_tensors(Tensor.detach, [args, [*kwargs.values()], made])
+        kwargs = dict(zip(kwargs, values, strict=True))
         new = [each for each in places if address_of(each) not in known]
+        if not new and (not schema_of(func).is_mutable or torch.Tag.inplace_view in func.tags):
+            return result
         call: Callable[[], Any] = partial(kernel_of(func), *args, **kwargs)
         if func.overloadpacket in _ALLOCATING:
-            call = _nothing
-        elif new and (writer := _writer(func)):
-            call = writer(args, kwargs, places[0])
+            call = lambda: None  # noqa: E731
+        elif new and func in _DIRECT:
+            call = partial(_DIRECT[func], args[0], places[0])
+        elif new and (writer := _out_form(func)):
+            out = {schema_of(writer).arguments[-1].name: places[0]}
+            call = partial(kernel_of(writer), *args, **kwargs, **out)
         elif new:
             call = partial(_call_and_copy, call, places)
-        tensors = tensors_in([args, *kwargs.values(), places])
+        tensors = tensors_in([args, values, places])
         self.kernels.append(Kernel(call, tensors, new, func in _OVERWRITING))
+        return result
 
 
-def _aliases(value: Any) -> Any:
-    """New views of the tensors, which keep their shapes even if a later call reshapes in place."""
-    return map_tensors(Tensor.detach, value)
+def has_remainder(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether an elementwise kernel could round one lane differently, unless it is padded.
+
+    A kernel works through whole vectors, then through the remainder with other code. For a function
+    such as SiLU the two can differ in the last bit, so seldom that a probe may miss it.
+    """
+    name = func.overloadpacket.__name__.rstrip("_")
+    squares = name == "pow" and not isinstance(args[1], Tensor) and args[1] in (1, 2)
+    exact = squares or (name in _EXACT and "alpha" not in kwargs)
+    schema = schema_of(func)
+    single = len(schema.returns) == 1 and not any(each.is_out for each in schema.arguments)
+    if exact or not single or not (torch.Tag.pointwise in func.tags or name in _UNTAGGED):
+        return False
+    first, *others = _operands(args) or [torch.empty(ALIGNMENT)]
+    if not first.is_contiguous():
+        return True
+    if all(each.shape == first.shape and each.is_contiguous() for each in others):
+        return first.numel() % ALIGNMENT > 0
+    strided = any(each.shape[-1] > 1 and each.stride(-1) > 1 for each in others)
+    return strided or first.shape[-1] % ALIGNMENT > 0
 
 
-def _nothing() -> None:
-    """Stands for an allocation, which a replay does not need."""
+def padded_call(func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    shape = torch.broadcast_tensors(*_operands(args))[0].shape
+
+    def padded(values: Tensor) -> Tensor:
+        remainder = -shape.numel() % ALIGNMENT
+        return functional.pad(values.expand(shape).flatten(), (0, remainder), value=1)
+
+    given = map_tensors(lambda each: padded(each) if each.dim() else each, args)
+    result: Tensor = func(*given, **kwargs)[: shape.numel()].view(shape)
+    return args[0].copy_(result) if schema_of(func).is_mutable else result
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """The tensors among a kernel's arguments or results, which may be nested in lists."""
+    if isinstance(value, list | tuple):
+        return [tensor for each in value for tensor in tensors_in(each)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [map_tensors(change, each) for each in value]
+    return change(value) if isinstance(value, Tensor) else value
+
+
+def _operands(args: Any) -> list[Tensor]:
+    return [each for each in tensors_in(args) if each.dim()]
 
 
 def _call_and_copy(call: Callable[[], Any], places: list[Tensor]) -> None:
@@ -110,23 +159,16 @@ def _call_and_copy(call: Callable[[], Any], places: list[Tensor]) -> None:
 
 
 @cache
-def _writer(func: Any) -> Callable[[Any, Any, Tensor], Callable[[], Any]] | None:
-    """Binds the operator's arguments to a kernel that writes its result in place, if it has one."""
-    if func in _DIRECT:
-        return lambda args, _, out: partial(_DIRECT[func], args[0], out)
+def _out_form(func: Any) -> Any:
+    """The overload of an operator that writes its result in place, if it has one."""
 
     def signature(overload: Any) -> list[tuple[str, str]]:
         arguments = schema_of(overload).arguments
         return [("out" if each.is_out else each.name, str(each.type)) for each in arguments]
 
-    packet = func.overloadpacket
-    for overload in (getattr(packet, name) for name in packet.overloads()):
-        if signature(overload) == [*signature(func), ("out", "Tensor")]:
-            name = schema_of(overload).arguments[-1].name
-            return lambda args, kwargs, out: partial(
-                kernel_of(overload), *args, **kwargs, **{name: out}
-            )
-    return None
+    packet, wanted = func.overloadpacket, [*signature(func), ("out", "Tensor")]
+    overloads = (getattr(packet, name) for name in packet.overloads())
+    return next((each for each in overloads if signature(each) == wanted), None)
 
 
 @dataclass(frozen=True)
@@ -159,7 +201,8 @@ def share_memory(kernels: Sequence[Kernel]) -> None:
         used = operands[number]
         moves = {address: places[address] for address in used if address in places}
         for address in moves if kernel.may_overwrite else ():
-            layouts = {*map(_layout, used[address] + kernel.results)}
+            views = used[address] + kernel.results
+            layouts = {(v.dtype, v.storage_offset(), v.shape, v.stride()) for v in views}
             if last_uses[address] == number and len(layouts) == 1:
                 release(address)
         for address, (result, *_) in results[number].items():
@@ -182,7 +225,3 @@ def _by_address(tensors: list[Tensor]) -> dict[int, list[Tensor]]:
     for tensor in filter(torch.numel, tensors):
         groups[address_of(tensor)].append(tensor)
     return groups
-
-
-def _layout(tensor: Tensor) -> tuple[Any, ...]:
-    return tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from seedsweep_jobs.trainer.common.streams import as_integer
 from seedsweep_jobs.trainer.torch_engine.internals import safe_softmax
-from seedsweep_jobs.trainer.torch_engine.substitution import Substitution
+from seedsweep_jobs.trainer.torch_engine.steps.forward import Substitution
 
 LEVELS = 2**16  # A probability is rounded to a multiple of 1 / LEVELS.
 _PER_DRAW = 4  # Values of 16 bits in one draw of 64.
@@ -36,9 +36,7 @@ class SuppliedDropout(Substitution):
     """While this is active, dropout reads `noise`. With None, it only counts the values needed."""
 
     def __init__(self, noise: Tensor | None) -> None:
-        drops = {
-            each: partial(self._drop, dimensions) for each, dimensions in _MASK_DIMENSIONS.items()
-        }
+        drops = {drop: partial(self._drop, each) for drop, each in _MASK_DIMENSIONS.items()}
         super().__init__(drops | {_ATTENTION: self._attend})
         self._noise = noise
         self.used = 0
@@ -90,20 +88,12 @@ class SuppliedDropout(Substitution):
         return multiply(kept.mul_(LEVELS / (LEVELS - dropped))).to(values.dtype)
 
 
-class Noise:
-    """[lanes, size] uniform 16-bit integers, drawn anew for every step."""
+class LaneNoise:
+    """[lanes, size] uniform 16-bit integers from a generator per lane, as is fastest on a CPU."""
 
     def __init__(self, width: int, size: int, device: torch.device) -> None:
-        draws = -(-size // _PER_DRAW)
-        self._draws = torch.zeros(width, draws, dtype=torch.int64, device=device)
+        self._draws = torch.zeros(width, -(-size // _PER_DRAW), dtype=torch.int64, device=device)
         self.values = self._draws.view(torch.int16)
-
-
-class LaneNoise(Noise):
-    """Draws from a separate generator for each lane, which is the fastest way on a CPU."""
-
-    def __init__(self, width: int, size: int, device: torch.device) -> None:
-        super().__init__(width, size, device)
         self._rows = self._draws.unbind()
         self._generators: dict[int, torch.Generator | np.random.SFC64] = {}
 
@@ -123,7 +113,7 @@ class LaneNoise(Noise):
                 row.numpy()[:] = generator.random_raw(len(row)).view(np.int64)
 
 
-class PackNoise(Noise):
+class PackNoise:
     """Draws for all lanes at once, in four kernels that a CUDA graph can hold.
 
     Each position has a fixed random number, which is hashed under two keys that the lane's seed
@@ -132,7 +122,8 @@ class PackNoise(Noise):
     """
 
     def __init__(self, width: int, size: int, device: torch.device) -> None:
-        super().__init__(width, size, device)
+        self._draws = torch.zeros(width, -(-size // _PER_DRAW), dtype=torch.int64, device=device)
+        self.values = self._draws.view(torch.int16)
         numbers = np.random.SFC64(0).random_raw(self._draws.shape[1]).view(np.int64)
         self._numbers = torch.from_numpy(numbers).to(device)
         self._low, self._high = self._draws.view(torch.int32).unflatten(1, (-1, 2)).unbind(2)

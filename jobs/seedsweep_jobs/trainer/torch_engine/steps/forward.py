@@ -1,6 +1,9 @@
-"""Runs a module's forward pass, either for one lane or under vmap for all lanes at once."""
+"""Runs a module's forward pass, either for one lane or under vmap for all lanes at once.
 
-from collections.abc import Callable, Sequence
+Under vmap, some of torch's functions are replaced with ours, without changing the module's code.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -8,11 +11,40 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
+from seedsweep_jobs.trainer.torch_engine.cpu.gru import gru
 from seedsweep_jobs.trainer.torch_engine.cpu.matmul import matmul_library
-from seedsweep_jobs.trainer.torch_engine.substitution import Substitution
 
 _LINEAR, _EMBEDDING = functional.linear, functional.embedding
+Function = Callable[..., Any]
+
+
+class Substitution(TorchFunctionMode):
+    def __init__(self, substitutes: Mapping[Function, Function]) -> None:
+        super().__init__()
+        self._substitutes = substitutes
+        self._functionals: dict[str, Any] = {
+            old.__name__: new
+            for old, new in substitutes.items()
+            if hasattr(functional, old.__name__)
+        }
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not functional.multi_head_attention_forward or not self._functionals:
+            return self._substitutes.get(func, func)(*args, **(kwargs or {}))
+        # torch turns a mode off inside a function that the mode handles. Attention calls `linear`
+        # and `dropout` itself, so they are replaced in their module for the length of the call.
+        originals = {name: getattr(functional, name) for name in self._functionals}
+        vars(functional).update(self._functionals)
+        try:
+            return func(*args, **(kwargs or {}))
+        finally:
+            vars(functional).update(originals)
+
+
+def stackable_gru() -> Substitution:
+    return Substitution({torch.gru: gru})
 
 
 def forward(module: Callable[..., Tensor], inputs: Sequence[Tensor], bf16: bool) -> Tensor:
@@ -64,9 +96,8 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(rows: Tensor, weight: Tensor) -> Tensor:
         # oneDNN needs the lanes' weights to follow each other without gaps.
-        return (
-            rows @ (weight.clone() if weight.is_cpu and matmul_library() == "onednn" else weight).mT
-        )
+        onednn = weight.is_cpu and matmul_library() == "onednn"
+        return rows @ (weight.clone() if onednn else weight).mT
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:

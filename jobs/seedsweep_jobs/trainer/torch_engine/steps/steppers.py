@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from seedsweep_jobs.trainer.common.run import Epoch
 from seedsweep_jobs.trainer.torch_engine import internals
-from seedsweep_jobs.trainer.torch_engine.cpu.gru import stackable_gru
 from seedsweep_jobs.trainer.torch_engine.cpu.recording import RecordedStep
 from seedsweep_jobs.trainer.torch_engine.cuda import graphs
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
@@ -20,7 +19,7 @@ from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
 from seedsweep_jobs.trainer.torch_engine.steps import optimizer
 from seedsweep_jobs.trainer.torch_engine.steps.dropout import LaneNoise, PackNoise, SuppliedDropout
 from seedsweep_jobs.trainer.torch_engine.steps.evaluation import PackValidator
-from seedsweep_jobs.trainer.torch_engine.steps.forward import forward, forward_with
+from seedsweep_jobs.trainer.torch_engine.steps.forward import forward, forward_with, stackable_gru
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 
@@ -49,16 +48,15 @@ class Stepper(ABC):
         keys = np.zeros((len(sizes), width, 2), np.int64)
         samples: slice | np.ndarray = slice(None)
         if steps is not None:
-            samples = np.concatenate([step * sizes[0] + np.arange(sizes[step]) for step in steps])
+            starts = np.arange(len(sizes)) * sizes[0]
+            samples = np.concatenate([starts[step] + np.arange(sizes[step]) for step in steps])
             sizes = [sizes[step] for step in steps]
         order = np.zeros((width, sum(sizes)), np.int64)
         for lane, drawn in setup.draw(epochs).items():
             order[lane], keys[:, lane] = drawn.sample_ids[samples], drawn.noise_keys
         if steps is not None:
             factors, keys = factors[steps], keys[steps]
-        indices, *rest = (
-            torch.from_numpy(each).to(setup.device) for each in (order, factors, keys)
-        )
+        indices, *rest = (torch.from_numpy(a).to(setup.device) for a in (order, factors, keys))
         self.lanes.loss_sums.zero_()
         self.lanes.norm_sums.zero_()
         self._train([*map(StepInputs, indices.split(sizes, 1), *rest)], epochs)
@@ -118,9 +116,8 @@ class StackedStepper(Stepper):
         outputs = self._forward(self._leaves | self.lanes.buffers, inputs, *noise)
         losses = self.setup.problem.loss(outputs, targets, kept=1)
         leaves = list(self._leaves.values())
-        internals.copy_all(
-            self._gradients, torch.autograd.grad(losses.sum(), leaves, materialize_grads=True)
-        )
+        gradients = torch.autograd.grad(losses.sum(), leaves, materialize_grads=True)
+        internals.copy_all(self._gradients, gradients)
         self._apply_gradients(slice(None), losses, indices.shape[1], factors)
 
     def _forward_one(
@@ -165,17 +162,11 @@ class SeparateStepper(Stepper):
         inputs, targets = self.setup.batch(indices)
         outputs = forward(module, inputs, self.setup.recipe.bf16)
         loss = self.setup.problem.loss(outputs, targets, kept=0)
-        _backward(loss, self.lanes.leaves(lane), self._own_gradients[lane])
+        leaves = self.lanes.leaves(lane)
+        torch.autograd.backward(loss)  # Some hooks and activation checkpointing need `.grad`.
+        found = [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in leaves]
+        internals.copy_all(self._own_gradients[lane], found)
+        for each in leaves:
+            each.grad = None
         self.lanes.recapture_tensors(lane)
         self._apply_gradients(slice(lane, lane + 1), loss, len(indices), factors)
-
-
-def _backward(loss: Tensor, leaves: list[Tensor], places: list[Tensor]) -> None:
-    """Collects gradients through `.grad`, which some hooks and activation checkpointing need."""
-    torch.autograd.backward(loss)
-    found = [
-        torch.zeros_like(each) if each.grad is None else each.grad.to_dense() for each in leaves
-    ]
-    internals.copy_all(places, found)
-    for each in leaves:
-        each.grad = None
