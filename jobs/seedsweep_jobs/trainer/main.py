@@ -6,30 +6,26 @@ import os
 import sys
 import time
 import traceback
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import TracebackType
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from seedsweep_core.errors import GpuError, InputError
 from seedsweep_jobs.trainer import messages
 from seedsweep_jobs.trainer.common import checkpoint
 from seedsweep_jobs.trainer.common.host import start_driver
 from seedsweep_jobs.trainer.common.loop import Loop, OutOfMemory
-from seedsweep_jobs.trainer.common.run import Run, RunOptions
+from seedsweep_jobs.trainer.common.run import Run
 from seedsweep_jobs.trainer.common.task import Backend, TrainingTask
 
-_BACKENDS = {
-    "pytorch": "seedsweep_jobs.trainer.torch_engine",
-    "tensorflow": "seedsweep_jobs.trainer.keras_engine",
-}
+_ENGINES = {"pytorch": "torch_engine", "tensorflow": "keras_engine"}
 _LIBRARIES = {"seedsweep_jobs", "torch", "keras", "tensorflow", *sys.stdlib_module_names}
 # Checkpoints are sent this often, so that a stop need not wait for an epoch to end. If they are
 # slow to write, they are sent more seldom, so that they take about 1% of the time.
 _MIN_CHECKPOINT_SECONDS = 3.0
 _TRAINING_PER_CHECKPOINT_SECOND = 100
-
-
 Expected = TypeVar("Expected", bound=messages.Message)
 
 
@@ -74,7 +70,7 @@ def main(framework: str, devices: str) -> None:
 
 def _load_framework(channel: Channel, framework: str, use_gpus: bool) -> Backend:
     driver = start_driver() if use_gpus else None
-    backend = cast(Backend, import_module(f"{_BACKENDS[framework]}.backend"))
+    backend = cast(Backend, import_module(f"seedsweep_jobs.trainer.{_ENGINES[framework]}.backend"))
     sys.path.insert(0, str(Path.cwd()))
     gpus, cuda_build = backend.count_gpus() if driver else 0, backend.built_for_cuda()
     if driver and cuda_build and not gpus and (error := driver.result()):
@@ -116,24 +112,39 @@ class Session:
 
     def train(self, keep_weights: bool) -> None:
         for run in self._loop.train(self._ask_for_runs):
-            if keep_weights and not run.diverged and not run.request.stop_after:
+            if keep_weights and not run.diverged and not run.stop_after:
                 self._send_weights(run)
-            outcome = _outcome(run) | self._loop.description
-            self._channel.send(messages.RunEnded(run.request.number, outcome))
+            outcome = {
+                "seed": run.seed,
+                "status": "diverged" if run.diverged else "ok",
+                "metrics": run.scores,
+                "series": run.series,
+                "epoch_metrics": run.epoch_scores,
+                "sharpness": run.sharpness,
+                "seconds": run.seconds,
+                "best_epoch": run.best_epoch,
+            }
+            self._channel.send(messages.RunEnded(run.number, outcome | self._loop.description))
 
     def _ask_for_runs(self, free_lanes: int) -> list[Run]:
         if time.monotonic() >= self._next_checkpoint:
             self._send_checkpoints()
         while self._loop.notes:
             self._note(self._loop.notes.pop(0))
-        epochs = [(run.request.number, run.epochs) for run in self._loop.running.values()]
+        epochs = [(run.number, run.epochs) for run in self._loop.running.values()]
         self._channel.send(messages.Progress(free_lanes, epochs))
         return [self._start(each) for each in self._channel.receive(messages.NewRuns).runs]
 
     def _start(self, new: messages.NewRun) -> Run:
-        run = self._resume(new.seed, new.checkpoint_file)
-        run.request = RunOptions(new.number, new.settings, new.stop_after)
-        return run
+        run = Run(new.seed)
+        if new.checkpoint_file:
+            try:
+                with Path(new.checkpoint_file).open("rb") as content:
+                    run = checkpoint.read(content, new.seed, self._loop.description)
+                self._note("runs go on from their checkpoints")
+            except checkpoint.Unusable as why:
+                self._note(f"a run starts again, because its checkpoint {why}")
+        return replace(run, number=new.number, settings=new.settings, stop_after=new.stop_after)
 
     def _note(self, text: str) -> None:
         self._channel.send(messages.Note(text))
@@ -144,43 +155,16 @@ class Session:
         except Exception as error:  # The run is done, and its score must not be lost.
             self._note(f"the weights cannot be kept: {error}"[:300])
         else:
-            self._channel.send(
-                messages.RunFile("weights", run.request.number, len(content)), content
-            )
+            self._channel.send(messages.RunFile("weights", run.number, len(content)), content)
 
     def _send_checkpoints(self) -> None:
         started = time.monotonic()
         for run in self._loop.checkpoints():
-            if run.request.stop_after:
+            if run.stop_after:
                 continue
             content = io.BytesIO()
             checkpoint.write(content, run, self._loop.description)
-            message = messages.RunFile("checkpoint", run.request.number, content.tell())
+            message = messages.RunFile("checkpoint", run.number, content.tell())
             self._channel.send(message, content.getbuffer())
         pause = _TRAINING_PER_CHECKPOINT_SECOND * (time.monotonic() - started)
         self._next_checkpoint = time.monotonic() + max(pause, _MIN_CHECKPOINT_SECONDS)
-
-    def _resume(self, seed: int, file: str | None) -> Run:
-        if file is None:
-            return Run(seed)
-        try:
-            with Path(file).open("rb") as content:
-                run = checkpoint.read(content, seed, self._loop.description)
-        except checkpoint.Unusable as why:
-            self._note(f"a run starts again, because its checkpoint {why}")
-            return Run(seed)
-        self._note("runs go on from their checkpoints")
-        return run
-
-
-def _outcome(run: Run) -> dict[str, Any]:
-    return {
-        "seed": run.seed,
-        "status": "diverged" if run.diverged else "ok",
-        "metrics": run.scores,
-        "series": run.series,
-        "epoch_metrics": run.epoch_scores,
-        "sharpness": run.sharpness,
-        "seconds": run.seconds,
-        "best_epoch": run.best_epoch,
-    }

@@ -15,7 +15,7 @@ from seedsweep_jobs.datasets import synthetic
 from seedsweep_jobs.datasets.readers.time_series import read_series
 from seedsweep_jobs.models.autoformer import AutoCorrelation
 from seedsweep_jobs.trainer.common.run import Run
-from seedsweep_jobs.trainer.common.streams import through_buffer
+from seedsweep_jobs.trainer.common.sampler import through_buffer
 from seedsweep_jobs.trainer.common.task import bind_factory
 from seedsweep_jobs.trainer.torch_engine.pack import Pack
 from seedsweep_jobs.trainer.torch_engine.problems import Forecast

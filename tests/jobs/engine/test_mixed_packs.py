@@ -5,7 +5,7 @@ import pytest
 from harness.modules import MODULES
 from harness.runs import results
 from seedsweep_core.lane_settings import LaneSettings
-from seedsweep_jobs.trainer.common.run import Run, RunOptions
+from seedsweep_jobs.trainer.common.run import Run
 from seedsweep_jobs.trainer.torch_engine.checks.selection import STACK_LIMITS
 from seedsweep_jobs.trainer.torch_engine.pack import Pack
 
@@ -31,7 +31,7 @@ def test_each_has_the_bits_of_its_own_experiment(
         request.getfixturevalue("gpu_paths")
     works = [make_setup(MODULES[name], optimizer=optimizer, **each) for each in EXPERIMENTS]
     waiting = [
-        Run(seed, request=RunOptions(number, LaneSettings.of(vars(setup.recipe))))
+        Run(seed, number=number, settings=LaneSettings.of(vars(setup.recipe)))
         for seed in range(4)
         for number, setup in enumerate(works)
     ]
@@ -39,6 +39,6 @@ def test_each_has_the_bits_of_its_own_experiment(
     assert pack.width < len(waiting)
     ended = list(pack.train(lambda room: [waiting.pop() for _ in waiting[:room]]))
     for number, setup in enumerate(works):
-        mixed = {run.seed: run for run in ended if run.request.number == number}
+        mixed = {run.seed: run for run in ended if run.number == number}
         assert [run.diverged for run in mixed.values()] == [setup.recipe.lr > 1] * 4
         assert repr(results({2: mixed[2]})) == repr(results(train(setup, [2])))  # Also NaN.

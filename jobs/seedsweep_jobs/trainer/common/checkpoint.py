@@ -9,7 +9,7 @@ from seedsweep_jobs.trainer.common.run import Run
 
 FORMAT = 1
 _STATES = ("state", "best_state")
-_UNWRITTEN = (*_STATES, "request")
+_UNWRITTEN = (*_STATES, "number", "settings", "stop_after")
 
 
 class Unusable(Exception):
@@ -19,9 +19,7 @@ class Unusable(Exception):
 def write(file: IO[bytes], run: Run, conditions: dict[str, Any]) -> None:
     """`conditions` describe the hardware and the software, which must be the same to resume."""
     fields = {name: value for name, value in vars(run).items() if name not in _UNWRITTEN}
-    arrays = {
-        f"{kind} {name}": array for kind in _STATES for name, array in getattr(run, kind).items()
-    }
+    arrays = {f"{kind} {n}": each for kind in _STATES for n, each in getattr(run, kind).items()}
     header = {"format": FORMAT, "conditions": conditions, "run": fields, "arrays": [*arrays]}
     np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
 
@@ -30,9 +28,8 @@ def read(file: IO[bytes], seed: int, conditions: dict[str, Any]) -> Run:
     try:
         with np.lib.npyio.NpzFile(file) as archive:
             header = json.loads(archive["header"].tobytes())
-            if header["format"] != FORMAT or _compared(header["conditions"]) != _compared(
-                conditions
-            ):
+            same = _compared(header["conditions"]) == _compared(conditions)
+            if header["format"] != FORMAT or not same:
                 raise Unusable("was saved on other hardware or software")
             run = Run(**header["run"])
             for key in header["arrays"]:

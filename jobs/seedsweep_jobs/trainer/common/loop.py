@@ -5,11 +5,18 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from seedsweep_core.lane_settings import LaneSettings, TrainingRecipe
 from seedsweep_jobs.trainer.common.run import Epoch, Run, Scores, State
-from seedsweep_jobs.trainer.common.sharpness import Landscape, sharpness
+from seedsweep_jobs.trainer.common.streams import Array, Purpose, stream
+
+Landscape = tuple[Array, Callable[[Array], float]]
+"""The trainable weights as one float64 vector, and the validation loss as a function of them."""
+_SHARPNESS_DIRECTIONS, _SHARPNESS_RADIUS = 10, 1e-4
 
 
 def first_line(error: BaseException) -> str:
@@ -28,6 +35,18 @@ def gradient_norm_statistics(total: float, squares: float, steps: int) -> dict[s
     mean = total / steps
     variance = max(squares / steps - mean * mean, 0)
     return {"gradient_norm_mean": mean, "gradient_norm_variance": variance}
+
+
+def _sharpness(landscape: Landscape, seed: int) -> float:
+    """How much the validation loss rises when the weights are moved a little, at random."""
+    weights, validation_loss = landscape
+    generator = np.random.default_rng(stream(seed, Purpose.SHARPNESS))
+    loss, rises = validation_loss(weights), []
+    for _ in range(_SHARPNESS_DIRECTIONS):
+        move = generator.standard_normal(len(weights))
+        move *= _SHARPNESS_RADIUS / np.linalg.norm(move)
+        rises.append(validation_loss(weights + move) - loss)
+    return fmean(rises) / loss if loss else float("nan")
 
 
 class EpochResult(NamedTuple):
@@ -89,7 +108,7 @@ class Loop(ABC):
             self.running[lane], run.state = run, {}
 
     def _settings_of(self, run: Run) -> LaneSettings:
-        return run.request.settings or self._recipe
+        return run.settings or self._recipe
 
     def _advance(self) -> list[Run]:
         epochs = {
@@ -122,7 +141,7 @@ class Loop(ABC):
     def _ends_now(self, lane: int, run: Run) -> bool:
         """Finishes the run if its epochs or its patience are used up. Test scores play no part."""
         settings = self._settings_of(run)
-        last_epoch = run.request.stop_after or settings.epochs
+        last_epoch = run.stop_after or settings.epochs
         waited = run.epochs - (run.best_epoch or run.epochs)
         if run.epochs == last_epoch or 0 < settings.patience <= waited:
             self._finish(lane, run)
@@ -144,14 +163,13 @@ class Loop(ABC):
         run.diverged = not all(map(math.isfinite, scores.values()))
         later = (epoch for epoch in self._settings_of(run).test_epochs if epoch >= run.epochs)
         run.epoch_scores |= dict.fromkeys(later, scores)
-        if self._recipe.sharpness and not run.diverged and not run.request.stop_after:
+        if self._recipe.sharpness and not run.diverged and not run.stop_after:
             try:
-                run.sharpness = sharpness(self._landscape(lane, run.seed), run.seed)
+                run.sharpness = _sharpness(self._landscape(lane, run.seed), run.seed)
             except Exception as error:  # The run is done, and its score must not be lost.
                 cause = first_line(error)
-                self.notes.append(
-                    f"no sharpness is recorded, as the model fails in float64: {cause}"
-                )
+                note = f"no sharpness is recorded, as the model fails in float64: {cause}"
+                self.notes.append(note)
 
     def _make_room(self, runs: int) -> None:
         """Prepares for this many runs to train. It may move running runs to other lanes."""

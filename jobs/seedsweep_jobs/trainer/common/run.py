@@ -19,17 +19,6 @@ class Epoch(NamedTuple):
     settings: LaneSettings
 
 
-@dataclass(frozen=True)
-class RunOptions:
-    """What the runner asks of one run. It is not part of a checkpoint. See `messages.NewRun`."""
-
-    number: int = 0
-    settings: LaneSettings | None = None
-    """If this is None, the run uses the settings of the pack's recipe."""
-    stop_after: int | None = None
-    """Ends the run after this epoch, without changing its learning rate schedule."""
-
-
 @dataclass
 class Run:
     seed: int
@@ -45,7 +34,12 @@ class Run:
     best_state: State = field(default_factory=dict)
     state: State = field(default_factory=dict)
     """Weights and optimiser, held here only while the run has no lane."""
-    request: RunOptions = field(default_factory=RunOptions)
+    # The runner sets these three, so they are not part of a checkpoint. See `messages.NewRun`.
+    number: int = 0
+    settings: LaneSettings | None = None
+    """If this is None, the run uses the settings of the pack's recipe."""
+    stop_after: int | None = None
+    """Ends the run after this epoch, without changing its learning rate schedule."""
 
     @property
     def train_loss(self) -> list[float]:

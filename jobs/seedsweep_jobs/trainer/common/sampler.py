@@ -4,16 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import default_rng
 
 from seedsweep_core.lane_settings import LaneSettings, TrainingRecipe
-from seedsweep_jobs.trainer.common.streams import (
-    SOURCES,
-    Array,
-    Purpose,
-    permutation,
-    stream,
-    through_buffer,
-)
+from seedsweep_jobs.trainer.common.streams import SOURCES, Array, Purpose, stream
 
 
 def learning_rate(recipe: LaneSettings, epoch: int) -> float:
@@ -64,15 +58,15 @@ class Sampler:
         """The training samples of an epoch, in the order of its batches."""
         size, source = len(self.samples), self.stream(seed, Purpose.ORDER, epoch)
         if self.recipe.shuffle == "full":
-            shuffled = permutation(source, size)
+            shuffled = default_rng(source).permutation(size)
         else:
-            once = permutation(self.stream(seed, Purpose.ORDER), size)
+            once = default_rng(self.stream(seed, Purpose.ORDER)).permutation(size)
             shuffled = once[through_buffer(source, size, 8 * self.recipe.batch_size)]
         return shuffled[: sum(self.batch_sizes)] + self.samples.start
 
     def crops(self, seed: int, epoch: int) -> Array:
         """For each sample of `order`: its top and left in the padded image, and 1 to mirror it."""
-        generator = np.random.default_rng(self.stream(seed, Purpose.AUGMENTATION, epoch))
+        generator = default_rng(self.stream(seed, Purpose.AUGMENTATION, epoch))
         choices = [*(2 * margin + 1 for margin in self.margins), 1 + self.recipe.mirror]
         return generator.integers(choices, size=(sum(self.batch_sizes), 3))
 
@@ -81,4 +75,17 @@ class Sampler:
         full = size - size % self.recipe.batch_size
         if self.recipe.validation == "all" or not full:
             return None
-        return permutation(self.stream(seed, Purpose.VALIDATION, epoch), size)[:full]
+        return default_rng(self.stream(seed, Purpose.VALIDATION, epoch)).permutation(size)[:full]
+
+
+def through_buffer(source: np.random.SeedSequence, size: int, buffer: int) -> Array:
+    """The order in which items leave a buffer at random, each replaced by the next in line."""
+    generator, buffer = default_rng(source), min(buffer, size)
+    places = generator.integers(buffer, size=size - buffer)
+    # Sorted by place, each item is followed by the one that pushes it out.
+    homes = np.concatenate([np.arange(buffer), places]).astype(np.min_scalar_type(buffer))
+    items = np.argsort(homes, kind="stable")
+    pushed_out = np.empty(size, np.int64)
+    pushed_out[items[1:]] = items[:-1]
+    held = items[np.cumsum(np.bincount(homes)) - 1]
+    return np.concatenate([pushed_out[buffer:], generator.permutation(held)])

@@ -33,20 +33,3 @@ def stream(seed: int, purpose: Purpose, epoch: int = 0) -> np.random.SeedSequenc
 
 def as_integer(source: np.random.SeedSequence) -> int:
     return int(source.generate_state(1, np.uint64)[0] >> np.uint64(1))
-
-
-def permutation(source: np.random.SeedSequence, size: int) -> Array:
-    return np.random.default_rng(source).permutation(size)
-
-
-def through_buffer(source: np.random.SeedSequence, size: int, buffer: int) -> Array:
-    """The order in which items leave a buffer at random, each replaced by the next in line."""
-    generator, buffer = np.random.default_rng(source), min(buffer, size)
-    places = generator.integers(buffer, size=size - buffer)
-    # Sorted by place, each item is followed by the one that pushes it out.
-    homes = np.concatenate([np.arange(buffer), places]).astype(np.min_scalar_type(buffer))
-    items = np.argsort(homes, kind="stable")
-    pushed_out = np.empty(size, np.int64)
-    pushed_out[items[1:]] = items[:-1]
-    held = items[np.cumsum(np.bincount(homes)) - 1]
-    return np.concatenate([pushed_out[buffer:], generator.permutation(held)])

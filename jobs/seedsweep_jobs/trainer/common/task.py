@@ -51,14 +51,13 @@ class Backend(Protocol):
     def open_loop(self, task: TrainingTask) -> Loop: ...
 
 
-def _find_factory(path: str) -> Callable[..., Any]:
+def _find_factory(path: str) -> Any:
     module_name, _, name = path.partition(":")
     module, first = import_module(module_name), name.partition(".")[0]
     if not hasattr(module, first):
         known = (each for each, value in vars(module).items() if callable(value))
         raise InputError(f"{module_name} has no '{first}'. {suggest(first, known)}")
-    factory: Callable[..., Any] = resolve_name(path)
-    return factory
+    return resolve_name(path)
 
 
 class _WithFreshArguments(partial[Any]):
@@ -80,8 +79,7 @@ def bind_factory(
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
         for name in arguments.keys() - accepted.keys():
             raise InputError(f"the factory has no parameter '{name}'. {suggest(name, accepted)}")
-    wanted = {name: shape for name, shape in shapes.items() if name in accepted}
-    given = wanted | arguments
+    given = {name: shape for name, shape in shapes.items() if name in accepted} | arguments
     try:
         inspect.signature(factory, follow_wrapped=False).bind(**given)  # A wrapper may add some.
     except TypeError as error:

@@ -39,9 +39,7 @@ def shape_and_dtype(tensor: Tensor) -> tuple[torch.Size, torch.dtype]:
 
 
 def on_host(state: State) -> State:
-    return {
-        name: torch.as_tensor(each).to("cpu", copy=True).numpy() for name, each in state.items()
-    }
+    return {n: torch.as_tensor(each).to("cpu", copy=True).numpy() for n, each in state.items()}
 
 
 def _aligned(floats: int) -> int:
@@ -88,9 +86,8 @@ class Lanes:
         rows: dict[str, Iterable[Tensor]] = {name: each.unbind() for name, each in stacked.items()}
         for name, parameter in parameters.items():
             if flat and parameter in layers:
-                rows[name] = map(
-                    with_storage_from, self.weights[:, blocks[layers[parameter]]], rows[name]
-                )
+                block = self.weights[:, blocks[layers[parameter]]]
+                rows[name] = map(with_storage_from, block, rows[name])
         self._own_rows = list(zip(*rows.values(), strict=True))
 
     def named(self, flat: Tensor) -> dict[str, Tensor]:
@@ -102,7 +99,8 @@ class Lanes:
 
     def load_module(self, lane: int, module: nn.Module) -> None:
         """Moves a newly built module into a lane, and resets the lane's optimiser state."""
-        if not self._fits(module):
+        ours = {name: each.shape[1:] for name, each in (self.parameters | self.buffers).items()}
+        if {name: each.shape for name, each in all_tensors(module).items()} != ours:
             raise ValueError("the factory builds modules of different shapes for different seeds")
         self.modules[lane] = module
         self.moments[:, lane] = 0
@@ -117,9 +115,8 @@ class Lanes:
         """
         for getter, row in zip(self._getters, self._own_rows[lane], strict=True):
             tensor = getter(self.modules[lane])
-            if tensor.data_ptr() != row.data_ptr() and shape_and_dtype(tensor) == shape_and_dtype(
-                row
-            ):
+            moved = tensor.data_ptr() != row.data_ptr()
+            if moved and shape_and_dtype(tensor) == shape_and_dtype(row):
                 row.copy_(tensor.detach())
                 tensor.data = row
 
@@ -165,10 +162,3 @@ class Lanes:
         if optimizer:
             stacked |= {"first moment": self.moments[0], "second moment": self.moments[1]}
         return {name: each.view(self.width, -1).view(torch.uint8) for name, each in stacked.items()}
-
-    def _fits(self, module: nn.Module) -> bool:
-        theirs = all_tensors(module)
-        ours = self.parameters | self.buffers
-        return {name: tensor.shape for name, tensor in theirs.items()} == {
-            name: stacked.shape[1:] for name, stacked in ours.items()
-        }

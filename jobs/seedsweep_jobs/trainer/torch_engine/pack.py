@@ -6,9 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
-from seedsweep_jobs.trainer.common.loop import EpochResult, Loop, gradient_norm_statistics
+from seedsweep_jobs.trainer.common.loop import (
+    EpochResult,
+    Landscape,
+    Loop,
+    gradient_norm_statistics,
+)
 from seedsweep_jobs.trainer.common.run import Epoch, Run, Scores, State
-from seedsweep_jobs.trainer.common.sharpness import Landscape
 from seedsweep_jobs.trainer.torch_engine import devices
 from seedsweep_jobs.trainer.torch_engine.checks import own_modules
 from seedsweep_jobs.trainer.torch_engine.checks.selection import Selection
@@ -26,10 +30,8 @@ class Pack(Loop):
         self.selection = selection = Selection(setup, max_lanes)
         traits = selection.traits
         self.width, self.resumable = selection.width, not traits.hidden_state
-        self._setup, self._evaluator = (
-            setup,
-            Evaluator(setup, traits.largest_bytes, traits.activation_bytes),
-        )
+        self._setup = setup
+        self._evaluator = Evaluator(setup, traits.largest_bytes, traits.activation_bytes)
         self.description = {
             "parameters": traits.parameters,
             "device": devices.device_model(setup.device),
@@ -52,9 +54,7 @@ class Pack(Loop):
             how = "one after another" if self.width == 1 else f"{self.width} at a time"
             self.notes.append(f"seeds train {how}, not stacked: {selection.reason}")
         if not selection.deterministic:
-            self.notes.append(
-                "an operation has no deterministic kernel, so a seed's result may vary"
-            )
+            self.notes += ["an operation has no deterministic kernel, so a seed's result may vary"]
 
     def train(self, more: Callable[[int], Sequence[int | Run]]) -> Iterator[Run]:
         with devices.memory_for(self.width):
@@ -133,9 +133,7 @@ class Pack(Loop):
         state = self._stepper.lanes.modules[lane].state_dict()
         tensors = {name: each for name, each in state.items() if isinstance(each, torch.Tensor)}
         # These are views of the pack's memory, and safetensors refuses tensors that share memory.
-        return save(
-            {name: each.to("cpu", copy=True).contiguous() for name, each in tensors.items()}
-        )
+        return save({n: each.to("cpu", copy=True).contiguous() for n, each in tensors.items()})
 
     def _test(self, lane: int, seed: int) -> Scores:
         return self._evaluator.test_scores(self._stepper.lanes.modules[lane], seed)

@@ -6,7 +6,6 @@ Indices may have any leading shape, so one call gathers a different batch for ev
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -25,9 +24,9 @@ class Problem(ABC):
     def batch(self, indices: Tensor) -> tuple[list[Tensor], Tensor]:
         """The module's arguments, and the targets."""
 
+    @abstractmethod
     def adapt_to(self, module: nn.Module) -> None:
         """From now on, makes batches in the form that is right for this module."""
-        return
 
     def loss(self, output: Tensor, target: Tensor, kept: int) -> Tensor:
         """The mean over all but the first `kept` dimensions. It may overwrite the target."""
@@ -65,11 +64,12 @@ class Forecast(Problem):
             self._calendar = torch.from_numpy(self._dates).to(self.device)
 
     def batch(self, indices: Tensor) -> tuple[list[Tensor], Tensor]:
-        gather = partial(_time_major, self._series, indices)
-        if self._by_channel is not None:
-            gather = partial(
-                _channel_major, self._by_channel, indices[..., None] + self._channel_starts
-            )
+        def gather(offset: int, length: int) -> Tensor:
+            if self._by_channel is None:
+                return _time_major(self._series, indices, offset, length)
+            starts = indices[..., None] + self._channel_starts
+            return _rows(self._by_channel[offset:].unfold(0, length, 1), starts).mT
+
         inputs = [gather(0, self._lookback)]
         if self._calendar is not None:
             inputs.append(_time_major(self._calendar, indices, 0, self._lookback + self._horizon))
@@ -80,10 +80,6 @@ def _time_major(series: Tensor, starts: Tensor, offset: int, length: int) -> Ten
     channels = series.shape[1]
     windows = series[offset:].flatten().unfold(0, length * channels, channels)
     return _rows(windows, starts).view(*starts.shape, length, channels)
-
-
-def _channel_major(series: Tensor, starts: Tensor, offset: int, length: int) -> Tensor:
-    return _rows(series[offset:].unfold(0, length, 1), starts).mT
 
 
 class Regression(Problem):

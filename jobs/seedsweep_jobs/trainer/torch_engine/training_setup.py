@@ -8,15 +8,20 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from seedsweep_core.lane_settings import TrainingRecipe
 from seedsweep_jobs.trainer.common.run import Epoch
 from seedsweep_jobs.trainer.common.sampler import Sampler
 from seedsweep_jobs.trainer.common.streams import Array, Purpose
-from seedsweep_jobs.trainer.torch_engine import augmentation
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
 from seedsweep_jobs.trainer.torch_engine.lanes import trainable
 from seedsweep_jobs.trainer.torch_engine.problems import Problem, Regression
+
+# An image's crop is encoded in the upper bits of its id. A step therefore takes one tensor of
+# integers and draws no random numbers, so it can be stacked and replayed like any other step.
+_TOP, _LEFT, _MIRROR = 32, 47, 62  # The lowest bit of each.
+_OFFSET_MASK = 2**15 - 1
 
 
 class EpochDraws(NamedTuple):
@@ -97,7 +102,8 @@ class TrainingSetup:
         sampler = self.sampler
         sample_ids = sampler.order(seed, epoch)
         if sampler.augments:
-            sample_ids = augmentation.with_crops(sample_ids, sampler.crops(seed, epoch))
+            top, left, mirror = sampler.crops(seed, epoch).T
+            sample_ids = sample_ids | top << _TOP | left << _LEFT | mirror << _MIRROR
         dropout = sampler.stream(seed, Purpose.DROPOUT, epoch)
         keys = np.random.SFC64(dropout).random_raw((len(self.batch_sizes), 2)).view(np.int64)
         validated = sampler.validated(seed, epoch, len(self.problem.samples["validation"]))
@@ -107,8 +113,19 @@ class TrainingSetup:
         if not self.sampler.augments:
             return self.problem.batch(sample_ids)
         assert isinstance(self.problem, Regression)
-        augment = partial(augmentation.cropped, sample_ids, self.sampler.margins)
-        return self.problem.batch(augmentation.samples(sample_ids), augment)
+        augment = partial(_cropped, sample_ids, self.sampler.margins)
+        return self.problem.batch(sample_ids & ((1 << _TOP) - 1), augment)
+
+
+def _cropped(sample_ids: Tensor, margins: list[int], images: Tensor) -> Tensor:
+    """Shifts and mirrors images of the shape [*sample_ids.shape, channels, height, width]."""
+    sample_ids, (height, width), (rows, columns) = sample_ids.flatten(), images.shape[-2:], margins
+    padded = functional.pad(images.flatten(0, -4), (columns, columns, rows, rows))
+    windows = padded.unfold(2, height, 1).unfold(3, width, 1)
+    top, left = ((sample_ids >> bit) & _OFFSET_MASK for bit in (_TOP, _LEFT))
+    crops = windows[torch.arange(len(sample_ids), device=images.device), :, top, left]
+    mirrored = (sample_ids >> _MIRROR).bool().view(-1, 1, 1, 1)
+    return torch.where(mirrored, crops.flip(-1), crops).reshape(images.shape)
 
 
 def _refuse_shared_memory(module: nn.Module) -> None:

@@ -48,10 +48,9 @@ def users_globals(factory: Callable[[], nn.Module]) -> dict[str, Any]:
 
     def is_users(name: str, file: str) -> bool:
         top = name.partition(".")[0]
-        installed = (
-            file.startswith(libraries) or "-packages/" in file or top.startswith("seedsweep")
-        )
-        return top == package or (file.startswith("/") and not installed)
+        installed = file.startswith(libraries) or "-packages/" in file
+        ours = top.startswith("seedsweep")
+        return top == package or (file.startswith("/") and not installed and not ours)
 
     def held_by(owner: Any, depth: int = 2) -> Any:
         """A module's or a class's variables, with the default arguments of its functions."""

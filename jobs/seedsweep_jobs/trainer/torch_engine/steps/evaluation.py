@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from seedsweep_jobs.trainer.common.data import Split
+from seedsweep_jobs.trainer.common.loop import Landscape
 from seedsweep_jobs.trainer.common.run import Epoch
-from seedsweep_jobs.trainer.common.sharpness import Landscape
 from seedsweep_jobs.trainer.common.streams import Array, Purpose
 from seedsweep_jobs.trainer.torch_engine.cuda import graphs
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
@@ -25,10 +25,7 @@ CHUNK_BYTES = {"cpu": (5 * 2**19, 24 * 2**20), "cuda": (2**28, 2**28)}
 
 def _chunks(setup: TrainingSetup, split: Split, size: int) -> Sequence[Tensor]:
     samples = setup.problem.samples[split]
-    chunks: Sequence[Tensor] = torch.arange(samples.start, samples.stop, device=setup.device).split(
-        size
-    )
-    return chunks
+    return torch.split(torch.arange(samples.start, samples.stop, device=setup.device), size)
 
 
 class PackValidator:
@@ -73,9 +70,8 @@ class Evaluator:
 
     def validation_loss(self, module: nn.Module, epoch: Epoch, counted: Array | None) -> Tensor:
         setup = self._setup
-        seed_globals(
-            setup.sampler.stream(epoch.seed, Purpose.VALIDATION, epoch.number), setup.device
-        )
+        source = setup.sampler.stream(epoch.seed, Purpose.VALIDATION, epoch.number)
+        seed_globals(source, setup.device)
         losses = self._per_sample(module, "validation", self._losses)["loss"]
         if counted is not None:
             losses = losses[torch.from_numpy(counted).to(setup.device)]
@@ -96,7 +92,7 @@ class Evaluator:
             losses = self._per_sample(exact, "validation", self._losses, exact=True)
             return losses["loss"].mean().item()
 
-        return Landscape(parameters_to_vector(parameters).numpy(force=True), validation_loss)
+        return parameters_to_vector(parameters).numpy(force=True), validation_loss
 
     def _losses(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
         return {"loss": self._setup.problem.loss(outputs, targets, 1)}

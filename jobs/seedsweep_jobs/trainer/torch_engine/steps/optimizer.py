@@ -48,11 +48,8 @@ def update_together(recipe: TrainingRecipe, lanes: Lanes, rows: slice, factors: 
 
     A weight decay of 0 is applied too, so that a lane's kernels do not depend on the other lanes.
     """
-    weights, gradients, (first, second) = (
-        lanes.weights[rows],
-        lanes.gradients[rows],
-        lanes.moments[:, rows],
-    )
+    weights, gradients = lanes.weights[rows], lanes.gradients[rows]
+    first, second = lanes.moments[:, rows]
     column = factors.unsqueeze(-1).unbind(1)
     if recipe.optimizer == "adamw":
         weights.mul_(column[_DECAY])
