@@ -70,6 +70,7 @@ class Recipe(Part):
 
 
 FORECAST_PARAMETERS = ("lookback", "horizon")
+IMAGE_PARAMETERS = ("shift", "mirror")
 
 
 class Implementation(Part):

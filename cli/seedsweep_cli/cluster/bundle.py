@@ -11,8 +11,7 @@ from seedsweep_cli.terminal import first_few
 from seedsweep_core.errors import InputError
 from seedsweep_core.spec import SweepSpec
 from seedsweep_core.values import as_text
-from seedsweep_jobs.inputs.code_patterns import CodePatterns
-from seedsweep_jobs.inputs.project_files import named_paths, script_among
+from seedsweep_jobs.inputs.project_files import CodePatterns, named_paths, script_among
 from seedsweep_jobs.prepare.commands import draft_command
 from seedsweep_jobs.prepare.expectations import baseline_files
 from seedsweep_jobs.prepare.matrix import expand

@@ -6,10 +6,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from seedsweep_cli.terminal import aligned, say
-from seedsweep_core.catalogue import FORECAST_PARAMETERS, Dataset, Model, Recipe, catalogue
+from seedsweep_core.catalogue import (
+    FORECAST_PARAMETERS,
+    IMAGE_PARAMETERS,
+    Dataset,
+    Model,
+    Recipe,
+    catalogue,
+)
 from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.values import as_text
-from seedsweep_jobs.prepare.models import IMAGE_PARAMETERS
 
 _HEADLINE = ("epochs", "optimizer", "lr", "batch_size")
 

@@ -22,7 +22,13 @@ from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.prepare.expectations import baseline_files
 from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
 from seedsweep_jobs.prepare.planner import OnMachine, make_plan
-from seedsweep_jobs.reuse.versions import ChosenVersion, StoredVersion, Version, Versions
+from seedsweep_jobs.reuse.versions import (
+    ChosenVersion,
+    StoredVersion,
+    Version,
+    Versions,
+    inputs_as_if_read_now,
+)
 
 _OF_FIRST_RELEASE = "seedsweep 0.2.0 did not record what its runs read"
 
@@ -108,8 +114,6 @@ class LocalSweep:
         chosen = self.versions.choose(experiment, self.plan.seeds, self._again)
         if not keep or experiment.code is None:
             return chosen
-        from seedsweep_jobs.reuse.keep_runs import inputs_as_if_read_now
-
         before = self.history.last_with_runs(experiment.name, unless=chosen.experiment.fingerprint)
         # An engine's revision changes when the old one could be wrong, so its runs are not kept.
         if before and _inputs(before).engine == _inputs(experiment).engine:

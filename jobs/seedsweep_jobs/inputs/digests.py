@@ -4,6 +4,7 @@ import ast
 import hashlib
 import json
 import os
+import re
 import stat
 import warnings
 from collections import Counter
@@ -12,9 +13,10 @@ from functools import cached_property
 from pathlib import Path
 
 from seedsweep_core.errors import StoreError
+from seedsweep_core.layout import LEADING_COLUMNS
 from seedsweep_core.store import Store
 from seedsweep_jobs.datasets.finder import file_digest
-from seedsweep_jobs.inputs.project_files import first_bytes, is_copy_of_results, is_sweep_file
+from seedsweep_jobs.inputs.project_files import first_bytes, is_sweep_file
 from seedsweep_jobs.inputs.records import ABSENT, UNKNOWN
 from seedsweep_jobs.inputs.shim.sitecustomize import stamp_of
 
@@ -70,14 +72,14 @@ def is_seedsweep_file(value: str) -> bool:
 
 def _content_digest(path: str, content: bytes) -> str:
     """A Python source is hashed by its syntax tree, so that comments and layout do not count."""
-    mark = ""
+    mark, first_words = "", re.findall(r"\w+", content[:64].decode("ascii", "ignore"))
     if path.endswith(".py"):
         with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             shebang = content.partition(b"\n")[0] if content.startswith(b"#!") else b""
             content = shebang + ast.unparse(ast.parse(content)).encode(errors="backslashreplace")
-    elif is_sweep_file(content) or is_copy_of_results(content):
-        mark = SEEDSWEEP_FILE
+    elif is_sweep_file(content) or tuple(first_words[:3]) == LEADING_COLUMNS:
+        mark = SEEDSWEEP_FILE  # Users keep copies of results.csv as baselines, under any name.
     return mark + hashlib.sha256(content).hexdigest()[:24]
 
 

@@ -14,11 +14,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from seedsweep_core.errors import StoreError
-from seedsweep_jobs.inputs.current import CurrentInputs
 from seedsweep_jobs.inputs.digests import LARGE_FILE_BYTES, Stamp, file_stamp
 from seedsweep_jobs.inputs.inotify import Activity, Inotify
 from seedsweep_jobs.inputs.project_files import is_below
 from seedsweep_jobs.inputs.records import ABSENT, UNKNOWN, Inputs
+from seedsweep_jobs.inputs.staleness import CurrentInputs
 from seedsweep_jobs.inputs.trace import Event, EventKind, LineReader, events_in
 from seedsweep_jobs.inputs.workspace import Output
 
@@ -58,13 +58,9 @@ class Observation:
     @property
     def counts(self) -> list[int]:
         """These numbers change whenever its inputs may have."""
-        kept: list[Sized] = [
-            self.files,
-            self.listings,
-            self.unwatched_paths,
-            self.unexplained.opens,
-        ]
-        return [*map(len, [*kept, *self.other_events.values()]), self.read_count]
+        kept: list[Sized] = [self.files, self.listings, self.unwatched_paths]
+        kept += [self.unexplained.opens, *self.other_events.values()]
+        return [*map(len, kept), self.read_count]
 
     def reported(self, *kinds: EventKind) -> set[str]:
         """The paths or names in the shim's events of these kinds."""
@@ -118,7 +114,10 @@ class Monitor:
         writes = activity.writes - self._expected_writes
         self._expected_writes -= activity.writes
         for path in writes:
-            if not self._may_be_from_other_shard(path):  # It is no longer as a run left it.
+            # Shards that start together all miss a cache, and then each of them writes it.
+            by = self.writers.get(path)
+            is_cache = by and by.files.get(path) == ABSENT and path not in by.rewritten_caches
+            if not (is_cache and workspace.has_other_sweep()):  # It is no longer as a run left it.
                 workspace.being_written.pop(path, None)
                 self.writers.pop(path, None)
                 self._rewritten_until.pop(path, None)
@@ -128,17 +127,9 @@ class Monitor:
         for run in self.running:
             _add_unexplained(run.unexplained, activity)
 
-    def _may_be_from_other_shard(self, path: str) -> bool:
-        """Shards that start together all miss a cache, and then each of them writes it."""
-        run = self.writers.get(path)
-        is_cache = run and run.files.get(path) == ABSENT and path not in run.rewritten_caches
-        return bool(is_cache and self._workspace.has_other_sweep())
-
     def wait_for_other_shards(self, run: Observation) -> None:
         """Gives other shards a moment to record that their runs wrote files which this one read."""
-        recent = {
-            path: stamp for path, stamp in run.just_written.items() if path not in run.written
-        }
+        recent = {p: stamp for p, stamp in run.just_written.items() if p not in run.written}
         if recent and self._workspace.has_other_sweep():
             age = (time.time_ns() - max(stamp.ctime for stamp in recent.values())) / 1e9
             time.sleep(max(2 * _POLL_SECONDS - max(age, 0), 0))
@@ -181,9 +172,7 @@ class Monitor:
             with suppress(StoreError):  # The folder may be read-only.
                 read = [each for each in inputs.all() if each.kind != "project"]
                 name = workspace.writer_inputs.put(Inputs(read=read))
-                outputs = {
-                    path: each._replace(writer_inputs=name) for path, each in outputs.items()
-                }
+                outputs = {p: each._replace(writer_inputs=name) for p, each in outputs.items()}
         workspace.record_outputs(outputs)
 
     def finish(self, run: Observation, inputs: Inputs | None) -> None:

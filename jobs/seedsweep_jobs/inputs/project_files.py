@@ -1,14 +1,18 @@
-"""Finds a user's files, by walking folders and by the paths that a command spells out."""
+"""Finds a user's files: by walking folders, by the paths in a command, and by `code` patterns."""
 
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from seedsweep_core.errors import InputError
-from seedsweep_core.layout import LEADING_COLUMNS
 from seedsweep_jobs.inputs.shim.sitecustomize import SYSTEM
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 STORE_MARKER = "seedsweep-store"
 SKIPPED_FOLDERS = {"__pycache__", "node_modules", "site-packages", "seedsweep-results"}
@@ -81,33 +85,19 @@ def named_paths(folder: Path, words: Iterable[str], within: str = "") -> dict[st
                 continue
             above = is_below(str(folder), path.rstrip("/")) and not part.startswith("..")
             system = f"{path}/".startswith(SYSTEM) and not is_below(path, str(folder))
-            if not (above or system or path == tempfile.gettempdir() or _is_interpreter(path)):
+            top, in_bin, _ = path.rpartition("/bin/")
+            interpreter = in_bin and any(
+                Path(top, m).exists() for m in ("pyvenv.cfg", "conda-meta")
+            )
+            if not (above or system or interpreter or path == tempfile.gettempdir()):
                 found.setdefault(path, part)
     return found
-
-
-def scripts_in(text: str, folders: Iterable[str], within: str) -> Iterator[str]:
-    """The files that a shell script sources, and the other scripts that it names.
-
-    Where only the shell knows the folder, as in $(dirname $0)/env.sh, each of `folders` is tried.
-    """
-    text = os.path.expandvars(re.sub(r"(?m)(^|\s)#.*|[\"']", "", text))
-    text = re.sub(r"(\$\([^()]*\)|`[^`]*`|\$\{[^}]*\}|\$\w+)/", "./", text)
-    words = re.findall(r"(?m)(?:\bsource|(?:^|[;&|]|\bthen|\s-l?c)\s*\.)\s+([^\s;&|()]+)", text)
-    words += (w for w in re.split(r"[\s=;&|()<]+", text) if w.endswith((".sh", ".py", ".env")))
-    for folder in folders:
-        yield from filter(os.path.isfile, named_paths(Path(folder), words, within))
 
 
 def script_among(named: dict[str, str]) -> str | None:
     """The first file that a command names, unless that is by an absolute path."""
     first = next(filter(os.path.isfile, named), None)
     return first if first and named[first][0] not in "/~" else None
-
-
-def _is_interpreter(path: str) -> bool:
-    top, in_bin, _ = path.rpartition("/bin/")
-    return bool(in_bin) and any(Path(top, mark).exists() for mark in ("pyvenv.cfg", "conda-meta"))
 
 
 def module_file(folder: Path, factory: str) -> str | None:
@@ -127,12 +117,6 @@ def is_sweep_file(start: bytes) -> bool:
     return bool(re.search(rb"(?m)^[\s{\"']*apiVersion\W+seedsweep\.dev/", start))
 
 
-def is_copy_of_results(start: bytes) -> bool:
-    """Users keep copies of results.csv as baselines, under any name."""
-    words = re.findall(r"\w+", start[:64].decode("ascii", "ignore"))
-    return tuple(words[:3]) == LEADING_COLUMNS
-
-
 def first_bytes(path: Path | str) -> bytes:
     """The first 64 KiB of a file, or nothing if the path is not a readable file."""
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
@@ -143,3 +127,69 @@ def first_bytes(path: Path | str) -> bytes:
 
 def leading_text(start: bytes) -> str:
     return start.partition(b"\0")[0].decode(errors="replace")
+
+
+class CodePatterns:
+    """An experiment's `code` field, with which the user overrides which files count.
+
+    Patterns are as in .gitignore. As they may lead out of the folder, they match absolute paths.
+    """
+
+    def __init__(self, folder: Path, patterns: Sequence[str]) -> None:
+        self.patterns, self._folder = tuple(patterns), folder
+        self._including = [each for each in patterns if not each.startswith("!")]
+        excluding = [each[1:] for each in patterns if each.startswith("!")]
+        self._included = _spec(tuple(self._absolute(each, str(folder)) for each in self._including))
+        self._excluded = _spec(tuple(self._absolute(each, "") for each in excluding))
+        self.roots = sorted({self._root(each) for each in self._including})
+        """The folders in which patterns include files. If there are any, only those files count."""
+
+    def excludes(self, path: str) -> bool:
+        return bool(self._excluded and self._excluded.match_file(path))
+
+    def includes(self, path: str) -> bool:
+        return not self.excludes(path) and (not self._included or self._included.match_file(path))
+
+    def matches(self) -> Iterator[str]:
+        return (path for root in self.roots for path in files_below(root) if self.includes(path))
+
+    def check(self) -> None:
+        for pattern in self._including:
+            if not any(CodePatterns(self._folder, [pattern]).matches()):
+                raise InputError(
+                    f"'{pattern}' matches no file; paths start at the sweep file's folder"
+                )
+
+    def _root(self, pattern: str) -> str:
+        if "/" not in pattern.rstrip("/") and not pattern.startswith("."):
+            return str(self._folder)  # It matches at any depth.
+        before_wildcard = re.split(r"[*?\[]", self._as_path(pattern), maxsplit=1)[0]
+        path = os.path.normpath(self._folder / before_wildcard)
+        return path if os.path.isdir(path) else os.path.dirname(path)
+
+    def _as_path(self, pattern: str) -> str:
+        """/data means data in the sweep file's folder, unless only the absolute path exists."""
+        first = "/" + pattern.lstrip("/").partition("/")[0]
+        is_absolute = os.path.lexists(first) and not os.path.lexists(f"{self._folder}{first}")
+        return pattern if is_absolute else pattern.lstrip("/")
+
+    def _absolute(self, pattern: str, anywhere_below: str) -> str:
+        if "/" not in pattern.rstrip("/") and pattern.strip("./"):
+            return f"{_escaped(anywhere_below)}/**/{pattern}"
+        return os.path.normpath(os.path.join(_escaped(str(self._folder)), self._as_path(pattern)))
+
+
+def _escaped(path: str) -> str:
+    return re.sub(r"([*?\[\]\\])", r"\\\1", path)
+
+
+@cache
+def _spec(patterns: tuple[str, ...]) -> "GitIgnoreSpec | None":
+    if not patterns:
+        return None
+    from pathspec import GitIgnoreSpec  # Most sweeps have no patterns, and start faster without it.
+
+    try:
+        return GitIgnoreSpec.from_lines(patterns)
+    except ValueError as error:
+        raise InputError(str(error)) from None

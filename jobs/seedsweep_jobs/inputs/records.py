@@ -65,12 +65,10 @@ class InputsStore:
         self._stored: set[str] = set()
 
     def get(self, name: str) -> Inputs | None:
-        if name not in self._cache:
-            if (found := Inputs.find(self._store, layout.inputs_key(name))) is None:
-                return None
+        if name not in self._cache and (found := Inputs.find(self._store, layout.inputs_key(name))):
             self._cache[name] = found
             self._stored.add(name)
-        return self._cache[name]
+        return self._cache.get(name)
 
     def keep_in_memory(self, inputs: Inputs) -> str:
         """For the list of a project's files, which is saved only once a run refers to it."""

@@ -120,10 +120,6 @@ class Workspace:
         found = self.last_output(path)
         return bool(found and found.created)
 
-    def is_own_log(self, path: str) -> bool:
-        found = self.last_output(path)
-        return bool(found and found.original == SEEDSWEEP_FILE)
-
     def record_outputs(self, outputs: Mapping[str, Output]) -> None:
         if not outputs:
             return

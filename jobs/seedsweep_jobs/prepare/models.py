@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from seedsweep_core.catalogue import (
     FORECAST_PARAMETERS,
+    IMAGE_PARAMETERS,
     METRICS,
     Implementation,
     Model,
@@ -42,7 +43,6 @@ _ARGUMENT_KINDS: dict[type, tuple[Any, str]] = {
 }
 
 M = TypeVar("M", bound=BaseModel)
-IMAGE_PARAMETERS = ("shift", "mirror")
 PRETRAINING_PARAMETERS = ("pretrained", "weights")
 
 

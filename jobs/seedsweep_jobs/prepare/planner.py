@@ -14,8 +14,7 @@ from seedsweep_core.store import Store
 from seedsweep_core.values import as_text, digest
 from seedsweep_jobs.datasets.finder import DataFinder
 from seedsweep_jobs.datasets.preprocessing import Preprocessor
-from seedsweep_jobs.inputs.code_patterns import CodePatterns
-from seedsweep_jobs.inputs.project_files import module_file
+from seedsweep_jobs.inputs.project_files import CodePatterns, module_file
 from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.prepare.commands import draft_command
 from seedsweep_jobs.prepare.expectations import plan_gates, read_baselines

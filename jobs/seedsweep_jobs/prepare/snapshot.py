@@ -16,8 +16,7 @@ from seedsweep_core.store import Store
 from seedsweep_core.store.base import checked
 from seedsweep_core.values import digest
 from seedsweep_jobs.datasets.finder import file_digest
-from seedsweep_jobs.inputs.code_patterns import CodePatterns
-from seedsweep_jobs.inputs.project_files import is_below
+from seedsweep_jobs.inputs.project_files import CodePatterns, is_below
 
 MAX_BYTES = 100 * 2**20
 MAX_FILES = 20_000

@@ -19,18 +19,23 @@ from seedsweep_core.errors import InputError, StoreError
 from seedsweep_core.plan import CommandTask, PlannedExperiment
 from seedsweep_core.records import Failure, RunRecord
 from seedsweep_core.values import fill
-from seedsweep_jobs.inputs.current import QUICK_CHECK_SECONDS, TRUST_FACTOR
+from seedsweep_jobs.inputs.declared import DeclaredInputs
 from seedsweep_jobs.inputs.digests import Stamp, file_stamp
+from seedsweep_jobs.inputs.evidence import Evidence
 from seedsweep_jobs.inputs.monitor import Monitor, Observation
 from seedsweep_jobs.inputs.project_files import module_file
 from seedsweep_jobs.inputs.records import ABSENT, UNKNOWN, CombinedInputs, Input, Inputs
-from seedsweep_jobs.inputs.run_inputs.collect import collect_inputs
-from seedsweep_jobs.inputs.run_inputs.declared import DeclaredInputs
-from seedsweep_jobs.inputs.run_inputs.evidence import Evidence
-from seedsweep_jobs.inputs.staleness import StalenessChecker
+from seedsweep_jobs.inputs.run_inputs import collect_inputs
+from seedsweep_jobs.inputs.staleness import QUICK_CHECK_SECONDS, TRUST_FACTOR, StalenessChecker
 from seedsweep_jobs.inputs.trace import shim_variables
 from seedsweep_jobs.reuse.versions import ChosenVersion, Versions
 from seedsweep_jobs.runner.hooks import InputTracker
+
+_OLD_CHECKPOINT = (
+    "the run read {name}, which the same seed wrote before a change or before --again, so its "
+    "score may come from the old run. Delete such files, and keep checkpoints in $(run_dir). "
+    "If the file is still valid, add `code: ['!{name}']` to the experiment"
+)
 
 
 @dataclass
@@ -54,9 +59,8 @@ class LocalTracker(InputTracker):
         self.stopped: dict[str, list[str]] = {}
         """The changes that stopped each experiment, by the experiment's name."""
         self._staleness, self._versions, self._workspace = staleness, versions, staleness.workspace
-        self._chosen = {
-            c.experiment.fingerprint: c for c in chosen if c.experiment.code is not None
-        }
+        with_code = (each for each in chosen if each.experiment.code is not None)
+        self._chosen = {each.experiment.fingerprint: each for each in with_code}
         self._runs: dict[tuple[str, int, bool], _Run] = {}
         self._trainers: list[Observation] = []
         self._models: dict[str, tuple[str | None, object]] = {}
@@ -162,9 +166,15 @@ class LocalTracker(InputTracker):
         self, chosen: ChosenVersion, run: _Run, record: RunRecord, repeat: bool
     ) -> RunRecord:
         inputs = run.inputs = run.inputs or self._finish(run, chosen.inputs)
-        if old := self._old_checkpoints(run):
-            run.observed.files[old[0]] = UNKNOWN  # So no later try resumes from this one.
-            record = _failed_for_old_checkpoint(record, self._workspace.name_of(old[0]))
+        for path in sorted(run.observed.old_checkpoints):
+            output = self._workspace.last_output(path)
+            exempt = run.declared.code.excludes(path) or self._workspace.is_library_cache(path)
+            if output and output.owner and not exempt:  # Files that seeds share are caches.
+                run.observed.files[path] = UNKNOWN  # So no later try resumes from this one.
+                message = _OLD_CHECKPOINT.format(name=self._workspace.name_of(path))
+                failed = {"status": "failed", "failure": Failure(message=message)}
+                record = record.model_copy(update={**failed, "metrics": {}, "series": {}})
+                break
         if record.status == "failed" and record.run_dir:
             self._write_journal(run)
             return record
@@ -174,25 +184,13 @@ class LocalTracker(InputTracker):
         ):
             self._stop(chosen.experiment, changes, repeat)
             fingerprint = self._versions.make_separate_version(chosen.experiment, inputs)
-            run_dir = record.run_dir and str(
-                run.run_dir.parents[1] / fingerprint / run.run_dir.name
-            )
-            if run_dir:
+            moved = run.run_dir.parents[1] / fingerprint / run.run_dir.name
+            if run_dir := record.run_dir and str(moved):
                 os.renames(run.run_dir, run_dir)
             record = record.model_copy(update={"fingerprint": fingerprint, "run_dir": run_dir})
         with suppress(OSError):
             run.journal.unlink()
         return record
-
-    def _old_checkpoints(self, run: _Run) -> list[str]:
-        """The checkpoints of another version that a run read. Files that seeds share are caches."""
-        workspace, declared = self._workspace, run.declared
-        return [
-            path
-            for path in sorted(run.observed.old_checkpoints)
-            if (output := workspace.last_output(path)) and output.owner
-            if not (declared.code.excludes(path) or workspace.is_library_cache(path))
-        ]
 
     def check_concurrent_runs(self) -> None:
         """Call this before a report, which includes runs that other processes stored meanwhile."""
@@ -272,10 +270,8 @@ class LocalTracker(InputTracker):
             trainers = [each for each in self._trainers if file in each.files] or self._trainers
             state = [each.counts for each in trainers]
             declared = DeclaredInputs.of(chosen.experiment, 0, self._staleness)
-            for observed in trainers if state != added else ():
-                evidence = Evidence(
-                    self._staleness, self._monitor, observed, declared, chosen.inputs
-                )
+            for each in trainers if state != added else ():
+                evidence = Evidence(self._staleness, self._monitor, each, declared, chosen.inputs)
                 inputs = collect_inputs(evidence)
                 inputs = Inputs(read=inputs.all(), created=inputs.created)
                 if changes := self._versions.add_inputs(chosen, inputs):
@@ -319,15 +315,3 @@ class LocalTracker(InputTracker):
             moved = {path for path, stamp in stamps.items() if stamp != run.stamps.get(path)}
             self._monitor.record_outputs(observed, moved, None)
             run.stamps = stamps
-
-
-def _failed_for_old_checkpoint(record: RunRecord, name: str) -> RunRecord:
-    message = (
-        f"the run read {name}, which the same seed wrote before a change or before --again, so its "
-        "score may come from the old run. Delete such files, and keep checkpoints in $(run_dir). "
-        f"If the file is still valid, add `code: ['!{name}']` to the experiment"
-    )
-    failure = Failure(message=message)
-    return record.model_copy(
-        update={"status": "failed", "failure": failure, "metrics": {}, "series": {}}
-    )

@@ -19,10 +19,10 @@ from seedsweep_core.plan import Plan, PlannedExperiment
 from seedsweep_core.records import RunRecord
 from seedsweep_core.store import Store
 from seedsweep_core.values import fill
+from seedsweep_jobs.inputs.declared import DeclaredInputs
 from seedsweep_jobs.inputs.inotify import Inotify
 from seedsweep_jobs.inputs.project_files import is_below
 from seedsweep_jobs.inputs.records import Input, Inputs, Kind
-from seedsweep_jobs.inputs.run_inputs.declared import DeclaredInputs
 from seedsweep_jobs.inputs.staleness import StalenessChecker
 from seedsweep_jobs.inputs.trace import SHIM, Event, EventKind, events_in, shim_variables
 from seedsweep_jobs.inputs.workspace import Workspace
@@ -157,16 +157,12 @@ class PodTracker(InputTracker):
             reads.add(("folder", root))
         else:
             seen = {each for trace in traces for each in self._reads[trace]}
-            outputs = (
-                path for kind, path in seen if kind == "file" and not self._is_in_snapshot(path)
-            )
+            outputs = (p for kind, p in seen if kind == "file" and not self._is_in_snapshot(p))
             if any(is_below(path, str(self._root)) and os.path.lexists(path) for path in outputs):
                 # It read a cache, which any earlier run may have made from any of its inputs.
                 seen = self._earlier_reads.union(*self._reads.values())
             seen |= {("file", path) for path in self._unexplained}
-            searched = {
-                os.path.dirname(path) for path in self._unexplained if self._is_in_snapshot(path)
-            }
+            searched = {*map(os.path.dirname, filter(self._is_in_snapshot, self._unexplained))}
             seen |= {("listing", path) for path in searched - {str(self._folder)}}
             reads |= {(kind, self._in_private_copy(path)) for kind, path in seen}
         for kind, path in reads:

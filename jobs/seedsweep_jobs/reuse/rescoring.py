@@ -3,7 +3,6 @@
 import math
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,7 +41,8 @@ class Rescorer:
             return record
         was, now = map(FingerprintInputs.from_stored, (ingredients, experiment.ingredients))
         from_0_2_0 = was.score_readers is None
-        if from_0_2_0 and self._may_have_crashed(task):
+        # Release 0.2.0 did not notice a crash before a pipe, or in the middle of a script.
+        if from_0_2_0 and (not self._files or may_hide_crash(task.command, self._files.read)):
             return None
         if from_0_2_0 and self._folder and not record.run_dir:  # 0.2.0 did not record it.
             home = self._store.root if isinstance(self._store, FolderStore) else layout.STATE_FOLDER
@@ -89,10 +89,8 @@ class Rescorer:
             known = next((e for e in others if e.name in was.metrics), None)
             if "seed" not in placeholders(metric.file or "") or not known:
                 raise NoScore
-            if (
-                FileReader(self._files, known, values).series().score()
-                != record.metrics[known.name]
-            ):
+            score = FileReader(self._files, known, values).series().score()
+            if score != record.metrics[known.name]:
                 raise NoScore
         return files.series()
 
@@ -112,10 +110,6 @@ class Rescorer:
             raise NoScore
         return found if whole else Series(metric, [found.score()])
 
-    def _may_have_crashed(self, task: CommandTask) -> bool:
-        """Release 0.2.0 did not notice a crash before a pipe, or in the middle of a script."""
-        return not self._files or may_hide_crash(task.command, self._files.read)
-
     def _old_score_is_reliable(
         self, metric: Metric, record: RunRecord, was: FingerprintInputs
     ) -> bool:
@@ -126,18 +120,15 @@ class Rescorer:
         if not metric.pattern:
             in_run_dir = "run_dir" in placeholders(metric.file or "")
             return record.status == "ok" and not (metric.file and (in_run_dir or record.retries))
+        if r"(\S+)" not in metric.pattern:
+            return False
         risks = [_SPACED_PERCENT] * (abs(score or 0) > 1) + [_BAR] * (metric.name in record.series)
-        whole_word = r"(\S+)" in metric.pattern
-        return whole_word and not any(
-            r.search(text) for r in risks for text in self._old_sources(was)
-        )
-
-    def _old_sources(self, was: FingerprintInputs) -> Iterator[bytes]:
-        yield (was.command or "").encode()
-        for name in was.files:
+        sources = [(was.command or "").encode()]
+        for name in was.files if risks else ():
             with suppress(OSError):
                 if self._files and (name.endswith(".py") or name in (was.command or "")):
-                    yield self._files.read(name)
+                    sources.append(self._files.read(name))
+        return not any(risk.search(text) for risk in risks for text in sources)
 
 
 def _scan(metric: Metric, text: str) -> Series:

@@ -8,10 +8,12 @@ A sweep continues the newest version that is not stale and has the same metrics,
 new one. Runs of other versions that are not stale are copied into it, and scored again if needed.
 """
 
+import os
+import re
 import tempfile
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -25,8 +27,12 @@ from seedsweep_core.plan import PlannedExperiment
 from seedsweep_core.records import RunRecord
 from seedsweep_core.store import Store
 from seedsweep_core.values import digest
+from seedsweep_jobs.inputs.declared import DeclaredInputs
+from seedsweep_jobs.inputs.digests import file_stamp, is_seedsweep_file
+from seedsweep_jobs.inputs.project_files import first_bytes, leading_text
 from seedsweep_jobs.inputs.records import UNKNOWN, CombinedInputs, Input, Inputs
 from seedsweep_jobs.inputs.staleness import StalenessChecker
+from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
 
 if TYPE_CHECKING:
@@ -72,6 +78,7 @@ class Versions:
     ) -> None:
         """`folder` is where commands run, if their files are within reach."""
         self._store, self._staleness, self._folder = store, staleness, folder
+        self._stored = staleness.current.stored
 
     @cached_property
     def _rescore(self) -> "Rescorer":
@@ -150,9 +157,8 @@ class Versions:
                     "different code or data; try again when it has finished"
                 )
         fingerprint = chosen.experiment.fingerprint
-        self._store.map(
-            lambda each: self._copy(each[0], fingerprint, sweep), [*chosen.copies.values()]
-        )
+        records = [record for record, _ in chosen.copies.values()]
+        self._store.map(lambda record: self._copy(record, fingerprint, sweep), records)
         chosen.copies = {}
 
     def add_inputs(self, chosen: ChosenVersion, inputs: Inputs) -> list[str]:
@@ -165,15 +171,12 @@ class Versions:
         if found := self._staleness.conflicts(combined, code):
             return found
         # Each process writes before it reads, so of two that conflict at least one finds out.
-        prefix, name = (
-            f"{_version_key(chosen.experiment)}/",
-            self._staleness.current.stored.put(new),
-        )
-        self._store.put(prefix + name, b"")
+        name = self._stored.put(new)
+        self._store.put(key := f"{_version_key(chosen.experiment)}/{name}", b"")
         chosen.parts.add(name)
         if found := self.load_concurrent_inputs(chosen, combined):
             chosen.parts.remove(name)
-            self._store.delete(prefix + name)
+            self._store.delete(key)
         return found
 
     def load_concurrent_inputs(
@@ -202,7 +205,7 @@ class Versions:
         aside = _as_version(experiment, version.fingerprint, self._list_versions(experiment)[1] + 1)
         while not version.save_if_absent(self._store, f"{_version_key(aside)}.json"):
             aside = _next_number(aside)
-        self._store.put(f"{_version_key(aside)}/{self._staleness.current.stored.put(inputs)}", b"")
+        self._store.put(f"{_version_key(aside)}/{self._stored.put(inputs)}", b"")
         return version.fingerprint
 
     def inputs_of(self, experiment: PlannedExperiment) -> CombinedInputs:
@@ -229,7 +232,7 @@ class Versions:
     def _part(self, name: str) -> Inputs:
         """A part that is missing from the store makes its version stale."""
         lost = Input("file", layout.inputs_key(name), UNKNOWN)
-        return self._staleness.current.stored.get(name) or Inputs(read=[lost])
+        return self._stored.get(name) or Inputs(read=[lost])
 
     def _load_if_fresh(
         self, experiment: PlannedExperiment, number: int, parts: set[str]
@@ -271,11 +274,56 @@ def _version_key(experiment: PlannedExperiment) -> str:
     return f"{layout.versions_prefix(_settings_digest(experiment))}{experiment.version}"
 
 
-def _as_version(
-    experiment: PlannedExperiment, fingerprint: str, version: int | None
-) -> PlannedExperiment:
-    return experiment.model_copy(update={"fingerprint": fingerprint, "version": version})
+def _as_version(old: PlannedExperiment, fingerprint: str, number: int | None) -> PlannedExperiment:
+    return old.model_copy(update={"fingerprint": fingerprint, "version": number})
 
 
 def _next_number(experiment: PlannedExperiment) -> PlannedExperiment:
     return _as_version(experiment, experiment.fingerprint, (experiment.version or 0) + 1)
+
+
+def inputs_as_if_read_now(
+    staleness: StalenessChecker, experiment: PlannedExperiment, old: CombinedInputs
+) -> CombinedInputs:
+    """For `--keep-runs`: makes earlier runs count as if they had read what is there now."""
+    declared, workspace = DeclaredInputs.of(experiment, 0, staleness), staleness.workspace
+    named = [workspace.input("file", path, value) for path, value in declared.files.items()]
+    if not old:  # Release 0.2.0 did not record what runs read, so every file counts.
+        project = declared.whole_project(staleness.current, watched=False)
+        return CombinedInputs([Inputs(read=[*named, *project])])
+
+    def updated(inputs: Iterable[Input]) -> list[Input]:
+        return [staleness.updated(each, declared.code) for each in inputs]
+
+    known = {each.name for each in old if each.kind == "file"}
+    for path in map(workspace.path_of, known):  # Otherwise new runs would find the caches stale.
+        output, writers = workspace.output(path), workspace.writer_inputs
+        if output and output.writer_inputs and (writer := writers.get(output.writer_inputs)):
+            name = writers.put(Inputs(read=updated(writer.all())))
+            workspace.record_outputs({path: output._replace(writer_inputs=name)})
+    read = updated(old.read)
+    opened = {suffix: updated(files) for suffix, files in (old.opened or {}).items()}
+    added = [each for each in named if each.name not in known]
+    changed = [each.name for each in {*read, *added} - old.read if each.kind == "file"]
+    for name in _files_named_in(workspace, changed, known | {*changed}):
+        added.append(staleness.current.input("file", name, declared.code))
+    added = [each for each in added if not is_seedsweep_file(each.value)]
+    return CombinedInputs([Inputs(read=[*read, *added], opened=opened)])
+
+
+def _files_named_in(workspace: Workspace, names: list[str], known: set[str]) -> Iterator[str]:
+    """Further files that the edited ones name or import, such as a module that code moved to."""
+    while names:
+        path = workspace.path_of(names.pop())
+        text = re.sub(r"#.*", "", leading_text(first_bytes(path)))
+        text = re.sub(r"from\s+(\S+)\s+import\s+(\w+)", r"\1 \1.\2", text)
+        for word in set(re.findall(r"[\w./-]+", text)):
+            module = word.strip(".").replace(".", "/")
+            for folder in {os.path.dirname(path), str(workspace.folder)}:
+                for file in (word, f"{module}.py", f"{module}/__init__.py"):
+                    found = os.path.normpath(os.path.join(folder, file))
+                    name = workspace.name_of(found)
+                    if name not in known and file_stamp(found) and not workspace.output(found):
+                        known.add(name)
+                        names.append(name)
+                        yield name

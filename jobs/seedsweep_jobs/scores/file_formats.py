@@ -1,10 +1,14 @@
-"""Reads a metric's values from the bytes of a JSON, CSV or TensorBoard file."""
+"""Reads a metric's values from the bytes of a JSON, CSV or TensorBoard file.
+
+Where a file mixes several kinds of row, the key `val.acc` selects those that have the word `val` in
+another column, and `epoch.acc` selects those that have a number under `epoch`.
+"""
 
 import io
 import math
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -18,11 +22,16 @@ from seedsweep_core.numerals import (
     read_column,
 )
 from seedsweep_core.tabular import is_json, json_documents, leaves, read_delimited
-from seedsweep_jobs.scores.row_selection import Columns, require_one_series, rows_named
 from seedsweep_jobs.scores.series import NoScore, Value
 
 # An object at the start of a line or right after a comment or a fence, and so not in a CSV cell.
 _JSON_OBJECT = re.compile(r'(?:^|\*/|```\w*)[ \t]*(?:\[\s*)?\{\s*"[^"\n]*"\s*:', re.MULTILINE)
+Columns = Mapping[str, Sequence[str]]
+"""The cells of every column but the metric's, in the rows that have a value for the metric."""
+
+_COUNTERS = ("step", "epoch", "iter", "iteration", "global_step", "round")
+_SPLITS = ("split", "set", "subset", "dataset")
+_DIGITS = re.compile(r"[\d.]+")
 
 
 class Point(NamedTuple):
@@ -70,10 +79,10 @@ def _json_points(name: str, text: str, key: str) -> list[Point]:
     word, _, field = key.partition(".")
     rows = _json_rows(documents, key)
     if valued := [fields for fields, value in rows if value is not None]:
-        require_one_series(name, key, _json_columns(valued, key))
+        _require_one_series(name, key, _json_columns(valued, key))
     elif not rows and (rows := _json_rows(documents, field) if field else []):
         columns = _json_columns([fields for fields, _ in rows], field)
-        rows = [rows[each] for each in rows_named(word, columns)]
+        rows = [rows[each] for each in _rows_named(word, columns)]
     if not rows:
         known = {path for each in documents for path, _ in leaves(each, True)}
         raise NotInFile(f"{name} has no '{key}'. {suggest(key, known)}")
@@ -139,7 +148,7 @@ def _table_points(name: str, text: str, key: str) -> list[Point]:
     if counter is None and not text.rstrip("\r\n").rpartition("\n")[2].strip('",;\t'):
         rows.append([""] * len(header))
     if selects_rows:
-        rows = [rows[each] for each in rows_named(word, _columns(grid.header, rows, column))]
+        rows = [rows[each] for each in _rows_named(word, _columns(grid.header, rows, column))]
         if not rows:
             raise NotInFile(f"{name} has no column '{key}', and no row called '{word}'")
     cells = [row[column] for row in rows]
@@ -154,7 +163,7 @@ def _table_points(name: str, text: str, key: str) -> list[Point]:
         raise NotInFile(f"the column '{key}' is empty. If that stands for NaN, write it as nan")
     if not selects_rows:
         valued = [row for row, value in zip(rows, values, strict=True) if value is not None]
-        require_one_series(name, key, _columns(grid.header, valued, column))
+        _require_one_series(name, key, _columns(grid.header, valued, column))
     # pandas writes NaN as an empty cell. So an empty last cell is NaN, unless the log is sparse.
     if values[-1] is None and not _has_gaps(values) and _resembles(rows[-1], rows[0]):
         values[-1] = math.nan
@@ -209,3 +218,45 @@ def scalars_in_events(name: str, content: bytes) -> Iterator[Scalar]:
             else:
                 continue
             yield Scalar(event.wall_time, entry.tag, Point(value, event.step))
+
+
+def _rows_named(word: str, columns: Columns) -> list[int]:
+    for column, cells in columns.items():
+        if word in cells:
+            return [row for row, cell in enumerate(cells) if cell == word]
+        if word == _title(column):
+            return [row for row, cell in enumerate(cells) if parse_number(cell) is not None]
+    return []
+
+
+def _require_one_series(name: str, key: str, columns: Columns) -> None:
+    counters = [column for column in columns if column.lower() in _COUNTERS]
+    for place, (column, cells) in enumerate(columns.items()):
+        if NUMBER.fullmatch(cells[0]) and NUMBER.fullmatch(cells[-1]):
+            continue
+        distinct = dict.fromkeys(cells)
+        words = [each for each in distinct if _is_word(each)]
+        if not words:
+            continue
+        if any(map(NUMBER.fullmatch, distinct)):
+            # A word where the other rows are numbered, as `mean` is under `epoch`.
+            kinds = [_title(column), *words] if column in counters or not place else []
+        else:  # Times and the names of checkpoints differ only in their digits.
+            kinds = list({_DIGITS.sub("", each): each for each in words}.values())
+            if counters and column.lower() not in _SPLITS:
+                steps = set(zip(*(columns[each] for each in counters), strict=True))
+                kinds = [] if len(steps) == len(cells) else kinds  # One row per step is one series.
+        if len(kinds) > 1:
+            choices = " or ".join(f"`key: {kind}.{key}`" for kind in kinds[:5])
+            raise NoScore(
+                f"{name} has '{key}' in rows of several kinds, which differ in '{column}'. Say "
+                f"which rows hold the score, with {choices}"
+            )
+
+
+def _is_word(cell: str) -> bool:
+    return not (is_missing(cell) or NUMBER.match(cell) or cell.lower() in ("true", "false"))
+
+
+def _title(column: str) -> str:
+    return column or "index"  # pandas gives its index no name.

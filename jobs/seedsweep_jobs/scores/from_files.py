@@ -82,10 +82,8 @@ class FileReader:
             stamps = self._files.stamps(top or ".", is_glob=True)
             if rest := rest.strip("/"):
                 stamps = {file: stamp for file, stamp in stamps.items() if _ends_in(file, rest)}
-        is_events = bool(self._metric.tag)
-        return {
-            f: s for f, s in stamps.items() if ("tfevents" in f.rpartition("/")[2]) == is_events
-        }
+        is_events = {file: "tfevents" in file.rpartition("/")[2] for file in stamps}
+        return {f: stamp for f, stamp in stamps.items() if is_events[f] == bool(self._metric.tag)}
 
     def _hint(self) -> str:
         """Ends the message about a missing file by saying where the score may be instead."""
@@ -149,9 +147,7 @@ class FileReader:
         if not by_tag_path:
             raise NoScore(f"no TensorBoard tag '{tag}' under {self._shown}. {suggest(tag, known)}")
         if len(by_tag_path) > 1:
-            names = sorted(
-                os.path.normpath(f"{self._relative(f)}/{name}") for f, name in by_tag_path
-            )
+            names = sorted(os.path.normpath(f"{self._relative(f)}/{n}") for f, n in by_tag_path)
             if any(a.endswith(f"/{b}") for a in names for b in names):
                 names = [f"./{name}" for name in names]
             raise NoScore(f"the tag '{tag}' is in several places; name one of {names}")

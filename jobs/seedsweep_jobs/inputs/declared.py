@@ -2,24 +2,23 @@
 
 import os
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from seedsweep_core.plan import CommandTask, PlannedExperiment
 from seedsweep_core.values import fill
-from seedsweep_jobs.inputs.code_patterns import CodePatterns
-from seedsweep_jobs.inputs.current import CurrentInputs
 from seedsweep_jobs.inputs.project_files import (
+    CodePatterns,
     is_below,
     is_reached,
     leading_text,
     named_paths,
     script_among,
-    scripts_in,
 )
 from seedsweep_jobs.inputs.records import Input
-from seedsweep_jobs.inputs.staleness import StalenessChecker
+from seedsweep_jobs.inputs.staleness import CurrentInputs, StalenessChecker
 
 
 @dataclass
@@ -60,7 +59,7 @@ class DeclaredInputs:
         paths, start = list(named), str(workspace.folder)
 
         def add_scripts(text: str, folder: str) -> None:
-            found = dict.fromkeys(scripts_in(text, {start, folder}, within))
+            found = dict.fromkeys(_scripts_in(text, {start, folder}, within))
             paths.extend(path for path in found if path not in paths)
 
         if not declared.is_python:
@@ -101,3 +100,16 @@ class DeclaredInputs:
             current.workspace.input("project", root, current.project(root, self.code, watched))
             for root in self.project_roots(current.workspace.folder)
         ]
+
+
+def _scripts_in(text: str, folders: Iterable[str], within: str) -> Iterator[str]:
+    """The files that a shell script sources, and the other scripts that it names.
+
+    Where only the shell knows the folder, as in $(dirname $0)/env.sh, each of `folders` is tried.
+    """
+    text = os.path.expandvars(re.sub(r"(?m)(^|\s)#.*|[\"']", "", text))
+    text = re.sub(r"(\$\([^()]*\)|`[^`]*`|\$\{[^}]*\}|\$\w+)/", "./", text)
+    words = re.findall(r"(?m)(?:\bsource|(?:^|[;&|]|\bthen|\s-l?c)\s*\.)\s+([^\s;&|()]+)", text)
+    words += (w for w in re.split(r"[\s=;&|()<]+", text) if w.endswith((".sh", ".py", ".env")))
+    for folder in folders:
+        yield from filter(os.path.isfile, named_paths(Path(folder), words, within))
