@@ -43,10 +43,8 @@ class Results:
             Group(f"{e.name}, by source", {}, next(iter(e.parts)).metric, [*e.parts], e.parts, [])
             for e in self.variance_sources
         ]
-        return (
-            rank(self.fully_seeded, self.roles.within, self.rounds.pairs if self.rounds else ())
-            + apart
-        )
+        tested = self.rounds.pairs if self.rounds else ()
+        return rank(self.fully_seeded, self.roles.within, tested) + apart
 
     @cached_property
     def variance_sources(self) -> list[VarianceSources]:

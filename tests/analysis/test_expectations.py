@@ -120,19 +120,19 @@ SCORES = st.lists(st.sampled_from([DIVERGED, 0.0, 1.0]) | st.floats(-1e9, 1e9), 
 def test_no_verdict_contradicts_the_figure(scores, figure, goal, bound):
     [found] = judged(scores or [FAILED], goal, figure=figure, max=bound)
     if found.verdict != "undecided":
-        assert (found.value <= bound) == (found.verdict == "met")
+        assert (found.found.value <= bound) == (found.verdict == "met")
 
 
 @given(SCORES, SCORES)
 def test_any_two_sets_of_scores_can_be_compared_and_a_better_mean_is_no_violation(new, old):
     mean, _ = judged(new or [FAILED], earlier=old)
     if mean.verdict == "violated" and not np.isnan(new).any():
-        assert mean.value > np.nanmean(old)
+        assert mean.found.value > np.nanmean(old)
 
 
 def test_a_verdict_states_the_rate_of_bad_seeds_that_it_cannot_rule_out():
     [found] = judged(bell(10), figure="mean", max=9)
-    assert (1 - found.bad_seed_rate) ** 10 == pytest.approx(0.05)
+    assert (1 - found.experiment.bad_seed_rate) ** 10 == pytest.approx(0.05)
     assert "Up to 26% of new seeds could still do worse" in expectations_md.render("s", [found])
 
 

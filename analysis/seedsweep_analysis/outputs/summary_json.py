@@ -59,8 +59,7 @@ def _experiment(experiment: Experiment, precision: float | None) -> dict[str, An
         "name": experiment.name,
         "factors": dict(experiment.factors),
         "metric": experiment.metric.name,
-        "goal": experiment.metric.goal,
-        "take": experiment.metric.take,
+        **_fields(experiment.metric, "goal", "take"),
         **_statistics(experiment),
         **{f"{status}_seeds": seeds for status, seeds in experiment.unscored.items()},
         "underperforming_seeds": [seed for seed, _ in experiment.outliers(worse=True)],
@@ -88,8 +87,11 @@ def _experiment(experiment: Experiment, precision: float | None) -> dict[str, An
 
 
 def _statistics(experiment: Experiment) -> dict[str, Any]:
-    counts = {str(status): len(seeds) for status, seeds in experiment.unscored.items()}
-    return {"n": experiment.distribution.n, **counts, **vars(experiment.distribution)}
+    return experiment.counts | vars(experiment.distribution)
+
+
+def _fields(of: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(of, name) for name in names}
 
 
 def _expectation(judged: ExpectationResult) -> dict[str, Any]:
@@ -98,10 +100,10 @@ def _expectation(judged: ExpectationResult) -> dict[str, Any]:
         "metric": judged.experiment.metric.name,
         "figure": judged.found.statistic,
         "expected": expectations.expected(judged),
-        "value": judged.value,
+        "value": judged.found.value,
         "verdict": judged.verdict,
         "evidence": expectations.evidence(judged),
-        "bad_seed_rate": judged.bad_seed_rate,
+        "bad_seed_rate": judged.experiment.bad_seed_rate,
     }
 
 
@@ -120,16 +122,10 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
     return {
         "a": comparison.a.name,
         "b": comparison.b.name,
-        "outcome": comparison.outcome,
-        "paired": comparison.paired,
-        "mean_difference": comparison.mean_difference,
-        "mean_difference_interval": comparison.mean_difference_interval,
-        "p": comparison.p,
-        "capped": comparison.capped,
+        **_fields(comparison, "outcome", "paired", "mean_difference", "mean_difference_interval"),
+        **_fields(comparison, "p", "capped"),
         "seeds_won": comparison.seeds_won and comparison.seeds_won._asdict(),
-        "win_probability": comparison.win_probability,
-        "interval": comparison.interval,
-        "wrong_winner": comparison.wrong_winner,
+        **_fields(comparison, "win_probability", "interval", "wrong_winner"),
     }
 
 
@@ -138,8 +134,7 @@ def _sources(found: VarianceSources) -> dict[str, Any]:
         {
             "varies": each.source or "all",
             "experiment": each.name,
-            "std": each.distribution.std,
-            "std_interval": each.distribution.std_interval,
+            **_fields(each.distribution, "std", "std_interval"),
             "tail_length": tail_length(each),
             "at_worst_seed": found.at_worst_seed(each),
         }
@@ -156,12 +151,9 @@ def _training_length(length: TrainingLength) -> dict[str, Any]:
         "best_against_longest": against_longest and _comparison(against_longest),
         "within_runs": length.within_runs,
         "epochs": [
-            {
-                "epoch": epoch,
-                "experiment": length.name if length.within_runs else experiment.name,
-                **_statistics(experiment),
-            }
-            for experiment, epoch in length.epochs.items()
+            {"epoch": epoch, "experiment": (length if length.within_runs else each).name}
+            | _statistics(each)
+            for each, epoch in length.epochs.items()
         ],
     }
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from seedsweep_analysis.questions.curves import Band
 from seedsweep_analysis.runs.experiments import Experiment, Roles
 from seedsweep_analysis.runs.factors import grouped, key_of
-from seedsweep_analysis.verdicts.ranking import Comparison, best_of
+from seedsweep_analysis.verdicts.ranking import Comparison, rank_key
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class TrainingLength:
 
     @cached_property
     def best(self) -> Experiment:
-        return best_of([*self.epochs])
+        return min(self.epochs, key=rank_key)
 
     @cached_property
     def best_against_longest(self) -> Comparison | None:

@@ -13,8 +13,13 @@ from seedsweep_analysis.questions import MIN_CASES
 from seedsweep_analysis.runs.experiments import Experiment, Roles
 from seedsweep_analysis.runs.factors import grouped, key_of
 from seedsweep_analysis.stats import Floats, is_constant
-from seedsweep_analysis.stats.normality import SIGNIFICANCE
-from seedsweep_analysis.stats.significance import binomial_p_value, holm, pearson, spearman
+from seedsweep_analysis.stats.significance import (
+    SIGNIFICANCE,
+    binomial_p_value,
+    holm,
+    pearson,
+    spearman,
+)
 
 Kinds = Mapping[str, Sequence[Experiment]]
 

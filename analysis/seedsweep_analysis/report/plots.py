@@ -12,7 +12,7 @@ from seedsweep_analysis.report.svg import BAD, BLUE, GOOD, INK, MUTED, Canvas, S
 from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_analysis.stats import Floats
 from seedsweep_analysis.stats.distribution import outlier_sides
-from seedsweep_analysis.stats.normality import normal_scores
+from seedsweep_analysis.stats.significance import normal_scores
 
 _HEIGHT, _TOP, _BOTTOM = 250, 24, 210
 _MOST_NAMED_OUTLIERS = 50

@@ -36,8 +36,7 @@ class Metric:
 
     @property
     def sign(self) -> int:
-        """Multiplying by this turns a score into a loss (lower is better), and a loss into a
-        score."""
+        """Multiplying by this turns a score into a loss (lower is better), and back."""
         return 1 if self.goal == "min" else -1
 
     @property
@@ -71,8 +70,7 @@ class Roles:
     within: tuple[str, ...] = ()
     """Experiments are ranked against each other only if they agree in these columns."""
     between: str | None = None
-    """Splits experiments into kinds, such as tasks. Different metrics are always different
-    kinds."""
+    """Splits experiments into kinds, such as tasks. Each metric is a kind of its own."""
     size: str | None = None
     epoch: str | None = None
     family: str | None = None
@@ -131,6 +129,11 @@ class Experiment:
     @cached_property
     def scored(self) -> list[Run]:
         return [run for run in self.runs if run.status == "ok"]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of finite scores, `n`, and of the runs of each status that has none."""
+        return {"n": len(self.scored), **{str(k): len(v) for k, v in self.unscored.items()}}
 
     @property
     def without_score(self) -> int:
@@ -200,12 +203,10 @@ class Experiment:
             value = score(run)
             if value is None:
                 return Run(run.seed, "missing" if run.status == "ok" else run.status)
-            return Run(
-                run.seed, "ok" if abs(value) <= LARGEST else "diverged", {metric.name: value}
-            )
+            status: Status = "ok" if abs(value) <= LARGEST else "diverged"
+            return Run(run.seed, status, {metric.name: value})
 
-        runs = [*map(anew, self.runs)]
-        return replace(self, name=name, metrics=[metric], runs=runs, check=None)
+        return replace(self, name=name, metrics=[metric], runs=[*map(anew, self.runs)], check=None)
 
     @cached_property
     def clusters(self) -> tuple[Floats, Floats] | None:

@@ -99,7 +99,12 @@ def win_probability(
         for seed, pull in zip(side, pulls.tolist(), strict=True):
             influence[seed] += pull
     variance = math.fsum(pull**2 for pull in influence.values())
-    return probability, _wilson(probability, _effective_trials(probability, variance, seeds))
+    # As many coin tosses as would give this variance. Near a clean sweep the sample hides the rare
+    # upset, and its variance is far too small. There the cap falls to one toss a seed.
+    coin_variance = probability * (1 - probability)
+    cap = seeds * (1 + 4 * coin_variance * math.log10(seeds))
+    tosses = min(cap, coin_variance / variance) if variance > ROUNDING**2 else seeds
+    return probability, _wilson(probability, tosses)
 
 
 def wrong_winner_rates(
@@ -176,17 +181,6 @@ def _differences(a: Mapping[Seed, float], b: Mapping[Seed, float], seeds: list[S
     """`a` minus `b` for each seed, and zero where they differ only by rounding."""
     first, second = (np.array([side[seed] for seed in seeds]) for side in (a, b))
     return np.where(np.abs(first - second) > ROUNDING * np.abs(first), first - second, 0.0)
-
-
-def _effective_trials(probability: float, variance: float, seeds: int) -> float:
-    """The number of coin tosses that would give this variance.
-
-    Near a clean sweep the sample hides the rare upset, and its variance is far too small. There
-    the cap falls to one toss a seed, the worst case for independent runs.
-    """
-    coin_variance = probability * (1 - probability)
-    cap = seeds * (1 + 4 * coin_variance * math.log10(seeds))
-    return min(cap, coin_variance / variance) if variance > ROUNDING**2 else seeds
 
 
 def _wilson(share: float, trials: float) -> Interval:

@@ -13,16 +13,11 @@ from numpy.typing import NDArray
 
 from seedsweep_analysis.stats import ROUNDING, Floats, intervals, is_constant, standardise
 from seedsweep_analysis.stats.intervals import Interval
-from seedsweep_analysis.stats.normality import (
-    MIN_SCORES,
-    SIGNIFICANCE,
-    SUBSTANTIVE_W,
-    shapiro_wilk,
-)
+from seedsweep_analysis.stats.significance import MIN_SCORES, SIGNIFICANCE, shapiro_wilk
 
 # A fence is made of three scores, each of which may have been rounded to 32 bits.
 _FLOAT32_ROUNDING = 3e-7
-_PERCENTILES = (5, 25, 75, 95)
+_SUBSTANTIVE_W = 0.95
 
 
 @dataclass(frozen=True)
@@ -66,7 +61,8 @@ def describe(scores: Floats, sign: int, diverged: int = 0, failed: int = 0) -> D
     # Sorted, so that the order of the rows changes no bit of a sum.
     scores = np.sort(scores)
     losses = np.concatenate([sign * scores, np.full(diverged, np.inf)])
-    fences = tukey_fences(scores)
+    first, third = np.quantile(scores, [0.25, 0.75]).tolist()
+    fences = Interval(first - 1.5 * (third - first), third + 1.5 * (third - first))
     sides = outlier_sides(scores, fences) * sign
     worse, better = int((sides > 0).sum()), int((sides < 0).sum())
     median_interval = intervals.median_interval(losses)
@@ -75,7 +71,7 @@ def describe(scores: Floats, sign: int, diverged: int = 0, failed: int = 0) -> D
         n=n,
         mean=intervals.bounded_mean(scores),
         median=_finite(sign * float(np.median(losses))),
-        iqm=_finite(sign * intervals.interquartile_mean(losses)),
+        iqm=_finite(sign * intervals.trimmed_mean(np.sort(losses), 0.25)),
         min=float(scores[0]),
         max=float(scores[-1]),
         range=float(scores[-1] - scores[0]),
@@ -94,7 +90,20 @@ def describe(scores: Floats, sign: int, diverged: int = 0, failed: int = 0) -> D
         return location
     if is_constant(scores):
         return replace(location, std=0.0, std_population=0.0, constant=True)
-    return _with_spread(location, scores, sign, diverged + failed)
+    z_scores, std = standardise(scores)
+    spread = replace(
+        location,
+        std=std,
+        std_population=std * math.sqrt((n - 1) / n),
+        skewness=float(np.mean(z_scores**3) / np.mean(z_scores**2) ** 1.5),
+        next_seed_bound=location.max if sign > 0 else location.min,
+        next_seed_share=intervals.share_no_worse(n, diverged + failed),
+    )
+    if n < MIN_SCORES:
+        return spread
+    w, p = shapiro_wilk(scores)
+    tested = replace(spread, shapiro_w=w, shapiro_p=p, non_gaussian=p < SIGNIFICANCE)
+    return replace(tested, substantively_non_gaussian=p < SIGNIFICANCE and w < _SUBSTANTIVE_W)
 
 
 def percentiles(scores: Floats, sign: int, diverged: int) -> dict[str, float | None]:
@@ -102,17 +111,12 @@ def percentiles(scores: Floats, sign: int, diverged: int) -> dict[str, float | N
     ordered = np.sort(scores)
     ahead = 0 if sign > 0 else diverged
     found: dict[str, float | None] = {}
-    for percent in _PERCENTILES:
+    for percent in (5, 25, 75, 95):
         place = percent * (len(scores) + diverged - 1) / 100 - ahead
         finite = 0 <= place <= len(scores) - 1
         value = np.interp(place, np.arange(len(scores)), ordered) if finite else None
         found[f"p{percent:02}"] = None if value is None else float(value)
     return found
-
-
-def tukey_fences(scores: Floats) -> Interval:
-    first, third = np.quantile(scores, [0.25, 0.75]).tolist()
-    return Interval(first - 1.5 * (third - first), third + 1.5 * (third - first))
 
 
 def outlier_sides(scores: Floats, fences: Interval) -> NDArray[np.int64]:
@@ -137,29 +141,6 @@ def worse_cluster(losses: Floats) -> int:
     return len(gaps) - int(wide.argmax()) if wide.any() else 0
 
 
-def _with_spread(known: Distribution, scores: Floats, sign: int, unscored: int) -> Distribution:
-    n = len(scores)
-    z_scores, std = standardise(scores)
-    known = replace(
-        known,
-        std=std,
-        std_population=std * math.sqrt((n - 1) / n),
-        skewness=float(np.mean(z_scores**3) / np.mean(z_scores**2) ** 1.5),
-        next_seed_bound=known.max if sign > 0 else known.min,
-        next_seed_share=intervals.share_no_worse(n, unscored),
-    )
-    if n < MIN_SCORES:
-        return known
-    w, p = shapiro_wilk(scores)
-    return replace(
-        known,
-        shapiro_w=w,
-        shapiro_p=p,
-        non_gaussian=p < SIGNIFICANCE,
-        substantively_non_gaussian=p < SIGNIFICANCE and w < SUBSTANTIVE_W,
-    )
-
-
 def _finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
@@ -177,12 +158,11 @@ def seeds_needed(found: Distribution, precision: float | None) -> dict[float, in
     """The seeds needed to know the mean within ±precision, or else within three round margins."""
     if found.mean_interval is None or not found.std:
         return {}
-    if precision is None:
+    margins = [precision] if precision is not None else []
+    if not margins:
         margin = found.std / math.sqrt(found.n) * 2
         power = math.floor(math.log10(margin))
         steps = [float(f"{m}e{p}") for p in range(power - 1, power + 2) for m in (1, 2, 5)]
         place = sum(step <= margin for step in steps)
         margins = [steps[place], steps[place - 1], steps[place - 2]]
-    else:
-        margins = [precision]
     return {margin: intervals.seeds_for_margin(found.std, margin) for margin in margins}

@@ -61,7 +61,7 @@ def std_interval(scores: Floats) -> Interval | None:
     if n < MIN_SEEDS["std"] or is_constant(scores):
         return None
     z_scores, std = standardise(np.sort(scores))
-    centre = _trimmed_mean(z_scores, 1 / (2 * math.sqrt(n - 4)))
+    centre = trimmed_mean(z_scores, 1 / (2 * math.sqrt(n - 4)))
     kurtosis = n * np.sum((z_scores - centre) ** 4) / (n - 1) ** 2
     inflation = n / (n - _BONETT_Z)
     error = inflation * math.sqrt((kurtosis - (n - 3) / n) / (n - 1))
@@ -72,11 +72,6 @@ def std_interval(scores: Floats) -> Interval | None:
 def bounded_mean(ordered: Floats) -> float:
     """The mean, kept within the values' range: rounding puts the mean of three 0.7s below 0.7."""
     return float(min(max(ordered.mean(), ordered[0]), ordered[-1]))
-
-
-def interquartile_mean(losses: Floats) -> float:
-    """The mean of the middle half."""
-    return _trimmed_mean(np.sort(losses), 0.25)
 
 
 def tail_size(n: int) -> int:
@@ -138,9 +133,8 @@ def seeds_for_margin(std: float, margin: float) -> int | None:
 
 def log_choose(n: ArrayLike, k: ArrayLike) -> Floats:
     """The logarithm of the binomial coefficient, which is −∞ where k exceeds n."""
-    return np.asarray(
-        gammaln(np.add(n, 1)) - gammaln(np.add(k, 1)) - gammaln(np.subtract(n, k) + 1)
-    )
+    rest = np.subtract(n, k)
+    return np.asarray(gammaln(np.add(n, 1)) - gammaln(np.add(k, 1)) - gammaln(rest + 1))
 
 
 def _margin_of_mean(std: float, n: int) -> float:
@@ -152,7 +146,7 @@ def _t_quantile(n: int) -> float:
     return float(stdtrit(n - 1, 1 - _ONE_SIDE))
 
 
-def _trimmed_mean(ordered: Floats, share: float) -> float:
+def trimmed_mean(ordered: Floats, share: float) -> float:
     cut = int(share * len(ordered))
     return bounded_mean(ordered[cut : len(ordered) - cut])
 

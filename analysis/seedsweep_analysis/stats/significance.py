@@ -1,14 +1,26 @@
-"""Tests of significance, Holm's correction, and checks of an interval against a limit."""
+"""Tests of significance and of normality, and Holm's correction.
+
+Importing these from `scipy.stats` would add half a second to every analysis. The tests check that
+the two give the same values.
+"""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import bdtrc, stdtr
+from numpy.polynomial.polynomial import polyval
+from scipy.special import bdtrc, ndtr, ndtri, stdtr
 
 from seedsweep_analysis.stats import Floats, standardise
-from seedsweep_analysis.stats.intervals import ERROR, Interval, log_choose
-from seedsweep_core.published import Verdict
+from seedsweep_analysis.stats.intervals import ERROR, log_choose
+
+MIN_SCORES = 3
+SIGNIFICANCE = 0.05
+
+_END_WEIGHT_CORRECTIONS = (
+    (0.0, 0.221157, -0.147981, -2.071190, 4.434685, -2.706056),
+    (0.0, 0.042981, -0.293762, -1.752461, 5.682633, -3.582633),
+)
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
@@ -53,31 +65,45 @@ def mid_ranks(values: Floats, among: Floats) -> Floats:
     return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
 
 
-def within_limits(interval: Interval, lowest: float | None, highest: float | None) -> Verdict:
-    allowed = Interval(
-        -math.inf if lowest is None else lowest, math.inf if highest is None else highest
-    )
-    if interval.low > allowed.high or interval.high < allowed.low:
-        return "violated"
-    return "met" if allowed.low <= interval.low and interval.high <= allowed.high else "undecided"
+def normal_scores(n: int) -> Floats:
+    """Where the sorted values of a standard normal sample are expected to lie (Blom)."""
+    return np.asarray(ndtri((np.arange(1, n + 1) - 0.375) / (n + 0.25)))
 
 
-def difference_interval(
-    new: float, around_new: Interval, old: float, around_old: Interval
-) -> Interval:
-    """The interval of new − old, by the method of variance estimates recovery (MOVER).
-
-    It treats the sides as independent, so it is wider than it need be if they share seeds.
-    """
-    return Interval(
-        new - old - math.hypot(new - around_new.low, around_old.high - old),
-        new - old + math.hypot(around_new.high - new, old - around_old.low),
-    )
+def shapiro_wilk(scores: Floats) -> tuple[float, float]:
+    """W and its p-value, for at least three scores that are not all equal, by Royston's
+    approximation (Applied Statistics 44, 1995, AS R94)."""
+    n = len(scores)
+    z_scores, _ = standardise(np.sort(scores))
+    w = min(1.0, float(_shapiro_weights(n) @ z_scores) ** 2 / (n - 1))
+    return w, _shapiro_p(w, n)
 
 
-def no_worse(rise: Interval, margin: float | None, noticeable: float) -> Verdict:
-    """Judges the interval of a rise in loss. Equality can never be shown, so with no `margin` any
-    significant rise is a violation, and it is enough to rule out a `noticeable` one."""
-    if rise.low > (margin or 0):
-        return "violated"
-    return "met" if rise.high <= (noticeable if margin is None else margin) else "undecided"
+def _shapiro_weights(n: int) -> Floats:
+    expected = normal_scores(n)
+    weights = expected / math.sqrt(expected @ expected)
+    if n == MIN_SCORES:
+        return weights
+    ends = 2 if n > 5 else 1
+    for place, correction in enumerate(_END_WEIGHT_CORRECTIONS[:ends]):
+        weights[-1 - place] += polyval(n**-0.5, correction)
+        weights[place] = -weights[-1 - place]
+    middle = weights[ends:-ends]
+    middle *= math.sqrt((1 - 2 * weights[:ends] @ weights[:ends]) / (middle @ middle))
+    return weights
+
+
+def _shapiro_p(w: float, n: int) -> float:
+    if w == 1:
+        return 1.0
+    if n == MIN_SCORES:
+        return max(0.0, 6 / math.pi * math.asin(math.sqrt(w)) - 2)
+    statistic = math.log1p(-w)
+    if n <= 11:
+        statistic = -math.log(0.459 * n - 2.273 - statistic)
+        centre = polyval(n, (0.5440, -0.39978, 0.025054, -6.714e-4))
+        log_spread = polyval(n, (1.3822, -0.77857, 0.062767, -0.0020322))
+    else:
+        centre = polyval(math.log(n), (-1.5861, -0.31082, -0.083751, 0.0038915))
+        log_spread = polyval(math.log(n), (-0.4803, -0.082676, 0.0030302))
+    return float(ndtr((centre - statistic) / math.exp(log_spread)))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from seedsweep_analysis.runs.experiments import Experiment, Seed
 from seedsweep_analysis.runs.factors import grouped
-from seedsweep_analysis.stats.normality import SIGNIFICANCE
+from seedsweep_analysis.stats.significance import SIGNIFICANCE
 
 if TYPE_CHECKING:
     from seedsweep_core.records import Failure
@@ -52,8 +52,5 @@ def identical_experiments(experiments: Sequence[Experiment]) -> list[list[Experi
     ties = sum(math.comb(count, 2) for count in counts.values())
     tie_rate = (ties + 1) / (math.comb(counts.total(), 2) + 1)
     pairs = math.comb(len(varying), 2)
-    return [
-        same
-        for same in alike
-        if same[1:] and pairs * tie_rate ** len(same[0].losses) < SIGNIFICANCE
-    ]
+    rare = (same for same in alike if pairs * tie_rate ** len(same[0].losses) < SIGNIFICANCE)
+    return [same for same in rare if same[1:]]

@@ -11,12 +11,7 @@ from seedsweep_analysis.stats import LARGEST
 from seedsweep_analysis.stats.comparison import MeanDifference, mean_difference
 from seedsweep_analysis.stats.distribution import percentiles
 from seedsweep_analysis.stats.intervals import MIN_SEEDS, Interval
-from seedsweep_analysis.stats.significance import (
-    difference_interval,
-    no_worse,
-    surely_more_often,
-    within_limits,
-)
+from seedsweep_analysis.stats.significance import surely_more_often
 from seedsweep_core.published import Verdict
 from seedsweep_core.spec import COMPARED_FIGURES, Expectation
 
@@ -62,14 +57,6 @@ class ExpectationResult:
     unscored: int
     """How many runs with no score turned a verdict of `met` into `undecided`."""
 
-    @property
-    def value(self) -> float | None:
-        return self.found.value
-
-    @property
-    def bad_seed_rate(self) -> float:
-        return self.experiment.bad_seed_rate
-
 
 def overall(judged: Sequence[ExpectationResult]) -> Verdict:
     return max((each.verdict for each in judged), key=get_args(Verdict).index)
@@ -85,13 +72,13 @@ def judge(
     )
     old = None if baseline is None else _as_experiment(baseline, experiment)
     # If the runs are exactly those of the baseline, the ones that diverged are no regression.
-    reproduced = old is not None and _same_runs(experiment, old)
+    reproduced = old is not None and experiment.losses.items() <= old.losses.items()
     for statistic in [expectation.figure] if expectation.figure else COMPARED_FIGURES:
         found = _estimate(experiment, statistic)
         if against := _against(found, old, expectation.margin) if old else None:
             verdict = against.verdict
         else:
-            verdict = within_limits(found.interval, expectation.min, expectation.max)
+            verdict = _within_limits(found.interval, expectation)
         unseen = _left_out_of(statistic, metric.sign, reproduced) if verdict == "met" else []
         if unscored := sum(len(experiment.unscored[status]) for status in unseen):
             verdict = "undecided"  # The runs with no score may well be the bad seeds.
@@ -115,9 +102,7 @@ def _estimate(experiment: Experiment, statistic: str) -> Estimate:
     seeds = len(experiment.losses) if statistic in BY_RANK else stats.n
     estimate = partial(Estimate, experiment, statistic, seeds, needed)
     if statistic in _COUNTS:
-        count = {"n": stats.n, **{str(k): len(v) for k, v in experiment.unscored.items()}}[
-            statistic
-        ]
+        count = experiment.counts[statistic]
         return estimate("count", count, Interval(count, count))
     value = (vars(stats) | percentiles(experiment.scores, sign, diverged))[statistic]
     worst = "max" if sign > 0 else "min"
@@ -128,16 +113,14 @@ def _estimate(experiment: Experiment, statistic: str) -> Estimate:
     if value is None:
         return estimate("undefined", None, _UNKNOWN)
     if seeds < needed:
-        return estimate(
-            "too few seeds", value, _interval_with_few_seeds(experiment, statistic, value)
-        )
+        return estimate("too few seeds", value, _known_limits(experiment, statistic, value))
     if interval := getattr(stats, f"{kind}_interval", None):
         return estimate("interval", value, interval)
     # Where scores tie, or the statistic has no interval, it is taken as it was observed.
     return estimate("observed", value, Interval(value, value))
 
 
-def _interval_with_few_seeds(experiment: Experiment, statistic: str, value: float) -> Interval:
+def _known_limits(experiment: Experiment, statistic: str, value: float) -> Interval:
     """More seeds can only make an extreme more extreme, and CVaR is never better than the mean."""
     if statistic in ("max", "range"):
         return Interval(value, math.inf)
@@ -160,13 +143,9 @@ def _as_experiment(scores: Mapping[str, float | None], like: Experiment) -> Expe
     return Experiment("baseline", {}, like.metrics, runs)
 
 
-def _same_runs(new: Experiment, old: Experiment) -> bool:
-    return new.losses.items() <= old.losses.items()
-
-
 def _against(now: Estimate, old: Experiment, margin: float | None) -> BaselineCheck:
     new, then = now.experiment, _estimate(old, now.statistic)
-    if _same_runs(new, old) and len(new.losses) >= now.seeds_needed:
+    if new.losses.items() <= old.losses.items() and len(new.losses) >= now.seeds_needed:
         return BaselineCheck("met", then, "same scores")
     if surely_more_often(new.divergences, old.divergences):
         return BaselineCheck("violated", then, "more divergences")
@@ -182,9 +161,28 @@ def _against(now: Estimate, old: Experiment, margin: float | None) -> BaselineCh
         verdict: Verdict = "met" if check.verdict == "met" else "undecided"
         return replace(check, verdict=verdict, diverged_left_out=len(old.unscored["diverged"]))
     if now.statistic != "mean":
-        rise = difference_interval(now.value, now.interval, then.value, then.interval)
+        # By variance estimates recovery (MOVER), which is wider than need be if seeds are shared.
+        below = math.hypot(now.value - now.interval.low, then.interval.high - then.value)
+        above = math.hypot(now.interval.high - now.value, then.value - then.interval.low)
+        rise = Interval(now.value - then.value - below, now.value - then.value + above)
         noticeable = abs(then.value - (old.distribution.median or 0))
-        return BaselineCheck(no_worse(rise.times(new.metric.sign), margin, noticeable), then)
+        return BaselineCheck(_no_worse(rise.times(new.metric.sign), margin, noticeable), then)
     change = mean_difference(new.finite_losses, old.finite_losses)
-    verdict = no_worse(change.interval or _UNKNOWN, margin, old.distribution.std or 0)
+    verdict = _no_worse(change.interval or _UNKNOWN, margin, old.distribution.std or 0)
     return BaselineCheck(verdict, then, change=change)
+
+
+def _within_limits(interval: Interval, expectation: Expectation) -> Verdict:
+    lowest = -math.inf if expectation.min is None else expectation.min
+    highest = math.inf if expectation.max is None else expectation.max
+    if interval.low > highest or interval.high < lowest:
+        return "violated"
+    return "met" if lowest <= interval.low and interval.high <= highest else "undecided"
+
+
+def _no_worse(rise: Interval, margin: float | None, noticeable: float) -> Verdict:
+    """Judges the interval of a rise in loss. Equality can never be shown, so with no `margin` any
+    significant rise is a violation, and it is enough to rule out a `noticeable` one."""
+    if rise.low > (margin or 0):
+        return "violated"
+    return "met" if rise.high <= (noticeable if margin is None else margin) else "undecided"

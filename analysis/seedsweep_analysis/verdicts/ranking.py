@@ -42,33 +42,28 @@ class Comparison:
     @property
     def paired(self) -> bool:
         """Whether the two are compared seed by seed, on the seeds that both have a score for."""
-        return self._means.paired
+        return self.means.paired
 
     @property
     def mean_difference(self) -> float | None:
         """The mean of the finite scores of `a`, minus that of `b`."""
-        difference = self._means.value
+        difference = self.means.value
         return None if difference is None else self.a.metric.sign * difference + 0.0
 
     @property
     def mean_difference_interval(self) -> Interval | None:
-        interval = self._means.interval if self._varies else None
+        interval = self.means.interval if self._varies else None
         return interval and interval.times(self.a.metric.sign)
 
     @property
     def p(self) -> float | None:
         """The two-sided p-value for the hypothesis that the means are equal."""
-        return self._means.p if self._varies else None
+        return self.means.p if self._varies else None
 
     @property
     def capped(self) -> bool:
         """Whether the lead is significant only after the loser's worst runs have been capped."""
-        return self._means.capped
-
-    @property
-    def robust(self) -> bool:
-        """Whether `a` has a significantly better mean, even after one more seed like its worst."""
-        return self._means.robust
+        return self.means.capped
 
     @property
     def win_probability(self) -> float:
@@ -106,7 +101,7 @@ class Comparison:
     @property
     def mean_winner(self) -> Experiment | None:
         """The experiment whose finite scores have a significantly better mean, if either has."""
-        interval = self._means.interval
+        interval = self.means.interval
         return self._winner(interval and interval.times(-1), above=0)
 
     @cached_property
@@ -114,7 +109,7 @@ class Comparison:
         """By number of seeds: how often the means of that many would reverse the ranking."""
         if not self._varies:
             return {}
-        better, worse = sorted((self.a, self.b), key=_rank_key)
+        better, worse = sorted((self.a, self.b), key=rank_key)
         return comparison.wrong_winner_rates(better.losses, worse.losses, np.random.default_rng(0))
 
     @cached_property
@@ -129,7 +124,7 @@ class Comparison:
         usually_wins = self.usual_winner is a
         if self.mean_winner is a and a.without_score and not usually_wins:
             return "survivors only"
-        if self.robust or (usually_wins and self._b_diverges_more):
+        if self.means.robust or (usually_wins and surely_more_often(b.divergences, a.divergences)):
             # Only the sequential test allows for having looked after every round.
             return "better" if self.sequential in (None, 1) else "too close"
         if self.mean_winner is b:
@@ -146,16 +141,12 @@ class Comparison:
         return not (self.a.distribution.constant or self.b.distribution.constant)
 
     @cached_property
-    def _means(self) -> comparison.MeanDifference:
+    def means(self) -> comparison.MeanDifference:
         return comparison.mean_difference(self.a.finite_losses, self.b.finite_losses)
 
     @cached_property
     def _runs_won(self) -> tuple[float, Interval | None]:
         return comparison.win_probability(self.a.losses, self.b.losses)
-
-    @property
-    def _b_diverges_more(self) -> bool:
-        return surely_more_often(self.b.divergences, self.a.divergences)
 
     def _winner(self, lead: Interval | None, above: float) -> Experiment | None:
         if lead is None or lead.low <= above <= lead.high:
@@ -183,7 +174,8 @@ class Group:
     @cached_property
     def closest(self) -> Comparison:
         """The comparison in which the leader's win is least certain."""
-        return min(self._of_leader, key=lambda each: (each.confirms, -(each.p or 0)))
+        of_leader = (each for each in self.comparisons if each.a is self.experiments[0])
+        return min(of_leader, key=lambda each: (each.confirms, -(each.p or 0)))
 
     @cached_property
     def best_mean(self) -> Experiment:
@@ -195,7 +187,7 @@ class Group:
         """The leader and the experiments that tie with it, or none if that cannot be tested."""
         if (leader := self.leader) is None:
             return []
-        tied = [each for each in self._of_leader if not each.confirms]
+        tied = [each for each in self.comparisons if each.a is leader and not each.confirms]
         if any(each.outcome not in ("too close", "identical") for each in tied):
             return []
         if leader.without_score and any(each.usual_result[0] <= 0.5 for each in tied):
@@ -205,7 +197,7 @@ class Group:
     @cached_property
     def tail_seeds(self) -> int:
         """The number of seeds at which tails are compared, since more seeds show a longer tail."""
-        return min((len(each.losses) for each in self._with_tails), default=0)
+        return min((n for each in self.experiments if (n := len(each.losses)) > 1), default=0)
 
     @cached_property
     def worst_tail(self) -> Experiment | None:
@@ -215,16 +207,8 @@ class Group:
             losses = experiment.metric.sign * experiment.scores
             return 0, intervals.expected_cvar(losses, self.tail_seeds)
 
-        tails = {each: tail(each) for each in self._with_tails}
+        tails = {each: tail(each) for each in self.experiments if len(each.losses) > 1}
         return max(tails, key=tails.__getitem__) if len(set(tails.values())) > 1 else None
-
-    @property
-    def _of_leader(self) -> list[Comparison]:
-        return [each for each in self.comparisons if each.a is self.experiments[0]]
-
-    @property
-    def _with_tails(self) -> list[Experiment]:
-        return [each for each in self.experiments if len(each.losses) > 1]
 
 
 def rank(
@@ -242,7 +226,7 @@ def rank(
     naming = [c for c in within if c in informative or canonical(c) in DATA] or within
     groups = []
     for members in grouped(experiments, lambda e: (e.metric, key_of(e.settings, within))).values():
-        members.sort(key=lambda each: (_rank_key(each), each.name))
+        members.sort(key=lambda each: (rank_key(each), each.name))
         finished = [experiment for experiment in members if experiment.losses]
         first = members[0]
         names = {experiment: experiment.name_without(within) for experiment in members}
@@ -262,11 +246,7 @@ def rank(
     return sorted(groups, key=lambda group: (metrics.index(group.metric), _natural(group.name)))
 
 
-def best_of(experiments: Sequence[Experiment]) -> Experiment:
-    return min(experiments, key=_rank_key)
-
-
-def _rank_key(experiment: Experiment) -> tuple[float, ...]:
+def rank_key(experiment: Experiment) -> tuple[float, ...]:
     """The mean loss, with the experiment's worst score in place of each diverged or failed run.
 
     Where half of the runs or more are such, the scores are not typical of it, and it ranks last.

@@ -25,10 +25,6 @@ class SeedLosses:
     """NaN for a run that failed or is not stored."""
     stored: NDArray[np.bool_]
 
-    def given_up(self, seeds: int) -> bool:
-        done = int((~np.isnan(self.losses[:seeds])).sum())
-        return gives_up(done, int(self.stored[:seeds].sum()) - done)
-
 
 @dataclass
 class Pair:
@@ -104,7 +100,10 @@ def _open_round(
 ) -> bool:
     """Drops from `active` what was given up, and says whether the round's runs are all stored."""
     rounds.seeds |= {name: size for name in results if name in active}
-    active -= {name for name in active if results[name].given_up(size)}
+    for name in [*active]:
+        done = int((~np.isnan(results[name].losses[:size])).sum())
+        if gives_up(done, int(results[name].stored[:size].sum()) - done):
+            active.remove(name)
     return all(results[name].stored[:size].all() for name in active)
 
 

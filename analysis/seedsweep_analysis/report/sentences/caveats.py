@@ -13,18 +13,12 @@ if TYPE_CHECKING:
     from seedsweep_core.ledger import DeterminismCheck
     from seedsweep_core.records import RunRecord
 
-_UNSCORED_WORDING = {
-    "diverged": (
-        "diverged",
-        "Means and spreads describe the finite scores. The median, the tail and the count of wins "
-        "treat a diverged run as the worst.",
-    ),
-    "failed": (
-        "failed",
-        "The statistics describe the other runs, so they look too good if the runs that failed "
-        "were the bad seeds.",
-    ),
-    "missing": ("did not finish", "The statistics describe the other runs."),
+_EFFECT_OF_UNSCORED = {
+    "diverged": "Means and spreads describe the finite scores. The median, the tail and the count "
+    "of wins treat a diverged run as the worst.",
+    "failed": "The statistics describe the other runs, so they look too good if the runs that "
+    "failed were the bad seeds.",
+    "missing": "The statistics describe the other runs.",
 }
 
 
@@ -38,10 +32,8 @@ def find(
         if interim and status == "missing":
             coming = sum(len(each.unscored[status]) for each in experiments)
             total = counted(sum(len(each.runs) for each in experiments), "run")
-            yield (
-                "Interim",
-                f"These are interim statistics, with {coming:,} of {total} still to come.",
-            )
+            text = f"These are interim statistics, with {coming:,} of {total} still to come."
+            yield "Interim", text
         elif text := _unscored(experiments, status):
             yield status.capitalize(), text + (_commonest(failures) if status == "failed" else "")
     if constant := [each for each in experiments if each.distribution.constant and not each.source]:
@@ -54,7 +46,13 @@ def find(
     if identical := identical_experiments(experiments):
         yield "Setting ignored", _on_identical(identical)
     if picked := [m.name for each in experiments for m in each.metrics if m.take == "best"]:
-        yield "Best value", _on_best_value(picked)
+        text = (
+            f"For {listed(dict.fromkeys(picked))}, a run's score is the best value that it "
+            "reported (`take: best`). That makes a test score look too good, because the test set "
+            "then chooses the epoch. For a result to publish, use `take: last`, or choose the "
+            "epoch by a validation score."
+        )
+        yield "Best value", text
     unrepeatable = [(e.name, e.check) for e in experiments if e.check and not e.check.agrees]
     if unrepeatable:
         name, check = unrepeatable[0]
@@ -64,11 +62,8 @@ def find(
     if mixed := {each.name: devices for each in experiments if (devices := each.by_device())}:
         models = sorted({device.name for devices in mixed.values() for device in devices})
         text = f"The runs of {listed(mixed, 3)} came from several device models ({listed(models)})"
-        yield (
-            "Devices",
-            f"{text}, which can add to the spread. The report shows the scores for each device "
-            "model.",
-        )
+        text += ", which can add to the spread. The report shows the scores for each device model."
+        yield "Devices", text
 
 
 def on_determinism(experiments: Sequence[Experiment]) -> str:
@@ -114,15 +109,6 @@ def _on_identical(identical: Sequence[Sequence[Experiment]]) -> str:
     return text
 
 
-def _on_best_value(metrics: Sequence[str]) -> str:
-    return (
-        f"For {listed(dict.fromkeys(metrics))}, a run's score is the best value that it reported "
-        "(`take: best`). That makes a test score look too good, because the test set then "
-        "chooses the epoch. "
-        "For a result to publish, use `take: last`, or choose the epoch by a validation score."
-    )
-
-
 def _commonest(failures: Sequence[FailureGroup]) -> str:
     if not failures:
         return ""
@@ -145,7 +131,7 @@ def _unscored(experiments: Sequence[Experiment], status: Status) -> str:
         (f"{name} (seed{'s' * (len(own) > 1)} {listed(own)})" for name, own in affected.items()), 3
     )
     total = counted(sum(len(each.runs) for each in experiments), "run")
-    fate, effect = _UNSCORED_WORDING[status]
+    fate, effect = "did not finish" if status == "missing" else status, _EFFECT_OF_UNSCORED[status]
     text = f"{sum(map(len, affected.values())):,} of {total} {fate}: {places}."
     return f"{text} {effect}" if any(each.scored for each in experiments) else text
 

@@ -3,14 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from seedsweep_analysis.formatting import (
-    counted,
-    listed,
-    number,
-    p_value,
-    percent,
-    span,
-)
+from seedsweep_analysis.formatting import counted, listed, number, p_value, percent, span
 from seedsweep_analysis.report.sentences import Finding
 from seedsweep_analysis.report.sentences.distributions import (
     bad_seeds,
@@ -73,9 +66,9 @@ def evidence(pair: Comparison, a: str, b: str) -> Iterator[str]:
     if pair.b.without_score:
         yield f"For {b}, {unscored(pair.b)}."
     yield _on_wins(pair, a, b)
-    if pair.outcome == "too close" and pair.mean_winner and not pair.robust:
+    if pair.outcome == "too close" and pair.mean_winner and not pair.means.robust:
         yield f"One more seed like the worst of {a} would make its lead uncertain."
-    elif pair.outcome == "too close" and pair.sequential is not None and pair.robust:
+    elif pair.outcome == "too close" and pair.sequential is not None and pair.means.robust:
         yield "The test that allows for stopping early has not confirmed this lead."
     if pair.a.without_score or pair.b.without_score:
         return

@@ -6,8 +6,8 @@ from seedsweep_analysis.formatting import counted, listed, number, percent_at_mo
 from seedsweep_analysis.questions.curves import stopping
 from seedsweep_analysis.report.sentences import Finding
 from seedsweep_analysis.runs.experiments import Experiment
-from seedsweep_analysis.stats import comparison, intervals, normality
-from seedsweep_analysis.stats.normality import SIGNIFICANCE
+from seedsweep_analysis.stats import comparison, intervals
+from seedsweep_analysis.stats.significance import MIN_SCORES, SIGNIFICANCE
 
 
 def on_experiment(experiment: Experiment) -> Iterator[Finding]:
@@ -19,17 +19,14 @@ def on_experiment(experiment: Experiment) -> Iterator[Finding]:
         return
     spread = f"The standard deviation is {number(stats.std, digits=2)}, and scores range from "
     spread += f"{number(stats.min, stats.std)} to {number(stats.max, stats.std)}"
-    yield Finding(
-        "Score", f"{name} has a mean {metric} of {mean_with_interval(experiment)}. {spread}."
-    )
+    mean = mean_with_interval(experiment)
+    yield Finding("Score", f"{name} has a mean {metric} of {mean}. {spread}.")
     yield Finding("Tail", f"For {name}, {worst_runs(experiment)}. {next_seed(experiment)}")
     if stats.substantively_non_gaussian and stats.skewness is not None:
         side = "bad" if stats.skewness * experiment.metric.sign > 0 else "good"
         tail = f", with a long tail of {side} seeds" if abs(stats.skewness) > 0.5 else ""
-        text = (
-            f"The scores of {name} are far from Gaussian{tail}: mean ± std describes them poorly."
-        )
-        yield Finding("Shape", text)
+        text = f"The scores of {name} are far from Gaussian{tail}"
+        yield Finding("Shape", f"{text}: mean ± std describes them poorly.")
     stopped = stopping(experiment)
     if stopped and stopped.p < SIGNIFICANCE and abs(stopped.spearman) > 0.5:
         when = "late" if stopped.spearman > 0 else "early"
@@ -143,12 +140,8 @@ def unscored(experiment: Experiment) -> str:
 def why_no_interval(experiment: Experiment, statistic: str) -> str:
     """Says why the `mean`, `median`, `std` or `cvar` has no interval."""
     needed = intervals.MIN_SEEDS[statistic]
-    counts_diverged = statistic in ("median", "cvar")
-    if (
-        counts_diverged
-        and experiment.losses
-        and getattr(experiment.distribution, statistic) is None
-    ):
+    counts_diverged, stats = statistic in ("median", "cvar"), experiment.distribution
+    if counts_diverged and experiment.losses and getattr(stats, statistic) is None:
         return "unbounded: runs diverged"
     if experiment.distribution.constant:
         return "no interval: all scores tie"
@@ -158,6 +151,6 @@ def why_no_interval(experiment: Experiment, statistic: str) -> str:
 
 
 def why_no_normality_test(experiment: Experiment) -> str:
-    if experiment.distribution.n < normality.MIN_SCORES:
-        return f"the test needs {normality.MIN_SCORES} seeds"
+    if experiment.distribution.n < MIN_SCORES:
+        return f"the test needs {MIN_SCORES} seeds"
     return "not testable: all scores tie"

@@ -30,7 +30,7 @@ def tally(judged: Sequence[ExpectationResult]) -> str:
 
 
 def bad_seeds(judged: Sequence[ExpectationResult]) -> str:
-    rate = percent_at_most(max(each.bad_seed_rate for each in judged))
+    rate = percent_at_most(max(each.experiment.bad_seed_rate for each in judged))
     return f"Up to {rate} of new seeds could still do worse than any finite score seen so far."
 
 

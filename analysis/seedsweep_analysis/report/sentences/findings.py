@@ -8,7 +8,7 @@ from seedsweep_analysis.report.sentences import Finding, caveats, sweep
 from seedsweep_analysis.report.sentences.comparisons import across_groups, on_group
 from seedsweep_analysis.report.sentences.distributions import on_experiment, on_outliers
 from seedsweep_analysis.results import Results
-from seedsweep_analysis.stats.normality import SIGNIFICANCE
+from seedsweep_analysis.stats.significance import SIGNIFICANCE
 
 # With more groups than this, the findings count them instead of taking each in turn.
 GROUPS_SPELLED_OUT = 2

@@ -14,7 +14,7 @@ from seedsweep_analysis.runs.factors import grouped
 from seedsweep_analysis.stats.intervals import ERROR
 from seedsweep_analysis.stats.sequential import COLLAPSE_RATE, fewest_for_a_mean
 from seedsweep_analysis.verdicts.expectations import overall
-from seedsweep_analysis.verdicts.until import Mean, Rounds
+from seedsweep_analysis.verdicts.until import Rounds
 from seedsweep_analysis.weights import KeptWeights
 
 _SOURCES_SPELLED_OUT = 3
@@ -52,7 +52,9 @@ def _on_answers(rounds: Rounds) -> str:
 
 def _on_unanswered(rounds: Rounds, experiments: Sequence[Experiment]) -> Iterator[str]:
     pending = {f"{p.a} against {p.b}": [p.a, p.b] for p in rounds.pairs if not p.winner}
-    pending |= {_with_margin(m): [m.experiment] for m in rounds.means if not m.precise}
+    for mean in (each for each in rounds.means if not each.precise):
+        margin = f" (±{number(mean.margin, digits=2)})" * math.isfinite(mean.margin)
+        pending[mean.experiment + margin] = [mean.experiment]
     if pending and not rounds.final:
         yield f"There is no answer yet for {listed(pending, 3)}."
         return
@@ -79,10 +81,6 @@ def _on_unanswered(rounds: Rounds, experiments: Sequence[Experiment]) -> Iterato
         yield f"{why}, so there is no answer for {listed(questions, 3)}."
 
 
-def _with_margin(mean: Mean) -> str:
-    return mean.experiment + f" (±{number(mean.margin, digits=2)})" * math.isfinite(mean.margin)
-
-
 def _on_sources(found: VarianceSources) -> str:
     names = [f"{name} alone" if each.source else "all sources" for each, name in found.rows.items()]
 
@@ -93,7 +91,8 @@ def _on_sources(found: VarianceSources) -> str:
     spreads = per_source((each.distribution.std for each in found.rows), 2)
     text = f"In {found.name}, the standard deviation is {spreads}."
     text += " The sources of randomness interact, so these need not add up."
-    if found.total and len(found.parts) > 1 and all(map(_has_tail, found.rows)):
+    tails = all(tail_length(each) is not None and each.distribution.n > 1 for each in found.rows)
+    if found.total and len(found.parts) > 1 and tails:
         text += (
             " The distance from the median to the mean of the worst 5% (CVaR) is "
             f"{per_source(map(tail_length, found.rows), 2)}."
@@ -102,10 +101,6 @@ def _on_sources(found: VarianceSources) -> str:
         text += f" The worst seed, {found.worst_seed}, scores "
         text += f"{per_source(scores, 4, found.total.distribution.std)}."
     return text
-
-
-def _has_tail(experiment: Experiment) -> bool:
-    return tail_length(experiment) is not None and experiment.distribution.n > 1
 
 
 def _on_weights(weights: Sequence[KeptWeights]) -> Finding:
