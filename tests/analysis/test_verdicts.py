@@ -148,7 +148,7 @@ def test_after_stopping_early_both_tests_must_agree(scores, winner, trusted):
 def test_one_seed_a_side_gives_no_chance_of_winning():
     analysis = analysed(a=[0.9], b=[0.8])
     assert "needs 5 seeds" in said(analysis, "Trust")
-    assert "100%" not in page.render(analysis, analysis.findings).partition("<body>")[2]
+    assert "100%" not in page.render(analysis, analysis.findings)[0].partition("<body>")[2]
 
 
 def test_the_worst_tail_is_not_just_that_of_more_seeds():
