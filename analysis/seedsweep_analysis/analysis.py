@@ -1,5 +1,7 @@
 """The object that `analyze` returns, and that the command line and the analysis Job write out."""
 
+import html
+import io
 import json
 from collections.abc import Mapping
 from functools import cached_property
@@ -15,7 +17,7 @@ from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_analysis.verdicts.ranking import Comparison
 from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.published import EXPECTATIONS_FILE
-from seedsweep_core.user_text import printable
+from seedsweep_core.user_text import printable, quoted, unquoted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +28,12 @@ class Analysis(Results):
 
     def __repr__(self) -> str:
         return "\n".join(printable(f"{each.topic}: {each.text}") for each in self.findings)
+
+    def _repr_html_(self) -> str:
+        """The report, for a notebook. A frame keeps its styles and scripts apart from those."""
+        report = html.escape(page.render(self, self.findings))
+        style = "width: 100%; height: 720px; border: 0; resize: vertical"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{report}"></iframe>'
 
     def __getitem__(self, name: str) -> Experiment:
         for experiment in self.experiments:
@@ -53,6 +61,20 @@ class Analysis(Results):
     def summary(self) -> dict[str, Any]:
         """The content of summary.json."""
         return summary_json.summary(self, self.findings)
+
+    @cached_property
+    def runs(self) -> "pd.DataFrame":
+        """A row per run, as in results.csv."""
+        import pandas as pd
+
+        text = io.StringIO(results_csv.render(self.experiments))
+        scores = {quoted(metric.name) for each in self.experiments for metric in each.metrics}
+        exact = dict.fromkeys(scores, lambda cell: float(cell or "nan"))  # pandas may round.
+        frame = pd.read_csv(
+            text, keep_default_na=False, na_values=["", "nan"], converters=exact
+        )
+        frame = frame.map(lambda cell: unquoted(cell) if isinstance(cell, str) else cell)
+        return frame.rename(columns=unquoted)
 
     def table(self) -> "pd.DataFrame":
         """A DataFrame with a row per experiment, with its factors and statistics."""

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Literal
 
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.readers.files import from_records, names_rows, read_file
-from seedsweep_analysis.readers.options import Options, checked, parse_metric
+from seedsweep_analysis.readers.options import Options, checked
 from seedsweep_analysis.readers.reader import read_experiments
 from seedsweep_analysis.readers.table import INDEX
 from seedsweep_analysis.runs.experiments import Metric
 from seedsweep_core.errors import InputError
+from seedsweep_core.values import metric_and_goal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,4 +76,7 @@ def analyze_files(
 def _parsed(metrics: Metrics) -> list[Metric]:
     if isinstance(metrics, Mapping):
         metrics = [f"{name}:{goal}" for name, goal in metrics.items()]
-    return [parse_metric(text) for text in ([metrics] if isinstance(metrics, str) else metrics)]
+    return [
+        Metric(*metric_and_goal(text))
+        for text in ([metrics] if isinstance(metrics, str) else metrics)
+    ]

@@ -34,8 +34,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     argv = sys.argv[1:] if argv is None else argv
+    command = None
+    if argv and argv[0] in ("run", "submit") and "--" in argv:
+        argv, command = argv[: argv.index("--")], argv[argv.index("--") + 1 :]
     parser = make_parser(argv[:1])
-    args = parser.parse_args(argv)
+    args = parser.parse_args(argv, argparse.Namespace(command=command))
     if args.version:
         from importlib.metadata import version
 

@@ -12,8 +12,9 @@ from seedsweep_core.plan import Plan, PlannedExperiment
 KUBECTL_OPTIONS = ("namespace", "context", "kubeconfig")
 
 
-def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="the sweep file")
+def add_sweep_arguments(parser: argparse.ArgumentParser, file: bool = True) -> None:
+    if file:
+        parser.add_argument("file", type=Path, metavar="FILE", help="the sweep file")
     add_store_argument(parser)
     parser.add_argument(
         "--data", type=Path, metavar="DIR", help="a folder to search first for data sets"
@@ -72,11 +73,17 @@ def add_revision_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_cluster_arguments(parser: argparse.ArgumentParser, name: bool = True) -> None:
+def add_cluster_arguments(
+    parser: argparse.ArgumentParser, name: bool = True, short_namespace: bool = True
+) -> None:
     if name:
         parser.add_argument("name", type=sweep_name, metavar="NAME", help="the sweep")
     add = parser.add_argument_group("cluster options, as in kubectl").add_argument
-    add("-n", "--namespace", help="the namespace (default: that of the context)")
+    add(
+        *["-n"] * short_namespace,
+        "--namespace",
+        help="the namespace (default: that of the context)",
+    )
     add("--context", help="the kubeconfig context (default: the current one)")
     add("--kubeconfig", metavar="FILE", help="the kubeconfig file (default: $KUBECONFIG)")
     add("-o", "--output", choices=["json"], help="print JSON instead of text")

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from seedsweep_core.errors import InputError
-from seedsweep_core.spec import KIND, Sweep
+from seedsweep_core.spec import GROUP, KIND, VERSION, Sweep
 
 MAX_FILE_BYTES = 1_500_000  # What the Kubernetes API stores in one object.
 MAX_VALUES = 500_000  # Aliases can make a small file expand without bound.
@@ -32,6 +33,45 @@ _TEXT_TAG = "tag:yaml.org,2002:str"
 
 class _Loader(yaml.BaseLoader):
     DEFAULT_SCALAR_TAG = "?"  # type: ignore[misc]  # So that an explicit !!str stands out.
+
+
+@dataclass(frozen=True)
+class SweepSource:
+    """A sweep, from a file or else from a command line or a Python call."""
+
+    sweep: Sweep
+    file: Path | None = None
+    document: dict[str, Any] | None = None
+    """What the file would hold, if there is no file."""
+    command_is: str = "command"
+    """What messages call an experiment's command."""
+
+    @classmethod
+    def of_file(cls, file: Path) -> "SweepSource":
+        return cls(load_sweep(file), file)
+
+    @classmethod
+    def of_document(cls, document: dict[str, Any], command_is: str = "command") -> "SweepSource":
+        return cls(parse_sweep(document), None, document, command_is)
+
+    @property
+    def folder(self) -> Path:
+        """Commands run here, and relative paths start here."""
+        return self.file.parent if self.file else Path()
+
+    def blamed(self, error: InputError) -> InputError:
+        return InputError(f"{self.file}: {error}") if self.file else error
+
+
+def sweep_document(name: str, seeds: dict[str, Any], experiments: list[Any]) -> dict[str, Any]:
+    spec = {"seeds": seeds, "experiments": experiments}
+    head = {"apiVersion": f"{GROUP}/{VERSION}", "kind": KIND}
+    return {**head, "metadata": {"name": name}, "spec": spec}
+
+
+def sweep_name_for(text: str) -> str:
+    """A name that Kubernetes accepts, made from that of a script or a function."""
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:63].strip("-") or "sweep"
 
 
 def load_sweep(path: Path) -> Sweep:

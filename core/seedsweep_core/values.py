@@ -9,9 +9,11 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
+
+from seedsweep_core.errors import InputError
 
 INT64_MAX = 2**63 - 1
 PLACEHOLDER = re.compile(r"\$(\$?)\(([A-Za-z_][\w.-]*)\)")
@@ -63,6 +65,19 @@ def fill(text: str, values: Mapping[str, Any]) -> str:
 def digest(value: Any) -> str:
     """A short stable hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def metric_and_goal(text: str) -> tuple[str, Literal["min", "max"]]:
+    """Reads `NAME:min` or `NAME:max`."""
+    name, _, goal = text.rpartition(":")
+    name, goal = name.strip(), goal.strip().lower()
+    if name and goal in ("min", "max"):
+        return name, "min" if goal == "min" else "max"
+    name = name or text
+    raise InputError(
+        f"The goal of '{text}' is unknown. Give --metric {name}:min if lower is better, "
+        f"or --metric {name}:max if higher is."
+    )
 
 
 def file_name(text: str) -> str:

@@ -54,9 +54,8 @@ def test_the_tutorial_reaches_its_decision():
 
 def test_the_readme_sweeps_the_tutorials_script():
     save_files(TUTORIAL)
-    save_files(with_seeds(1, README.read_text()))
-    run(re.search(r"seedsweep run .*", README.read_text())[0])
-    assert list(results("mine").lr) == [0.01, 0.1]
+    run(re.search(r"seedsweep run .*", README.read_text())[0].replace("-n 20", "-n 1"))
+    assert list(results("train").lr) == [0.01, 0.1]
 
 
 def test_revisions_are_compared_and_a_harmless_change_trains_nothing():

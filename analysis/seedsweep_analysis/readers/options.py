@@ -62,15 +62,6 @@ def checked(options: Options) -> Options:
     return options
 
 
-def parse_metric(text: str) -> Metric:
-    name, _, goal = text.rpartition(":")
-    if name and (goal := goal.strip().lower()) in ("min", "max"):
-        return Metric(name.strip(), "min" if goal == "min" else "max")
-    name = name or text
-    raise InputError(
-        f"The goal of '{text}' is unknown. Give --metric {name}:min if lower is better, "
-        f"or --metric {name}:max if higher is."
-    )
 
 
 _CONDITION = re.compile(r"(.+?)\s*(!=|<=|>=|==?|<|>)\s*(.*)", re.DOTALL)

@@ -20,7 +20,8 @@ import psutil
 from seedsweep_cli.local.training import PACKAGES
 from seedsweep_cli.terminal import say
 from seedsweep_core.errors import GpuError
-from seedsweep_core.spec import GROUP, KIND, VERSION, Framework
+from seedsweep_core.spec import Framework
+from seedsweep_core.sweep_file import sweep_document
 from seedsweep_jobs.datasets import synthetic
 from seedsweep_jobs.launch.machine import Gpu, cpu_allowance, visible_gpus
 
@@ -106,12 +107,9 @@ def _sweep(folder: Path, framework: Framework, gpu: Gpu | None) -> dict[str, Any
     datasets = {"tsmixer": "series.csv"} | ({"resnet20": "images.npz"} if gpu else {})
     common = {"framework": framework, "params": {"epochs": 1}}
     experiments = [{"model": model, "dataset": file} | common for model, file in datasets.items()]
-    return {
-        "apiVersion": f"{GROUP}/{VERSION}",
-        "kind": KIND,
-        "metadata": {"name": "doctor"},
-        "spec": {"seeds": {"count": _SEEDS}, "gpus": int(bool(gpu)), "experiments": experiments},
-    }
+    document = sweep_document("doctor", {"count": _SEEDS}, experiments)
+    document["spec"]["gpus"] = int(bool(gpu))
+    return document
 
 
 def _problem_in(

@@ -2,9 +2,10 @@
 
 import argparse
 
-from seedsweep_cli.local.sweep import LocalSweep
+from seedsweep_cli.local.sweep import LocalSweep, RunOptions
 from seedsweep_cli.options import add_sweep_arguments
 from seedsweep_cli.terminal import say
+from seedsweep_core.sweep_file import SweepSource
 from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
 
 
@@ -13,7 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    sweep = LocalSweep(args, to_run=False)
+    sweep = LocalSweep(
+        SweepSource.of_file(args.file), RunOptions(args.store, args.data), to_run=False
+    )
     plan, versions = sweep.plan, {each.experiment.name: each for each in sweep.chosen}
     pending = {
         each.name: FingerprintInputs.from_stored(each.ingredients).pending

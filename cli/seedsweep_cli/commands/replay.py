@@ -13,7 +13,7 @@ from pathlib import Path
 from seedsweep_analysis.replay import Replay
 from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_analysis.sweep import experiment_of
-from seedsweep_cli.local.sweep import LocalSweep
+from seedsweep_cli.local.sweep import LocalSweep, RunOptions
 from seedsweep_cli.local.training import check_runnable, training
 from seedsweep_cli.options import (
     KUBECTL_OPTIONS,
@@ -32,6 +32,7 @@ from seedsweep_core.messages import load_plan
 from seedsweep_core.plan import CommandTask, EngineTask, Plan, PlannedExperiment
 from seedsweep_core.records import RunRecord
 from seedsweep_core.store import FolderStore, Store
+from seedsweep_core.sweep_file import SweepSource
 from seedsweep_core.values import file_name
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
@@ -61,7 +62,9 @@ def _seed(text: str) -> int | str:
 def main(args: argparse.Namespace) -> int:
     if not args.cluster and any(getattr(args, name) for name in KUBECTL_OPTIONS):
         raise InputError("--namespace, --context and --kubeconfig can only be used with --cluster")
-    sweep = LocalSweep(args, to_run=True)
+    sweep = LocalSweep(
+        SweepSource.of_file(args.file), RunOptions(args.store, args.data), to_run=True
+    )
     planned = choose_experiment(sweep.plan, args.experiment)
     results = output_folder(args.out, sweep.plan.name)
     if args.cluster:

@@ -2,13 +2,18 @@
 
 import argparse
 import re
+from dataclasses import fields
 
 from seedsweep_cli.local.run import run_sweep
-from seedsweep_cli.options import add_out_argument, add_sweep_arguments
+from seedsweep_cli.local.sweep import RunOptions
+from seedsweep_cli.one_line import add_one_line_arguments, sweep_source
+from seedsweep_cli.options import add_out_argument, add_sweep_arguments, output_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_sweep_arguments(parser)
+    add_one_line_arguments(parser, "-n", "--seeds")
+    parser.set_defaults(runs_here=True)
+    add_sweep_arguments(parser, file=False)
     add_out_argument(parser)
     parser.add_argument(
         "--workers",
@@ -36,7 +41,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    return run_sweep(args)
+    source = sweep_source(args)
+    args.out = output_folder(args.out, source.sweep.metadata.name)
+    options = RunOptions(**{each.name: getattr(args, each.name) for each in fields(RunOptions)})
+    ended = run_sweep(source, options)
+    if ended.analysis is None:
+        return int(ended.has_failures)
+    from seedsweep_cli.local.outputs import write_outputs  # It is imported while runs train.
+
+    by_expectations = write_outputs(ended.analysis, ended.store, args.out)
+    return int(ended.has_failures) or by_expectations
 
 
 def _positive(text: str) -> int:

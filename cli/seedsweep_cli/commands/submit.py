@@ -2,35 +2,48 @@
 
 import argparse
 import shlex
-from pathlib import Path
 from typing import Any
 
 from seedsweep_cli.cluster.bundle import CodeBundle, gather, size_in_words
 from seedsweep_cli.cluster.kubectl import Kubectl
+from seedsweep_cli.one_line import add_one_line_arguments, sweep_source
 from seedsweep_cli.options import add_cluster_arguments
 from seedsweep_cli.terminal import first_few, say, say_json
 from seedsweep_core import layout
 from seedsweep_core.errors import InputError
 from seedsweep_core.spec import KIND
-from seedsweep_core.sweep_file import load_sweep
 from seedsweep_core.sweep_object import RETRY_ANNOTATION, SweepObject
 from seedsweep_jobs.prepare.snapshot import CodeSnapshot
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="the sweep file")
     add("-w", "--watch", action="store_true", help="then follow the sweep until it ends")
     add("--dry-run", action="store_true", help="list the files that would be sent, and stop")
-    add_cluster_arguments(parser, name=False)
+    add(
+        "-n",
+        action="append",
+        default=[],
+        metavar="NAMESPACE|N",
+        help="the namespace, as in kubectl; or, with a command and a number, how many seeds",
+    )
+    add_one_line_arguments(parser, "--seeds")
+    add_cluster_arguments(parser, name=False, short_namespace=False)
+    parser.set_defaults(runs_here=False)
 
 
 def main(args: argparse.Namespace) -> int:
-    sweep = load_sweep(args.file)
+    for text in args.n:
+        if args.command is not None and text.isdecimal():
+            args.seeds = int(text)
+        else:
+            args.namespace = text
+    source = sweep_source(args)
+    sweep = source.sweep
     try:
-        bundle = gather(sweep.spec, args.file.parent)
+        bundle = gather(sweep.spec, source.folder)
     except InputError as error:
-        raise InputError(f"{args.file}: {error}") from None
+        raise source.blamed(error) from None
     for note in bundle.notes if bundle else ():
         say(note, stderr=True)
     if args.dry_run:
@@ -39,8 +52,8 @@ def main(args: argparse.Namespace) -> int:
 
     kubectl, name = Kubectl(args), sweep.metadata.name
     # kubectl reads the file, so that it means just what it would to `kubectl apply`.
-    reading = ("create", "--dry-run=client", "--validate=false", f"--filename={args.file}")
-    objects = kubectl.objects(*reading)
+    reading = ("create", "--dry-run=client", "--validate=false", f"--filename={args.file or '-'}")
+    objects = kubectl.objects(*reading, given=source.document)
     wanted = _the_sweep(objects)
     if namespace := wanted["metadata"].get("namespace"):
         kubectl.options["namespace"] = namespace

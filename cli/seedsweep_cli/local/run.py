@@ -1,12 +1,12 @@
 """The steps of `seedsweep run`: the same prepare, train and analyse that a cluster runs as Jobs."""
 
-import argparse
 from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from seedsweep_cli.local.history import note_on
-from seedsweep_cli.local.sweep import LocalSweep
+from seedsweep_cli.local.sweep import LocalSweep, RunOptions
 from seedsweep_cli.local.training import HeadStart, check_runnable, importing_the_report, training
-from seedsweep_cli.options import output_folder
 from seedsweep_cli.terminal import first_few, say
 from seedsweep_core.errors import InputError
 from seedsweep_core.ledger import (
@@ -18,27 +18,39 @@ from seedsweep_core.ledger import (
     read_tallies,
 )
 from seedsweep_core.plan import Plan
+from seedsweep_core.store import Store
+from seedsweep_core.sweep_file import SweepSource
 from seedsweep_jobs.reuse.local_tracker import LocalTracker
 
-
-def run_sweep(args: argparse.Namespace) -> int:
-    with closing(HeadStart(args.workers)) as head_start:
-        return _run(args, head_start)
+if TYPE_CHECKING:
+    from seedsweep_analysis import Analysis
 
 
-def _run(args: argparse.Namespace, head_start: HeadStart) -> int:
-    if args.shard and args.again:
+@dataclass(frozen=True)
+class EndedSweep:
+    store: Store
+    has_failures: bool
+    analysis: "Analysis | None" = None
+    """None if runs of other shards are not stored yet."""
+
+
+def run_sweep(source: SweepSource, options: RunOptions) -> EndedSweep:
+    with closing(HeadStart(options.workers)) as head_start:
+        return _run(source, options, head_start)
+
+
+def _run(source: SweepSource, options: RunOptions, head_start: HeadStart) -> EndedSweep:
+    if options.shard and options.again:
         raise InputError(
             "--again: each shard would start afresh. Start the sweep once with --again and no "
             "--shard, stop it with Ctrl-C, and then run the shards without --again"
         )
-    sweep = LocalSweep(
-        args, to_run=True, keep=args.keep_runs, again=args.again, before_planning=head_start.begin
-    )
-    if args.shard and sweep.plan.until:
+    sweep = LocalSweep(source, options, to_run=True, before_planning=head_start.begin)
+    if options.shard and sweep.plan.until:
         raise InputError("--shard: each round of `until` waits for all runs; use a fixed count")
-    shard, out = args.shard or (0, 1), output_folder(args.out, sweep.plan.name)
-    sweep.check_outputs_spare_baselines(out)
+    shard = options.shard or (0, 1)
+    if options.out:
+        sweep.check_outputs_spare_baselines(options.out)
     plan, tallies = _wanted(sweep)
     groups = _of_shard(plan, missing_runs(plan, tallies), *shard)
     stored, most = sum(len(each.done) for each in tallies.values()), sweep.plan.runs
@@ -69,19 +81,17 @@ def _run(args: argparse.Namespace, head_start: HeadStart) -> int:
     for experiment in plan.experiments:
         if tallies[experiment.fingerprint].given_up and len(plan.seeds) > GIVE_UP_AFTER:
             say(f"{experiment.name}: stopped, since its first runs all failed", stderr=True)
-    failed = int(any(tally.failed for tally in tallies.values()))
+    failed = any(tally.failed for tally in tallies.values())
     if left := _count(missing_runs(plan, tallies)):
         say(f"This shard is done. {left} runs of other shards are not stored yet.")
-        return failed
+        return EndedSweep(sweep.store, failed)
     from seedsweep_analysis.sweep import analyse_sweep
     from seedsweep_analysis.weights import prune_weights
-    from seedsweep_cli.local.outputs import write_outputs
 
     noted = sweep.plan.model_copy(update={"notes": [*plan.notes, note_on(known)]})
     analysis = analyse_sweep(sweep.store, noted, sweep.attempt)
     prune_weights(sweep.store, noted, analysis.experiments)
-    by_expectations = write_outputs(analysis, sweep.store, out)
-    return failed or by_expectations
+    return EndedSweep(sweep.store, failed, analysis)
 
 
 def _explain(edits: dict[str, list[str]]) -> str:

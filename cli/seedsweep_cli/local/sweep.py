@@ -1,10 +1,9 @@
 """A sweep file on this machine: its store, its plan, and which stored runs count for it."""
 
-import argparse
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from seedsweep_core.ledger import Tally, read_tallies, read_tally
 from seedsweep_core.plan import PlannedExperiment
 from seedsweep_core.spec import SweepSpec
 from seedsweep_core.store import FolderStore, open_store
-from seedsweep_core.sweep_file import load_sweep
+from seedsweep_core.sweep_file import SweepSource
 from seedsweep_jobs.inputs.project_files import STORE_MARKER
 from seedsweep_jobs.inputs.staleness import StalenessChecker
 from seedsweep_jobs.inputs.workspace import Workspace
@@ -33,21 +32,35 @@ from seedsweep_jobs.reuse.versions import (
 _OF_FIRST_RELEASE = "seedsweep 0.2.0 did not record what its runs read"
 
 
+@dataclass(frozen=True)
+class RunOptions:
+    """The options of `seedsweep run`, by the same names."""
+
+    store: str | None = None
+    data: Path | None = None
+    out: Path | None = None
+    """Where the caller will write the outputs, which must not replace a baseline."""
+    workers: int | None = None
+    shard: tuple[int, int] | None = None
+    keep_runs: bool = False
+    again: bool = False
+
+
 class LocalSweep:
     def __init__(
         self,
-        args: argparse.Namespace,
+        source: SweepSource,
+        options: RunOptions,
         to_run: bool,
-        keep: bool = False,
-        again: bool = False,
         before_planning: Callable[["LocalSweep", SweepSpec], None] = lambda *_: None,
     ) -> None:
         """Without `to_run`, nothing is written to the store."""
-        sweep = load_sweep(args.file)
-        if args.data and not args.data.is_dir():
-            raise InputError(f"--data: {args.data} is not a folder")
-        self.workspace = workspace = Workspace(args.file.parent)
-        self.store = open_store(args.store or workspace.state.root)
+        sweep, keep, again = source.sweep, options.keep_runs, options.again
+        self._command_is = source.command_is
+        if options.data and not options.data.is_dir():
+            raise InputError(f"--data: {options.data} is not a folder")
+        self.workspace = workspace = Workspace(source.folder)
+        self.store = open_store(options.store or workspace.state.root)
         home = self.store if isinstance(self.store, FolderStore) else workspace.state
         self.run_dirs = home.root / "run-dirs"
         self.attempt = uuid.uuid4().hex[:12]  # A new attempt retries the runs that failed.
@@ -58,13 +71,15 @@ class LocalSweep:
         self.history = LocalHistory(self.store, sweep.metadata.name, workspace.folder)
         try:
             before_planning(self, sweep.spec)
-            self.plan = plan = make_plan(sweep, self.store, OnMachine(workspace, args.data), to_run)
+            self.plan = plan = make_plan(
+                sweep, self.store, OnMachine(workspace, options.data), to_run
+            )
         except InputError as error:
-            raise InputError(f"{args.file}: {error}") from None
+            raise source.blamed(error) from None
         self._baselines = [
             folder / Path(file).expanduser()
             for file in baseline_files(sweep.spec)
-            for folder in filter(None, [workspace.folder, args.data])
+            for folder in filter(None, [workspace.folder, options.data])
         ]
         self.staleness = StalenessChecker(workspace, self.store)
         self._keep, self._again = keep, again
@@ -149,7 +164,7 @@ class LocalSweep:
             return [_OF_FIRST_RELEASE]
         patterns = self.staleness.code_patterns(now)
         in_files = self.staleness.changes(self.versions.inputs_of(before), patterns)
-        return [*in_files, *_inputs(now).changes_since(_inputs(before))]
+        return [*in_files, *_inputs(now).changes_since(_inputs(before), self._command_is)]
 
     def _notes_on_kept_runs(self) -> list[str]:
         kept = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Trains groups on this machine, with a display of progress and a watch on the user's files."""
+"""Trains runs on this machine, with a display of progress and a watch on the user's files."""
 
 import os
 import signal
@@ -52,9 +52,6 @@ def training(
     """Gives a function that trains groups. Its trainers stay alive from one call to the next."""
     from seedsweep_cli.terminal.progress import Progress
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:  # Under nohup, a hang-up stays ignored.
-            signal.signal(number, signal.default_int_handler)
     progress = Progress(store, sweep.history.record)
     runner = Runner(store, plan, sweep.attempt, launcher, progress, tracker, started)
 
@@ -62,11 +59,31 @@ def training(
         progress.expect(sum(len(group.seeds) for group in groups if not group.repeat))
         runner.run(groups)
 
-    with tracker.watching(launcher.scratch), progress.kept(), progress.display:
+    with (
+        _stopping_on_signals(),
+        tracker.watching(launcher.scratch),
+        progress.kept(),
+        progress.display,
+    ):
         try:
             yield train
         finally:
             launcher.stop()  # Still watched, since runs may write files as they stop.
+
+
+@contextmanager
+def _stopping_on_signals() -> Iterator[None]:
+    """SIGTERM and SIGHUP act like Ctrl-C, unless they are handled or ignored, as under nohup."""
+    is_main = threading.current_thread() is threading.main_thread()
+    signals = (signal.SIGTERM, signal.SIGHUP) if is_main else ()
+    taken = [number for number in signals if signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
 
 
 class HeadStart:

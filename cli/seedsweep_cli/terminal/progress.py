@@ -35,7 +35,7 @@ class Progress(RunLogs):
         self._failures_shown = 0
         self._lock = threading.RLock()
         self._started = self._logged = time.monotonic()
-        console = Console(stderr=True)
+        console = Console(stderr=True, force_jupyter=False)  # Its widgets may be missing.
         self._interactive = console.is_interactive
         self.display = Live(console=console, get_renderable=self._bar, transient=True)
 

@@ -59,13 +59,14 @@ class FingerprintInputs:
                 stored[prefix + key] = value
         return stored
 
-    def changes_since(self, before: "FingerprintInputs") -> list[str]:
+    def changes_since(self, before: "FingerprintInputs", command_is: str) -> list[str]:
         """Phrases such as "parameter lr changed". A parameter left out has its default value."""
         old, new = before.stored(), self.stored()
         parameters = FingerprintInputs(parameters=before.parameters | self.parameters).stored()
         in_both = (old.keys() & new.keys()) | parameters.keys()
         return [
-            f"{name} {'changed' if name in in_both else 'is new' if name in new else 'is gone'}"
+            f"{command_is if name == 'command' else name} "
+            f"{'changed' if name in in_both else 'is new' if name in new else 'is gone'}"
             for name in sorted(old.keys() | new.keys())
             if old.get(name) != new.get(name)
         ]

@@ -126,15 +126,19 @@ def _matches(rule: dict[str, Any], settings: dict[str, Any]) -> bool:
 def _name(spec: Experiment, settings: dict[str, Any]) -> str:
     varied = list(spec.matrix or ())
     if spec.command:
-        paths = [PurePosixPath(as_text(word)) for word in spec.command if not spec.name]
-        scripts = (path for path in paths if re.fullmatch(r"[\w-]+\.[A-Za-z]{1,3}", path.name))
-        words = [spec.name or next(scripts, paths[0]).stem or "command"]
+        words = [spec.name or program_name(spec.command)]
     else:
         own = [name for name in OWN_FIELDS[:2] if name in (varied if spec.name else settings)]
         words = [spec.name] if spec.name else []
         words += [PurePosixPath(as_text(settings[name])).name for name in own]
         varied = [name for name in varied if name not in own]
     return " ".join([*words, *_assignments(settings, varied)])
+
+
+def program_name(command: list[Any]) -> str:
+    words = [PurePosixPath(as_text(word)) for word in command]
+    scripts = (word for word in words if re.fullmatch(r"[\w-]+\.[A-Za-z]{1,3}", word.name))
+    return next(scripts, words[0]).stem or "command"
 
 
 def _assignments(settings: dict[str, Any], names: list[str]) -> list[str]:

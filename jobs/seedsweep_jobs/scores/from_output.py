@@ -20,6 +20,12 @@ _FRACTION = re.compile(r"[/:]\d| / \d+(?![.\d])")
 _TQDM = re.compile(r".*?\[(?:\d+:)+\d\d[<,](?:[^][]|\[[^][]*\])*\] *")
 _NEW_TQDM = re.compile(r"\[00:00(?:<\?)?, \?[\w/ ]*(\])?")  # No rate yet; perhaps no values.
 _MAX_WORDINGS = 20
+_WORD = r"(?<![\w/.@-])[^\W\d_][\w/.@-]{0,60}"
+_WORDS_BEFORE_A_NUMBER = re.compile(
+    rf"""((?:{_WORD} ){{0,3}}{_WORD})(?: ?[(\[]%[)\]])?['"]?(?: *[:=|│][=> ]*| +)"""
+    rf"""(?:[\w.]+\()?['"]?(?i:{NUMBER.pattern})"""
+)
+_MAX_SEARCHED, _MAX_LABELS = 2**20, 40
 
 
 class OutputReader:
@@ -122,6 +128,22 @@ class OutputReader:
         for each in found:
             self._last_is_plain = self._tqdm_is_superseded = True
             self._plain.add(each)
+
+
+def labelled_numbers(output: str) -> dict[str, float]:
+    """Each label that would give a score, with that score, in the order of their last lines."""
+    labels: dict[str, None] = {}
+    for match in _WORDS_BEFORE_A_NUMBER.finditer(output[-_MAX_SEARCHED:]):
+        label = re.sub(r" (is|was|of)$", "", match[1])
+        labels.pop(label, None)
+        labels[label] = None
+    found = {}
+    for label in list(labels)[-_MAX_LABELS:]:
+        reader = OutputReader(Metric(name="any", goal="max", label=label))
+        reader.scan(output)
+        with suppress(NoScore):
+            found[label] = reader.series().score()
+    return found
 
 
 class _Label:
