@@ -70,9 +70,7 @@ class Analysis(Results):
         text = io.StringIO(results_csv.render(self.experiments))
         scores = {quoted(metric.name) for each in self.experiments for metric in each.metrics}
         exact = dict.fromkeys(scores, lambda cell: float(cell or "nan"))  # pandas may round.
-        frame = pd.read_csv(
-            text, keep_default_na=False, na_values=["", "nan"], converters=exact
-        )
+        frame = pd.read_csv(text, keep_default_na=False, na_values=["", "nan"], converters=exact)
         frame = frame.map(lambda cell: unquoted(cell) if isinstance(cell, str) else cell)
         return frame.rename(columns=unquoted)
 

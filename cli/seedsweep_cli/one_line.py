@@ -24,13 +24,15 @@ from seedsweep_jobs.prepare.commands import draft_command
 from seedsweep_jobs.prepare.matrix import expand, program_name
 
 DEFAULT_SEEDS = 10
-_OPTIONS = ("seeds", "metric", "vary", "name", "image", "save")
+_EXAMPLE = "-n 20 --metric 'test acc:max' -- python train.py --seed {seed}"
+_OPTIONS = ("seeds", "metric", "vary", "name", "image", "runs_per_gpu", "save")
 _NAME = r"[A-Za-z_][\w.-]*"
 # `{{seed}}` is the text `{seed}`, and `${seed}` is a shell's variable.
 _PLACEHOLDER = re.compile(rf"\{{\{{({_NAME})\}}\}}|(?<!\$)\{{({_NAME})\}}")
 _WHOLE_VALUE = re.compile(rf"(?:[^\s=]+=)?\{{({_NAME})\}}")
 _VALUE = re.compile(r"(?:\[[^]]*\]|\{[^}]*\}|\([^)]*\)|[^,])*")
 _LABELS_SHOWN = 20
+_UNSET: tuple[object, ...] = (None, {}, [])
 
 
 def add_one_line_arguments(parser: argparse.ArgumentParser, *seed_flags: str) -> None:
@@ -38,8 +40,7 @@ def add_one_line_arguments(parser: argparse.ArgumentParser, *seed_flags: str) ->
     parser.add_argument("file", nargs="?", type=Path, metavar="FILE", help="the sweep file")
     add = parser.add_argument_group(
         "a sweep with no file",
-        "Put the command after `--`, with {seed} where its seed goes, as in "
-        "-n 20 --metric 'test acc:max' -- python train.py --seed {seed}",
+        f"Put the command after `--`, with {{seed}} where its seed goes, as in {_EXAMPLE}",
     ).add_argument
     add(*seed_flags, type=int, metavar="N", help=f"how many seeds (default: {DEFAULT_SEEDS})")
     add(
@@ -57,6 +58,7 @@ def add_one_line_arguments(parser: argparse.ArgumentParser, *seed_flags: str) ->
     )
     add("--name", help="the sweep's name (default: that of the script)")
     add("--image", help="on a cluster, the container image in which the command runs")
+    add("--runs-per-gpu", metavar="N|auto", help="how many runs share a GPU (default: 1)")
     add("--save", type=Path, metavar="FILE", help="also write the sweep as a file")
 
 
@@ -65,8 +67,8 @@ def sweep_source(args: argparse.Namespace) -> SweepSource:
     if args.command is None:
         if given := next((name for name in _OPTIONS if getattr(args, name) is not None), None):
             raise InputError(
-                f"--{given} is for a sweep with no file. Put the command after `--`, as in: "
-                "-n 20 --metric 'test acc:max' -- python train.py --seed {seed}"
+                f"--{given.replace('_', '-')} is for a sweep with no file. Put the command after "
+                f"`--`, as in: {_EXAMPLE}"
             )
         if not args.file:
             raise InputError("give a sweep file, or a command after `--`; --help has an example")
@@ -104,8 +106,9 @@ def _document(args: argparse.Namespace) -> dict[str, Any]:
         for name, goal in map(metric_and_goal, args.metric or ())
     ]
     experiment = {"command": command, "matrix": matrix, "metrics": metrics, "image": args.image}
+    experiment["runsPerGpu"] = args.runs_per_gpu and _typed(args.runs_per_gpu)
     name = args.name or sweep_name_for(program_name(command))
-    experiments = [{key: value for key, value in experiment.items() if value}]
+    experiments = [{key: value for key, value in experiment.items() if value not in _UNSET}]
     return sweep_document(name, {"count": args.seeds or DEFAULT_SEEDS}, experiments)
 
 

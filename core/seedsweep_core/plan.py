@@ -58,7 +58,7 @@ class CommandTask(Part):
     env: list[EnvVar]
     timeout: float | None
     retries: int
-    runs_per_gpu: int
+    runs_per_gpu: int | Literal["auto"]
     run_dir: str | None
 
 

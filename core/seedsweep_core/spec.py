@@ -90,6 +90,12 @@ def _seconds(duration: Any) -> Any:
     return sum(float(n) * unit_seconds[unit] for n, unit in re.findall(r"([\d.]+)(\w)", duration))
 
 
+def _count_or_auto(runs: Any) -> Any:
+    if runs != "auto" and not (type(runs) is int and 1 <= runs <= 128):
+        raise ValueError(f"give a whole number from 1 to 128, or auto; found {runs!r:.40}")
+    return runs
+
+
 def _one_group(pattern: str) -> str:
     try:
         groups = re.compile(pattern).groups
@@ -241,8 +247,8 @@ class Experiment(Section):
     """The time limit for each try of a command, in seconds or written like 90s, 30m or 1h30m."""
     retries: Annotated[int, Field(ge=0, le=10)] = 0
     """How many more times to try a command's run before it counts as failed."""
-    runs_per_gpu: Annotated[int, Field(ge=1, le=128)] = 1
-    """How many runs of a command share a GPU."""
+    runs_per_gpu: Annotated[int | Literal["auto"], BeforeValidator(_count_or_auto), Untyped] = 1
+    """How many runs of a command share a GPU: 1 to 128, or `auto` for as many as fit."""
     run_dir: str | None = None
     """The folder in which each run's $(run_dir) is created. On a cluster, put it on a volume to
     keep the files after the pod ends."""

@@ -92,7 +92,7 @@ def test_sweeps_follow_the_spec(sweep, tmp_path):
 def test_commands_have_only_options_that_exist(script):
     script = script.replace("$SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT", "0/1")
     for line in re.findall(r"^(?:\$ )?seedsweep ([^|&;>\n]*)", script.replace("\\\n", ""), re.M):
-        assert PARSER.parse_args(shlex.split(line, comments=True)).main
+        assert PARSER.parse_args(shlex.split(line.partition(" -- ")[0], comments=True)).main
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -26,7 +26,7 @@ def test_a_pod_trains_its_seeds_and_reports_that_it_has_finished(tmp_path):
             timeout=60,
         ).stdout
 
-    sweep = sweep_of(shell("echo score: $SEED", image="a@sha256:1"))
+    sweep = sweep_of(shell("echo score: $((SEED * MKL_NUM_THREADS))", image="a@sha256:1"))
     PrepareRequest(sweep=sweep, uid="uid").save(store, "request")
     program("prepare", request="request", output="plan")
     [experiment] = load_plan(store, "plan").experiments
@@ -37,12 +37,12 @@ def test_a_pod_trains_its_seeds_and_reports_that_it_has_finished(tmp_path):
     command = [word.replace("$$", "$") for word in driver_command(str(exchange))]
     # On its way out, the driver would signal other tests' processes, which a pod does not have.
     command[2] = command[2].replace('signal KILL ""', ":").replace('signal TERM ""', ":")
-    driver = subprocess.Popen(command)
+    driver = subprocess.Popen(command, env={"PATH": os.environ["PATH"], "OMP_NUM_THREADS": "7"})
     try:
         log = program("run", assignment="a", exchange=exchange, gpus=0, cpus=1, masked="")
         assert driver.wait(10) == 0
     finally:
         driver.kill()
-    assert "seed 1 ok: {'score': 1.0}" in log
+    assert "seed 1 ok: {'score': 7.0}" in log  # The threads that the pod's template set.
     [beat] = (Heartbeat.load(store, key) for key in store.keys("beats/"))
     assert (beat.state, beat.stored) == ("finished", 2)

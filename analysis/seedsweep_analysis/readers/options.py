@@ -8,7 +8,6 @@ from typing import Any, Literal, TypedDict, get_args
 
 from seedsweep_analysis.formatting import listed
 from seedsweep_analysis.readers.table import Table, as_number
-from seedsweep_analysis.runs.experiments import Metric
 from seedsweep_core.errors import InputError
 from seedsweep_core.numerals import parse_number
 
@@ -60,8 +59,6 @@ def checked(options: Options) -> Options:
         if options.get(role) is not None:
             options[role] = str(options[role])
     return options
-
-
 
 
 _CONDITION = re.compile(r"(.+?)\s*(!=|<=|>=|==?|<|>)\s*(.*)", re.DOTALL)

@@ -242,10 +242,9 @@ spec:
                       minimum: 0
                       maximum: 10
                     runsPerGpu:
-                      type: integer
-                      description: How many runs of a command share a GPU.
-                      minimum: 1
-                      maximum: 128
+                      description: 'How many runs of a command share a GPU: 1 to 128, or `auto` for as
+                        many as fit.'
+                      x-kubernetes-preserve-unknown-fields: true
                     runDir:
                       type: string
                       description: The folder in which each run's $(run_dir) is created. On a cluster,

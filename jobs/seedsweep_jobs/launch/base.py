@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +14,7 @@ from seedsweep_jobs.launch.secrets import Secrets
 MARK = "SEEDSWEEP_LAUNCH"
 MAX_FILE_BYTES = 256 * 2**20
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+GPU_MEMORY_QUERY = "nvidia-smi --query-gpu=memory.used,memory.free --format=csv,noheader,nounits"
 
 
 class Interrupted(Exception):
@@ -40,6 +42,25 @@ class Slot:
     visible_gpus: str | None = None
     """None leaves CUDA_VISIBLE_DEVICES alone."""
     device: str = ""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What the launcher's processes use at one moment. Memory is in bytes."""
+
+    time: float
+    gpu_memory: int
+    """On the fullest of the GPUs, since nvidia-smi cannot name processes in a container."""
+    gpu_free: int
+    host_memory: int
+    host_free: int
+    cpu_seconds: float
+
+
+def gpu_memory(listing: str) -> tuple[int, int]:
+    """The used and the free bytes, from GPU_MEMORY_QUERY. A MIG slice raises ValueError."""
+    rows = [[int(cell) * 2**20 for cell in line.split(",")] for line in listing.splitlines()]
+    return max(used for used, _ in rows), min(free for _, free in rows)
 
 
 class Files(ABC):
@@ -70,9 +91,9 @@ class Launcher(Files):
     trainer_variables: Callable[[], Mapping[str, str]] = dict
     """Returns extra environment variables for the next trainer process."""
 
-    @abstractmethod
     def mask_variables(self, variables: Collection[str]) -> None:
         """Adds to `secrets` the values that processes have for these variables."""
+        self.secrets.add(self.variables(variables))
 
     @abstractmethod
     def start(
@@ -93,6 +114,20 @@ class Launcher(Files):
 
     @abstractmethod
     def slots(self, gpus: int | None, runs_per_gpu: int) -> list[Slot]: ...
+
+    @abstractmethod
+    def usage(self, slots: Sequence[Slot]) -> Usage | None:
+        """None if the memory of these slots' GPUs cannot be read."""
+
+    @abstractmethod
+    def variables(self, names: Collection[str]) -> list[str]:
+        """The values that processes inherit for these variables, with '' for any that is unset."""
+
+    @cached_property
+    def thread_variables(self) -> dict[str, str]:
+        """Those that the user has set: in the shell, the image or the pod's template."""
+        values = zip(THREAD_VARIABLES, self.variables(THREAD_VARIABLES), strict=True)
+        return {name: value for name, value in values if value}
 
     @abstractmethod
     def trainer_devices(self, found: int, cuda_build: bool) -> list[str]:

@@ -19,6 +19,7 @@ from typing import TypeVar
 from seedsweep_core.errors import GpuError
 from seedsweep_jobs.launch import reaper
 from seedsweep_jobs.launch.base import (
+    GPU_MEMORY_QUERY,
     MARK,
     MAX_FILE_BYTES,
     Files,
@@ -26,8 +27,10 @@ from seedsweep_jobs.launch.base import (
     Launcher,
     Process,
     Slot,
+    Usage,
+    gpu_memory,
 )
-from seedsweep_jobs.launch.machine import cpu_allowance, visible_gpus
+from seedsweep_jobs.launch.machine import cpu_allowance, memory_allowance, visible_gpus
 from seedsweep_jobs.launch.secrets import Secrets
 
 GRACE_SECONDS = 3  # The time that a stopped script gets to write a checkpoint.
@@ -79,8 +82,8 @@ class LocalLauncher(LocalFiles, Launcher):
             start_new_session=True,
         )
 
-    def mask_variables(self, variables: Collection[str]) -> None:
-        self.secrets.add(self._environment.get(name, "") for name in variables)
+    def variables(self, names: Collection[str]) -> list[str]:
+        return [self._environment.get(name, "") for name in names]
 
     def start(
         self, argv: Sequence[str], env: Mapping[str, str], with_stdin: bool = False
@@ -162,6 +165,22 @@ class LocalLauncher(LocalFiles, Launcher):
         threads = max(self.cpus // (len(groups) * runs_per_gpu), 1)
         slots = [Slot(threads, ",".join(gpu.id for gpu in each), each[0].model) for each in groups]
         return _cycled(slots, self._workers or len(slots) * runs_per_gpu)
+
+    def usage(self, slots: Sequence[Slot]) -> Usage | None:
+        import psutil
+
+        query = [*GPU_MEMORY_QUERY.split(), "-i", ",".join(s.visible_gpus or "" for s in slots)]
+        try:
+            on_gpu = gpu_memory(subprocess.run(query, capture_output=True, text=True).stdout)
+        except (OSError, ValueError):
+            return None
+        memory, seconds = 0, 0.0
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                memory += process.memory_info().rss
+                seconds += sum(process.cpu_times()[:4])  # Its own, and its ended children's.
+        free = min(psutil.virtual_memory().available, memory_allowance() - memory)
+        return Usage(time.monotonic(), *on_gpu, memory, free, seconds)
 
     def trainer_devices(self, found: int, cuda_build: bool) -> list[str]:
         devices = [f"cuda:{index}" for index in range(found)] or ["cpu"] * self.cpus

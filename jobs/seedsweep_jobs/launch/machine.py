@@ -4,6 +4,7 @@ import math
 import os
 import socket
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -30,6 +31,17 @@ def cpu_allowance() -> int:
             if quota > 0:
                 return min(cores or 1, math.ceil(quota / period))
     return cores or 1
+
+
+def memory_allowance() -> int:
+    """The lowest memory limit of this process's cgroup and those above it, as Slurm sets one."""
+    limits = [sys.maxsize]
+    with suppress(OSError):
+        own = Path(Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip())
+        for group in [own, *own.parents]:
+            with suppress(OSError, ValueError):
+                limits.append(int(Path("/sys/fs/cgroup", group, "memory.max").read_text()))
+    return min(limits)
 
 
 def visible_gpus() -> list[Gpu]:

@@ -5,10 +5,13 @@ result files are read by the other container, and arrive through a pipe.
 """
 
 import os
+import re
 import shlex
 import shutil
+import sys
 import tempfile
 import threading
+import time
 import uuid
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future
@@ -17,7 +20,17 @@ from pathlib import Path
 from typing import IO
 
 from seedsweep_core.errors import GpuError
-from seedsweep_jobs.launch.base import MARK, MAX_FILE_BYTES, Interrupted, Launcher, Process, Slot
+from seedsweep_jobs.launch.base import (
+    GPU_MEMORY_QUERY,
+    MARK,
+    MAX_FILE_BYTES,
+    Interrupted,
+    Launcher,
+    Process,
+    Slot,
+    Usage,
+    gpu_memory,
+)
 from seedsweep_jobs.launch.secrets import Secrets
 
 # An image may have no program but the shell, so `stat` and `cat` are used only if present.
@@ -41,6 +54,14 @@ if command -v nvidia-smi >/dev/null; then
 else
   [ -e /dev/nvidiactl ] || [ -e /dev/dxg ] || [ -e /dev/kfd ]
 fi
+"""
+_USAGE = f"""
+PATH=$PATH:/usr/local/nvidia/bin
+{GPU_MEMORY_QUERY} && echo -- && cd /sys/fs/cgroup || exit
+read -r limit <memory.max; echo "limit $limit"
+for file in memory.stat cpu.stat /proc/meminfo; do
+  while read -r line; do echo "$line"; done <$file
+done
 """
 _NO_DEVICE = (
     "The container was given no GPU device. Check the node's NVIDIA driver; on k3s and RKE2, set "
@@ -70,9 +91,6 @@ class PodLauncher(Launcher):
         events = (exchange / "events").open()
         self._to_driver = os.open(exchange / "orders", os.O_WRONLY)
         threading.Thread(target=self._listen, args=(events,), daemon=True).start()
-
-    def mask_variables(self, variables: Collection[str]) -> None:
-        self.secrets.add(self.variables(variables))
 
     def variables(self, names: Collection[str]) -> list[str]:
         """Returns the values that these environment variables have in the `train` container."""
@@ -173,6 +191,17 @@ class PodLauncher(Launcher):
             self.idle_gpu = f"nvidia-smi fails with: {cause}" if cause else _NO_DEVICE
             return ""
         return listing.decode(errors="replace").partition("\n")[0]
+
+    def usage(self, slots: Sequence[Slot]) -> Usage | None:
+        try:
+            listing, _, text = self._output(["/bin/sh", "-c", _USAGE]).decode().partition("--\n")
+            on_gpu = gpu_memory(listing)
+            found = {name: int(n) for name, n in re.findall(r"^(\w+):? +(\d+)", text, re.MULTILINE)}
+            memory, seconds = found["anon"] + found["shmem"], found["usage_usec"] / 1e6
+        except (OSError, ValueError, KeyError):
+            return None
+        free = min(found["MemAvailable"] * 1024, found.get("limit", sys.maxsize) - memory)
+        return Usage(time.monotonic(), *on_gpu, memory, free, seconds)
 
     def trainer_devices(self, found: int, cuda_build: bool) -> list[str]:
         if self._gpus and cuda_build and not found:

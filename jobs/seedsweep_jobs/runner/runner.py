@@ -4,17 +4,20 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from queue import Empty, SimpleQueue
 
 from seedsweep_core.ledger import SeedGroup, Tally, read_tally
-from seedsweep_core.plan import CommandTask, Plan
+from seedsweep_core.plan import CommandTask, Plan, PlannedExperiment
+from seedsweep_core.records import Outcome
 from seedsweep_core.spec import Framework
 from seedsweep_core.store import Store
 from seedsweep_jobs.launch.base import Interrupted, Launcher, Slot
-from seedsweep_jobs.runner.backlog import Backlog, SeedQueue
+from seedsweep_jobs.runner.backlog import Backlog, SeedQueue, TakenRun
 from seedsweep_jobs.runner.checkpoints import Checkpoints
+from seedsweep_jobs.runner.commands.gpu_sharing import GpuSharing
 from seedsweep_jobs.runner.commands.run import run_command, run_dir_of
 from seedsweep_jobs.runner.hooks import InputTracker, Observer
 from seedsweep_jobs.runner.models.pool import TrainerPool
@@ -54,20 +57,35 @@ class Runner:
         tallies = dict(zip(fingerprints, self._store.map(self._tally, fingerprints), strict=True))
         queues = [self._queue(group, tallies[group.fingerprint]) for group in groups]
         models: dict[tuple[Framework, bool], list[SeedQueue]] = {}
-        commands: dict[tuple[int | None, int], list[SeedQueue]] = {}
+        commands: dict[object, list[SeedQueue]] = {}
         for queue in queues:
             task, gpus = queue.experiment.task, queue.experiment.gpus
             if isinstance(task, CommandTask):
-                commands.setdefault((gpus, task.runs_per_gpu), []).append(queue)
+                # What fits on a GPU is measured for each entry, since they may run other programs.
+                entry = queue.experiment.entry if task.runs_per_gpu == "auto" else None
+                commands.setdefault((gpus, task.runs_per_gpu, entry), []).append(queue)
             else:
                 models.setdefault((task.framework, gpus != 0), []).append(queue)
         for (framework, use_gpus), similar in models.items():
             self._train_models(similar, framework, use_gpus)
-        for (gpus, runs_per_gpu), similar in commands.items():
-            if (backlog := Backlog(similar)).next_queue():
+        for similar in commands.values():
+            if first := (backlog := Backlog(similar)).next_queue():
                 self._trainers.close()  # Its trainers hold GPU memory.
-                slots = self._launcher.slots(gpus, runs_per_gpu)
-                self._run_workers([partial(self._run_commands, backlog, slot) for slot in slots])
+                self._run_workers(self._command_workers(backlog, first.experiment))
+
+    def _command_workers(
+        self, backlog: Backlog, experiment: PlannedExperiment
+    ) -> list[Callable[[], None]]:
+        assert isinstance(experiment.task, CommandTask)
+        launcher, wanted = self._launcher, experiment.task.runs_per_gpu
+        slots = launcher.slots(experiment.gpus, 1 if wanted == "auto" else wanted)
+        if wanted != "auto" or not slots[0].device:
+            return [partial(self._run_commands, backlog, slot) for slot in slots]
+        # Threads can change a score, and the first run starts before it is known how many fit.
+        gpus = list(dict.fromkeys(replace(slot, threads=1) for slot in slots))
+        note = partial(self._recorder.observer.note, experiment)
+        sharing = GpuSharing(gpus, launcher.cpus, partial(launcher.usage, gpus), note)
+        return sharing.workers(partial(self._run_commands, backlog, sharing=sharing))
 
     def _train_models(self, queues: list[SeedQueue], framework: Framework, use_gpus: bool) -> None:
         backlog, fingerprints = Backlog(queues), [*{b.experiment.fingerprint for b in queues}]
@@ -92,27 +110,34 @@ class Runner:
             queue.needs_repeat = unchecked and self._launcher.repeats_runs
         return queue
 
-    def _run_commands(self, backlog: Backlog, slot: Slot) -> None:
+    def _run_commands(
+        self, backlog: Backlog, slot: Slot, sharing: GpuSharing | None = None
+    ) -> None:
         while queue := backlog.longest_queue():
-            for run in backlog.take(queue):
-                experiment, seed, observer = queue.experiment, run.seed, self._recorder.observer
-                run_dir = run_dir_of(self._launcher, experiment, seed, queue.repeat)
-                variables = self._recorder.tracker.command_starting(
-                    experiment, seed, queue.repeat, run_dir
-                )
-                if variables is None:
-                    queue.waiting.clear()
-                    break
-                printed = None if queue.repeat else partial(observer.printed, experiment, seed)
-                outcome = run_command(
-                    self._launcher, experiment, seed, slot, queue.repeat, printed, variables
-                )
-                # Ctrl-C also reaches a command that is just starting, and has no session yet.
-                code = outcome.failure and outcome.failure.exit_code
-                if code == 128 + signal.SIGINT and self._stopping.wait(1):
-                    raise Interrupted
-                self._recorder.record(queue, outcome)
-                backlog.finish(run, outcome.status == "failed")
+            with sharing.turn(slot) if sharing else nullcontext():
+                for run in backlog.take(queue):
+                    if outcome := self._run_command(run, slot, sharing):
+                        self._recorder.record(queue, outcome)
+                        backlog.finish(run, outcome.status == "failed")
+
+    def _run_command(self, run: TakenRun, slot: Slot, sharing: GpuSharing | None) -> Outcome | None:
+        """Returns None if the experiment has been stopped, because its files were edited."""
+        (queue, seed), experiment, recorder = run, run.queue.experiment, self._recorder
+        run_dir = run_dir_of(self._launcher, experiment, seed, queue.repeat)
+        variables = recorder.tracker.command_starting(experiment, seed, queue.repeat, run_dir)
+        if variables is None:
+            queue.waiting.clear()
+            return None
+        names = {"SEEDSWEEP_SWEEP": self._plan.name, "SEEDSWEEP_EXPERIMENT": experiment.name}
+        printed = None if queue.repeat else partial(recorder.observer.printed, experiment, seed)
+        arguments = (experiment, seed, slot, queue.repeat, printed, {**names, **variables})
+        once = partial(run_command, self._launcher, *arguments)
+        outcome = sharing.run(slot, once) if sharing else once()
+        # Ctrl-C also reaches a command that is just starting, and has no session yet.
+        code = outcome.failure and outcome.failure.exit_code
+        if code == 128 + signal.SIGINT and self._stopping.wait(1):
+            raise Interrupted
+        return outcome
 
     def _run_workers(self, workers: Sequence[Callable[[], None]]) -> None:
         """Runs each worker in a thread. An error or a signal stops all processes, and is raised."""

@@ -34,6 +34,8 @@ def into_indexes(
         if task.kind == "engine":
             wanted = max(math.ceil(total / pods), _MIN_ENGINE_SEEDS * devices)
             size = min(wanted, _LANES_PER_GPU * devices)
+        elif task.runs_per_gpu == "auto":  # Each pod measures its first run, so few pods are best.
+            size = math.ceil(total / pods)
         else:
             size = max(math.ceil(total / (pods * INDEXES_PER_POD)), task.runs_per_gpu * devices)
         pieces += _cut(members, size)

@@ -28,7 +28,7 @@ _MAX_COPY_BYTES, _MAX_TOTAL_COPY_BYTES = 2**19, 2**23
 _MAX_EVENTS = 5000
 # A folder counts as a whole after this many files were read in it, or one or two levels below it.
 _LARGE_FOLDER_FILES = (256, 1024, 4096)
-_NEVER_INPUTS = ("/.git/", "/torchinductor_", "/.triton/", "/.nv/")
+_NEVER_INPUTS = ("/.git/", "/torchinductor_", "/.triton/", "/.nv/", "/.seedsweep/functions/")
 SYSTEM = (
     "/proc/", "/sys/", "/etc/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/sbin/",
     "/usr/lib/", "/usr/lib64/", "/usr/share/", "/usr/include/", "/usr/local/bin/",

@@ -109,6 +109,7 @@ class _Try:
                 failure = Failure(
                     message=message, exit_code=self._exit_code, log_tail=self._output.tail
                 )
+        threads = self._thread_variables(slot)["OMP_NUM_THREADS"]
         finite = all(math.isfinite(score) for score, _ in found.values())
         return Outcome(
             seed=self._seed,
@@ -117,16 +118,23 @@ class _Try:
             series={name: list(values) for name, (_, values) in found.items() if values},
             seconds=time.perf_counter() - started,
             device=slot.device,
-            environment={"threads": slot.threads},
+            environment={"threads": int(threads) if threads.isdecimal() else threads},
             result=self._launcher.secrets.mask(
                 result.decode(errors="replace") if len(result) <= _MAX_RESULT_BYTES else ""
             ),
             failure=failure,
         )
 
+    def _thread_variables(self, slot: Slot) -> dict[str, str]:
+        """The user's own settings are kept, and their OMP_NUM_THREADS holds for the others too."""
+        own = {var.name: fill(var.value, self._values) for var in self._task.env if var.value}
+        given = self._launcher.thread_variables | own
+        threads = given.get("OMP_NUM_THREADS", str(slot.threads))
+        return {name: given.get(name, threads) for name in THREAD_VARIABLES}
+
     def _execute(self, slot: Slot, variables: Mapping[str, str]) -> None:
         task = self._task
-        env = {name: os.environ.get(name, str(slot.threads)) for name in THREAD_VARIABLES}
+        env = self._thread_variables(slot)
         env["PYTHONUNBUFFERED"] = "1"  # Otherwise a killed script's last output is lost.
         if slot.visible_gpus is not None:
             env["CUDA_VISIBLE_DEVICES"] = slot.visible_gpus
