@@ -104,6 +104,16 @@ def save_run(store: Store, record: RunRecord, attempt: str, repeat: bool = False
     return record.save_if_absent(store, layout.seed_key(prefix, record.seed))
 
 
+def adopt_failures(store: Store, groups: list[SeedGroup], attempt: str) -> None:
+    """Counts these seeds' latest failures in this attempt too. Each shard is its own attempt."""
+    for group in groups:
+        names = {f"{seed}.json" for seed in group.seeds}
+        keys = store.keys(layout.failures_prefix(group.fingerprint))
+        records = (RunRecord.load(store, key) for key in keys if key.rpartition("/")[2] in names)
+        for record in sorted(records, key=lambda each: each.finished_at, reverse=True):
+            save_run(store, record, attempt)
+
+
 @dataclass(frozen=True)
 class DeterminismCheck:
     """One seed trained twice. A model's repeat stops after its first epoch."""

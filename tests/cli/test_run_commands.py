@@ -198,6 +198,17 @@ def test_shards_fill_one_store(project):
     assert "0 to N - 1" in project.run("--shard", "3/3", expect=2)
 
 
+def test_the_last_shard_reports_what_failed_in_another(project):
+    project.sweep(shell('[ $SEED = 0 ] && [ -z "$SLURM_MENDED" ] && exit 1; echo score: $SEED'))
+    project.call("run", "--shard", "0/2", expect=1)
+    project.call("run", "--shard", "1/2")
+    assert project.column("status", str) == ["failed", "ok", "ok"]
+    project.call("report")
+    assert project.column("status", str) == ["failed", "ok", "ok"]
+    project.run("--shard", "0/2", SLURM_MENDED="1")
+    assert project.column("score") == [0, 1, 2]
+
+
 def test_an_ignored_seed_and_a_script_that_does_not_repeat_are_called_out(project):
     project.sweep(
         shell("echo score: 0.9", name="constant"),

@@ -13,6 +13,7 @@ from seedsweep_core.ledger import (
     GIVE_UP_AFTER,
     SeedGroup,
     Tally,
+    adopt_failures,
     missing_repeats,
     missing_runs,
     read_tallies,
@@ -68,6 +69,10 @@ def _run(source: SweepSource, options: RunOptions, head_start: HeadStart) -> End
         except KeyboardInterrupt:
             say("Stopped. Finished runs are stored; run the same command to continue.", stderr=True)
             raise
+    failed = any(tally.failed for tally in tallies.values())
+    if options.shard and not tracker.stopped:
+        adopt_failures(sweep.store, missing_runs(plan, tallies), sweep.attempt)
+        tallies = read_tallies(sweep.store, plan, sweep.attempt)
     done = sum(len(each.done) for each in tallies.values())
     tracker.check_concurrent_runs()
     if tracker.stopped:
@@ -81,7 +86,6 @@ def _run(source: SweepSource, options: RunOptions, head_start: HeadStart) -> End
     for experiment in plan.experiments:
         if tallies[experiment.fingerprint].given_up and len(plan.seeds) > GIVE_UP_AFTER:
             say(f"{experiment.name}: stopped, since its first runs all failed", stderr=True)
-    failed = any(tally.failed for tally in tallies.values())
     if left := _count(missing_runs(plan, tallies)):
         say(f"This shard is done. {left} runs of other shards are not stored yet.")
         return EndedSweep(sweep.store, failed)

@@ -169,14 +169,15 @@ def _variables(evidence: Evidence) -> set[str]:
     run, command = evidence.run, os.fsencode(evidence.declared.text)
     names = evidence.declared.variables | run.reported("variable")
     candidates = run.reported("library-variable")
+    contents = {path: v for path, v in run.contents.items() if not path.startswith(OUR_FOLDERS)}
     if evidence.ran_python:
         names.add("PYTHONPATH")
     if run.reported("all-variables"):
         # Reads from a copy of os.environ cannot be seen, and may ask for what is not set yet.
         candidates.update(os.environ)
-        sources = (content for path, content in run.contents.items() if path.endswith(".py"))
+        sources = (content for path, content in contents.items() if path.endswith(".py"))
         for quoted in re.findall(rb"[\"']([A-Z][A-Z\d_]+)[\"']", b" ".join([command, *sources])):
             names |= {quoted.decode(), f"{quoted.decode()}*"}
-    text = b" ".join([command, *run.contents.values()])
+    text = b" ".join([command, *contents.values()])
     words = (word for word in map(os.fsencode, candidates) if word in text)
     return names | {os.fsdecode(w) for w in words if re.search(rb"\b%b\b" % re.escape(w), text)}
