@@ -36,11 +36,11 @@ def test_the_example_scripts(project, example, metric, low, high):
     count = yaml.safe_load(sweep)["spec"]["seeds"]["count"]
     project.write("sweep.yaml", sweep.replace(f"count: {count}", "count: 2"))
     path = f"{sys.prefix}/bin:/usr/bin:/bin"  # Another `python` would give new runs.
-    project.run(PATH=path)
+    project.call("run", PATH=path)
     scores = project.column(metric)
     assert all(low < score <= high for score in scores)
     assert len(set(scores)) > 1
-    assert " 0 to train" in project.plan(PATH=path)
+    assert " 0 to train" in project.call("plan", PATH=path)
 
 
 def test_arguments_and_variables_arrive_as_they_are(project):
@@ -91,7 +91,7 @@ def test_tensorboard_scalars_of_both_frameworks(project):
     command = [sys.executable, "log.py", "$(run_dir)"]
     unclear = {"name": "unclear", "command": command, "metrics": [metrics[1] | {"tag": "loss"}]}
     project.sweep({"command": command, "metrics": metrics}, unclear, seeds=1)
-    assert "name one of ['train/loss', 'validation/loss']" in project.run(expect=1)
+    assert "name one of ['train/loss', 'validation/loss']" in project.call("run", expect=1)
     (record,) = project.records()
     assert record["metrics"] == {"acc": 0.75, "loss": 20.5}
     assert record["series"]["acc"] == [0.25, 0.75, 0.5]
@@ -105,7 +105,7 @@ def test_seeds_that_write_one_file_never_get_each_others_score(project):
         shell(append, name="append", metrics=from_file("log.csv", take="best")),
         seeds=5,
     )
-    assert "did not write r.json" in project.run("--workers", "4", expect=1)
+    assert "did not write r.json" in project.call("run", "--workers", "4", expect=1)
     assert project.column("score") == [0, 1, 2, None, 4, 9, 8, 7, 6, 5]
 
 
@@ -117,12 +117,12 @@ def test_failures_explain_themselves_and_only_they_are_retried(project):
         if [ $SEED = 2 ]; then echo "score: nan"; fi
     """
     project.sweep(shell(script, retries=1))
-    output = project.run(expect=1)
+    output = project.call("run", expect=1)
     assert "seed 1 failed: the command exited with code 7" in output and "| out of" in output
     assert project.column("status", str) == ["ok", "failed", "diverged"]
     assert "out of \ufffdluck" in (project.out / "report.html").read_text()
     project.write("../mended", "")
-    project.run()
+    project.call("run")
     assert project.column("status", str) == ["ok", "ok", "diverged"]
     assert sorted((project.folder / "calls").read_text().split()) == ["0", "1", "1", "1", "2"]
 
@@ -132,7 +132,7 @@ def test_hopeless_experiments_stop_and_others_go_on(project):
     project.sweep(
         shell("echo accuracy 0.9"), missing, shell("echo score: $SEED", name="b"), seeds=50
     )
-    output = project.run("--workers", "2", expect=1)
+    output = project.call("run", "--workers", "2", expect=1)
     assert "matched nothing in the output\n  | accuracy 0.9" in output
     assert "No such file or directory: 'no-such-program'" in output
     assert 10 <= len(project.records("failures")) <= 12
@@ -184,18 +184,18 @@ def test_a_stop_leaves_no_child_and_no_failure_and_the_script_resumes(project, h
     process.communicate()
     wait_for("every child to end", lambda: not lingering(project), every=0.02)
     assert not project.records("failures")
-    project.run()
+    project.call("run")
 
 
 def test_shards_fill_one_store(project):
     project.sweep(shell("echo $SEED >>calls; echo score: $SEED"), seeds=10)
-    assert "6 runs of other shards" in project.run("--shard", "0/3")
+    assert "6 runs of other shards" in project.call("run", "--shard", "0/3")
     for process in [project.start("--shard", f"{index}/3") for index in (1, 2)]:
         process.communicate()
         assert process.returncode == 0
     assert project.column("score") == list(range(10))
     assert len((project.folder / "calls").read_text().split()) == 10
-    assert "0 to N - 1" in project.run("--shard", "3/3", expect=2)
+    assert "0 to N - 1" in project.call("run", "--shard", "3/3", expect=2)
 
 
 def test_the_last_shard_reports_what_failed_in_another(project):
@@ -215,7 +215,7 @@ def test_an_ignored_seed_and_a_script_that_does_not_repeat_are_called_out(projec
         shell("echo score: $$", name="noisy", checkDeterminism=True),
         seeds=6,
     )
-    output = project.run()
+    output = project.call("run")
     assert "ignor" in output
     (repeat,) = project.records("repeats")
     assert f"{repeat['metrics']['score']:.0f}" in output.replace(",", "")
@@ -230,7 +230,7 @@ def test_a_switch_that_is_off_is_no_argument_but_an_empty_value_is(project):
         "metrics": [{"name": "score", "goal": "max", "label": "arguments"}],
     }
     project.sweep(experiment, seeds=1)
-    project.run()
+    project.call("run")
     scores = dict(zip(project.column("experiment", str), project.column("score"), strict=True))
     assert all(score == 2 + ("--augment" in name) for name, score in scores.items())
     assert len(scores) == 4

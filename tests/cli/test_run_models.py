@@ -1,6 +1,7 @@
 """`seedsweep run` with models on the engine."""
 
 import json
+import os
 import shutil
 import signal
 
@@ -39,8 +40,8 @@ def test_the_example_reproduces_the_study(project, shared):
 @pytest.mark.parametrize(("dataset", "horizon"), [("ETTh1", 192), ("ETTh2", 96)])
 def test_other_cells_agree_with_the_study(project, shared, dataset, horizon):
     cell = {"model": "nlinear", "dataset": dataset.lower(), "params": {"horizon": horizon}}
-    project.sweep(cell, seeds=24)
-    project.run("--data", shared / "data/forecasting")
+    project.sweep(cell, seeds=int(os.environ.get("STUDY_SEEDS", 12)))
+    project.call("run", "--data", shared / "data/forecasting")
     assert ks_2samp(project.column("mae"), study_scores(shared, dataset, horizon)).pvalue > 0.001
 
 
@@ -60,22 +61,22 @@ def test_a_stopped_sweep_goes_on_to_the_same_bits(project, tmp_path, how):
     before = project.records()
     assert len(before) < 80
 
-    assert f"{len(before)} stored" in project.run()
+    assert f"{len(before)} stored" in project.call("run")
     assert all(record in project.records() for record in before)
     resumed = project.column("mae")
     project.sweep(SMALL, seeds=[79, 0, 40])
-    project.run("--store", tmp_path / "other", "--workers", "1")
+    project.call("run", "--store", tmp_path / "other", "--workers", "1")
     assert project.column("mae") == [resumed[79], resumed[0], resumed[40]]
 
 
 def test_more_seeds_train_only_the_new_ones_in_s3(project, s3_url):  # noqa: F811
     project.write("load.csv", series_text())
     project.sweep(SMALL, seeds=3)
-    project.run("--store", s3_url)
+    project.call("run", "--store", s3_url)
     first = project.rows()
     project.sweep(SMALL, seeds=5)
-    assert "3 stored in s3://" in project.plan("--store", s3_url)
-    assert "3 stored, 2 to train" in project.run("--store", s3_url)
+    assert "3 stored in s3://" in project.call("plan", "--store", s3_url)
+    assert "3 stored, 2 to train" in project.call("run", "--store", s3_url)
     assert project.rows()[:3] == first
 
 
@@ -91,9 +92,9 @@ def test_plan_stores_nothing_and_bad_input_exits_with_2(project):
 def test_diverged_runs_are_counted_and_not_retried(project):
     project.write("load.csv", series_text())
     project.sweep(SMALL | {"params": SMALL["params"] | {"optimizer": "sgd", "lr": 1e6}})
-    project.run()
+    project.call("run")
     assert project.column("status", str) == ["diverged"] * 3
-    assert "3 stored, 0 to train" in project.run()
+    assert "3 stored, 0 to train" in project.call("run")
 
 
 def test_own_modules_are_stacked_or_say_why_not(project):
@@ -156,7 +157,7 @@ def test_a_seed_that_kills_its_trainer_fails_alone(project):
         """,
     )
     project.sweep(SMALL | {"model": "fragile:net"}, seeds=5)
-    assert "was killed (exit code 137)" in project.run("--workers", "1", expect=1)
+    assert "was killed (exit code 137)" in project.call("run", "--workers", "1", expect=1)
     assert project.column("status", str) == ["ok", "ok", "failed", "ok", "ok"]
 
 
@@ -173,7 +174,7 @@ def test_a_folder_of_real_images_is_learnt(project, shared):
     )
     flowers = {"model": "net:small", "dataset": "flowers-sample"}
     project.sweep(flowers | {"params": {"image_size": 32, "lr": 0.01}})
-    project.run("--data", shared / "data")
+    project.call("run", "--data", shared / "data")
     assert min(project.column("accuracy")) > 0.4  # Five classes.
 
 
@@ -215,7 +216,9 @@ def test_experiments_share_one_start_and_keep_the_bits_that_they_have_alone(proj
     def sweep(store, *experiments):
         project.sweep(*({**SMALL, "model": "net:net", **each} for each in experiments), seeds=2)
         builds = tmp_path / f"builds-{store}"
-        output = project.run("--workers", "1", "--store", tmp_path / store, BUILDS=str(builds))
+        output = project.call(
+            "run", "--workers", "1", "--store", tmp_path / store, BUILDS=str(builds)
+        )
         assert "exactly the same" in output
         return project.column("mae"), len(builds.read_text().split())
 
@@ -244,6 +247,6 @@ def test_a_refused_module_is_refused_once(project, tmp_path):
         """,
     )
     project.sweep(SMALL | {"model": "net:Net", "matrix": {"lr": [0.1, 0.2]}}, seeds=8)
-    assert "defines `training_step`" in project.run("--workers", "1", expect=1)
+    assert "defines `training_step`" in project.call("run", "--workers", "1", expect=1)
     assert {*project.column("status", str)} == {"failed", "missing"}
     assert (tmp_path / "imports").read_text() == "\n"

@@ -38,7 +38,7 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(project, tmp_path):
     def validations():
         return len(trace.read_text()) if trace.exists() else 0
 
-    project.run(*options, "--store", tmp_path / "other", **env)
+    project.call("run", *options, "--store", tmp_path / "other", **env)
     expected, whole = project.column("mae"), validations()
     (tmp_path / "trace.slow").touch()
     process = project.start(*options, **env)
@@ -47,10 +47,10 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(project, tmp_path):
     process.communicate()
     assert len([*checkpoints.rglob("*.npz")]) == 2
 
-    project.run(*options, expect=1, BROKEN="1")
+    project.call("run", *options, expect=1, BROKEN="1")
     (tmp_path / "trace.slow").unlink()
     trace.unlink()
-    assert "go on from their checkpoints" in project.run(*options, **env)
+    assert "go on from their checkpoints" in project.call("run", *options, **env)
     assert project.column("mae") == expected
     assert validations() <= whole - 2
     assert not [*checkpoints.rglob("*.npz")]
@@ -73,7 +73,7 @@ def test_running_out_of_memory_narrows_the_pack(project):
         """,
     )
     project.sweep(SMALL | {"model": "net:Net"}, seeds=8)
-    assert "ran out of memory; going on with" in project.run("--workers", "1")
+    assert "ran out of memory; going on with" in project.call("run", "--workers", "1")
     assert project.column("status", str) == ["ok"] * 8
     for record in project.records():
         environment = record["environment"]
@@ -101,7 +101,7 @@ def test_workers_come_back_after_an_experiment_that_was_too_large(project, tmp_p
         """,
     )
     project.sweep(SMALL | {"model": "net:net", "matrix": {"large": [1, 0]}}, seeds=2)
-    project.run("--workers", "2", expect=1, WORKERS=str(tmp_path / "workers"))
+    project.call("run", "--workers", "2", expect=1, WORKERS=str(tmp_path / "workers"))
     assert project.column("status", str) == ["failed", "failed", "ok", "ok"]
 
 
@@ -123,7 +123,7 @@ def test_workers_that_do_not_fit_together_become_fewer(project, tmp_path, once):
         """,
     )
     project.sweep(SMALL | {"model": "net:net"}, seeds=2)
-    output = project.run("--workers", "2", expect=int(not once))
+    output = project.call("run", "--workers", "2", expect=int(not once))
     assert "going on with fewer workers" in output
     assert project.column("status", str) == ["ok" if once else "failed"] * 2
     assert once or "failed: out of memory: too large" in output
@@ -134,7 +134,7 @@ def test_a_sweep_mixes_frameworks(project):
     params = SMALL["params"] | {"epochs": 2, "blocks": 1}
     frameworks = {"framework": ["pytorch", "tensorflow"]}
     project.sweep(SMALL | {"model": "tsmixer", "params": params, "matrix": frameworks}, seeds=2)
-    assert "exactly the same" in project.run("--workers", "1")
+    assert "exactly the same" in project.call("run", "--workers", "1")
     assert project.column("framework", str) == ["pytorch"] * 2 + ["tensorflow"] * 2
     assert len(set(project.column("mae"))) == 4
     assert len({record["parameters"] for record in project.records()}) == 1

@@ -80,12 +80,12 @@ class Project:
         assert "seedsweep_cli/main.py" not in output, f"a traceback:\n{output}"
         return output
 
-    def call(self, verb, *options, expect=0, file="sweep.yaml"):
+    def call(self, verb, *options, expect=0, file="sweep.yaml", **env):
         """Runs a command in this process, which spares it the imports."""
         out = ["--out", self.out] * (verb in ("run", "report", "compare", "replay"))
         words = [verb, *([self.folder / file] if file else []), *out, *options]
-        output, wide = io.StringIO(), patch.dict(os.environ, COLUMNS="800")
-        with redirect_stdout(output), redirect_stderr(output), patch("signal.signal"), wide:
+        output, variables = io.StringIO(), patch.dict(os.environ, COLUMNS="800", **env)
+        with redirect_stdout(output), redirect_stderr(output), patch("signal.signal"), variables:
             status = main([*map(str, words)])
         assert expect in (status, None), output.getvalue()
         return output.getvalue()
