@@ -12,7 +12,7 @@ demo: .venv/installed-demo
 	$(BIN)/python examples/demo/write_data.py seedsweep-results/data/greensboro.csv
 	$(BIN)/seedsweep run examples/demo/sweep.yaml --data seedsweep-results/data
 
-# The cluster's tests take the longest and mostly wait, so all else runs beside them.
+# The cluster's tests take the longest and often wait, so all else runs beside them.
 test:
 ifdef PYTEST_ARGS
 	$(MAKE) lint
@@ -28,7 +28,7 @@ cluster-parts: $(BIN)/uv
 	PYTHONPATH=tests $(BIN)/python -m harness.cluster.ahead
 
 test-local: .venv/installed-test
-	nice $(BIN)/pytest --ignore=tests/cluster --numprocesses=auto --maxprocesses=4 \
+	$(BIN)/pytest --ignore=tests/cluster --numprocesses=auto --maxprocesses=4 \
 		--dist=loadfile --no-loadscope-reorder
 
 # The long forms of the tests that draw many random cases, and the TensorFlow image on the cluster.
@@ -42,7 +42,7 @@ soak: .venv/installed-test
 lint: .venv/installed-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	nice $(BIN)/mypy
+	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 test-cuda: .venv/installed-test

@@ -40,6 +40,8 @@ def _mount_own_views():
     for ours, target in ((RUN / "lib", "/var/lib"), (LOGS / "node", "/var/log")):
         ours.mkdir(exist_ok=True)
         run("mount", "--bind", ours, target)
+    # On a disk, removing the images afterwards takes up to two minutes.
+    run("mount", "--mkdir", "-t", "tmpfs", "tmpfs", "/var/lib/containerd")
     # Otherwise the kubelet reports the machine's out-of-memory kills as the node's.
     run("mount", "--bind", os.devnull, "/dev/kmsg")
 

@@ -34,7 +34,7 @@ _VOLUMES = 8
 def check_machine():
     if sys.platform != "linux" or os.geteuid() != 0:
         raise tools.UnavailableError("the test cluster needs root on Linux")
-    if not (cgroups.ROOT / "memory").is_dir():
+    if not cgroups.are_usable():
         raise tools.UnavailableError("the test cluster needs cgroup v1; see docs/test-cluster.md")
     if STATE.is_relative_to("/run") or STATE.is_relative_to("/var") or " " in str(STATE):
         raise tools.UnavailableError("the test cluster cannot run under /run, /var, or a space")

@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 from harness import tools
-from harness.cluster import release, setup
+from harness.cluster import cgroups, release, setup
 
 ROUNDS = (["-m", "not alone", "--numprocesses=5", "--dist=loadgroup"], ["-m", "alone"])
 
@@ -18,6 +18,8 @@ ROUNDS = (["-m", "not alone", "--numprocesses=5", "--dist=loadgroup"], ["-m", "a
 def main():
     pytest = [sys.executable, "-m", "pytest", tools.REPO / "tests/cluster", *sys.argv[1:]]
     with contextlib.ExitStack() as stack:
+        if cgroups.are_usable():
+            stack.enter_context(cgroups.favoured())
         try:
             stack.enter_context(setup.ready_cluster(release.install))
         except tools.UnavailableError:
