@@ -1,5 +1,6 @@
 """Settings for every test: no outside hosts, and no silent skips in CI."""
 
+import gc
 import os
 import signal
 from pathlib import Path
@@ -19,6 +20,9 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 # A background job starts with SIGINT ignored, which the programs under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# With torch and TensorFlow imported, a garbage collection has very many objects to walk.
+gc.set_threshold(100_000)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -29,6 +33,10 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip(f"needs the study's data in {folder / 'data'}")
     return folder
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

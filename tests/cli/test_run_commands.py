@@ -195,7 +195,7 @@ def test_shards_fill_one_store(project):
         assert process.returncode == 0
     assert project.column("score") == list(range(10))
     assert len((project.folder / "calls").read_text().split()) == 10
-    assert "0 to N - 1" in project.call("run", "--shard", "3/3", expect=2)
+    assert "0 to N - 1" in project.run("--shard", "3/3", expect=2)
 
 
 def test_the_last_shard_reports_what_failed_in_another(project):

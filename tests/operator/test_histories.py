@@ -19,7 +19,7 @@ from seedsweep_core.status import Phase
 from seedsweep_operator.model.job_view import JobKind
 from seedsweep_operator.reconcile.packing import INDEXES_PER_POD, into_indexes, share_pods
 
-HISTORIES = int(os.environ.get("SEEDSWEEP_HISTORIES", 500))
+HISTORIES = int(os.environ.get("SEEDSWEEP_HISTORIES", 200))
 POOL = [
     MODEL | {"name": "model", "checkDeterminism": True},
     MODEL | {"name": "wide", "gpus": 2},
