@@ -10,10 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tqdm import tqdm
 
+from seedsweep_core.score_files import NoScore, points_in_file
 from seedsweep_core.spec import Metric
-from seedsweep_jobs.scores.file_formats import points_in_file
 from seedsweep_jobs.scores.from_output import OutputReader
-from seedsweep_jobs.scores.series import NoScore
 
 SOURCES = [
     {"label": "acc"},

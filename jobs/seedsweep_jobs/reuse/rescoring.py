@@ -9,6 +9,7 @@ from pathlib import Path
 from seedsweep_core import layout
 from seedsweep_core.plan import CommandTask, PlannedExperiment
 from seedsweep_core.records import RunLog, RunRecord
+from seedsweep_core.score_files import NoScore, points_in_file
 from seedsweep_core.spec import Metric
 from seedsweep_core.store import FolderStore, Store
 from seedsweep_core.values import placeholders
@@ -17,10 +18,9 @@ from seedsweep_jobs.launch.secrets import MASK
 from seedsweep_jobs.launch.shells import may_hide_crash
 from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
 from seedsweep_jobs.runner.commands.run import START_OF_TRY
-from seedsweep_jobs.scores.file_formats import points_in_file
 from seedsweep_jobs.scores.from_files import FileReader
 from seedsweep_jobs.scores.from_output import OutputReader
-from seedsweep_jobs.scores.series import NoScore, Series
+from seedsweep_jobs.scores.series import Series
 
 # Release 0.2.0 could misread `(\S+)` only if the code prints `91.3 %` or draws a progress bar.
 _SPACED_PERCENT = re.compile(rb"\s%(%|\s*(\\n)?[\"'])|[\"']%[\"']")

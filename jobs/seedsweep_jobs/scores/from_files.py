@@ -14,17 +14,18 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from seedsweep_core.errors import suggest
-from seedsweep_core.spec import Metric
-from seedsweep_core.values import as_text, fill
-from seedsweep_jobs.launch.base import MAX_FILE_BYTES, Files
-from seedsweep_jobs.scores.file_formats import (
+from seedsweep_core.score_files import (
+    NoScore,
     NotInFile,
     Point,
     Scalar,
     points_in_file,
     scalars_in_events,
 )
-from seedsweep_jobs.scores.series import NoScore, Series
+from seedsweep_core.spec import Metric
+from seedsweep_core.values import as_text, fill
+from seedsweep_jobs.launch.base import MAX_FILE_BYTES, Files
+from seedsweep_jobs.scores.series import Series
 
 _WILDCARD = re.compile(r"[*?]")
 

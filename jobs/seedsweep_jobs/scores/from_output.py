@@ -8,8 +8,9 @@ from contextlib import suppress
 from functools import lru_cache
 
 from seedsweep_core.numerals import NUMBER, parse_number
+from seedsweep_core.score_files import NoScore, Value
 from seedsweep_core.spec import Metric
-from seedsweep_jobs.scores.series import NoScore, Series, Value
+from seedsweep_jobs.scores.series import Series
 
 _OPENING = re.compile(r"""\s*(?:[A-Za-z][\w.]*\(|[(\['"])*""")  # tensor(0.91), [0.91]
 _CLOSING = re.compile(r"""[\s)\]}'";|.,]*""")

@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterable
 
+from seedsweep_core.score_files import NoScore, Value
 from seedsweep_core.spec import Metric
 
 MAX_SERIES = 1000  # Longer series are per step, not per epoch; only their score is kept.
@@ -12,13 +13,6 @@ _FRACTION_HINT = (
     ". Print the fraction as a decimal, or give a pattern whose group is the percentage. To use "
     "the count itself, write the `/` after the pattern's group"
 )
-
-Value = float | str
-"""A number, or the text that stood where one was expected."""
-
-
-class NoScore(Exception):
-    """The command gave no reliable score. The message may quote output, so mask secrets in it."""
 
 
 class Series:

@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 
 from seedsweep_core.plan import CommandTask, PlannedExperiment
 from seedsweep_core.records import Failure, Outcome
+from seedsweep_core.score_files import NoScore
 from seedsweep_core.spec import Metric
 from seedsweep_core.values import fill
 from seedsweep_jobs.launch.base import THREAD_VARIABLES, Launcher, Slot
@@ -20,7 +21,6 @@ from seedsweep_jobs.launch.shells import with_crash_detection
 from seedsweep_jobs.runner.commands import error_hints
 from seedsweep_jobs.scores.from_files import FileReader
 from seedsweep_jobs.scores.from_output import OutputReader
-from seedsweep_jobs.scores.series import NoScore
 
 MAX_MESSAGE = 500
 START_OF_TRY = "seedsweep: running "

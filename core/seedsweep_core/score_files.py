@@ -22,7 +22,6 @@ from seedsweep_core.numerals import (
     read_column,
 )
 from seedsweep_core.tabular import is_json, json_documents, leaves, read_delimited
-from seedsweep_jobs.scores.series import NoScore, Value
 
 # An object at the start of a line or right after a comment or a fence, and so not in a CSV cell.
 _JSON_OBJECT = re.compile(r'(?:^|\*/|```\w*)[ \t]*(?:\[\s*)?\{\s*"[^"\n]*"\s*:', re.MULTILINE)
@@ -34,10 +33,20 @@ _SPLITS = ("split", "set", "subset", "dataset")
 _DIGITS = re.compile(r"[\d.]+")
 
 
+Value = float | str
+"""A number, or the text that stood where one was expected."""
+
+
+class NoScore(Exception):
+    """A run gave no reliable score. The message may quote output, so mask secrets in it."""
+
+
 class Point(NamedTuple):
     value: Value
     step: float | None
     """The step or epoch at which the value was logged, if the file says so."""
+    counter: str = ""
+    """What the file calls that step."""
 
 
 class Scalar(NamedTuple):
@@ -50,13 +59,18 @@ class NotInFile(NoScore):
     """The file is readable, but has no value under the key."""
 
 
-def points_in_file(name: str, content: bytes, key: str) -> list[Point]:
-    """Returns the values (at least one) of a key in JSON or JSON Lines, or of a column in CSV."""
+def points_in_file(
+    name: str, content: bytes, key: str, counters: Sequence[str] = ("step", "epoch")
+) -> list[Point]:
+    """Returns the values (at least one) of a key in JSON or JSON Lines, or of a column in CSV.
+
+    A value's step is under the first of the `counters` that the file has.
+    """
     text = content.decode("utf-8-sig", errors="replace")
     if not text.strip():
         raise NotInFile(f"{name} is empty")
     try:
-        return (_json_points if is_json(text) else _table_points)(name, text, key)
+        return (_json_points if is_json(text) else _table_points)(name, text, key, counters)
     except (InputError, NotInFile) as error:
         message = str(error)
         if not is_json(text) and (start := _JSON_OBJECT.search(text)):
@@ -70,7 +84,7 @@ def points_in_file(name: str, content: bytes, key: str) -> list[Point]:
         raise NoScore(f"{name} is nested too deeply") from None
 
 
-def _json_points(name: str, text: str, key: str) -> list[Point]:
+def _json_points(name: str, text: str, key: str, counters: Sequence[str]) -> list[Point]:
     documents = [
         each
         for _, document in json_documents(text, name)
@@ -86,11 +100,14 @@ def _json_points(name: str, text: str, key: str) -> list[Point]:
     if not rows:
         known = {path for each in documents for path, _ in leaves(each, True)}
         raise NotInFile(f"{name} has no '{key}'. {suggest(key, known)}")
-    found = [(_step(fields.get("step", fields.get("epoch"))), value) for fields, value in rows]
     # Some JSON writers save NaN as null. But in a log with gaps, null means not measured.
-    if not _has_gaps([value for _, value in found]):
-        found = [(step, math.nan if value is None else value) for step, value in found]
-    return [Point(value, step) for step, value in found if value is not None]
+    has_gaps, points = _has_gaps([value for _, value in rows]), []
+    for fields, value in rows:
+        if value is not None or not has_gaps:
+            counter = next((each for each in counters if each in fields), "")
+            step = _step(fields[counter]) if counter else None
+            points.append(Point(math.nan if value is None else value, step, counter))
+    return points
 
 
 def _json_rows(documents: list[Any], key: str) -> list[tuple[dict[str, Any], Value | None]]:
@@ -126,7 +143,7 @@ def _json_value(value: Any) -> Value | None:
     return str(value) if number is None else number
 
 
-def _table_points(name: str, text: str, key: str) -> list[Point]:
+def _table_points(name: str, text: str, key: str, counters: Sequence[str]) -> list[Point]:
     word, _, field = key.partition(".")
     names = {key.lower(), field.lower() or key.lower()}
     grid = read_delimited(io.StringIO(text, newline=""), name, lambda c: c.lower() in names)
@@ -143,7 +160,7 @@ def _table_points(name: str, text: str, key: str) -> list[Point]:
     if header.count(wanted) > 1:
         raise NoScore(f"{name} has several columns called '{key}'")
     rows, column = [cells for _, cells in grid.rows(needed=0)], header.index(wanted)
-    counter = next((header.index(each) for each in ("step", "epoch") if each in header), None)
+    counter = next((header.index(each) for each in counters if each in header), None)
     # pandas writes a row of NaN as empty cells, and the table reader drops such a row.
     if counter is None and not text.rstrip("\r\n").rpartition("\n")[2].strip('",;\t'):
         rows.append([""] * len(header))
@@ -168,7 +185,9 @@ def _table_points(name: str, text: str, key: str) -> list[Point]:
     if values[-1] is None and not _has_gaps(values) and _resembles(rows[-1], rows[0]):
         values[-1] = math.nan
     return [
-        Point(value, None if counter is None else _step(row[counter]))
+        Point(value, None)
+        if counter is None
+        else Point(value, _step(row[counter]), header[counter])
         for row, value in zip(rows, values, strict=True)
         if value is not None
     ]
@@ -217,7 +236,7 @@ def scalars_in_events(name: str, content: bytes) -> Iterator[Scalar]:
                 value = (listed or struct.unpack(code, tensor.tensor_content))[0]
             else:
                 continue
-            yield Scalar(event.wall_time, entry.tag, Point(value, event.step))
+            yield Scalar(event.wall_time, entry.tag, Point(value, event.step, "step"))
 
 
 def _rows_named(word: str, columns: Columns) -> list[int]:
