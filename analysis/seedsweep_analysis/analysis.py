@@ -87,7 +87,7 @@ class Analysis(Results):
         texts = {
             "results.csv": results_csv.render(self.experiments),
             "summary.json": json.dumps(self.summary(), indent=1, allow_nan=False) + "\n",
-            "report.html": page.render(self, self.findings)[0],
+            "report.html": page.render(self, self.findings),
         }
         if self.expectations:
             texts[EXPECTATIONS_FILE] = expectations_md.render(self.name, self.expectations)
@@ -98,10 +98,10 @@ class Analysis(Results):
         self._save(Path(folder), self.outputs())
 
     def write_paper(self, folder: Path | str) -> None:
-        """Write table.tex, table.md and every plot as an SVG file."""
-        texts = {"table.tex": paper.latex(self.groups), "table.md": paper.markdown(self.groups)}
-        texts |= page.render(self)[1]
-        self._save(Path(folder), _encoded(texts))
+        """Write table.tex, table.md, and every plot as SVG, PDF and PNG."""
+        self._save(Path(folder), _encoded(paper.table_files(self.groups, self.name)))
+        for name, svg in page.plots_of(self).items():
+            self._save(Path(folder), paper.plot_files(name, svg))
 
     def _save(self, folder: Path, files: Mapping[str, bytes]) -> None:
         for path in (folder / name for name in files):

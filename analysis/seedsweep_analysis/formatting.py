@@ -9,6 +9,10 @@ from typing import Any
 UNDEFINED = "–"
 
 _TRACKER_PREFIX = re.compile(r"^(params|metrics|config|summary)\.(?=.)")
+# Between words, and failing that between the parts of a path or an identifier. A number stays with
+# what comes before it, as in `resnet-50` and `1e-3`.
+_BREAKS = (re.compile(r"(?=\s)"), re.compile(r"(?=[\s/,]|[_-][^\W\d])"))
+_SEPARATORS = " /,_-"
 _SELF_EXPLAINING = re.compile(r"[^\W\d_][\w .+/-]{2,}")
 
 
@@ -17,7 +21,7 @@ def number(value: float | None, spread: float | None = None, digits: int = 4) ->
     if value is None or not math.isfinite(value):
         return UNDEFINED
     if spread and value:
-        digits = max(digits, min(12, _exponent(value) - _exponent(spread) + 2))
+        digits = max(digits, min(12, exponent(value) - exponent(spread) + 2))
     if 10**digits <= abs(value) < 1e9:
         return f"{value:.0f}"
     return f"{value + 0.0:#.{digits}g}".removesuffix(".") if value else "0"
@@ -33,7 +37,7 @@ def plus_minus(mean: float | None, std: float | None) -> str:
         return number(mean) + ("" if std is None else " ± 0")
     if not 1e-8 < std < 1e8:
         return f"{number(mean, std)} ± {number(std, digits=2)}"
-    places = max(0, 1 - _exponent(std))
+    places = max(0, 1 - exponent(std))
     return f"{mean:.{places}f} ± {std:.{places}f}"
 
 
@@ -97,10 +101,35 @@ def label(factors: Mapping[str, Any]) -> str:
     return " ".join(words)
 
 
+def shortened(names: Iterable[str], most: int = 40) -> list[str]:
+    """If a name has more than `most` characters, the names without the parts that all share."""
+    names = list(names)
+    for breaks in _BREAKS:
+        if len(set(names)) < 2 or max(map(len, names)) <= most:
+            break
+        split = [[(part, part.lstrip(_SEPARATORS)) for part in breaks.split(n)] for n in names]
+        shared = set.intersection(*({word for _, word in parts} for parts in split))
+        for parts in split:
+            if all(word in shared for _, word in parts):  # It would be left with no name.
+                shared.remove(parts[-1][1])
+        short = [
+            "".join(part for part, word in parts if word not in shared).lstrip(_SEPARATORS)
+            for parts in split
+        ]
+        if len(set(short) - {""}) == len(set(names)):
+            names = short
+    return names
+
+
+def slug(text: str) -> str:
+    """A form of the text that is safe as a file name on any system, and as a label in LaTeX."""
+    return re.sub(r"[^a-z0-9.]+", "-", text.lower())[:100].strip("-.")
+
+
 def without_prefix(column: str) -> str:
     """The column's name without a prefix such as `params.`, as MLflow and W&B add."""
     return _TRACKER_PREFIX.sub("", column)
 
 
-def _exponent(value: float) -> int:
+def exponent(value: float) -> int:
     return math.floor(math.log10(abs(value)))

@@ -55,8 +55,8 @@ def test_the_worst_tail_need_not_be_the_worst_mean_and_its_seed_is_named():
 
 
 def test_a_run_that_blew_up_is_drawn_at_the_edge_of_a_readable_axis():
-    figures = page.render(analysed({"net": [*NOISE[0], 1e12]}))[1]
-    texts = [*ElementTree.fromstring(figures["density-net.svg"]).itertext()]
+    figures = page.plots_of(analysed({"net": [*NOISE[0], 1e12]}))
+    texts = [*ElementTree.fromstring(figures["density-net"]).itertext()]
     assert "0.010" in texts and "seed 40: 1.000e+12" in texts
     assert any("1 seed far off the scale" in text for text in texts)
 
@@ -138,7 +138,7 @@ def test_any_scores_give_strict_outputs_whatever_the_order_of_rows(scores, rando
     analysis = analyze(runs, "loss:min", missing="diverged")
     summary = json.loads(analysis.outputs()["summary.json"], parse_constant=pytest.fail)
     assert [each["n"] + each["diverged"] for each in summary["experiments"]] == [*map(len, scores)]
-    for svg in page.render(analysis)[1].values():
+    for svg in page.plots_of(analysis).values():
         for element in ElementTree.fromstring(svg).iter():
             assert not {"nan", "inf"} & {*element.get("d", "").replace("L", " ").split()}
     shuffled = runs.sample(frac=1, random_state=random.getrandbits(32))

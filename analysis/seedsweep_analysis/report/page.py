@@ -3,8 +3,10 @@
 import base64
 import hashlib
 import inspect
-import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate, chain, islice, zip_longest
 from typing import Any
 
 import jinja2
@@ -12,7 +14,7 @@ from markupsafe import Markup
 
 from seedsweep_analysis import formatting
 from seedsweep_analysis.questions import curves, variance
-from seedsweep_analysis.report import paper, plots
+from seedsweep_analysis.report import paper, plots, svg
 from seedsweep_analysis.report.sentences import (
     Finding,
     caveats,
@@ -21,9 +23,27 @@ from seedsweep_analysis.report.sentences import (
     expectations,
 )
 from seedsweep_analysis.results import Results
+from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_analysis.stats.comparison import BUDGETS
 from seedsweep_analysis.stats.distribution import seeds_needed
+from seedsweep_analysis.verdicts.ranking import Group
 from seedsweep_core.user_text import printable
+
+# These keep the page under 10 MB.
+MOST_IN_DETAIL, MOST_ROWS, MOST_PLOT_BYTES = 200, 2000, 5_000_000
+
+# The templates call the functions of these modules, as in `plots.density(experiment)`.
+_MODULES = (
+    caveats,
+    comparisons,
+    curves,
+    distributions,
+    expectations,
+    paper,
+    plots,
+    svg,
+    variance,
+)
 
 
 def _printable(value: Any) -> Any:
@@ -40,29 +60,85 @@ TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 TEMPLATES.filters.update(inspect.getmembers(formatting, inspect.isfunction))
-TEMPLATES.globals.update(seeds_needed=seeds_needed, BUDGETS=BUDGETS, plots=plots, paper=paper)
-# The templates call the functions of these modules, as in `curves.stopping(experiment)`.
-for module in (caveats, comparisons, curves, distributions, expectations, variance):
-    TEMPLATES.globals[module.__name__.rpartition(".")[2]] = module
+TEMPLATES.globals.update({each.__name__.rpartition(".")[2]: each for each in _MODULES})
+TEMPLATES.globals.update(
+    zip=zip,
+    seeds_needed=seeds_needed,
+    BUDGETS=BUDGETS,
+    MOST_ROWS=MOST_ROWS,
+    MOST_IN_DETAIL=MOST_IN_DETAIL,
+)
 
 
-def render(results: Results, findings: Sequence[Finding] = ()) -> tuple[str, dict[str, str]]:
-    """The HTML of the report, and each of its plots by a file name that is safe on any system."""
-    svgs: dict[str, str] = {}
+@dataclass
+class Page:
+    """What one rendering shows. Whatever grows with the input has a limit, and so has the page."""
 
-    def keep_plot(svg: Markup, name: str) -> str:
-        stem = re.sub(r"[^a-z0-9.]+", "-", name.lower())[:100].strip("-.")
-        file = f"{stem}.svg" if f"{stem}.svg" not in svgs else f"{stem}-{len(svgs)}.svg"
-        svgs[file] = str(svg)
-        return file
+    results: Results
+    sections: dict[str, str] = field(default_factory=dict)
+    """The name in the menu of each section that was rendered, by its anchor."""
+    plots: dict[str, str] = field(default_factory=dict)
+    """Each plot by its file name, without the extension."""
+    plot_bytes: int = 0
 
-    script = Markup(TEMPLATES.get_template("report.js").render())
-    html = TEMPLATES.get_template("report.html").render(
-        results=results,
-        findings=findings,
-        anchors={experiment: f"e{i}" for i, experiment in enumerate(results.experiments)},
-        keep_plot=keep_plot,
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    )
-    return html, svgs
+    @cached_property
+    def shown(self) -> list[tuple[Group, Sequence[Experiment]]]:
+        """The groups that are shown in detail, each with its best experiments."""
+        groups = self.results.groups
+        if len(self.results.experiments) <= MOST_IN_DETAIL:
+            return [(group, group.experiments) for group in groups]
+        each = max(5, MOST_IN_DETAIL // len(groups))
+        best = [(group, group.experiments[:each]) for group in groups[:MOST_IN_DETAIL]]
+        totals = accumulate(len(members) for _, members in best)
+        return best[: sum(total <= MOST_IN_DETAIL for total in totals)]
+
+    @cached_property
+    def tabled(self) -> Sequence[Experiment]:
+        """The experiments in the table: all of them, or else the best of each group."""
+        if len(self.results.experiments) <= MOST_ROWS:
+            return self.results.experiments
+        by_place = zip_longest(*(group.experiments for group in self.results.groups))
+        return [*islice(filter(None, chain.from_iterable(by_place)), MOST_ROWS)]
+
+    @cached_property
+    def _anchors(self) -> dict[int, str]:
+        cards = (each for _, members in self.shown for each in members)
+        compared = (group for group, _ in self.shown if group.comparisons)
+        anchors = {id(each): f"e{number}" for number, each in enumerate(cards)}
+        return anchors | {id(group): f"g{number}" for number, group in enumerate(compared)}
+
+    def anchor(self, target: str | Experiment | Group) -> str:
+        """Where the page shows it, or "" if nowhere. A section counts once it is rendered."""
+        if isinstance(target, str):
+            return target if target in self.sections else ""
+        return self._anchors.get(id(target), "")
+
+    def keep(self, svg: Markup, name: str) -> str:
+        """Gives the plot a file name of its own. Returns that, or "" if the page is full."""
+        stem = formatting.slug(name)
+        while stem in self.plots:
+            stem += f"-{len(self.plots)}"
+        self.plots[stem] = str(svg)
+        self.plot_bytes += len(svg.encode(errors="replace"))
+        return stem if self.plot_bytes <= MOST_PLOT_BYTES else ""
+
+    def render(self, findings: Sequence[Finding]) -> str:
+        script = Markup(TEMPLATES.get_template("report.js").render())
+        return TEMPLATES.get_template("report.html").render(
+            page=self,
+            results=self.results,
+            findings=findings,
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+
+
+def render(results: Results, findings: Sequence[Finding]) -> str:
+    return Page(results).render(findings)
+
+
+def plots_of(results: Results) -> dict[str, str]:
+    """The SVG of each plot in the report, by file name without the extension."""
+    page = Page(results)
+    page.render(())
+    return page.plots

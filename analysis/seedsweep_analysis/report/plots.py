@@ -4,18 +4,28 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from markupsafe import Markup
-from numpy.typing import ArrayLike
 
-from seedsweep_analysis.formatting import counted, number
+from seedsweep_analysis.formatting import counted, number, shortened
 from seedsweep_analysis.questions.curves import Band, Stopping
-from seedsweep_analysis.report.svg import BAD, BLUE, GOOD, INK, MUTED, Canvas, Scale
+from seedsweep_analysis.report.svg import (
+    BAD,
+    BLUE,
+    GOOD,
+    INK,
+    LINE,
+    MUTED,
+    WIDTH,
+    Canvas,
+    Scale,
+    frame,
+    wrapped,
+)
 from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_analysis.stats import Floats
 from seedsweep_analysis.stats.distribution import outlier_sides
 from seedsweep_analysis.stats.significance import normal_scores
 
-_HEIGHT, _TOP, _BOTTOM = 250, 24, 210
-_MOST_NAMED_OUTLIERS = 50
+_MOST_NAMED_OUTLIERS, _MOST_NAMED_EXPERIMENTS = 20, 200
 # In spans of the fences.
 _FARTHEST = 20
 
@@ -24,41 +34,47 @@ def density(experiment: Experiment) -> Markup:
     """Every seed under a kernel density, with the median and the fences. Needs a finite score."""
     stats, metric = experiment.distribution, experiment.metric
     assert stats.fences is not None
-    canvas = Canvas(f"Distribution of {metric.name} for {experiment.name}", 640, _HEIGHT)
-    x = _score_axis(canvas, [experiment], stats.fences, 24)
-    _curve(canvas, experiment, x, baseline=160, height=126)
-    if stats.std:
-        for fence, anchor in zip(x(stats.fences).tolist(), ("end", "start"), strict=True):
-            canvas.line(fence, [_TOP, _BOTTOM], MUTED, dashed=True)
-            canvas.text(fence + (-3 if anchor == "end" else 3), _TOP + 10, "fence", anchor)
+    canvas = Canvas(f"Distribution of {metric.name} for {experiment.name}", 240)
+    x = _score_axis(canvas, [experiment], stats.fences)
+    _curve(canvas, experiment, x, baseline=155, height=145)
+    _seeds(canvas, experiment, x(experiment.scores), 163 + 32 * _jitter(stats.n))
     if stats.median is not None:
-        canvas.line(x(stats.median), [_TOP - 4, _BOTTOM], INK)
-        canvas.text(float(x(stats.median)), _TOP - 9, "median")
-    _seeds(canvas, experiment, x(experiment.scores), 170 + 32 * _jitter(stats.n))
+        canvas.line(x(stats.median), [2, 200], INK)
+        canvas.key("median", INK)
+    if stats.std:
+        for fence in x(stats.fences):
+            canvas.line(fence, [2, 200], MUTED, dashed=True)
+        canvas.key("limits for outliers", MUTED, "dashed")
     return canvas.svg()
 
 
 def side_by_side(
     experiments: Sequence[Experiment], title: str, names: Mapping[Experiment, str] | None = None
 ) -> Markup:
-    """Experiments on one axis, a row each, with a tick at the mean. One needs a finite score."""
-    names = {each: names[each] if names else each.name for each in experiments}
-    row = 58 if len(names) <= 8 else 44
-    for each in names:
-        if diverged := each.unscored["diverged"]:
-            names[each] += f" ({len(diverged)} diverged)"
-    left = 20 + 6.6 * min(46, max(map(len, names.values())))
-    canvas = Canvas(title, 1000, 48 + row * len(names))
-    x = _score_axis(canvas, experiments, (), left)
-    for place, (experiment, name) in enumerate(names.items()):
-        baseline = 8 + row * (place + 0.62)
-        canvas.text(left - 10, baseline + 2, name, "end", most=46)
-        if experiment.distribution.mean is not None:
-            _curve(canvas, experiment, x, baseline, height=0.56 * row)
-            ys = baseline + row * (0.08 + 0.2 * _jitter(len(experiment.scores)))
-            _seeds(canvas, experiment, x(experiment.scores), ys, size=3.5)
-            mean = x(experiment.distribution.mean)
-            canvas.line(mean, [baseline - 0.3 * row, baseline], INK, 2)
+    """Experiments on one axis, a row each, with the mean and its interval. One needs a score."""
+    short = shortened(names[each] if names else each.name for each in experiments)
+    labels = []
+    for experiment, name in zip(experiments, short, strict=True):
+        lost = [f"{len(seeds):,} {why}" for why, seeds in experiment.unscored.items() if seeds]
+        labels.append(wrapped(name + f" ({', '.join(lost)})" * bool(lost)))
+    rise = 24 if len(experiments) <= 8 else 14
+    canvas = Canvas(title, sum(LINE * len(lines) + rise + 20 for lines in labels) + 44)
+    x, y = _score_axis(canvas, experiments, ()), 0
+    for experiment, lines in zip(experiments, labels, strict=True):
+        for line in lines:
+            y += LINE
+            canvas.text(2, y, line, "start", INK)
+        y += rise + 20
+        stats, baseline = experiment.distribution, y - 16
+        if stats.mean is None:
+            continue
+        _curve(canvas, experiment, x, baseline, rise)
+        _seeds(canvas, experiment, x(experiment.scores), y - 11 + 9 * _jitter(stats.n), 4)
+        canvas.line(x(stats.mean), [baseline - 14, baseline], INK, 2)
+        if stats.mean_interval:
+            canvas.line(x([*stats.mean_interval]), baseline - 7, INK, 2)
+    with_interval = any(each.distribution.mean_interval for each in experiments)
+    canvas.key("mean" + " and its 95% interval" * with_interval, INK)
     return canvas.svg()
 
 
@@ -68,9 +84,12 @@ def quantiles(experiment: Experiment) -> Markup:
     expected = normal_scores(stats.n)
     line = (stats.mean or 0) + (stats.std or 0) * expected[[0, -1]]
     title = f"Q-Q plot for {experiment.name}"
-    canvas, x, y = _frame(title, expected, [*scores, *line], "Gaussian quantile", metric)
+    canvas, x, y = frame(
+        title, expected, [*scores, *line], "quantile of a standard Gaussian", metric
+    )
     canvas.line(x(expected[[0, -1]]), y(line), MUTED, dashed=True)
     _seeds(canvas, experiment, x(expected[scores.argsort(kind="stable").argsort()]), y(scores), 4)
+    canvas.key("where Gaussian scores would lie", MUTED, "dashed")
     return canvas.svg()
 
 
@@ -83,7 +102,7 @@ def epoch_bands(bands: Sequence[Band], name: str, series: str, logarithmic: bool
     values, up = _quantiles(bands), series
     if logarithmic and 0 < 100 * values.min() < values.max():
         values, up = np.log10(values), f"{series}, log₁₀"
-    canvas, x, y = _frame(f"{series} by epoch for {name}", epochs, values, "epoch", up, True)
+    canvas, x, y = frame(f"{series} by epoch for {name}", epochs, values, "epoch", up, True)
     _bands(canvas, x(epochs), y(values))
     return canvas.svg()
 
@@ -95,11 +114,12 @@ def among_others(
     drawn = {epoch: value for epoch, value in enumerate(own, 1) if value is not None}
     epochs, values, mine = [band.epoch for band in bands], _quantiles(bands), [*drawn.values()]
     across, up = [*epochs, *drawn], [*values.ravel(), *mine]
-    canvas, x, y = _frame(f"{series} by epoch for {name}", across, up, "epoch", series, True)
+    canvas, x, y = frame(f"{series} by epoch for {name}", across, up, "epoch", series, True)
     if bands:
         _bands(canvas, x(epochs), y(values))
     canvas.line(x([*drawn]), y(mine), BAD, 2)
     canvas.dots(x([*drawn]), y(mine), BAD)
+    canvas.key("this run", BAD)
     return canvas.svg()
 
 
@@ -107,18 +127,23 @@ def stopping_epochs(stopping: Stopping, experiment: Experiment) -> Markup:
     epochs, scores = np.array(stopping.points).T
     metric = experiment.metric.name
     title = f"{metric} against the best epoch for {experiment.name}"
-    canvas, x, y = _frame(title, epochs, scores, "epoch that early stopping chose", metric, True)
+    canvas, x, y = frame(title, epochs, scores, "epoch that early stopping chose", metric, True)
     canvas.dots(x(epochs) + 8 * _jitter(len(epochs)) - 4, y(scores), BLUE)
+    canvas.key("one seed", BLUE, "dot")
     return canvas.svg()
 
 
 def mean_against_range(experiments: Sequence[Experiment], kind: str) -> Markup:
     means = np.array([each.distribution.mean for each in experiments])
     ranges = np.array([each.distribution.range for each in experiments])
-    across = f"mean {experiments[0].metric.name}"
-    canvas, x, y = _frame(f"Mean against range for {kind}", means, ranges, across, f"range: {kind}")
-    for experiment, across_at, up_at in zip(experiments, x(means), y(ranges), strict=True):
-        canvas.named_dot(across_at, up_at, BLUE, experiment.name, 6)
+    metric, title = experiments[0].metric.name, f"Mean against range for {kind}"
+    canvas, x, y = frame(title, means, ranges, f"mean {metric}", f"range of {metric} over seeds")
+    if len(experiments) > _MOST_NAMED_EXPERIMENTS:
+        canvas.dots(x(means), y(ranges), BLUE)
+    else:
+        for experiment, across, up in zip(experiments, x(means), y(ranges), strict=True):
+            canvas.named_dot(across, up, BLUE, experiment.name, 6)
+    canvas.key("one experiment", BLUE, "dot")
     return canvas.svg()
 
 
@@ -131,35 +156,25 @@ def _bands(canvas: Canvas, xs: Floats, quantiles: Floats) -> None:
     canvas.area(xs, lowest, highest, 0.14)
     canvas.area(xs, lower, upper, 0.3)
     canvas.line(xs, median, BLUE, 2)
+    canvas.key("median", BLUE)
+    canvas.key("middle half", BLUE, "area")
+    canvas.key("all seeds", BLUE, "pale area")
     if len(xs) == 1:
         canvas.dots(xs, quantiles[0], BLUE)
 
 
-def _score_axis(
-    canvas: Canvas, experiments: Sequence[Experiment], marks: Sequence[float], left: float
-) -> Scale:
+def _score_axis(canvas: Canvas, experiments: Sequence[Experiment], marks: Sequence[float]) -> Scale:
     """One run that blew up would squeeze all others into a pixel, so it is drawn at the edge."""
     scores = np.concatenate([each.scores for each in experiments])
     fences = np.array([each.distribution.fences for each in experiments if each.scored])
     reach = _FARTHEST * np.ptp(fences) or np.inf
     near = scores[(fences.min() - reach <= scores) & (scores <= fences.max() + reach)]
-    x = Scale.around([*near, *marks], left, canvas.width - 24)
+    x = Scale.around([*near, *marks], 4, WIDTH - 4)
     title = f"{experiments[0].metric.name} ({experiments[0].metric.direction})"
     if far := len(scores) - len(near):
         title += f"; at the edge: {counted(far, 'seed')} far off the scale"
-    canvas.x_axis(x, _TOP if marks else 4, canvas.height - 40, title)
+    canvas.x_axis(x, 2, canvas.height - 40, title)
     return x
-
-
-def _frame(
-    title: str, xs: ArrayLike, ys: ArrayLike, across: str, up: str, whole: bool = False
-) -> tuple[Canvas, Scale, Scale]:
-    canvas = Canvas(title, 340, _HEIGHT)
-    y = Scale.around(ys, _BOTTOM, _TOP)
-    x = Scale.around(xs, 12 + 7 * max(map(len, y.ticks(24)), default=0), 324)
-    canvas.x_axis(x, _TOP, _BOTTOM, across, whole)
-    canvas.y_axis(y, x.start, x.end, up)
-    return canvas, x, y
 
 
 def _curve(
@@ -179,6 +194,7 @@ def _curve(
     outline = baseline - height * heights / heights.max()
     canvas.area(grid, baseline, outline, 0.2)
     canvas.line(grid, outline, BLUE, 1.2)
+    canvas.key("density", BLUE, "pale area")
 
 
 def _seeds(canvas: Canvas, experiment: Experiment, xs: Floats, ys: Floats, size: float = 5) -> None:
@@ -186,8 +202,11 @@ def _seeds(canvas: Canvas, experiment: Experiment, xs: Floats, ys: Floats, size:
     assert stats.fences is not None
     sides = outlier_sides(scores, stats.fences) * experiment.metric.sign
     canvas.dots(xs[sides == 0], ys[sides == 0], BLUE, size)
-    for side, colour in ((1, BAD), (-1, GOOD)):
+    canvas.key("one seed", BLUE, "dot")
+    for side, colour, kind in ((1, BAD, "bad"), (-1, GOOD, "good")):
         places = np.flatnonzero(sides == side)
+        if len(places):
+            canvas.key(f"unusually {kind} seed", colour, "dot")
         if len(places) > _MOST_NAMED_OUTLIERS:
             canvas.dots(xs[places], ys[places], colour, size)
             continue

@@ -5,9 +5,14 @@
 
 from dataclasses import dataclass
 
+from seedsweep_analysis.runs.experiments import Experiment
+from seedsweep_analysis.verdicts.ranking import Group
+
 
 @dataclass(frozen=True)
 class Finding:
     topic: str
     text: str
     warning: bool = False
+    evidence: str | Experiment | Group = ""
+    """Where the page shows why: a section's anchor, an experiment, or a group's comparisons."""

@@ -1,4 +1,4 @@
-// Sorting, filtering and saving. The page reads in full without this script.
+// Sorting, filtering, saving and unfolding. The page reads in full without this script.
 const table = document.getElementById("experiments");
 const rows = [...table.tBodies[0].rows];
 
@@ -11,39 +11,67 @@ function sortBy(heading) {
     const [a, b] = [first, second].map((row) => row.cells[heading.cellIndex]);
     if (!("value" in a.dataset)) return direction * collator.compare(a.textContent, b.textContent);
     const [x, y] = [a, b].map((cell) => Number(cell.dataset.value));
-    // An undefined figure comes last in either direction.
+    // An undefined statistic comes last in either direction.
     return isNaN(x) - isNaN(y) || direction * (x - y) || 0;
   });
   table.tBodies[0].append(...rows);
 }
 
-function save(button) {
-  const content = button.previousElementSibling;
+function filter() {
+  const words = document.getElementById("filter").value.toLowerCase().split(/\s+/);
+  const metric = document.getElementById("metric").value;
+  for (const row of rows) {
+    const [name, own] = [row.cells[0].textContent, row.cells[1].textContent];
+    const chosen = metric ? own === metric : !row.matches(".other");
+    row.hidden = !chosen || !words.every((word) => `${name} ${own}`.toLowerCase().includes(word));
+  }
+  const matches = rows.filter((row) => !row.hidden).length;
+  const all = rows.filter((row) => !row.matches(".other")).length;
+  document.getElementById("matches").value = `Showing ${matches} of ${all} experiment${all === 1 ? "" : "s"}`;
+}
+
+async function asPng(svg) {
+  const image = new Image();
+  image.src = `data:image/svg+xml,${encodeURIComponent(svg)}`;
+  await image.decode();
+  const canvas = document.createElement("canvas");
+  [canvas.width, canvas.height] = [4 * image.width, 4 * image.height];
+  canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
+  return new Promise((done) => canvas.toBlob(done));
+}
+
+async function save(figure, format) {
+  const content = figure.firstElementChild;
   const isPlot = content instanceof SVGElement;
   const text = isPlot ? new XMLSerializer().serializeToString(content) : content.textContent;
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
-  link.download = button.dataset.save;
+  link.href = URL.createObjectURL(format === "png" ? await asPng(text) : new Blob([text], { type: "application/octet-stream" }));
+  link.download = figure.dataset.file + (isPlot ? `.${format}` : "");
   link.click();
 }
 
 function unfold(id) {
-  let details = document.getElementById(id)?.closest("details");
+  const target = document.getElementById(id);
+  let details = target?.querySelector(":scope > details:has(h2)") ?? target?.closest("details");
   for (; details; details = details.parentElement.closest("details")) details.open = true;
 }
 
 document.addEventListener("click", ({ target }) => {
   if (target.matches("#experiments th button")) sortBy(target.parentElement);
-  if (target.matches("[data-save]")) save(target);
+  if (target.matches(".save button")) save(target.closest("figure"), target.textContent.toLowerCase());
   if (target.matches("a[href^='#']")) unfold(target.hash.slice(1));
 });
+document.querySelector(".filters").addEventListener("input", filter);
 
-document.getElementById("filter")?.addEventListener("input", ({ target }) => {
-  const words = target.value.toLowerCase().split(/\s+/);
-  for (const row of rows) {
-    const name = row.cells[0].textContent.toLowerCase();
-    row.hidden = !words.every((word) => name.includes(word));
-  }
+// For browsers whose style sheets cannot unfold the page in print.
+let folded = [];
+addEventListener("beforeprint", () => {
+  folded = document.querySelectorAll("details:not([open])");
+  for (const details of folded) details.open = true;
+});
+addEventListener("afterprint", () => {
+  for (const details of folded) details.open = false;
 });
 
+filter();
 unfold(location.hash.slice(1));
