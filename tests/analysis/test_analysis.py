@@ -57,7 +57,7 @@ def test_the_worst_tail_need_not_be_the_worst_mean_and_its_seed_is_named():
 def test_a_run_that_blew_up_is_drawn_at_the_edge_of_a_readable_axis():
     figures = page.plots_of(analysed({"net": [*NOISE[0], 1e12]}))
     texts = [*ElementTree.fromstring(figures["density-net"]).itertext()]
-    assert "0.010" in texts and "seed 40: 1.000e+12" in texts
+    assert "0.01" in texts and "seed 40: 1.000e+12" in texts
     assert any("1 seed far off the scale" in text for text in texts)
 
 
@@ -170,7 +170,7 @@ def test_the_papers_table_has_methods_by_data_sets():
     assert paper.markdown(groups).splitlines()[2:] == [
         "| Method | cola | rte |",
         "| --- | --- | --- |",
-        "| base | **0.60 ± 0.11 (n=8)** | 7.10 ± 0.11 (n=8) |",
+        "| base | **0.60 ± 0.11** | 7.10 ± 0.11 |",
         "| ours | 2.00 ± 0.85 (n=12) | **2.00 ± 0.85 (n=12)** |",
     ]
     assert r"ours & 2.00 $\pm$ 0.85 (n=12) & \textbf{2.00 $\pm$ 0.85 (n=12)} \\" in paper.latex(

@@ -44,12 +44,14 @@ def many(models, datasets=1):
 
 def test_one_experiment_shows_findings_then_every_seed_and_the_fences(opened):
     with opened(many(1)) as page:
-        assert page.locator("h2").first.inner_text() == "Findings"
+        assert page.locator("#findings").is_visible()
         density = page.locator("svg[aria-label^=Distribution]")
         assert density.is_visible() and page.locator("svg[aria-label^=Q-Q]").is_visible()
         assert density.locator(".dots").get_attribute("d").count("M") == 29
         assert density.locator("circle title").text_content().startswith("seed 7: ")
-        fences = [each.bounding_box()["x"] for each in density.locator("[stroke-dasharray]").all()]
+        fences = [
+            each.bounding_box()["x"] for each in density.locator("svg [stroke-dasharray]").all()
+        ]
         dots = density.locator(".dots").bounding_box()
         assert fences[0] < dots["x"] < fences[1] < density.locator("circle").bounding_box()["x"]
 
@@ -81,13 +83,14 @@ def test_the_table_sorts_by_number_filters_and_leads_to_the_plots(opened):
 def test_plots_and_tables_can_be_saved(opened):
     with opened(many(2)) as page:
         with page.expect_download() as plot:
-            page.click("[data-save='density-net0.svg']")
+            page.click("[data-file^=group] >> text=SVG")
         assert (
             ElementTree.parse(plot.value.path()).getroot().tag == "{http://www.w3.org/2000/svg}svg"
         )
+        page.click("nav >> text=For a paper")
         page.click("summary >> text=LaTeX")
         with page.expect_download() as table:
-            page.click("[data-save='table.tex']")
+            page.click("[data-file='table.tex'] button")
         assert "\nnet0 & \\textbf{" in table.value.path().read_text()
 
 

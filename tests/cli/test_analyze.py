@@ -40,9 +40,11 @@ def test_it_writes_three_outputs_beside_the_files_name_and_prints_the_findings(c
 
 def test_paper_adds_the_tables_and_plots():
     assert main([*COMMAND, "--where", "lang=german", "--paper", "--out", "out"]) == 0
+    plots = ["group-f1", "density-ours", "density-base", "qq-ours", "qq-base"]
     assert {file.name for file in Path("out/paper").iterdir()} == {
-        *("table.tex", "table.md", "group-f1.svg"),
-        *("density-ours.svg", "density-base.svg", "qq-ours.svg", "qq-base.svg"),
+        "table.tex",
+        "table.md",
+        *(f"{plot}.{kind}" for plot in plots for kind in ("svg", "pdf", "png")),
     }
 
 
