@@ -35,6 +35,14 @@ def add_out_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_paper_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--paper",
+        action="store_true",
+        help="also write a LaTeX table, and the plots as SVG, PDF and PNG, to DIR/paper",
+    )
+
+
 def output_folder(given: Path | None, name: str) -> Path:
     """Checks the folder now, so that a mistake does not show only after hours of training."""
     out = given or Path("seedsweep-results", name)

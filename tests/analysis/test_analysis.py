@@ -58,7 +58,7 @@ def test_a_run_that_blew_up_is_drawn_at_the_edge_of_a_readable_axis():
     figures = page.plots_of(analysed({"net": [*NOISE[0], 1e12]}))
     texts = [*ElementTree.fromstring(figures["density-net"]).itertext()]
     assert "0.01" in texts and "seed 40: 1.000e+12" in texts
-    assert any("1 seed far off the scale" in text for text in texts)
+    assert "1 seed far off the scale" in " ".join(texts)
 
 
 def test_a_diverged_run_loses_its_pairings_and_is_counted_in_the_papers_table():

@@ -7,6 +7,7 @@ from rich.console import Console
 
 from seedsweep_analysis import analyze_files
 from seedsweep_analysis.readers.options import Options
+from seedsweep_cli.options import add_paper_argument
 from seedsweep_cli.terminal import say
 from seedsweep_cli.terminal.summary import print_summary
 
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a column of scores, and whether lower or higher is better; the first is the headline",
     )
     add("--out", type=Path, metavar="DIR", help="where to write (default: seedsweep-results/NAME)")
-    add("--paper", action="store_true", help="also write SVG plots and tables to DIR/paper")
+    add_paper_argument(parser)
     add("--precision", type=float, metavar="X", help="say how many seeds give the mean to ±X")
 
     add = parser.add_argument_group(
@@ -64,10 +65,11 @@ def main(args: argparse.Namespace) -> int:
     analysis = analyze_files(args.files, args.metric, **options)
     folder = args.out or Path("seedsweep-results", args.files[0].stem)
     analysis.write(folder)
-    if args.paper:
-        analysis.write_paper(folder / "paper")
     print_summary(analysis, Console())
     say(f"\nReport: {folder / 'report.html'}")
+    if args.paper:
+        analysis.write_paper(folder / "paper")
+        say(f"For a paper: {folder / 'paper'}")
     return 0
 
 

@@ -4,7 +4,12 @@ import argparse
 
 from seedsweep_cli.local.history import NamedRevision
 from seedsweep_cli.local.outputs import analysis_of, write_outputs
-from seedsweep_cli.options import add_out_argument, add_store_argument, output_folder
+from seedsweep_cli.options import (
+    add_out_argument,
+    add_paper_argument,
+    add_store_argument,
+    output_folder,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,11 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_store_argument(parser)
     add_out_argument(parser)
+    add_paper_argument(parser)
 
 
 def main(args: argparse.Namespace) -> int:
     stored = NamedRevision.named(args.sweep, args.store)
     is_last = stored.number == len(stored.known)
     out = output_folder(args.out, stored.name if is_last else f"{stored.name}@{stored.number}")
-    write_outputs(analysis_of(stored), stored.store, out)
+    write_outputs(analysis_of(stored), stored.store, out, args.paper)
     return 0

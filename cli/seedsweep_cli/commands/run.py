@@ -7,7 +7,12 @@ from dataclasses import fields
 from seedsweep_cli.local.run import run_sweep
 from seedsweep_cli.local.sweep import RunOptions
 from seedsweep_cli.one_line import add_one_line_arguments, sweep_source
-from seedsweep_cli.options import add_out_argument, add_sweep_arguments, output_folder
+from seedsweep_cli.options import (
+    add_out_argument,
+    add_paper_argument,
+    add_sweep_arguments,
+    output_folder,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(runs_here=True)
     add_sweep_arguments(parser, file=False)
     add_out_argument(parser)
+    add_paper_argument(parser)
     parser.add_argument(
         "--workers",
         type=_positive,
@@ -49,7 +55,7 @@ def main(args: argparse.Namespace) -> int:
         return int(ended.has_failures)
     from seedsweep_cli.local.outputs import write_outputs  # It is imported while runs train.
 
-    by_expectations = write_outputs(ended.analysis, ended.store, args.out)
+    by_expectations = write_outputs(ended.analysis, ended.store, args.out, args.paper)
     return int(ended.has_failures) or by_expectations
 
 

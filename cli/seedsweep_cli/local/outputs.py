@@ -32,12 +32,15 @@ def analysis_of(stored: NamedRevision) -> Analysis:
     return analysis
 
 
-def write_outputs(analysis: Analysis, store: Store, out: Path) -> int:
+def write_outputs(analysis: Analysis, store: Store, out: Path, paper: bool) -> int:
     """Returns the exit status for the verdict on the sweep's expectations."""
     analysis.write(out)
     copy_weights(store, map(vars, analysis.weights), out)
     print_summary(analysis, Console())
     say(f"\nReport: {(out / 'report.html').absolute()}")
+    if paper:
+        analysis.write_paper(out / "paper")
+        say(f"For a paper: {(out / 'paper').absolute()}")
     if any(each.key for each in analysis.weights):
         say(f"Weights: {(out / 'weights').absolute()}")
     if not analysis.expectations:

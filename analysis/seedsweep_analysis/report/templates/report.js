@@ -56,10 +56,18 @@ function unfold(id) {
   for (; details; details = details.parentElement.closest("details")) details.open = true;
 }
 
-document.addEventListener("click", ({ target }) => {
+document.addEventListener("click", (event) => {
+  const { target } = event;
   if (target.matches("#experiments th button")) sortBy(target.parentElement);
   if (target.matches(".save button")) save(target.closest("figure"), target.textContent.toLowerCase());
-  if (target.matches("a[href^='#']")) unfold(target.hash.slice(1));
+  if (!target.matches("a[href^='#']")) return;
+  const id = target.getAttribute("href").slice(1);
+  unfold(id);
+  // In a notebook's frame, the link itself would load the notebook.
+  if (location.protocol === "about:") {
+    event.preventDefault();
+    document.getElementById(id).scrollIntoView();
+  }
 });
 document.querySelector(".filters").addEventListener("input", filter);
 
