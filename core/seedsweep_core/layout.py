@@ -6,6 +6,8 @@ LAST_LOCAL_PLAN = "last-local-plan.json"
 SWEEPS_PREFIX = "sweeps/"
 LEADING_COLUMNS = ("experiment", "seed", "status")
 """The first columns of results.csv, by which its readers recognise it."""
+NAMED = "named/"
+"""In a data set's staged file, the prefix of the arrays that a module's own loss gets."""
 
 
 def runs_prefix(fingerprint: str) -> str:
@@ -65,6 +67,11 @@ def snapshot_key(digest: str) -> str:
 
 def snapshot_archive_key(digest: str) -> str:
     return f"snapshots/{digest}.zip"
+
+
+def snapshot_arrays_key(digest: str) -> str:
+    """What a data function returned when its sweep was submitted."""
+    return f"snapshots/{digest}.npz"
 
 
 def sweep_prefix(name: str) -> str:

@@ -29,6 +29,8 @@ class EngineTask(Part):
     """The digest of pretrained weights. The factory gets them as `weights`, by name."""
     scaling: str | None = None
     """The digest of the inputs' mean and scale, which anyone who uses a run's weights needs."""
+    split: str | None = None
+    """The digest of the arrays that name each split's samples, and the classes."""
 
     @property
     def own_module(self) -> str | None:

@@ -37,7 +37,7 @@ def submit(project, tmp_path):
             project.write(name, text)
         sweep = load_sweep(project.folder / "sweep.yaml")
         bundle = gather(sweep.spec, project.folder)
-        bundle.snapshot.upload(store, bundle.paths)
+        bundle.snapshot.upload(store, bundle.paths, bundle.arrays)
         own, shared = (
             UnpackedSnapshot(
                 store, bundle.snapshot.digest, Path(tempfile.mkdtemp(dir=tmp_path), "code")

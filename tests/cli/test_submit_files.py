@@ -186,8 +186,8 @@ def test_files_arrive_with_their_bytes_and_their_right_to_run(files):
             write(folder / "lib", **{file: content})
             (folder / "lib" / file).chmod(0o700 if executable else 0o600)
         found = bundle(sweep_in(folder))
-        assert found.snapshot.upload(store, found.paths)
-        assert not found.snapshot.upload(store, found.paths)
+        assert found.snapshot.upload(store, found.paths, {})
+        assert not found.snapshot.upload(store, found.paths, {})
         unpack(store, found.snapshot.digest, Path(name, "pod"))
         arrived = Path(name, "pod").glob("lib/*")
         assert {f.name: (f.read_bytes(), bool(f.stat().st_mode & 0o100)) for f in arrived} == files
@@ -201,7 +201,7 @@ def test_a_snapshot_that_is_missing_changed_or_leads_outside_is_refused(tmp_path
     with pytest.raises(InputError, match="use `seedsweep submit`"):
         unpack(store, name, tmp_path / "first")
 
-    found.snapshot.upload(store, found.paths)
+    found.snapshot.upload(store, found.paths, {})
     with zipfile.ZipFile(store.root / layout.snapshot_archive_key(name), "w") as archive:
         archive.writestr("train.py", "y")
     with pytest.raises(InputError, match=r"train\.py was changed"):
@@ -209,7 +209,7 @@ def test_a_snapshot_that_is_missing_changed_or_leads_outside_is_refused(tmp_path
 
     entry = found.snapshot.files["train.py"]
     outside = CodeSnapshot(folder=".", files={"../escaped.py": entry})
-    outside.upload(store, {"../escaped.py": found.paths["train.py"]})
+    outside.upload(store, {"../escaped.py": found.paths["train.py"]}, {})
     with pytest.raises(InputError, match="damaged"):
         unpack(store, outside.digest, tmp_path / "third")
     assert not (tmp_path / "escaped.py").exists()

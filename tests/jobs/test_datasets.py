@@ -17,7 +17,8 @@ from seedsweep_core.catalogue import Dataset, Download, catalogue
 from seedsweep_core.errors import InputError
 from seedsweep_core.store import open_store
 from seedsweep_jobs.datasets.finder import DataFinder
-from seedsweep_jobs.datasets.preprocessing import DataOptions, Preprocessor
+from seedsweep_jobs.datasets.options import TABLE_HINT, DataOptions
+from seedsweep_jobs.datasets.preprocessing import Preprocessor
 
 CLEAN = series_text(300)
 HEADER, *ROWS = CLEAN.splitlines()
@@ -75,7 +76,8 @@ SAVED_OTHERWISE = {
 @pytest.mark.parametrize("form", SAVED_OTHERWISE)
 def test_a_series_saved_otherwise_is_the_same_data(prepare, form):
     prepared, clean = prepare("b.csv", SAVED_OTHERWISE[form])[0], prepare("a.csv", CLEAN)[0]
-    assert (prepared.values_digest, prepared.notes) == (clean.values_digest, [])
+    notes = [f"b.csv has no dates. {TABLE_HINT}"] * (form == "no times")
+    assert (prepared.values_digest, prepared.notes) == (clean.values_digest, notes)
     assert (prepared.digest == clean.digest) == (form != "no times")
 
 

@@ -1,6 +1,8 @@
 """Which files `seedsweep submit` sends with a sweep."""
 
+import hashlib
 import os
+import tempfile
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -11,6 +13,7 @@ from seedsweep_cli.terminal import first_few
 from seedsweep_core.errors import InputError
 from seedsweep_core.spec import SweepSpec
 from seedsweep_core.values import as_text
+from seedsweep_jobs.datasets.function import FUNCTION, call_function
 from seedsweep_jobs.inputs.project_files import CodePatterns, named_paths, script_among
 from seedsweep_jobs.prepare.commands import draft_command
 from seedsweep_jobs.prepare.expectations import baseline_files
@@ -27,6 +30,8 @@ class CodeBundle:
     paths: dict[str, Path]
     """By their names in the snapshot."""
     notes: list[str]
+    arrays: dict[str, bytes]
+    """By their digests, the .npz files with what the sweep's data functions returned."""
 
 
 @dataclass
@@ -38,6 +43,7 @@ class _Needs:
     named: set[str] = field(default_factory=set)
     """What the sweep spells out, so that the user is told if it is not sent."""
     scripts: set[str] = field(default_factory=set)
+    functions: set[str] = field(default_factory=set)
 
 
 def gather(spec: SweepSpec, folder: Path) -> CodeBundle | None:
@@ -45,17 +51,33 @@ def gather(spec: SweepSpec, folder: Path) -> CodeBundle | None:
     folder = folder.resolve()
     try:
         needs = _needs(spec, folder)
-        if not needs.whole and not needs.named:
+        if not (needs.whole or needs.named or needs.functions):
             return None
+        returned = {name: _returned_by(name, folder) for name in sorted(needs.functions)}
+        digests = {name: hashlib.sha256(each).hexdigest() for name, each in returned.items()}
         names, notes = _choose(folder, needs)
         _check_size(folder, names)
         places = {name: Path(os.path.normpath(folder / name)) for name in names}
         root = Path(os.path.commonpath([folder, *(place.parent for place in places.values())]))
         paths = {place.relative_to(root).as_posix(): place for place in places.values()}
-        return CodeBundle(CodeSnapshot.of(folder.relative_to(root).as_posix(), paths), paths, notes)
+        snapshot = CodeSnapshot.of(folder.relative_to(root).as_posix(), paths, digests)
+        return CodeBundle(snapshot, paths, notes, {digests[n]: returned[n] for n in returned})
     except OSError as error:
         problem = f"cannot read {error.filename}: {error.strerror}"
         raise InputError(f"{problem}. Fix that, or list it in {IGNORE_FILE}") from None
+
+
+def _returned_by(function: str, folder: Path) -> bytes:
+    """A cluster reads data beside the store's credentials, so a data function is called here."""
+    with tempfile.TemporaryDirectory(prefix="seedsweep-") as scratch:
+        file = call_function(function, folder, Path(scratch))
+        if (size := file.stat().st_size) > MAX_BYTES:
+            raise InputError(
+                f"{function} returns {size_in_words(size)}, and `submit` sends at most "
+                f"{size_in_words(MAX_BYTES)}. Save the arrays with numpy.savez, put that file in "
+                "a bucket, and give its s3:// URL as `dataset`"
+            )
+        return file.read_bytes()
 
 
 def size_in_words(size: float) -> str:
@@ -71,6 +93,8 @@ def _needs(spec: SweepSpec, folder: Path) -> _Needs:
         if cell.spec.command:
             # This also checks the command, before a wrong edit can stop work that is running.
             commands.add(tuple(draft_command(cell).own_code or ()))
+        elif FUNCTION.fullmatch(dataset) and not (folder / dataset).exists():
+            needs.functions.add(dataset)
         elif dataset:
             inputs.add(os.path.normpath(dataset))
         if cell.spec.command or ":" in model:

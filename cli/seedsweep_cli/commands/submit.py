@@ -100,7 +100,7 @@ def _list_files(bundle: CodeBundle | None, as_json: bool) -> None:
 def _send(kubectl: Kubectl, bundle: CodeBundle, earlier: str | None) -> None:
     snapshot = bundle.snapshot
     with kubectl.store() as store:
-        snapshot.upload(store, bundle.paths)
+        snapshot.upload(store, bundle.paths, bundle.arrays)
         last = CodeSnapshot.find(store, layout.snapshot_key(earlier)) if earlier else None
     line = _describe(snapshot)
     if last:
@@ -109,6 +109,11 @@ def _send(kubectl: Kubectl, bundle: CodeBundle, earlier: str | None) -> None:
             f"{name} {'is new' if name not in old else 'changed' if name in new else 'is gone'}"
             for name in sorted(old.keys() | new.keys())
             if old.get(name) != new.get(name)
+        ]
+        changes += [
+            f"the data of {name} changed"
+            for name, digest in snapshot.datasets.items()
+            if last.datasets.get(name) != digest
         ]
         line += f"; {first_few(changes) or 'no file changed'}"
     say(line, stderr=True)

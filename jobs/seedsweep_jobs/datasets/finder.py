@@ -1,8 +1,10 @@
 """Finds a data set's file or folder on disk, in the store or at its publisher, and fetches it."""
 
 import hashlib
+import re
 import shutil
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -11,6 +13,7 @@ from seedsweep_core.catalogue import Download, catalogue
 from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.store import Store, StoreRefusal, open_store
 from seedsweep_core.values import digest as digest_of
+from seedsweep_jobs.datasets.function import FUNCTION, call_function
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,9 @@ class DataFinder:
     """The folder of the sweep file. None on a cluster, unless the code was submitted."""
     data_folder: Path | None
     scratch: Path
+    submitted: Mapping[str, str] | None = None
+    """On a cluster, where no data function is called since this process holds the store's
+    credentials: by function, the digest of the file that `seedsweep submit` made with it."""
 
     def find_published(self, published: Download) -> Path | None:
         """Returns the user's copy of a catalogue file, from `--data` or from the store."""
@@ -75,6 +81,11 @@ class DataFinder:
             return found
         if location.startswith("s3://"):
             raise InputError(f"there is nothing at {location}")
+        if FUNCTION.fullmatch(location):
+            return self._returned_by(location)
+        if file := re.fullmatch(r"(?:\./)?(.+)\.py:(\w+)", location):
+            module = file[1].replace("/", ".")
+            raise InputError(f"name the module and not its file, as in {module}:{file[2]}")
         path = Path(location).expanduser()
         if path.name == location and not path.suffix:
             raise InputError(
@@ -83,6 +94,18 @@ class DataFinder:
         tried = [*map(str, self._local_paths(location)), f"{self.store.url}/{_key_of(location)}"]
         raise InputError(
             f"cannot find {location}" + ("" if path.is_absolute() else f" at {' or '.join(tried)}")
+        )
+
+    def _returned_by(self, function: str) -> Path:
+        if self.submitted is None and self.folder:
+            return call_function(function, self.folder, self.scratch)
+        digest = (self.submitted or {}).get(function)
+        if file := digest and self._fetch(self.store, layout.snapshot_arrays_key(digest)):
+            return file
+        raise InputError(
+            f"a cluster does not call {function}, since your code must not run beside the store's "
+            "credentials. Use `seedsweep submit`, which calls it on your machine and sends its "
+            f"arrays, or save them as an .npz file in {self.store.url}/{layout.dataset_key('')}"
         )
 
     def has_folders_in(self, location: str) -> bool:

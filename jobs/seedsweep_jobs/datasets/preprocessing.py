@@ -10,23 +10,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
-
-from pydantic import ConfigDict, Field
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from seedsweep_core import layout
 from seedsweep_core.catalogue import Dataset, Problem, catalogue
-from seedsweep_core.documents import Document, Part
+from seedsweep_core.documents import Document
 from seedsweep_core.errors import InputError
 from seedsweep_core.values import digest
 from seedsweep_jobs.datasets.finder import DataFinder, file_digest
+from seedsweep_jobs.datasets.options import TABLE_HINT, DataOptions
 
 if TYPE_CHECKING:
     from seedsweep_jobs.datasets.readers.splits import Array, ParsedData
 
 PENDING = "pending "
 READER_REVISION = 2  # Increase this when a reader would make other arrays of the same file.
-SERIES_REVISION = 3  # Likewise for users' CSV files alone, so that images stay cached.
+SERIES_REVISION = 3  # Likewise for users' time series alone, so that images stay cached.
+TABLE_REVISION = 1  # Likewise for CSV tables of samples.
 WEIGHTS_REVISION = 1  # Likewise for pretrained weights.
 _WEIGHTS, _CONFIG = "model.safetensors", "config.json"
 _ON_THE_HUB = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?")
@@ -44,25 +44,19 @@ class CachedArrays(Document):
 S = TypeVar("S", bound=CachedArrays)
 
 
-class DataOptions(Part):
-    """The parameters that say how a data set is read."""
-
-    model_config = ConfigDict(strict=True, extra="forbid")
-
-    columns: list[str] | None = None
-    image_size: Annotated[int, Field(ge=1, le=4096)] = 64
-
-
 class PreparedData(CachedArrays):
     values_digest: str
     """The digest of the arrays without the dates, which most models never see."""
-    problem: Problem
+    problem: Problem | Literal["own"]
+    """`own` if only a module with its own loss can train on it."""
     borders: tuple[int, int, int]
     notes: list[str]
     input_shape: tuple[int, ...] | None = None
     """The shape of one sample. None for a time series."""
     scaling: str | None = None
     """The digest of `ParsedData.scaling`, kept apart because other units give the same runs."""
+    split: str | None = None
+    """The digest of `Split.described()`, for a user's own samples."""
 
 
 class PreparedWeights(CachedArrays):
@@ -82,8 +76,9 @@ class Preprocessor:
     def __init__(self, finder: DataFinder, write: bool) -> None:
         """Without `write`, nothing is downloaded or decoded from an archive; it stays pending."""
         self._finder, self._store, self._write = finder, finder.store, write
-        self._datasets: dict[tuple[str, str], PreparedData] = {}
+        self._datasets: dict[tuple[str, str, bool], PreparedData] = {}
         self.published, self.weights = cache(self._published), cache(self._prepare_weights)
+        self._require = cache(finder.require)
 
     def _published(self, location: str) -> Dataset | None:
         """The catalogue's data set of that name, unless the user has an image folder so named."""
@@ -91,20 +86,31 @@ class Preprocessor:
         shadowed = dataset and dataset.images and self._finder.has_folders_in(location)
         return None if shadowed else dataset
 
-    def dataset(self, location: str, options: DataOptions) -> PreparedData:
-        if (request := (location, options.model_dump_json())) not in self._datasets:
+    def dataset(self, location: str, options: DataOptions, named: bool = False) -> PreparedData:
+        """`named` adds the source's arrays as they are, for a module that may have its own loss."""
+        if (request := (location, options.model_dump_json(), named)) not in self._datasets:
             with _explaining_os_errors():
                 if dataset := self.published(location):
+                    _check_options(location, options, is_csv=False)
                     self._datasets[request] = self._prepare_published(location, dataset, options)
                 else:
-                    self._datasets[request] = self._prepare_own(location, options)
+                    self._datasets[request] = self._prepare_own(location, options, named)
         return self._datasets[request]
 
-    def _prepare_own(self, location: str, options: DataOptions) -> PreparedData:
-        path = self._finder.require(location)
-        revision = SERIES_REVISION if _is_series(path) else READER_REVISION
-        key = _source_key(_content_digest(path), None, options, revision)
-        return self._cached(key) or self._save(_read_own(path, location, options), key)
+    def _prepare_own(self, location: str, options: DataOptions, named: bool) -> PreparedData:
+        path = self._require(location)
+        _check_options(location, options, _is_csv(path))
+        is_table = options.target_column is not None
+        if not named and options.target_column == []:
+            raise InputError(f"{location} has no `target_column`, which a built-in model needs")
+        is_series = _is_csv(path) and not is_table
+        named = named and not (is_series or path.is_dir())
+        revision = SERIES_REVISION if is_series else TABLE_REVISION if is_table else READER_REVISION
+        key = _source_key(_content_digest(path) + " named" * named, None, options, revision)
+        if (cached := self._find(PreparedData, key)) and (is_series or cached.split):
+            return cached
+        parsed = _read_own(path, location, options, named)
+        return self._save(parsed, key, None if is_series else self._put(parsed.split.described()))
 
     def _prepare_published(self, name: str, dataset: Dataset, options: DataOptions) -> PreparedData:
         copies = {each: self._finder.find_published(each) for each in dataset.files}
@@ -160,9 +166,9 @@ class Preprocessor:
         found = self._find(PreparedData, key)
         return found if found and (found.problem == "forecast" or found.input_shape) else None
 
-    def _save(self, parsed: "ParsedData", key: str) -> PreparedData:
+    def _save(self, parsed: "ParsedData", key: str, split: str | None = None) -> PreparedData:
         arrays = parsed.arrays
-        problem: Problem = "forecast"
+        problem: Problem | Literal["own"] = "forecast" if "series" in arrays else "own"
         if "targets" in arrays:
             problem = "classify" if arrays["targets"].dtype.kind == "i" else "regress"
         prepared = PreparedData(
@@ -172,6 +178,7 @@ class Preprocessor:
             problem=problem,
             borders=tuple(arrays["borders"].tolist()),
             notes=parsed.notes,
+            split=split,
             input_shape=arrays["inputs"].shape[1:] if "inputs" in arrays else None,
         )
         if self._write:
@@ -202,7 +209,8 @@ def _source_key(
     content: str, published: Dataset | None, options: DataOptions, revision: int
 ) -> str:
     how = published and (published.images.model_dump() if published.images else published.borders)
-    return layout.source_key(digest([content, how, options.model_dump(), revision]))
+    given = options.model_dump(include={"columns", "image_size", *options.for_tables()})
+    return layout.source_key(digest([content, how, given, revision]))
 
 
 def _content_digest(path: Path) -> str:
@@ -213,11 +221,19 @@ def _content_digest(path: Path) -> str:
     return digest({str(file.relative_to(path)): file_digest(file) for file in files_below(path)})
 
 
-def _is_series(path: Path) -> bool:
+def _check_options(location: str, options: DataOptions, is_csv: bool) -> None:
+    if given := options.for_tables():
+        if not is_csv:
+            raise InputError(f"`{given[0]}` is for your own CSV table, which {location} is not")
+        if options.target_column is None:
+            raise InputError(f"`{given[0]}` does not apply to {location}. {TABLE_HINT}")
+
+
+def _is_csv(path: Path) -> bool:
     return path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
 
 
-def _read_own(path: Path, name: str, options: DataOptions) -> "ParsedData":
+def _read_own(path: Path, name: str, options: DataOptions, named: bool) -> "ParsedData":
     """Readers are imported here, so that `seedsweep plan` on cached data need not load NumPy."""
     if path.is_dir():
         from seedsweep_jobs.datasets.readers.image_folders import read_images
@@ -226,12 +242,16 @@ def _read_own(path: Path, name: str, options: DataOptions) -> "ParsedData":
     if path.suffix.lower() == ".npz":
         from seedsweep_jobs.datasets.readers.npz import read_arrays
 
-        return read_arrays(path, name)
-    if _is_series(path):
+        return read_arrays(path, name, named)
+    if options.target_column is not None:
+        from seedsweep_jobs.datasets.readers.table import read_table
+
+        return read_table(path, name, options, named)
+    if _is_csv(path):
         from seedsweep_jobs.datasets.readers.time_series import read_series
 
         return read_series(path, name, options.columns, None)
-    raise InputError(f"{name} is not a CSV time series, an .npz file or a folder of images")
+    raise InputError(f"{name} is not a CSV file, an .npz file or a folder of images")
 
 
 def _read_published(

@@ -20,8 +20,8 @@ from seedsweep_core.plan import EngineTask
 from seedsweep_core.spec import Framework, Metric
 from seedsweep_core.sweep_file import explain
 from seedsweep_core.values import as_text
+from seedsweep_jobs.datasets.options import DataOptions
 from seedsweep_jobs.datasets.preprocessing import (
-    DataOptions,
     PreparedData,
     PreparedWeights,
     Preprocessor,
@@ -85,7 +85,7 @@ def draft_model(config: Configuration, preprocessor: Preprocessor) -> Experiment
             "every seed would train the same run; remove the value, or `exclude` it"
         )
     with errors_at(config.path_of("dataset")):
-        data = preprocessor.dataset(dataset, options)
+        data = preprocessor.dataset(dataset, options, named=not model)
     _check_compatibility(config, model, recipe, data)
     weights = None
     if location:
@@ -106,6 +106,7 @@ def draft_model(config: Configuration, preprocessor: Preprocessor) -> Experiment
             data=data.digest,
             weights=weights.digest if weights else None,
             scaling=data.scaling,
+            split=data.split,
         ),
         metrics=_metrics(config, data),
         values={"framework": framework, **used, **arguments, **config.settings},

@@ -58,8 +58,9 @@ def make_plan(sweep: Sweep, store: Store, site: OnMachine | OnCluster, write: bo
         folder, data_folder = site.workspace.folder, site.data_folder
     elif site.code:
         folder, snapshot = site.code.folder, site.code.name
+    submitted = None if isinstance(site, OnMachine) else site.code.datasets if site.code else {}
     with tempfile.TemporaryDirectory(prefix="seedsweep-") as scratch:
-        finder = DataFinder(store, folder, data_folder, Path(scratch))
+        finder = DataFinder(store, folder, data_folder, Path(scratch), submitted)
         preprocessor = Preprocessor(finder, write=write)
         drafts = [
             draft_command(config) if config.spec.command else draft_model(config, preprocessor)

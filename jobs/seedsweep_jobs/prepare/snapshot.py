@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
+from pydantic import Field
+
 from seedsweep_core import layout
 from seedsweep_core.documents import Document, Part
 from seedsweep_core.errors import InputError
@@ -32,19 +34,23 @@ class CodeSnapshot(Document):
     folder: str
     """Where commands run: the sweep file's folder, which is `.` unless files lie above it."""
     files: dict[str, FileEntry]
+    datasets: dict[str, str] = Field(default_factory=dict)
+    """By data function, the digest of the file with what it returned."""
 
     @classmethod
-    def of(cls, folder: str, paths: Mapping[str, Path]) -> "CodeSnapshot":
+    def of(cls, folder: str, paths: Mapping[str, Path], datasets: dict[str, str]) -> "CodeSnapshot":
         def entry(path: Path) -> FileEntry:
             status = path.stat()
             executable = bool(status.st_mode & 0o100)
             return FileEntry(sha256=file_digest(path), size=status.st_size, executable=executable)
 
-        return cls(folder=folder, files={name: entry(paths[name]) for name in sorted(paths)})
+        files = {name: entry(paths[name]) for name in sorted(paths)}
+        return cls(folder=folder, files=files, datasets=datasets)
 
     @cached_property
     def digest(self) -> str:
-        return digest([self.folder, {name: each.model_dump() for name, each in self.files.items()}])
+        files = {name: each.model_dump() for name, each in self.files.items()}
+        return digest([self.folder, files, *filter(None, [self.datasets])])
 
     @property
     def size(self) -> int:
@@ -56,8 +62,11 @@ class CodeSnapshot(Document):
         start = f"/{self.folder}"
         return {os.path.relpath(f"/{name}", start): each for name, each in self.files.items()}
 
-    def upload(self, store: Store, paths: Mapping[str, Path]) -> bool:
-        """Returns False if the store already had this snapshot."""
+    def upload(self, store: Store, paths: Mapping[str, Path], arrays: Mapping[str, bytes]) -> bool:
+        """`arrays` are the files of `datasets`. Returns False if the store had this snapshot."""
+        for name, content in arrays.items():
+            if not store.exists(key := layout.snapshot_arrays_key(name)):
+                store.put(key, content)
         keys = layout.snapshot_key(self.digest), layout.snapshot_archive_key(self.digest)
         if all(map(store.exists, keys)):
             return False
@@ -78,7 +87,8 @@ class UnpackedSnapshot:
 
     def __init__(self, store: Store, name: str, root: Path) -> None:
         self.name, self.root = name, root.parent.resolve() / root.name
-        self.folder = self.root / unpack(store, name, self.root).folder
+        snapshot = unpack(store, name, self.root)
+        self.folder, self.datasets = self.root / snapshot.folder, snapshot.datasets
 
     def may_contain(self, pattern: str) -> bool:
         """False if this pattern of `code` points into the image or a volume instead."""

@@ -11,10 +11,15 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from seedsweep_core.errors import InputError
-from seedsweep_jobs.datasets.readers.splits import Array, ParsedData, Samples, split_and_scale
+from seedsweep_jobs.datasets.readers.splits import (
+    SPLIT_NAMES,
+    Array,
+    ParsedData,
+    Samples,
+    split_and_scale,
+)
 
 MAX_BYTES = 16 * 2**30
-SPLIT_NAMES = (("train", "training"), ("val", "valid", "validation"), ("test", "testing"))
 _NOT_IMAGES = {".txt", ".md", ".csv", ".json", ".xml", ".ini", ".db"}
 _LIKE_A_SPLIT = re.compile(r"(?<![a-z])(train(ing)?|test(ing)?)(set|data)?(?![a-z])", re.IGNORECASE)
 _MIN_CONTRAST = 32  # Out of 255. 12-bit images saved with 16 bits stay below it.
@@ -38,6 +43,8 @@ def read_images(folder: Path, name: str, size: int) -> ParsedData:
                 "and test, or else give the class another name"
             )
 
+    shown_files: list[str] = []
+
     def samples(split: Path) -> Samples:
         files, labels = [], []
         for place in filter(Path.is_dir, _visible(split)):
@@ -51,10 +58,12 @@ def read_images(folder: Path, name: str, size: int) -> ParsedData:
             labels += [classes.index(place.name)] * len(images)
         check_memory(name, len(files), size)
         by_path = {f"{name}/{file.relative_to(folder)}": file for file in files}
+        shown_files.extend(str(file.relative_to(folder)) for file in files)
         return decode_all(by_path, size, Image.Resampling.BILINEAR), np.array(labels, np.int64)
 
     held_out = (samples(split) if split else None for split in (validation, test))
     parsed = split_and_scale(name, samples(train), *held_out)
+    parsed.split.names, parsed.split.classes = np.array(shown_files), np.array(classes)
     if np.ptp(parsed.arrays["inputs"]) < _MIN_CONTRAST:
         raise InputError(f"{name}: all images are nearly blank at 8 bits a channel; {_USE_NPZ}")
     unused = set(by_name.values()) - {train, validation, test} if train != folder else ()

@@ -21,12 +21,17 @@ from seedsweep_core.catalogue import Dataset
 from seedsweep_core.errors import InputError
 from seedsweep_jobs.datasets.readers.image_folders import (
     MAX_BYTES,
-    SPLIT_NAMES,
     check_memory,
     decode_all,
     is_hidden,
 )
-from seedsweep_jobs.datasets.readers.splits import Array, ParsedData, Samples, split_and_scale
+from seedsweep_jobs.datasets.readers.splits import (
+    SPLIT_NAMES,
+    Array,
+    ParsedData,
+    Samples,
+    split_and_scale,
+)
 
 Contents = dict[PurePosixPath, bytes]
 Paths = list[PurePosixPath]

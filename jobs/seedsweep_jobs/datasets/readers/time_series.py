@@ -1,10 +1,7 @@
 """Reads a CSV time series: a row per step, a column per channel, and perhaps one of times."""
 
-import gzip
-import math
 import re
 import warnings
-import zlib
 from array import array
 from contextlib import suppress
 from itertools import chain, islice
@@ -13,9 +10,17 @@ from typing import IO
 
 import numpy as np
 
-from seedsweep_core.errors import InputError, suggest
-from seedsweep_core.numerals import decimal_marks, is_missing, parse_number, readings
+from seedsweep_core.errors import InputError
+from seedsweep_core.numerals import is_missing, readings
 from seedsweep_core.tabular import Row, is_whole, read_delimited
+from seedsweep_jobs.datasets.options import TABLE_HINT
+from seedsweep_jobs.datasets.readers.csv_cells import (
+    VALUE,
+    decimal_mark,
+    finite_numbers,
+    open_text,
+    position_of,
+)
 from seedsweep_jobs.datasets.readers.splits import Array, ParsedData, mean_and_scale
 
 _TIME_NAME = re.compile(
@@ -26,8 +31,6 @@ _DATE = re.compile(
     r"^\s*(\d{1,4}([-/.])(\d\d?|[A-Za-z]{3,})\2\d{1,4}"  # 2020-01-31, 31.Jan.2020
     r"|\d+:\d\d|\d{4}-\d\d$|\w+\.? \w+\.?,? \d{4}( |$))"  # 12:30, 2020-01, Jan 31, 2020
 )
-# Matches a number, even one whose currency or unit makes it unreadable.
-_VALUE = re.compile(r"(?:\W{0,3}|[A-Z]{3} |\w+\.?\w*\()\d[\d.,'\s]*(?:[eE][-+]?\d+)?\S{0,5}")
 _HEAD_ROWS = 50
 _NUMBERED = (["0"], ["0", "1"])
 _ZONE = re.compile(r"(?<=\d:\d\d)(\.\d+)? ?(Z|UTC|[-+]\d\d:?\d\d)$")
@@ -36,17 +39,17 @@ _ZONE = re.compile(r"(?<=\d:\d\d)(\.\d+)? ?(Z|UTC|[-+]\d\d:?\d\d)$")
 def read_series(
     file: Path, name: str, columns: list[str] | None, borders: tuple[int, int, int] | None
 ) -> ParsedData:
-    opener = gzip.open if file.suffix.lower() == ".gz" else open
-    try:
-        with opener(file, "rt", encoding="utf-8-sig", newline="") as text:
-            values, times, lines, table_notes = _read_table(text, name, columns)
-    except UnicodeDecodeError:
-        raise InputError(f"{name} is not UTF-8 text; save it as CSV UTF-8") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{name} is not a readable CSV file: {error}") from None
     notes: list[str] = []
-    newest_first, calendar = _read_times(times, lines, name, notes)
+    with open_text(file, name) as text:
+        try:
+            values, times, lines, table_notes = _read_table(text, name, columns)
+            newest_first, calendar = _read_times(times, lines, name, notes)
+        except InputError as error:
+            hint = f". {TABLE_HINT}" * (not borders)  # A published series has its borders.
+            raise InputError(str(error).rstrip(".") + hint) from None
     notes += table_notes
+    if not borders and not _DATE.search(times[0] if times else ""):
+        notes.append(f"{name} has no dates. {TABLE_HINT}")
     values = values[::-1] if newest_first else values
     if not (columns or borders) and 0 < (counts := _counters(values)).sum() < len(counts):
         values = values[:, ~counts]
@@ -83,14 +86,14 @@ def _read_table(
         del head[0]
     sample = head[0][1]
     timed = [i for i, title in enumerate(header) if _is_time(title, sample[i], i)]
-    chosen = [_position(column, header, name) for column in columns or ()] or [
+    chosen = [position_of(column, header, name) for column in columns or ()] or [
         i for i, title in enumerate(header) if i not in timed and (title or sample[i])
     ]
     # Without times, a column full of words may hold classes or series names, so it is not ignored.
     text_columns = [
         i
         for i in ([] if columns else chosen)
-        if not any(_VALUE.fullmatch(row[i]) for _, row in head)
+        if not any(VALUE.fullmatch(row[i]) for _, row in head)
         and (timed or any(is_missing(row[i]) for _, row in head))
     ]
     chosen = [i for i in chosen if i not in text_columns]
@@ -99,15 +102,15 @@ def _read_table(
     time_columns = [i for i in timed if _DATE.search(sample[i])] or timed[-1:]
     date_then_time = len(time_columns) > 1 and ":" not in sample[time_columns[0]]
     del time_columns[2 if date_then_time else 1 :]
-    decimal = _decimal_mark({row[i] for _, row in head for i in chosen}, grid.separator, name)
+    decimal = decimal_mark({row[i] for _, row in head for i in chosen}, grid.separator, name)
     values, times, lines = array("d"), [], []
     for line, row in chain(head, rows):
-        numbers = _numbers([row[i] for i in chosen], decimal)
+        numbers = finite_numbers([row[i] for i in chosen], decimal)
         if numbers is None:
-            i = next(i for i in chosen if _numbers([row[i]], decimal) is None)
+            i = next(i for i in chosen if finite_numbers([row[i]], decimal) is None)
             raise _bad_cell(f"{name}, line {line}, column '{header[i]}'", row[i])
         for i in text_columns:
-            if _VALUE.fullmatch(row[i]):  # The column is a channel whose first values are missing.
+            if VALUE.fullmatch(row[i]):  # The column is a channel whose first values are missing.
                 first_line, first = head[0]
                 raise _bad_cell(f"{name}, line {first_line}, column '{header[i]}'", first[i])
         values.fromlist(numbers)
@@ -148,46 +151,10 @@ def _is_units(first: list[str], second: list[str]) -> bool:
     return empty and any(map(_DATE.search, second))
 
 
-def _position(column: str, header: list[str], name: str) -> int:
-    alike = [title for title in header if title.lower() == column.lower()]
-    if column not in header and len(alike) != 1:
-        raise InputError(f"{name} has no column '{column}'. {suggest(column, header):.300}")
-    return header.index(column if column in header else alike[0])
-
-
-def _decimal_mark(cells: set[str], separator: str, name: str) -> str:
-    with_comma = [cell for cell in cells if "," in cell]
-    if any(list(readings(cell)) == [","] for cell in with_comma):
-        return ","
-    ambiguous = min((cell for cell in with_comma if len(readings(cell)) == 2), default=None)
-    if ambiguous is None or "." in decimal_marks(map(readings, cells)):
-        return "."
-    # Only cells such as `1,234` have a comma. Spreadsheets choose their separator by the mark.
-    if separator not in ",;":
-        raise InputError(
-            f"{name}: '{ambiguous}' can be read in two ways. Save the file with decimal "
-            "points, and without thousands separators"
-        )
-    return "," if separator == ";" else "."
-
-
 def _is_time(title: str, cell: str, position: int) -> bool:
     # In a later column, a number under "day" may be a measurement. "T" is usually a temperature.
     named = position == 0 and title not in ("T", "Ts", "TS") and _TIME_NAME.fullmatch(title.lower())
     return bool(named or title.lower() == "timestamp" or _DATE.search(cell))
-
-
-def _numbers(cells: list[str], decimal: str) -> list[float] | None:
-    """Returns None unless all are finite. Tries `float` first, because it is much faster."""
-    plain = cells
-    if decimal == ",":  # Points are then thousands separators, for `parse_number` to read.
-        plain = [cell.replace(".", "?").replace(",", ".") for cell in cells]
-    try:
-        numbers = list(map(float, plain))
-    except ValueError:
-        numbers = [math.nan if x is None else x for x in (parse_number(c, decimal) for c in cells)]
-    finite = math.isfinite(sum(numbers)) or all(map(math.isfinite, numbers))  # The sum is faster.
-    return numbers if finite else None
 
 
 def _bad_cell(place: str, cell: str) -> InputError:
