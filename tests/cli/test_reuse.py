@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import h5py
 import pyarrow as pa
@@ -785,6 +786,21 @@ def test_a_bucket_knows_what_runs_read(project, script, s3_url):  # noqa: F811
     project.write("lib.py", "x = 2")
     assert "file lib.py changed" in project.call("plan", "--store", s3_url)
     assert "test@2" in project.call("history", "--store", s3_url)
+
+
+@pytest.mark.parametrize("pause", [0, 0.5])  # The edit comes in the same poll, or in a later one.
+def test_a_file_that_is_replaced_while_a_run_has_it_open_is_an_edit(project, meanwhile, pause):
+    def replace():
+        time.sleep(pause)
+        project.write("../draft", "3\n")
+        (project.folder / "../draft").replace(project.folder / "b.conf")
+
+    project.write("b.conf", "1\n")
+    project.write("train.sh", f"exec 3<b.conf; {meanwhile.hold}; read b <&3; echo score: $b")
+    project.sweep({"command": ["sh", "train.sh"], "metrics": [SCORE]}, seeds=2)
+    assert "b.conf changed" in meanwhile(replace, expect=2)
+    project.call("run")
+    assert project.column("score") == [3, 3]
 
 
 def test_two_checkouts_that_share_a_store_never_share_unlike_runs(project, script, meanwhile):

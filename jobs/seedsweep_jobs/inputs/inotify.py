@@ -130,7 +130,9 @@ class Inotify:
         elif mask & _CLOSE_NOWRITE:
             activity.first_access.setdefault(path, "read")
         else:
-            activity.first_access.setdefault(path, "written")
+            # A file that is replaced while it is open was being read.
+            was_open = mask & _MOVED_TO and activity.opens[path]
+            activity.first_access.setdefault(path, "read" if was_open else "written")
             activity.reads_after_write[path] -= bool(activity.writes[path] and mask & _CLOSE_WRITE)
             activity.writes[path] += not mask & _CREATE
             activity.moves[path] += bool(mask & _MOVED_TO)

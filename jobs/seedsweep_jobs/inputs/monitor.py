@@ -248,6 +248,9 @@ def _add_unexplained(total: Activity, new: Activity) -> None:
         reads = opens - new.writes[path] + new.moves[path]
         after_write = reads if total.writes[path] else min(new.reads_after_write[path], opens)
         total.reads_after_write[path] += after_write
+    for path in +new.moves:
+        if total.opens[path]:  # It may still have been open when it was replaced.
+            total.first_access.setdefault(path, "read")
     total.opens.update(new.opens)
     total.writes.update(new.writes)
     total.listed_folders |= new.listed_folders
