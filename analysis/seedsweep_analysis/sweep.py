@@ -1,7 +1,7 @@
 """The analysis of a sweep: turns the records in its store into experiments and runs."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from seedsweep_analysis.verdicts.expectations import ExpectationResult, judge
 from seedsweep_analysis.verdicts.until import Rounds, SeedLosses, until_precise, until_ranked
 from seedsweep_analysis.weights import kept_weights
 from seedsweep_core.catalogue import catalogue
+from seedsweep_core.errors import InputError
+from seedsweep_core.layout import LEADING_COLUMNS
 from seedsweep_core.ledger import ExperimentRuns, read_runs
 from seedsweep_core.messages import Round
 from seedsweep_core.plan import Baseline, EngineTask, Gate, Plan, PlannedExperiment
@@ -36,7 +38,9 @@ def analyse_sweep(store: Store, plan: Plan, attempt: str, interim: bool = False)
         plan.precision,
         interim=interim,
         rounds=rounds,
-        expectations=[each for gate in plan.gates for each in _judge(store, gate, experiments)],
+        expectations=[
+            each for gate in plan.gates for each in _judge(store, plan, gate, experiments)
+        ],
         weights=kept_weights(store, plan, experiments),
     )
 
@@ -71,12 +75,24 @@ def _rounds(plan: Plan, stored: list[ExperimentRuns]) -> Rounds | None:
         results[runs.experiment.name] = found
     if plan.precision:
         return until_precise(results, plan.precision, len(places))
-    return until_ranked(results, plan.rivals(), len(places))
+    measured = plan.model_copy(update={"experiments": [runs.experiment for runs in stored]})
+    return until_ranked(results, measured.rivals(), len(places))
 
 
-def _judge(store: Store, gate: Gate, experiments: list[Experiment]) -> Iterator[ExpectationResult]:
+def _judge(
+    store: Store, plan: Plan, gate: Gate, experiments: list[Experiment]
+) -> Iterator[ExpectationResult]:
     baseline = Baseline.load(store, gate.baseline).scores if gate.baseline else {}
-    for experiment in (experiments[place] for place in gate.experiments):
+    for place in gate.experiments:
+        experiment, planned = experiments[place], plan.experiments[place].metrics[0].name
+        # The gate was planned for the engine's metrics if the sweep names none.
+        wanted = gate.expectation.metric or (planned if gate.baseline else experiment.metric.name)
+        usable = experiment.metrics if gate.expectation.metric else experiment.metrics[:1]
+        if not any(metric.name == wanted and metric.goal for metric in usable):
+            raise InputError(
+                f"{experiment.name} has its own loss, so name the metric that `expect` judges, and "
+                "its goal, in the experiment's `metrics`"
+            )
         yield from judge(gate.expectation, experiment, baseline.get(experiment.name))
 
 
@@ -90,6 +106,7 @@ def experiment_of(stored: ExperimentRuns, plan: Plan) -> Experiment:
     if recipe and plan.keep_weights:
         for record in stored.records:
             runs[record.seed].validation_loss = record.validation_loss
+    metrics += _unnamed_figures(stored, runs.values(), plan)
     runs |= {seed: Run(seed, "missing") for seed in stored.missing}
     size = next((record.parameters for record in stored.records if record.parameters), None)
     return Experiment(
@@ -100,6 +117,27 @@ def experiment_of(stored: ExperimentRuns, plan: Plan) -> Experiment:
         traits=({"parameters": size} if size else {}) | _catalogue_traits(planned),
         check=stored.check,
     )
+
+
+def _unnamed_figures(stored: ExperimentRuns, runs: Iterable[Run], plan: Plan) -> list[Metric]:
+    """What a user's module reported besides the planned metrics. Their goals are unknown."""
+    planned, ok = stored.experiment, [each for each in stored.records if each.status == "ok"]
+    if not (ok and isinstance(planned.task, EngineTask) and planned.task.own_module):
+        return []
+    named, reported = [metric.name for metric in planned.metrics], [*ok[0].metrics]
+    for name in (each for each in named if each not in reported):
+        raise InputError(
+            f"`metrics` names '{name}', but the metrics of {planned.name} are {', '.join(reported)}"
+        )
+    columns = {
+        *LEADING_COLUMNS,
+        "seconds",
+        *(name for each in plan.experiments for name in each.factors),
+    }
+    names = {n: f"test_{n}" if n in columns else n for n in reported if n not in named}
+    for run in runs:
+        run.scores = {names.get(name, name): score for name, score in run.scores.items()}
+    return [Metric(name, None) for name in names.values()]
 
 
 def roles_of(experiments: list[Experiment], plan: Plan) -> Roles:

@@ -40,14 +40,25 @@ class Recipe(Part):
     schedule: Schedule = "constant"
     warmup: Annotated[int, Field(ge=0)] = 0
     """The number of epochs at the start that use a tenth of the learning rate."""
+    warmup_steps: Annotated[int, Field(ge=0)] | None = None
+    """The number of steps over which the rate rises linearly from zero. If this is set, even to 0,
+    it replaces `warmup`, and the `cosine` and `linear` schedules change the rate at every step."""
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum, or Adam's first beta."""
+    adam_beta2: Annotated[float, Field(ge=0, lt=1)] = 0.999
     eps: Annotated[float, Field(gt=0)] = 1e-8
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    decay_biases_and_norms: bool = True
+    """If false, weight decay spares biases, norm layers and all parameters of one dimension."""
+    max_grad_norm: Annotated[float, Field(gt=0)] | None = None
+    """Scale a seed's gradient down to this L2 norm if it is longer, as clip_grad_norm_ does."""
+    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     patience: Annotated[int, Field(ge=0)] = 0
     """Stop after this many epochs without a better validation loss, and test the best weights.
     With 0, train every epoch and test the last weights."""
+    monitor: str = "loss:min"
+    """The validation figure that `patience` follows, and its goal."""
     validation: Literal["all", "full-batches"] = "all"
     """With `full-batches`, each epoch leaves out a random few samples that do not fill a batch."""
     bf16: bool = False
@@ -67,6 +78,10 @@ class Recipe(Part):
     seed_varies: Literal["all", "initialisation", "order", "dropout", "augmentation"] = "all"
     """The source of randomness that changes with the seed. All others use `held_seed`."""
     held_seed: Seed = 0
+
+    @property
+    def monitored(self) -> str:
+        return self.monitor.rpartition(":")[0]
 
 
 FORECAST_PARAMETERS = ("lookback", "horizon")

@@ -7,7 +7,7 @@ pack if they differ only in seed and `LaneSettings`, whichever experiments they 
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeVar
 
-Schedule = Literal["constant", "halving", "step", "cosine"]
+Schedule = Literal["constant", "halving", "step", "cosine", "linear"]
 Settings = TypeVar("Settings", bound="LaneSettings")
 
 
@@ -20,6 +20,7 @@ class LaneSettings:
     warmup: int = 0
     patience: int = 0
     test_epochs: tuple[int, ...] = ()
+    warmup_steps: int | None = None
 
     @classmethod
     def of(cls: type[Settings], recipe: dict[str, Any]) -> Settings:
@@ -48,6 +49,16 @@ class TrainingRecipe(LaneSettings):
     sharpness: bool
     seed_varies: str
     held_seed: int
+    adam_beta2: float
+    decay_biases_and_norms: bool
+    max_grad_norm: float | None
+    label_smoothing: float
+    monitor: str
+
+    @property
+    def monitored(self) -> str:
+        """The name of the validation figure that early stopping follows."""
+        return self.monitor.rpartition(":")[0]
 
 
 LANE_FIELDS = frozenset(field.name for field in fields(LaneSettings))

@@ -163,6 +163,8 @@ def _read_experiment(
     prefixes |= dict.fromkeys(tally.failed, layout.failures_prefix(fingerprint, attempt))
     keys = [layout.seed_key(prefixes[seed], seed) for seed in seeds if seed in prefixes]
     records = store.map(lambda key: RunRecord.load(store, key), keys)
+    if any(record.own_loss for record in records):
+        experiment = experiment.with_own_loss()
     check = None
     if first := next((r for r in records if r.seed in tally.repeated & tally.done), None):
         prefix = layout.repeats_prefix(fingerprint)

@@ -70,6 +70,8 @@ class PlannedExperiment(Part):
     """Model, dataset and each parameter that the file names, where they apply to this one."""
     metrics: list[Metric]
     """The first is the headline."""
+    named_metrics: int = 0
+    """How many of `metrics` the sweep names. The rest are those of the engine's losses."""
     task: Annotated[EngineTask | CommandTask, Field(discriminator="kind")]
     fingerprint: str
     ingredients: dict[str, str]
@@ -85,6 +87,12 @@ class PlannedExperiment(Part):
     """As the experiment or the sweep sets it."""
     image: str | None
     """The user's image, by digest on a cluster; None for the chart's training image."""
+
+    def with_own_loss(self) -> "PlannedExperiment":
+        """A plan is made without importing the module, so only its runs tell that it has a loss."""
+        named = self.metrics[: self.named_metrics]
+        loss = [] if any(m.name == "loss" for m in named) else [Metric(name="loss", goal="min")]
+        return self.model_copy(update={"metrics": named + loss})
 
     @property
     def varies_one_source(self) -> bool:

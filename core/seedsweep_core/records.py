@@ -23,8 +23,9 @@ class Outcome(Part):
     metrics: dict[str, float | None] = Field(default_factory=dict)
     """None where a score is not finite."""
     series: dict[str, list[float | None]] = Field(default_factory=dict)
-    """A value per epoch from epoch 1: a command's metrics, or `train_loss` and `val_loss`, and on
-    request `gradient_norm_mean` and `gradient_norm_variance`."""
+    """A value per epoch from epoch 1: a command's metrics, or `train_NAME` and `val_NAME` for the
+    loss and a module's other figures, and on request `gradient_norm_mean` and
+    `gradient_norm_variance`."""
     epoch_metrics: dict[int, dict[str, float | None]] = Field(default_factory=dict)
     """The test scores at the recipe's `test_epochs`. A run that diverged lacks the later ones."""
     sharpness: float | None = None
@@ -34,6 +35,8 @@ class Outcome(Part):
     """The epoch that early stopping chose."""
     parameters: int | None = None
     """The model's count of trainable parameters."""
+    own_loss: bool = False
+    """Whether a module trained on its own `loss`, whose figures are then the metrics."""
     device: str = ""
     """The model of the GPU or CPU, where it is known."""
     environment: dict[str, str | int | bool | None] = Field(default_factory=dict)

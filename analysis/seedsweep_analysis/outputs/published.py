@@ -29,7 +29,9 @@ def published_statistics(results: Results, findings: Sequence[Finding]) -> Publi
     judgement = None
     if judged := results.expectations:
         judgement = Judgement(verdict=overall(judged), message=printable(on_expectations(judged)))
-    others = ((each, metric) for each in results.experiments for metric in each.metrics[1:])
+    others = (
+        (each, metric) for each in results.experiments for metric in each.metrics[1:] if metric.goal
+    )
     return PublishedStatistics(
         experiments=[_statistics(each, each.metric) for each in results.experiments],
         other_metrics=[_statistics(*pair) for pair in islice(others, MAX_OTHER_METRICS)],
@@ -40,6 +42,7 @@ def published_statistics(results: Results, findings: Sequence[Finding]) -> Publi
 
 
 def _statistics(experiment: Experiment, metric: Metric) -> ExperimentStatistics:
+    assert metric.goal
     distribution = experiment.describe_metric(metric)
     scores, diverged = experiment.finite_scores(metric)
     return ExperimentStatistics(

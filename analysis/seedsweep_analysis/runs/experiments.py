@@ -25,12 +25,23 @@ if TYPE_CHECKING:
 Seed: TypeAlias = int | str
 Status: TypeAlias = Literal["ok", "diverged", "failed", "missing"]
 UNSCORED: tuple[Status, ...] = ("diverged", "failed", "missing")
+_WITHOUT_GOAL: dict[str, Any] = dict.fromkeys(
+    [
+        "cvar",
+        "cvar_interval",
+        "next_seed_bound",
+        "next_seed_share",
+        "underperforming",
+        "overperforming",
+    ]
+)
 
 
 @dataclass(frozen=True)
 class Metric:
     name: str
-    goal: Literal["min", "max"]
+    goal: Literal["min", "max"] | None
+    """None for a figure of a module's own loss that the sweep does not name. It is never ranked."""
     take: str = field(default="last", compare=False)
     """Which of the values that a run reported is its score: `last`, `best` or `mean`."""
 
@@ -184,6 +195,8 @@ class Experiment:
         if metric == self.metric:
             return self.distribution
         finite, diverged = self.finite_scores(metric)
+        if metric.goal is None:  # Then neither tail is the bad one, to which diverged runs belong.
+            return replace(describe(finite, 1), **_WITHOUT_GOAL)
         return describe(finite, metric.sign, diverged, len(self.unscored["failed"]))
 
     def by_device(self) -> list["Experiment"]:

@@ -17,7 +17,7 @@ from seedsweep_core.catalogue import (
 )
 from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.plan import EngineTask
-from seedsweep_core.spec import Framework, Metric
+from seedsweep_core.spec import Framework, Goal, Metric
 from seedsweep_core.sweep_file import explain
 from seedsweep_core.values import as_text
 from seedsweep_jobs.datasets.options import DataOptions
@@ -36,6 +36,8 @@ OWN_MODULE_REVISION = 2
 _TRAINING_PARAMETERS = (*Recipe.model_fields, *DataOptions.model_fields)
 _FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 _FOR_COMMANDS = ("env", "timeout", "retries", "runs_per_gpu", "run_dir")
+_OWN_LOSS: dict[str, Goal] = {"loss": "min"}
+_ONLY_PYTORCH = {"warmup_steps": None, "decay_biases_and_norms": True}
 _ARGUMENT_KINDS: dict[type, tuple[Any, str]] = {
     bool: (bool, "true or false"),
     int: (Annotated[int, Field(ge=1)], "a whole number from 1"),
@@ -87,6 +89,10 @@ def draft_model(config: Configuration, preprocessor: Preprocessor) -> Experiment
     with errors_at(config.path_of("dataset")):
         data = preprocessor.dataset(dataset, options, named=not model)
     _check_compatibility(config, model, recipe, data)
+    metrics = _metrics(config, model, data)
+    recipe = recipe.model_copy(update={"monitor": _monitor(config, model, recipe, metrics)})
+    if not model and "label_smoothing" in params:  # Only the factory can pass it to an own loss.
+        arguments["label_smoothing"] = params["label_smoothing"]
     weights = None
     if location:
         weights = _matching_weights(config, location, arguments, data, preprocessor)
@@ -108,7 +114,7 @@ def draft_model(config: Configuration, preprocessor: Preprocessor) -> Experiment
             scaling=data.scaling,
             split=data.split,
         ),
-        metrics=_metrics(config, data),
+        metrics=metrics,
         values={"framework": framework, **used, **arguments, **config.settings},
         inputs=FingerprintInputs(
             model=f"{name}, revision {code.revision}" if code else name,
@@ -142,7 +148,7 @@ def _parameters(
 def _notes(dataset: str, recipe: Recipe, preprocessor: Preprocessor) -> Iterator[str]:
     if dataset in catalogue().datasets and not preprocessor.published(dataset):
         yield f"{dataset} is your own folder here; rename it to use the built-in data set"
-    if recipe.test_epochs and recipe.schedule in ("step", "cosine"):
+    if recipe.test_epochs and recipe.schedule in ("step", "cosine", "linear"):
         yield (
             "`test_epochs` tests one run at several epochs. A shorter run would rescale the "
             f"{recipe.schedule} schedule and score differently; for that, put `epochs` in a matrix"
@@ -163,6 +169,12 @@ def _framework(config: Configuration, model: Model | None) -> Framework:
         )
     if framework == "tensorflow" and config.settings.get("bf16"):
         raise InputError(f"{config.path_of('bf16')}: only pytorch trains in bfloat16; remove it")
+    for name, default in _ONLY_PYTORCH.items() if framework == "tensorflow" else ():
+        if config.settings.get(name, default) != default:
+            raise InputError(
+                f"{config.path_of(name)}: only pytorch has this parameter; remove it, or use "
+                "`framework: pytorch`"
+            )
     return framework
 
 
@@ -189,17 +201,45 @@ def _validated(kind: type[M], params: dict[str, Any], config: Configuration) -> 
         raise InputError(explain(error, parent).partition("\n")[0]) from None
 
 
-def _metrics(config: Configuration, data: PreparedData) -> list[Metric]:
-    """All metrics are measured. Those that the sweep names come first; the first is ranked."""
-    goals = METRICS[data.problem]
+def _metrics(config: Configuration, model: Model | None, data: PreparedData) -> list[Metric]:
+    """All metrics are measured. Those that the sweep names come first; the first is ranked.
+
+    A user's module may report any other metric, so only a trainer can check those names.
+    """
+    goals = known = _OWN_LOSS if data.problem == "own" else METRICS[data.problem]
+    if not model:
+        goals = {metric.name: metric.goal for metric in config.spec.metrics} | known | _OWN_LOSS
     for position, metric in enumerate(config.spec.metrics):
         path = f"{config.path}.metrics[{position}]"
         if metric.name not in goals:
             raise InputError(f"{path}: no metric '{metric.name}'. {suggest(metric.name, goals)}")
         if metric != Metric(name=metric.name, goal=goals[metric.name]):
             raise InputError(f"{path}: write {{name: {metric.name}, goal: {goals[metric.name]}}}")
-    names = dict.fromkeys([*(metric.name for metric in config.spec.metrics), *goals])
+    names = dict.fromkeys([*(metric.name for metric in config.spec.metrics), *known])
     return [Metric(name=name, goal=goals[name]) for name in names]
+
+
+def _monitor(
+    config: Configuration, model: Model | None, recipe: Recipe, metrics: list[Metric]
+) -> str:
+    """Returns `NAME:GOAL`. The sweep may leave the goal out if it is that of a metric."""
+    if "monitor" not in config.settings:
+        return recipe.monitor
+    path, goals = config.path_of("monitor"), {m.name: m.goal for m in metrics} | _OWN_LOSS
+    name, _, goal = recipe.monitor.rpartition(":")
+    if goal not in ("min", "max") or not name:
+        name, goal = recipe.monitor, goals.get(recipe.monitor, "")
+    if model and name not in goals:
+        raise InputError(f"{path}: no metric '{name}'. {suggest(name, goals)}")
+    if not goal:
+        raise InputError(
+            f"{path}: say whether lower or higher is better, as `{name}:min` or `{name}:max`"
+        )
+    if goal != goals.get(name, goal):
+        raise InputError(f"{path}: the goal of {name} is {goals[name]}; write `monitor: {name}`")
+    if not recipe.patience:
+        raise InputError(f"{path}: only early stopping uses it; set `patience` too, or remove it")
+    return f"{name}:{goal}"
 
 
 def _check_compatibility(
@@ -230,6 +270,23 @@ def _check_compatibility(
             f"{config.path_of('batch_size')}: with {recipe.batch_size}, a batch would hold just "
             f"one of the {samples} images, which is too few for batch norm; choose another size"
         )
+    if model and recipe.label_smoothing and data.problem != "classify":
+        raise InputError(
+            f"{config.path_of('label_smoothing')}: {dataset} has no classes; remove it"
+        )
+    if recipe.optimizer == "sgd" and "adam_beta2" in config.settings:
+        raise InputError(f"{config.path_of('adam_beta2')}: sgd has no such parameter; remove it")
+    if recipe.warmup_steps is not None:
+        batches, rest = divmod(samples, recipe.batch_size)
+        steps = recipe.epochs * (batches + bool(rest and not recipe.drop_last))
+        path = config.path_of("warmup_steps")
+        if config.settings.get("warmup"):
+            raise InputError(f"{path}: give either this or `warmup`, which counts epochs")
+        if recipe.warmup_steps > steps:
+            raise InputError(
+                f"{path}: {recipe.warmup_steps} is more than the {steps} steps of a run; lower it, "
+                "or raise `epochs`"
+            )
     # A model's default warm-up may be longer than a short trial, which is no mistake.
     warmup = recipe.warmup if "warmup" in config.settings else 0
     for name, last in (("test_epochs", max(recipe.test_epochs, default=0)), ("warmup", warmup)):

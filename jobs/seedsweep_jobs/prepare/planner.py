@@ -161,6 +161,7 @@ def _plan_experiment(
         name=config.name,
         factors={name: draft.values[name] for name in columns if name in draft.values},
         metrics=draft.metrics,
+        named_metrics=len({metric.name for metric in config.spec.metrics}),
         task=draft.task,
         fingerprint=digest(ingredients),
         ingredients=ingredients,

@@ -6,18 +6,23 @@ import os
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import TracebackType
-from typing import TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
+
+import numpy as np
 
 from seedsweep_core.errors import GpuError, InputError
 from seedsweep_jobs.trainer import messages
 from seedsweep_jobs.trainer.common import checkpoint
+from seedsweep_jobs.trainer.common.data import indices_of_test
 from seedsweep_jobs.trainer.common.host import start_driver
 from seedsweep_jobs.trainer.common.loop import Loop, OutOfMemory
 from seedsweep_jobs.trainer.common.run import Run
+from seedsweep_jobs.trainer.common.streams import Array
 from seedsweep_jobs.trainer.common.task import Backend, TrainingTask
 
 _ENGINES = {"pytorch": "torch_engine", "tensorflow": "keras_engine"}
@@ -90,8 +95,11 @@ def _serve(backend: Backend, channel: Channel) -> None:
                 loop = None
                 gc.collect()  # Steppers have reference cycles, and hold much memory.
             backend.seed_imports()
-            previous, loop = request, backend.open_loop(TrainingTask.load(request))
-        Session(loop, channel).train(request.keep_weights)
+            task = TrainingTask.load(request)
+            previous, loop = request, backend.open_loop(task)
+            indices = indices_of_test(task.arrays, task.recipe.lookback, task.recipe.horizon)
+            del task
+        Session(loop, channel, indices).train(request)
         channel.send(messages.Finished(loop.changes_globals))
 
 
@@ -106,14 +114,17 @@ def _from_users_code(trace: TracebackType | None) -> TracebackType | None:
 class Session:
     """Trains the runs of one request, and reports on them to the runner."""
 
-    def __init__(self, loop: Loop, channel: Channel) -> None:
-        self._loop, self._channel = loop, channel
+    def __init__(self, loop: Loop, channel: Channel, test_indices: Array) -> None:
+        self._loop, self._channel, self._test_indices = loop, channel, test_indices
         self._next_checkpoint = time.monotonic() + _MIN_CHECKPOINT_SECONDS
 
-    def train(self, keep_weights: bool) -> None:
+    def train(self, request: messages.TrainingRequest) -> None:
         for run in self._loop.train(self._ask_for_runs):
-            if keep_weights and not run.diverged and not run.stop_after:
-                self._send_weights(run)
+            if not run.diverged and not run.stop_after:
+                if request.keep_weights:
+                    self._send_file("weights", self._loop.tested_weights, run)
+                if request.keep_predictions:
+                    self._send_file("predictions", self._predictions, run)
             outcome = {
                 "seed": run.seed,
                 "status": "diverged" if run.diverged else "ok",
@@ -149,13 +160,20 @@ class Session:
     def _note(self, text: str) -> None:
         self._channel.send(messages.Note(text))
 
-    def _send_weights(self, run: Run) -> None:
+    def _predictions(self, run: Run) -> bytes:
+        arrays: dict[str, Any] = self._loop.test_predictions(run) | {"indices": self._test_indices}
+        np.savez(content := io.BytesIO(), **arrays)
+        return content.getvalue()
+
+    def _send_file(
+        self, kind: Literal["weights", "predictions"], make: Callable[[Run], bytes], run: Run
+    ) -> None:
         try:
-            content = self._loop.tested_weights(run)
+            content = make(run)
         except Exception as error:  # The run is done, and its score must not be lost.
-            self._note(f"the weights cannot be kept: {error}"[:300])
+            self._note(f"the {kind} cannot be kept: {error}"[:300])
         else:
-            self._channel.send(messages.RunFile("weights", run.number, len(content)), content)
+            self._channel.send(messages.RunFile(kind, run.number, len(content)), content)
 
     def _send_checkpoints(self) -> None:
         started = time.monotonic()

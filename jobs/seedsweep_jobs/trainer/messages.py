@@ -8,7 +8,7 @@ Both processes import this module, so it uses only the standard library.
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from seedsweep_core.lane_settings import LaneSettings, TrainingRecipe
@@ -30,6 +30,9 @@ class TrainingRequest:
     """`cpu` or `cuda:N`."""
     max_lanes: int | None = None
     keep_weights: bool = False
+    keep_predictions: bool = False
+    metrics: list[str] = field(default_factory=list)
+    """The metrics that the sweep names, which a user's module must report."""
 
 
 @dataclass
@@ -67,9 +70,13 @@ class Note:
 
 @dataclass
 class RunFile:
-    """Announces a file, whose `size` bytes follow the message."""
+    """Announces a file, whose `size` bytes follow the message.
 
-    kind: Literal["checkpoint", "weights"]
+    Predictions are an .npz with a row for each test sample. It has `indices`, `logits` or
+    `predictions` or else the entries of the dict that `predict` returns, and `targets` if known.
+    """
+
+    kind: Literal["checkpoint", "weights", "predictions"]
     number: int
     size: int
 

@@ -31,7 +31,7 @@ def test_batches_are_the_crops_of_the_timetable(setup_of, device):
     setup = setup_of(shift=0.25, mirror=True)
     drawn = setup.draw({seed: Epoch(seed, 1, None) for seed in (4, 5)})
     sample_ids = np.stack([each.sample_ids for each in drawn.values()])
-    (inputs,), targets = setup.batch(torch.from_numpy(sample_ids).to(device))
+    inputs, targets = setup.batch(torch.from_numpy(sample_ids).to(device)).values()
     order, crops = setup.sampler.order(5, 1), setup.sampler.crops(5, 1)
     assert [sorted({*column}) for column in crops.T] == [[*range(5)], [*range(7)], [0, 1]]
     padded = np.pad(IMAGES, [(0, 0), (0, 0), (2, 2), (3, 3)])

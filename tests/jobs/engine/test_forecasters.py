@@ -91,7 +91,7 @@ def test_updates_equal_a_plain_loops(name, on_etth1, device):
     module = setup.build(7)
     optimizer = torch.optim.SGD(module.parameters(), lr=0.01, momentum=0.9)
     for indices in setup.order(7, 1).to(device).split(32):
-        inputs, targets = setup.problem.batch(indices)
+        *inputs, targets = setup.problem.batch(indices).values()
         optimizer.zero_grad()
         mse_loss(module(*inputs), targets).backward()
         optimizer.step()

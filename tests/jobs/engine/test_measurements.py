@@ -43,7 +43,7 @@ def test_norms_and_sharpness_equal_their_definitions(make_setup, train):
     module, norms = setup.build(7), []
     optimizer = torch.optim.SGD(module.parameters(), 0.01, 0.9, weight_decay=0.5)
     for indices in setup.order(7, 1).to(setup.device).split(32):
-        (inputs,), targets = setup.problem.batch(indices)
+        inputs, targets = setup.problem.batch(indices).values()
         optimizer.zero_grad()
         mse_loss(module(inputs), targets).backward()
         norms.append(torch.nn.utils.clip_grad_norm_(module.parameters(), np.inf).item())
@@ -55,7 +55,7 @@ def test_norms_and_sharpness_equal_their_definitions(make_setup, train):
     # So small a move changes the loss by its product with the gradient. In float32, rounding
     # would be as large as the result.
     indices = torch.tensor(setup.problem.samples["validation"], device=setup.device)
-    (inputs,), targets = setup.problem.batch(indices)
+    inputs, targets = setup.problem.batch(indices).values()
     loss = mse_loss(module.double()(inputs.double()), targets.double())
     gradient = torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*module.parameters()])])
     moves = np.random.default_rng(stream(7, Purpose.SHARPNESS)).normal(size=(10, len(gradient)))

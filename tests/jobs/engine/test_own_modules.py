@@ -95,9 +95,9 @@ def test_builds_that_share_frozen_weights_or_statistics_each_get_a_copy(make_set
 @pytest.mark.parametrize("name", ["training_step", "loss", "compute_loss"])
 @pytest.mark.parametrize("kind", [lambda method: method, staticmethod])
 def test_a_loss_that_would_be_ignored_is_refused(name, kind, make_setup):
-    parent = type("Parent", (AlongTime,), {name: kind(lambda *_: 0)})
+    parent = type("Parent", (AlongTime,), {name: kind(lambda self, output, target: 0)})
     module = type("Net", (parent,), {})
-    with pytest.raises(InputError, match=f"defines `{name}`.*`command`"):
+    with pytest.raises(InputError, match=f"(?s)defines `{name}`.*def loss.*`command`"):
         Pack(make_setup(module))
     assert Pack(make_setup(lambda: nn.Sequential(module()))).selection.name == "stacked"
 

@@ -54,7 +54,7 @@ def test_images_are_channels_last_only_for_modules_that_can_take_it(views, devic
     arrays = {"inputs": images, "targets": np.arange(60) % 2, "borders": np.array([40, 50, 60])}
     setup = TrainingSetup(Net, problem_for(arrays, 0, 0, device), Recipe(epochs=1))
     Pack(setup)
-    (batch,), _ = setup.batch(torch.arange(5, device=device))
+    batch = setup.batch(torch.arange(5, device=device))["x"]
     assert batch.is_contiguous() == views
     np.testing.assert_array_equal(batch.cpu(), images[:5])
     assert train(setup, [0])[0].scores

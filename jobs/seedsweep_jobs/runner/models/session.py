@@ -71,6 +71,8 @@ class PackSession:
         self._hold([first])
         try:
             request = training_request(_task(first.queue).shared(), self._files.arrays, device)
+            experiment = first.queue.experiment
+            request.metrics = [m.name for m in experiment.metrics[: experiment.named_metrics]]
             request.max_lanes = first.queue.max_lanes
             request.keep_weights = self._recorder.weights.wanted
             self._trainer.wait_until_ready()

@@ -4,11 +4,19 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, Literal
 
+import numpy as np
+
+from seedsweep_core.layout import NAMED
 from seedsweep_jobs.trainer.common.streams import Array
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 Arrays = Mapping[str, Array]
+
+
+def named_in(arrays: Arrays) -> dict[str, Array]:
+    """The arrays as the user saved them, which a module's own loss gets."""
+    return {n.removeprefix(NAMED): each for n, each in arrays.items() if n.startswith(NAMED)}
 
 
 def samples_of(arrays: Arrays, lookback: int = 0, horizon: int = 0) -> dict[Split, range]:
@@ -26,8 +34,21 @@ def shapes_of(arrays: Arrays, lookback: int = 0, horizon: int = 0) -> dict[str, 
     """The data's shapes. A factory gets each one for which it has a parameter of that name."""
     if "series" in arrays:
         return {"lookback": lookback, "horizon": horizon, "channels": arrays["series"].shape[1]}
-    inputs, targets = arrays["inputs"], arrays["targets"]
-    shapes = {"input_shape": inputs.shape[1:], "features": inputs[0].size}
+    named = named_in(arrays)
+    shapes: dict[str, Any] = {}
+    if named:
+        shapes["array_shapes"] = {name: each.shape[1:] for name, each in named.items()}
+    only = next(iter(named.values())) if len(named) == 1 else None
+    if (inputs := arrays.get("inputs", named.get("x", only))) is not None:
+        shapes |= {"input_shape": inputs.shape[1:], "features": inputs[0].size}
+    if (targets := arrays.get("targets")) is None:
+        return shapes
     if targets.dtype.kind == "i":
         return shapes | dict.fromkeys(("classes", "outputs"), int(targets.max()) + 1)
     return shapes | {"outputs": targets[0].size}
+
+
+def indices_of_test(arrays: Arrays, lookback: int, horizon: int) -> Array:
+    """Each test sample's place in its split, or for a series the first row that it predicts."""
+    test = np.array(samples_of(arrays, lookback, horizon)["test"])
+    return test + lookback if "series" in arrays else np.arange(len(test))

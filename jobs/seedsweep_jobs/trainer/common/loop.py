@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -47,12 +47,6 @@ def _sharpness(landscape: Landscape, seed: int) -> float:
         move *= _SHARPNESS_RADIUS / np.linalg.norm(move)
         rises.append(validation_loss(weights + move) - loss)
     return fmean(rises) / loss if loss else float("nan")
-
-
-class EpochResult(NamedTuple):
-    statistics: dict[str, float]
-    """The epoch's value in each of the run's series, such as `val_loss`."""
-    finite_weights: bool
 
 
 class Loop(ABC):
@@ -96,7 +90,14 @@ class Loop(ABC):
 
     def tested_weights(self, run: Run) -> bytes:
         """A safetensors file for a run that `train` has just yielded, and that did not diverge."""
-        return self._export(next(lane for lane, each in self._just_ended.items() if each is run))
+        return self._export(self._lane_of(run))
+
+    def test_predictions(self, run: Run) -> dict[str, Array]:
+        """What the same weights predict for the test split."""
+        return self._predict(self._lane_of(run), run.seed)
+
+    def _lane_of(self, ended: Run) -> int:
+        return next(lane for lane, each in self._just_ended.items() if each is ended)
 
     def _assign_lanes(self, arriving: list[Run]) -> None:
         self._make_room(len(self.running) + len(arriving))
@@ -116,15 +117,14 @@ class Loop(ABC):
             for lane, run in self.running.items()
         }
         improved = []
-        for lane, (statistics, finite_weights) in self._train_epoch(epochs).items():
+        for lane, statistics in self._train_epoch(epochs).items():
             run = self.running[lane]
             for name, value in statistics.items():
                 run.series.setdefault(name, []).append(value)
-            finite_losses = math.isfinite(run.train_loss[-1] + run.val_loss[-1])
-            run.diverged = not (finite_weights and finite_losses)
+            run.diverged = not math.isfinite(run.train_loss[-1] + run.val_loss[-1])
             if run.diverged:
                 run.scores = {}
-            elif epochs[lane].settings.patience and run.val_loss[-1] <= min(run.val_loss):
+            elif epochs[lane].settings.patience and self._has_improved(run):
                 run.best_epoch = run.epochs
                 improved.append(lane)
         for lane, state in self._save_best(improved).items() if improved else ():
@@ -137,6 +137,14 @@ class Loop(ABC):
         for lane in self._just_ended:
             self.running.pop(lane).best_state = {}
         return list(self._just_ended.values())
+
+    def _has_improved(self, run: Run) -> bool:
+        if self._recipe.monitor == "loss:min":
+            return run.val_loss[-1] <= min(run.val_loss)
+        # Here a tie is no gain, since an accuracy can stay the same for ever.
+        sign = 1 if self._recipe.monitor.endswith(":min") else -1
+        *earlier, latest = (sign * each for each in run.series[f"val_{self._recipe.monitored}"])
+        return math.isfinite(latest) and not any(each <= latest for each in earlier)
 
     def _ends_now(self, lane: int, run: Run) -> bool:
         """Finishes the run if its epochs or its patience are used up. Test scores play no part."""
@@ -160,7 +168,8 @@ class Loop(ABC):
 
     def _finish(self, lane: int, run: Run) -> None:
         scores = self._test_chosen_weights(lane, run)
-        run.diverged = not all(map(math.isfinite, scores.values()))
+        # Another metric may be undefined for a run that trained well, as a precision can be.
+        run.diverged = not all(math.isfinite(scores.get(name, 0)) for name in ("loss", "mse"))
         later = (epoch for epoch in self._settings_of(run).test_epochs if epoch >= run.epochs)
         run.epoch_scores |= dict.fromkeys(later, scores)
         if self._recipe.sharpness and not run.diverged and not run.stop_after:
@@ -187,8 +196,11 @@ class Loop(ABC):
         """Gives a lane the initial weights of a seed, and a fresh optimiser."""
 
     @abstractmethod
-    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, EpochResult]:
-        """Trains and validates one epoch in each of these lanes."""
+    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, Scores]:
+        """Trains and validates one epoch in each of these lanes, for its value in each series.
+
+        If a lane's weights are not finite, its `val_loss` is NaN.
+        """
 
     @abstractmethod
     def _save(self, lane: int, optimizer: bool) -> State: ...
@@ -203,6 +215,9 @@ class Loop(ABC):
 
     @abstractmethod
     def _test(self, lane: int, seed: int) -> Scores: ...
+
+    @abstractmethod
+    def _predict(self, lane: int, seed: int) -> dict[str, Array]: ...
 
     @abstractmethod
     def _landscape(self, lane: int, seed: int) -> Landscape: ...

@@ -12,7 +12,7 @@ from seedsweep_jobs.trainer.common.streams import SOURCES, Array, Purpose, strea
 
 def learning_rate(recipe: LaneSettings, epoch: int) -> float:
     """The learning rate of an epoch. Epochs are counted from 1."""
-    if epoch <= recipe.warmup:
+    if epoch <= recipe.warmup and recipe.warmup_steps is None:
         return recipe.lr / 10
     match recipe.schedule:
         case "constant":
@@ -24,6 +24,25 @@ def learning_rate(recipe: LaneSettings, epoch: int) -> float:
             return recipe.lr * 0.1**drops
         case "cosine":
             return recipe.lr * (1 + math.cos(math.pi * (epoch - 1) / recipe.epochs)) / 2
+        case "linear":
+            return recipe.lr * (1 - (epoch - 1) / recipe.epochs)
+
+
+def learning_rates(recipe: LaneSettings, epoch: int, steps: int) -> Array:
+    """The learning rate of each of an epoch's steps.
+
+    With `warmup_steps`, they are those of `get_scheduler` in Hugging Face's transformers.
+    """
+    if (warmup := recipe.warmup_steps) is None:
+        return np.full(steps, learning_rate(recipe, epoch))
+    taken = np.arange(steps) + (epoch - 1) * steps
+    progress = (taken - warmup) / max(recipe.epochs * steps - warmup, 1)
+    shares = {"cosine": (1 + np.cos(np.pi * progress)) / 2, "linear": 1 - progress}
+    if recipe.schedule in shares:
+        after = recipe.lr * shares[recipe.schedule]
+    else:
+        after = learning_rate(recipe, epoch)
+    return np.where(taken < warmup, recipe.lr * taken / max(warmup, 1), after)
 
 
 @dataclass(frozen=True)

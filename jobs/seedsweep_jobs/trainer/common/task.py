@@ -1,7 +1,7 @@
 """Loads what a training request names: the data, and a factory that builds the model."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -26,6 +26,7 @@ class TrainingTask:
     device: str
     max_lanes: int | None = None
     built_in: bool = False
+    metrics: Sequence[str] = ()
 
     @classmethod
     def load(cls, request: TrainingRequest) -> "TrainingTask":
@@ -34,7 +35,8 @@ class TrainingTask:
             arguments = arguments | {"weights": _load(request.weights_file)}
         shapes = shapes_of(arrays, recipe.lookback, recipe.horizon)
         factory = bind_factory(_find_factory(request.factory), arguments, shapes)
-        return cls(factory, arrays, recipe, request.device, request.max_lanes, request.built_in)
+        options = request.max_lanes, request.built_in, request.metrics
+        return cls(factory, arrays, recipe, request.device, *options)
 
 
 class Backend(Protocol):
@@ -76,6 +78,8 @@ def bind_factory(
 ) -> Callable[[], Any]:
     """A factory gets the sweep's parameters, and those of the data's shapes that it names."""
     accepted = inspect.signature(factory).parameters
+    if "label_smoothing" not in accepted:  # It is a training parameter that a factory may share.
+        arguments = {name: each for name, each in arguments.items() if name != "label_smoothing"}
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
         for name in arguments.keys() - accepted.keys():
             raise InputError(f"the factory has no parameter '{name}'. {suggest(name, accepted)}")

@@ -12,7 +12,6 @@ from seedsweep_core.errors import GpuError
 from seedsweep_jobs.trainer.common.data import samples_of, shapes_of
 from seedsweep_jobs.trainer.common.host import host_versions, processor_model
 from seedsweep_jobs.trainer.common.loop import (
-    EpochResult,
     Landscape,
     Loop,
     OutOfMemory,
@@ -77,19 +76,23 @@ class KerasLoop(Loop):
         self._restore(lane, self._fresh)
         self.model.set_weights(self._build(seed).get_weights())
 
-    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, EpochResult]:
+    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, Scores]:
         seed, epoch, settings = epochs[0]
         loss_sum, norm_sum, norm_squares = self._stepper.train_epoch(seed, epoch, settings)
         sizes, losses = self._sampler.batch_sizes, self._evaluator.losses(self._validation)
         counted = self._sampler.validated(seed, epoch, len(losses))
+        rows = slice(None) if counted is None else counted
+        finite = all(np.isfinite(each).all() for each in self.model.get_weights())
         statistics = {
             "train_loss": loss_sum / sum(sizes),
-            "val_loss": float(np.mean(losses if counted is None else losses[counted])),
+            "val_loss": float(np.mean(losses[rows])) if finite else np.nan,
         }
+        if (monitored := self._recipe.monitored) != "loss":
+            values = self._evaluator.metrics(self._validation)[monitored]
+            statistics[f"val_{monitored}"] = float(np.mean(values[rows]))
         if self._recipe.gradient_norms:
             statistics |= gradient_norm_statistics(norm_sum, norm_squares, len(sizes))
-        finite = all(np.isfinite(each).all() for each in self.model.get_weights())
-        return {0: EpochResult(statistics, finite)}
+        return {0: statistics}
 
     def _save(self, lane: int, optimizer: bool) -> State:
         return {
@@ -111,6 +114,9 @@ class KerasLoop(Loop):
     def _test(self, lane: int, seed: int) -> Scores:
         values = self._evaluator.metrics(self._samples["test"])
         return {name: float(each.mean()) for name, each in values.items()}
+
+    def _predict(self, lane: int, seed: int) -> dict[str, Array]:
+        return self._evaluator.predictions(self._samples["test"])
 
     def _landscape(self, lane: int, seed: int) -> Landscape:
         exact, evaluator = self._float64_copy

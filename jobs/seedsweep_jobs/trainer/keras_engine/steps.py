@@ -118,10 +118,16 @@ class Stepper:
         crops = sample_ids[:, 1:] if self._sampler.augments else None
         inputs, targets = self._problem.batch(sample_ids[:, 0], crops)
         with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(self._problem.loss(self._model(inputs, training=True), targets))
+            outputs = self._model(inputs, training=True)
+            loss = tf.reduce_mean(self._problem.loss(outputs, targets))
+            if smoothing := recipe.label_smoothing:
+                uniform = -tf.reduce_mean(tf.nn.log_softmax(outputs))
+                loss = (1 - smoothing) * loss + smoothing * uniform
         gradients = tape.gradient(loss, weights)
         # Always computed, so that `gradient_norms` cannot change how XLA fuses and rounds the step.
         norm = tf.cast(tf.linalg.global_norm(gradients), tf.float64)
+        if recipe.max_grad_norm:
+            gradients, _ = tf.clip_by_global_norm(gradients, recipe.max_grad_norm)
         if recipe.weight_decay and recipe.optimizer != "adamw":
             pairs = zip(gradients, weights, strict=True)
             gradients = [gradient + recipe.weight_decay * weight for gradient, weight in pairs]
@@ -133,35 +139,41 @@ def _optimizer(recipe: TrainingRecipe) -> keras.optimizers.Optimizer:
     if recipe.optimizer == "sgd":
         return keras.optimizers.SGD(recipe.lr, recipe.momentum)
     decay = recipe.weight_decay if recipe.optimizer == "adamw" else None
-    return keras.optimizers.Adam(recipe.lr, recipe.momentum, epsilon=recipe.eps, weight_decay=decay)
+    return keras.optimizers.Adam(
+        recipe.lr, recipe.momentum, recipe.adam_beta2, epsilon=recipe.eps, weight_decay=decay
+    )
 
 
 class Evaluator:
-    """Each method gives a float64 value per sample."""
-
     def __init__(self, model: keras.Model, problem: Problem, chunk: int, compiled: bool) -> None:
         self._model, self._problem, self._chunk = model, problem, chunk
         self._traced = tf.function(self._measure, jit_compile=compiled, autograph=False)
 
     def losses(self, samples: range) -> Array:
-        return self._per_sample(samples, scored=False)["loss"]
+        return self._per_sample(samples, "losses", np.float64)["loss"]
 
     def metrics(self, samples: range) -> dict[str, Array]:
-        return self._per_sample(samples, scored=True)
+        return self._per_sample(samples, "metrics", np.float64)
 
-    def _per_sample(self, samples: range, scored: bool) -> dict[str, Array]:
+    def predictions(self, samples: range) -> dict[str, Array]:
+        return self._per_sample(samples, "predictions", None)
+
+    def _per_sample(self, samples: range, wanted: str, dtype: type | None) -> dict[str, Array]:
         chunk = min(self._chunk, len(samples))
         # The last chunk is filled up, so that one shape is traced.
         indices = np.resize(np.array(samples), (-(-len(samples) // chunk), chunk))
-        parts = [self._traced(row, scored) for row in indices]
+        parts = [self._traced(row, wanted) for row in indices]
         return {
-            name: np.concatenate([part[name] for part in parts], dtype=np.float64)[: len(samples)]
+            name: np.concatenate([part[name] for part in parts], dtype=dtype)[: len(samples)]
             for name in parts[0]
         }
 
-    def _measure(self, indices: tf.Tensor, scored: bool) -> dict[str, tf.Tensor]:
+    def _measure(self, indices: tf.Tensor, wanted: str) -> dict[str, tf.Tensor]:
         inputs, targets = self._problem.batch(indices)
         outputs = self._model(tf.cast(inputs, self._model.compute_dtype), training=False)
-        if scored:
+        if wanted == "predictions":
+            name = "logits" if isinstance(self._problem, Images) else "predictions"
+            return {name: outputs, "targets": targets}
+        if wanted == "metrics":
             return self._problem.metrics(outputs, targets)
         return {"loss": self._problem.loss(outputs, targets)}

@@ -36,7 +36,10 @@ def open_loop(task: TrainingTask) -> Pack:
     with memory_for(1):
         problem = problem_for(task.arrays, recipe.lookback, recipe.horizon, device)
     before = task.built_in or users_globals(task.factory)
-    pack = Pack(TrainingSetup(task.factory, problem, recipe, task.built_in), task.max_lanes)
+    setup = TrainingSetup(task.factory, problem, recipe, task.built_in)
+    pack = Pack(setup, task.max_lanes)
+    if not task.built_in:
+        pack.check_names(task.metrics)
     pack.changes_globals = not task.built_in and users_globals(task.factory) != before
     return pack
 

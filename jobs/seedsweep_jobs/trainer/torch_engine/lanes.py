@@ -75,6 +75,12 @@ class Lanes:
         self.loss_sums = torch.zeros(width, device=device)
         self.norm_sums = torch.zeros(width, 2, dtype=torch.float64, device=device)
         """The sums over an epoch of each step's gradient norm, and of its square."""
+        self.not_bias_or_norm = torch.zeros(size, dtype=torch.bool, device=device)
+        for name, (place, shape, _dtype) in self._places.items():
+            path, _, last = name.rpartition(".")
+            owner = attrgetter(path)(example) if path else example
+            is_norm = isinstance(owner, nn.LayerNorm | nn.RMSNorm)
+            self.not_bias_or_norm[place] = len(shape) > 1 and not is_norm and last != "bias"
         self.parameters = self.named(self.weights)
         self.buffers = {
             name: tensor.new_zeros(width, *tensor.shape)

@@ -1,18 +1,16 @@
 """The training loop for PyTorch, which trains a pack of runs together."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
 
-from seedsweep_jobs.trainer.common.loop import (
-    EpochResult,
-    Landscape,
-    Loop,
-    gradient_norm_statistics,
-)
+from seedsweep_core.errors import InputError
+from seedsweep_jobs.trainer.common.loop import Landscape, Loop, gradient_norm_statistics
 from seedsweep_jobs.trainer.common.run import Epoch, Run, Scores, State
+from seedsweep_jobs.trainer.common.streams import Array
 from seedsweep_jobs.trainer.torch_engine import devices
 from seedsweep_jobs.trainer.torch_engine.checks import own_modules
 from seedsweep_jobs.trainer.torch_engine.checks.selection import Selection
@@ -26,7 +24,7 @@ class Pack(Loop):
         super().__init__(setup.recipe)
         if not setup.built_in:
             with devices.memory_for(1):
-                setup = own_modules.checked(setup)
+                setup = own_modules.checked(setup, self.notes)
         self.selection = selection = Selection(setup, max_lanes)
         traits = selection.traits
         self.width, self.resumable = selection.width, not traits.hidden_state
@@ -44,6 +42,8 @@ class Pack(Loop):
                 "deterministic_kernels": selection.deterministic,
             },
         }
+        if setup.own_loss:
+            self.description["own_loss"] = True
         self._stepper = selection.stepper_for(self.width)
         self._idle_seconds = 0.0
         """The time spent on empty lanes since the stepper last changed."""
@@ -55,6 +55,19 @@ class Pack(Loop):
             self.notes.append(f"seeds train {how}, not stacked: {selection.reason}")
         if not selection.deterministic:
             self.notes += ["an operation has no deterministic kernel, so a seed's result may vary"]
+
+    def check_names(self, metrics: Sequence[str]) -> None:
+        """Refuses a metric or a `monitor` that no run would report, before any run trains."""
+        setup = self._setup
+        with devices.memory_for(1):
+            others = self._evaluator.split_metrics(setup.build(0), "validation", 0)
+        tested = [*setup.objective.tested, *others]
+        monitored = {setup.recipe.monitored} - {"loss"}
+        for field, names in (("metrics", metrics), ("monitor", monitored)):
+            for name in (each for each in names if each not in tested):
+                raise InputError(
+                    f"`{field}` names '{name}', but the module's metrics are {', '.join(tested)}"
+                )
 
     def train(self, more: Callable[[int], Sequence[int | Run]]) -> Iterator[Run]:
         with devices.memory_for(self.width):
@@ -73,46 +86,55 @@ class Pack(Loop):
     def _begin(self, lane: int, seed: int) -> None:
         self._stepper.lanes.load_module(lane, self._setup.build(seed))
 
-    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, EpochResult]:
+    def _train_epoch(self, epochs: dict[int, Epoch]) -> dict[int, Scores]:
         started, lanes, sizes = time.perf_counter(), self._stepper.lanes, self._setup.batch_sizes
         self._stepper.train_epoch(epochs)
-        val_losses = self._validate(epochs)
-        finite = lanes.weights.isfinite().all(1).tolist()
-        loss_sums, norm_sums = lanes.loss_sums.tolist(), lanes.norm_sums.tolist()
-        results, samples = {}, sum(sizes)
-        for lane, val_loss in zip(epochs, val_losses, strict=True):
-            statistics = {"train_loss": loss_sums[lane] / samples, "val_loss": val_loss}
+        validated = self._validate(epochs)
+        sums = torch.cat([lanes.loss_sums[:, None], self._stepper.figure_sums], 1).tolist()
+        norm_sums, results, samples = lanes.norm_sums.tolist(), {}, sum(sizes)
+        for lane in epochs:
+            trained = zip(self._setup.objective.trained, sums[lane], strict=True)
+            statistics = {f"train_{name}": total / samples for name, total in trained}
+            figures = validated.get(lane, {"loss": math.nan})
+            statistics |= {f"val_{name}": value for name, value in figures.items()}
             if self._recipe.gradient_norms:
                 total, squares = norm_sums[lane]
                 statistics |= gradient_norm_statistics(total, squares, len(sizes))
-            results[lane] = EpochResult(statistics, finite[lane])
+            results[lane] = statistics
         self._idle_seconds += (time.perf_counter() - started) * (1 - len(epochs) / lanes.width)
         return results
 
-    def _validate(self, epochs: dict[int, Epoch]) -> list[float]:
-        lanes, validator = self._stepper.lanes, self._stepper.validator
-        counted = {lane: drawn.validated for lane, drawn in self._setup.draw(epochs).items()}
-        if validator:
-            losses = validator.losses(validator.chunks)
-        else:
-            validate = self._evaluator.validation_loss
-            losses = torch.stack(
-                [validate(lanes.modules[n], epochs[n], counted[n]) for n in epochs]
-            )
-        if self._setup.on_gpu:  # The next epoch's batches are shuffled while the device works.
-            self._setup.draw(
-                {n: each._replace(number=each.number + 1) for n, each in epochs.items()}
-            )
-        if validator:
+    def _validate(self, epochs: dict[int, Epoch]) -> dict[int, Scores]:
+        """Leaves out lanes whose weights are not finite, since a user's code may fail on those."""
+        setup, lanes, validator = self._setup, self._stepper.lanes, self._stepper.validator
+        counted = {lane: drawn.validated for lane, drawn in setup.draw(epochs).items()}
+        together = validator.figures(validator.chunks) if validator else None
+        if setup.on_gpu:  # The next epoch's batches are shuffled while the device works.
+            setup.draw({n: each._replace(number=each.number + 1) for n, each in epochs.items()})
+        finite = lanes.weights.isfinite().all(1).tolist()
+        if not (alive := [lane for lane in epochs if finite[lane]]):
+            return {}
+        if together is not None:
             # The mean is taken on the host, since a GPU's rounding would depend on the width.
-            rows = losses.numpy(force=True).astype(np.float64)[list(epochs)]
-            samples = [each for each in counted.values() if each is not None]
-            rows = np.take_along_axis(rows, np.stack(samples), 1) if samples else rows
-            return list(map(float, rows.mean(1)))
-        for lane in epochs:
-            lanes.recapture_tensors(lane)
-            lanes.check_still_frozen(lane)
-        return list(map(float, losses.tolist()))
+            rows = together.numpy(force=True).astype(np.float64)[alive]
+            if samples := [each for lane in alive if (each := counted[lane]) is not None]:
+                rows = np.take_along_axis(rows, np.stack(samples)[:, None], 2)
+            means = rows.mean(2).tolist()
+        else:
+            validate = self._evaluator.validation
+            means = torch.stack(
+                [validate(lanes.modules[n], epochs[n], counted[n]) for n in alive]
+            ).tolist()
+            for lane in alive:
+                lanes.recapture_tensors(lane)
+                lanes.check_still_frozen(lane)
+        figures = {}
+        for lane, values in zip(alive, means, strict=True):
+            figures[lane] = dict(zip(setup.objective.validated, values, strict=True))
+            if math.isfinite(values[0]):
+                (seed, number, _), module = epochs[lane], lanes.modules[lane]
+                figures[lane] |= self._evaluator.split_metrics(module, "validation", seed, number)
+        return figures
 
     def _save(self, lane: int, optimizer: bool) -> State:
         return self._stepper.lanes.save(lane, optimizer)
@@ -137,6 +159,9 @@ class Pack(Loop):
 
     def _test(self, lane: int, seed: int) -> Scores:
         return self._evaluator.test_scores(self._stepper.lanes.modules[lane], seed)
+
+    def _predict(self, lane: int, seed: int) -> dict[str, Array]:
+        return self._evaluator.predictions(self._stepper.lanes.modules[lane], seed)
 
     def _landscape(self, lane: int, seed: int) -> Landscape:
         return self._evaluator.landscape(self._stepper.lanes.modules[lane], seed)

@@ -1,4 +1,4 @@
-"""Keeps the data on the device, makes batches, and computes the loss and the metrics.
+"""Keeps the data on the device, and makes batches.
 
 Indices may have any leading shape, so one call gathers a different batch for every lane.
 """
@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from seedsweep_jobs.trainer.common.data import Arrays, Split, samples_of, shapes_of
+from seedsweep_jobs.trainer.common.data import Arrays, Split, named_in, samples_of, shapes_of
+from seedsweep_jobs.trainer.torch_engine.objectives import Batch
 
 
 class Problem(ABC):
@@ -21,22 +21,16 @@ class Problem(ABC):
     shapes: dict[str, Any]
 
     @abstractmethod
-    def batch(self, indices: Tensor) -> tuple[list[Tensor], Tensor]:
-        """The module's arguments, and the targets."""
+    def batch(self, indices: Tensor) -> Batch:
+        """New tensors, which the caller may overwrite."""
 
-    @abstractmethod
     def adapt_to(self, module: nn.Module) -> None:
-        """From now on, makes batches in the form that is right for this module."""
+        """From now on, makes batches in the form that is right for this module's `forward`."""
+        return
 
-    def loss(self, output: Tensor, target: Tensor, kept: int) -> Tensor:
-        """The mean over all but the first `kept` dimensions. It may overwrite the target."""
-        error: Callable[..., Tensor] = _MeanSquaredError.apply
-        return error(_shaped_like(output, target), target, kept)
-
-    def metrics(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
-        """Each metric's value for each sample."""
-        error = _shaped_like(output, target) - target
-        return {"mae": _mean_after(error.abs(), 1), "mse": _mean_after(error.square(), 1)}
+    def for_own_loss(self) -> "Problem":
+        """The same data in the form in which a module's own `loss` gets it."""
+        return self
 
 
 class Forecast(Problem):
@@ -63,17 +57,23 @@ class Forecast(Problem):
                 raise ValueError("the module takes a `calendar`, and the data has no dates")
             self._calendar = torch.from_numpy(self._dates).to(self.device)
 
-    def batch(self, indices: Tensor) -> tuple[list[Tensor], Tensor]:
+    def for_own_loss(self) -> Problem:
+        if self._dates is not None:
+            self._calendar = torch.from_numpy(self._dates).to(self.device)
+        return self
+
+    def batch(self, indices: Tensor) -> Batch:
         def gather(offset: int, length: int) -> Tensor:
             if self._by_channel is None:
                 return _time_major(self._series, indices, offset, length)
             starts = indices[..., None] + self._channel_starts
             return _rows(self._by_channel[offset:].unfold(0, length, 1), starts).mT
 
-        inputs = [gather(0, self._lookback)]
+        batch = {"x": gather(0, self._lookback)}
         if self._calendar is not None:
-            inputs.append(_time_major(self._calendar, indices, 0, self._lookback + self._horizon))
-        return inputs, gather(self._lookback, self._horizon)
+            length = self._lookback + self._horizon
+            batch["calendar"] = _time_major(self._calendar, indices, 0, length)
+        return batch | {"y": gather(self._lookback, self._horizon)}
 
 
 def _time_major(series: Tensor, starts: Tensor, offset: int, length: int) -> Tensor:
@@ -82,10 +82,13 @@ def _time_major(series: Tensor, starts: Tensor, offset: int, length: int) -> Ten
     return _rows(windows, starts).view(*starts.shape, length, channels)
 
 
-class Regression(Problem):
+class Labelled(Problem):
+    """Standardised inputs, each with its class or with the values to predict."""
+
     def __init__(self, arrays: Arrays, device: torch.device) -> None:
-        self.device = device
-        tensors = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+        self.device, self._arrays = device, arrays
+        names = arrays.keys() & {"inputs", "targets", "mean", "scale"}
+        tensors = {name: torch.from_numpy(arrays[name]).to(device) for name in names}
         self._inputs, self._targets = tensors["inputs"], tensors["targets"]
         self._mean, self._scale = tensors.get("mean"), tensors.get("scale")
         self.shapes, self.samples = shapes_of(arrays), samples_of(arrays)
@@ -97,82 +100,46 @@ class Regression(Problem):
         self._channels_last = convolutions > 1 and self._inputs.dim() == 4
         if not self._channels_last:
             return
-        (inputs,), _ = self.batch(torch.zeros(2, dtype=torch.int64, device=self.device))
+        inputs = self.batch(torch.zeros(2, dtype=torch.int64, device=self.device))["x"]
         try:
             for training in (False, True):
                 module.train(training)(inputs.cpu()).sum().backward()
         except Exception:  # If the layout is not the cause, the error is raised again later.
             self._channels_last = False
 
-    def batch(
-        self, indices: Tensor, augment: Callable[[Tensor], Tensor] | None = None
-    ) -> tuple[list[Tensor], Tensor]:
+    def for_own_loss(self) -> Problem:
+        return NamedArrays(self._arrays, self.device) if named_in(self._arrays) else self
+
+    def batch(self, indices: Tensor, augment: Callable[[Tensor], Tensor] | None = None) -> Batch:
         inputs = _rows(self._inputs, indices)
         inputs = augment(inputs) if augment else inputs
         if self._channels_last and inputs.dim() == 4:
             inputs = inputs.contiguous(memory_format=torch.channels_last)
         if self._mean is not None and self._scale is not None:
             inputs = (inputs - self._mean) / self._scale  # Images stay bytes until here.
-        return [inputs], _rows(self._targets, indices)
+        return {"x": inputs, "y": _rows(self._targets, indices)}
 
 
-class Classification(Regression):
-    def loss(self, output: Tensor, target: Tensor, kept: int) -> Tensor:
-        classes = self.shapes["classes"]
-        if output.shape[:-1] != target.shape or output.shape[-1] < classes:
-            raise ValueError(_wrong_shape(output, (*target.shape, classes)))
-        losses = functional.cross_entropy(output.flatten(0, -2), target.flatten(), reduction="none")
-        return _mean_after(losses.view_as(target), kept)
+class NamedArrays(Problem):
+    """Any arrays with a row for each sample, as the user saved them. Only an own loss uses them."""
 
-    def metrics(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
-        return {"accuracy": output.argmax(-1) == target, "loss": self.loss(output, target, 1)}
+    def __init__(self, arrays: Arrays, device: torch.device) -> None:
+        self.device, self.shapes, self.samples = device, shapes_of(arrays), samples_of(arrays)
+        self.needs_loss = str(arrays.get("needs_loss"))
+        """Why the engine's own losses cannot use the data."""
+        self._tables = {n: torch.from_numpy(a).to(device) for n, a in named_in(arrays).items()}
+
+    def batch(self, indices: Tensor) -> Batch:
+        return {name: _rows(table, indices) for name, table in self._tables.items()}
 
 
 def problem_for(arrays: Arrays, lookback: int, horizon: int, device: torch.device) -> Problem:
     if "series" in arrays:
         return Forecast(arrays, lookback, horizon, device)
-    return (Classification if arrays["targets"].dtype.kind == "i" else Regression)(arrays, device)
-
-
-class _MeanSquaredError(torch.autograd.Function):
-    """Works in the target's memory; mse_loss would fill three more tensors of that size."""
-
-    @staticmethod
-    def forward(context: Any, output: Tensor, target: Tensor, kept: int) -> Tensor:
-        context.error = error = torch.sub(output, target, out=target)
-        innermost = min(
-            range(kept, error.dim()), key=lambda d: (error.shape[d] == 1, error.stride(d))
-        )
-        norms = torch.linalg.vector_norm(error, dim=innermost, keepdim=True)
-        return _mean_after(norms.square_().contiguous(), kept) / error.shape[innermost]
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        error = context.error
-        factor = gradient * (2 / error.shape[gradient.dim() :].numel())
-        per_sample = factor.view(gradient.shape + (1,) * (error.dim() - gradient.dim()))
-        return error.mul_(per_sample), None, None
+    return (Labelled if "targets" in arrays else NamedArrays)(arrays, device)
 
 
 def _rows(table: Tensor, indices: Tensor) -> Tensor:
     if not table.is_cpu:  # On a GPU, index_select would first copy out every overlapping window.
         return table[indices]
     return table.index_select(0, indices.flatten()).view(*indices.shape, *table.shape[1:])
-
-
-def _mean_after(values: Tensor, kept: int) -> Tensor:
-    reduced = tuple(range(kept, values.dim()))
-    return values.mean(reduced) if reduced else values
-
-
-def _shaped_like(output: Tensor, target: Tensor) -> Tensor:
-    """Refuses an output of the wrong shape, which broadcasting would silently accept."""
-    if output.shape == target.shape:
-        return output
-    if (*output.shape, 1) == target.shape:
-        return output[..., None]
-    raise ValueError(_wrong_shape(output, tuple(target.shape)))
-
-
-def _wrong_shape(output: Tensor, wanted: tuple[int, ...]) -> str:
-    return f"the module returned shape {list(output.shape)}; this data needs {list(wanted)}"

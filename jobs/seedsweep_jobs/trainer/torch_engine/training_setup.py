@@ -14,9 +14,11 @@ from seedsweep_core.lane_settings import TrainingRecipe
 from seedsweep_jobs.trainer.common.run import Epoch
 from seedsweep_jobs.trainer.common.sampler import Sampler
 from seedsweep_jobs.trainer.common.streams import Array, Purpose
+from seedsweep_jobs.trainer.torch_engine import objectives
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
 from seedsweep_jobs.trainer.torch_engine.lanes import trainable
-from seedsweep_jobs.trainer.torch_engine.problems import Problem, Regression
+from seedsweep_jobs.trainer.torch_engine.objectives import Batch
+from seedsweep_jobs.trainer.torch_engine.problems import Labelled, Problem
 
 # An image's crop is encoded in the upper bits of its id. A step therefore takes one tensor of
 # integers and draws no random numbers, so it can be stacked and replayed like any other step.
@@ -43,6 +45,8 @@ class TrainingSetup:
     recipe: TrainingRecipe
     built_in: bool = False
     """Whether the factory is one of ours, which needs no checks."""
+    own_loss: objectives.OwnLoss | None = None
+    """`own_modules.checked` sets this if the module has a `loss` method."""
     _drawn: dict[tuple[int, int], EpochDraws] = field(default_factory=dict, init=False)
 
     @property
@@ -52,6 +56,15 @@ class TrainingSetup:
     @property
     def on_gpu(self) -> bool:
         return self.device.type != "cpu"
+
+    @cached_property
+    def objective(self) -> objectives.Objective:
+        if self.own_loss:
+            return self.own_loss
+        monitored, classes = self.recipe.monitored, self.problem.shapes.get("classes")
+        if classes:
+            return objectives.CrossEntropy(monitored, classes, self.recipe.label_smoothing)
+        return objectives.SquaredError(monitored)
 
     @cached_property
     def sampler(self) -> Sampler:
@@ -81,9 +94,9 @@ class TrainingSetup:
 
     def ready(self, module: nn.Module, seed: int) -> nn.Module:
         if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
-            inputs, _ = self.problem.batch(self.order(seed, 1)[:2].to(self.device))
-            with torch.no_grad():
-                module.eval()(*(tensor.cpu() for tensor in inputs))
+            batch = self.problem.batch(self.order(seed, 1)[:2].to(self.device))
+            with self.objective.grad_mode():
+                self.objective.run(module.eval(), {n: each.cpu() for n, each in batch.items()})
         _refuse_shared_memory(module)
         return module.to(self.device).train()
 
@@ -109,10 +122,10 @@ class TrainingSetup:
         validated = sampler.validated(seed, epoch, len(self.problem.samples["validation"]))
         return EpochDraws(sample_ids, dropout, keys, validated)
 
-    def batch(self, sample_ids: Tensor) -> tuple[list[Tensor], Tensor]:
+    def batch(self, sample_ids: Tensor) -> Batch:
         if not self.sampler.augments:
             return self.problem.batch(sample_ids)
-        assert isinstance(self.problem, Regression)
+        assert isinstance(self.problem, Labelled)
         augment = partial(_cropped, sample_ids, self.sampler.margins)
         return self.problem.batch(sample_ids & ((1 << _TOP) - 1), augment)
 

@@ -17,6 +17,7 @@ from seedsweep_jobs.trainer.torch_engine import internals
 from seedsweep_jobs.trainer.torch_engine.cuda.rnn_weights import flat_recurrent_weights
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
 from seedsweep_jobs.trainer.torch_engine.lanes import all_tensors, shape_and_dtype, trainable
+from seedsweep_jobs.trainer.torch_engine.objectives import Batch
 from seedsweep_jobs.trainer.torch_engine.steps.dropout import SuppliedDropout
 from seedsweep_jobs.trainer.torch_engine.steps.forward import Substitution, stackable_gru
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
@@ -50,14 +51,14 @@ class Traits:
 
 def inspect(setup: TrainingSetup, samples: int) -> Traits:
     """Measures one step. With fewer `samples` than a batch has, the sizes are estimates."""
-    module, scale = setup.build(0), setup.batch_sizes[0] / samples
+    module, scale, objective = setup.build(0), setup.batch_sizes[0] / samples, setup.objective
     first, second = (
         setup.problem.batch(setup.order(seed, 1)[:samples].to(setup.device)) for seed in (0, 1)
     )
     tensors, has_flat_weights = all_tensors(module), bool(flat_recurrent_weights(module))
     addresses = [tensor.data_ptr() for tensor in tensors.values()]
     held = [tensor.detach() for tensor in tensors.values()]  # So that no address is reused.
-    saved = {tensor.data_ptr(): tensor.nbytes for tensor in [*first[0], first[1]]}
+    saved = {tensor.data_ptr(): tensor.nbytes for tensor in first.values()}
 
     def note(tensor: Tensor) -> Tensor:
         if tensor.layout == torch.strided:
@@ -72,14 +73,12 @@ def inspect(setup: TrainingSetup, samples: int) -> Traits:
 
     watching = Substitution({Tensor.register_hook: register_hook})
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), watching:
-        if not isinstance(output := module(*first[0]), Tensor):
-            raise TypeError(f"the module returned a {type(output).__name__}; return one tensor")
-        loss = setup.problem.loss(output, first[1], kept=0)
-    loss.backward()
+        loss = objective.training(objective.run(module, first), first, kept=0)["loss"]
+    torch.autograd.backward(loss)
     replaces = addresses != [tensor.data_ptr() for tensor in all_tensors(module).values()]
     del held
-    with torch.no_grad(), SuppliedDropout(None) as dropout, stackable_gru():
-        module(*first[0])
+    with objective.grad_mode(), SuppliedDropout(None) as dropout, stackable_gru():
+        objective.run(module, _copy(second))
     sizes = [size for address, size in saved.items() if address not in addresses]
     convolves = any(isinstance(part, internals.Convolution) for part in module.modules())
     obstacles = {
@@ -87,7 +86,8 @@ def inspect(setup: TrainingSetup, samples: int) -> Traits:
         "it has backward hooks": any(hooks),
         "convolutions are faster one seed at a time than grouped": convolves,
     }
-    hidden_state = _hidden_state(setup, module, second[0])
+    with objective.grad_mode():
+        hidden_state = _hidden_state(setup, module, second)
     return Traits(
         parameters=sum(parameter.numel() for parameter in trainable(module).values()),
         activation_bytes=round(scale * sum(sizes)),
@@ -103,27 +103,31 @@ def inspect(setup: TrainingSetup, samples: int) -> Traits:
     )
 
 
-@torch.no_grad()
-def _hidden_state(setup: TrainingSetup, module: nn.Module, inputs: list[Tensor]) -> str | None:
+def _copy(batch: Batch, rows: slice = slice(None)) -> Batch:
+    return {name: each[rows].clone() for name, each in batch.items()}
+
+
+def _hidden_state(setup: TrainingSetup, module: nn.Module, batch: Batch) -> str | None:
     other = setup.build(1)
     own, theirs = all_tensors(module), all_tensors(other)
     layouts = [{name: shape_and_dtype(each[name]) for name in each} for each in (own, theirs)]
     if layouts[0] != layouts[1]:
         return "its tensors change their shapes or types"
     for name, tensor in own.items():
-        tensor.data = theirs[name].clone()
+        tensor.data = theirs[name].detach().clone()
     attributes, outputs = _attributes(module), []
     for each in (module, other):
         seed_globals(stream(0, Purpose.DROPOUT), setup.device)
         generators = _host_generators(setup.device)
-        outputs.append(each(*map(torch.clone, inputs)).nan_to_num())
+        outputs.append([v.nan_to_num() for v in setup.objective.run(each, _copy(batch)).values()])
         if generators != _host_generators(setup.device):
             return "it draws random numbers outside torch's generator for the device"
     ours, others = (_array_hashes([*_attributes(each).values()]) for each in (module, other))
-    alike = torch.equal(*outputs) and ours == others
+    alike = all(map(torch.equal, *outputs)) and ours == others
     later = [_attributes(module)]
     with suppress(Exception):  # It may need whole batches.
-        module(*(each[:-1] for each in inputs))  # A cache may follow the size of the batch.
+        # A cache may follow the size of the batch.
+        setup.objective.run(module, _copy(batch, slice(-1)))
         later.append(_attributes(module))
     if changed := [name for each in later for name in each if each[name] != attributes.get(name)]:
         return f"its forward pass changes `{changed[0]}`, which is not a buffer"

@@ -17,6 +17,8 @@ from seedsweep_jobs.trainer.common.streams import Purpose, stream
 from seedsweep_jobs.trainer.torch_engine.checks.inspection import FEW_SAMPLES, summary
 from seedsweep_jobs.trainer.torch_engine.devices import require_deterministic_kernels, seed_globals
 from seedsweep_jobs.trainer.torch_engine.lanes import all_tensors, shape_and_dtype, trainable
+from seedsweep_jobs.trainer.torch_engine.objectives import Batch, Figures, OwnLoss
+from seedsweep_jobs.trainer.torch_engine.problems import NamedArrays
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 _LOSS_METHODS = (
@@ -26,16 +28,25 @@ _LOSS_METHODS = (
 _SEED = 0
 
 
-def checked(setup: TrainingSetup) -> TrainingSetup:
+def checked(setup: TrainingSetup, notes: list[str]) -> TrainingSetup:
     """Returns a setup that is safe to train, or raises. Call it before any call of the factory."""
     require_deterministic_kernels(False)  # Selection finds out whether the module can have them.
     first, second = setup.new_module(_SEED), setup.new_module(_SEED)
-    _refuse_own_loss(first)
+    if _has_own_loss(first):
+        setup = replace(setup, problem=setup.problem.for_own_loss(), own_loss=OwnLoss())
+        _refuse_unused_parameters(setup)
+        if _defines(first, "configure_optimizers"):
+            notes.append("`configure_optimizers` is not called; `params` choose the optimiser")
+    else:
+        _check_engines_loss_fits(setup, first)
     _refuse_shared_parameters(first, second)
     if _memory(first) & _memory(second):  # Such as frozen weights that are loaded once.
         first, second, factory = copy.deepcopy(first), copy.deepcopy(second), setup.factory
         setup = replace(setup, factory=lambda: copy.deepcopy(factory()))
-    setup.problem.adapt_to(setup.new_module(_SEED))
+    if setup.own_loss:
+        setup = replace(setup, own_loss=_observed_loss(setup))
+    else:
+        setup.problem.adapt_to(setup.new_module(_SEED))
     _refuse_differing_builds(setup, first, second)
     _refuse_failing_last_batch(setup, first)
     return setup
@@ -71,18 +82,92 @@ def users_globals(factory: Callable[[], nn.Module]) -> dict[str, Any]:
     }
 
 
-def _refuse_own_loss(module: nn.Module) -> None:
-    for name in _LOSS_METHODS:
-        # Lightning's base class has a `training_step` that only warns.
-        owner = next((kind for kind in type(module).__mro__ if name in vars(kind)), nn.Module)
-        inherited = owner.__name__ == "LightningModule"
-        if inspect.isroutine(vars(owner).get(name)) and not inherited:
-            raise InputError(
-                f"the module defines `{name}`, which the engine would ignore, since it trains on "
-                "its own loss (mean squared error or cross-entropy). To train with your loss, "
-                "sweep your training script as a `command`. If the engine's loss is what you "
-                f"want, return nn.Sequential(module) from the factory, or rename `{name}`"
-            )
+def _takes(function: Any, count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _has_own_loss(module: nn.Module) -> bool:
+    """A criterion, such as `self.loss = nn.MSELoss()` or `loss(self, output, y)`, is not one."""
+    loss = getattr(module, "loss", None)
+    if isinstance(loss, nn.Module) or not _takes(loss, 1):
+        return False
+    if getattr(loss, "__self__", None) is module:
+        return True
+    if _takes(loss, 2):
+        return False
+    raise InputError(
+        "the module's `loss` is a function that does not get the module, so it could not use each "
+        "seed's own weights. Define it in the class, as `def loss(self, batch)`"
+    )
+
+
+def _defines(module: nn.Module, name: str) -> bool:
+    # Lightning's base class has methods that only warn.
+    owner = next((kind for kind in type(module).__mro__ if name in vars(kind)), nn.Module)
+    return inspect.isroutine(vars(owner).get(name)) and owner.__name__ != "LightningModule"
+
+
+def _check_engines_loss_fits(setup: TrainingSetup, module: nn.Module) -> None:
+    for name in (each for each in _LOSS_METHODS if _defines(module, each)):
+        step = 'self.training_step((batch["x"], batch["y"]), 0)'
+        call = step if name == "training_step" else '...  # Your loss on batch["x"] and batch["y"].'
+        raise InputError(
+            f"the module defines `{name}`, which the engine would ignore, since it calls only "
+            "`loss(self, batch)`. To train with your loss, name a class like this as the model:\n"
+            f"    class Swept({type(module).__name__}):\n"
+            "        def loss(self, batch):\n"
+            f"            return {call}\n"
+            "Or sweep your training script as a `command`. If you want the engine's loss (mean "
+            "squared error or cross-entropy), return nn.Sequential(module) from the factory"
+        )
+    if isinstance(setup.problem, NamedArrays):
+        raise InputError(
+            "the module needs a method `loss(self, batch)` to train on this data, which the "
+            f"engine's losses cannot use: {setup.problem.needs_loss}"
+        )
+    if setup.recipe.label_smoothing and "classes" not in setup.problem.shapes:
+        raise InputError("`label_smoothing` is for classes, and this data has none; remove it")
+
+
+def _refuse_unused_parameters(setup: TrainingSetup) -> None:
+    """These act on the engine's losses and batches, so with an own loss they would do nothing."""
+    recipe, arguments = setup.recipe, getattr(setup.factory, "keywords", {})
+    if recipe.label_smoothing and "label_smoothing" not in arguments:
+        raise InputError(
+            "the engine cannot apply `label_smoothing` to the module's own loss. Give the factory "
+            "a parameter of that name, and use it in `loss`"
+        )
+    if recipe.validation != "all":
+        raise InputError("`validation: full-batches` is not for a module's own loss; remove it")
+    if setup.sampler.augments and isinstance(setup.problem, NamedArrays):
+        raise InputError(
+            "a module's own loss gets the arrays as they were saved, so `shift` and `mirror` do "
+            "not apply. Remove them, and augment the images in `loss`"
+        )
+
+
+def _observed_loss(setup: TrainingSetup) -> OwnLoss:
+    """Calls the loss to find its figures, which may differ between training and evaluation."""
+    module, samples = setup.build(_SEED), setup.batch_sizes[0]
+    trained = _run(setup, module, samples)[0]
+    if not trained["loss"].requires_grad:
+        raise InputError(
+            "the module's loss does not depend on its trainable parameters. Return it without "
+            "`.detach()`, and compute it outside `torch.no_grad()`"
+        )
+    names, needs_gradients = tuple(trained), False
+    del trained
+    try:
+        for training in (True, False):
+            without = replace(setup, own_loss=OwnLoss(needs_gradients=False))
+            validated = tuple(_run(without, module.train(training), samples)[0])
+    except RuntimeError:  # If gradients are not what it lacks, the error is raised again.
+        validated, needs_gradients = tuple(_run(setup, module.eval(), samples)[0]), True
+    return OwnLoss(names, validated, validated, needs_gradients)
 
 
 def _refuse_shared_parameters(first: nn.Module, second: nn.Module) -> None:
@@ -133,7 +218,9 @@ def _activations(setup: TrainingSetup, module: nn.Module) -> list[Tensor]:
 
     def note(*values: object) -> None:
         tensors = (each for each in values if isinstance(each, Tensor) and each.is_floating_point())
-        seen.extend(each.float().abs().mean() for each in tensors if each.layout == torch.strided)
+        seen.extend(
+            each.detach().float().abs().mean() for each in tensors if each.layout == torch.strided
+        )
 
     seed_globals(stream(_SEED, Purpose.DROPOUT), setup.device)
     module = setup.ready(module, _SEED)
@@ -141,16 +228,16 @@ def _activations(setup: TrainingSetup, module: nn.Module) -> list[Tensor]:
         if not isinstance(part, torch.jit.ScriptModule):
             part.register_forward_pre_hook(lambda _, given: note(*given))
     try:
-        note(_output(setup, module, FEW_SAMPLES)[0])
+        note(*_run(setup, module, FEW_SAMPLES)[0].values())
     except Exception:  # It may need whole batches.
-        note(_output(setup, module, setup.batch_sizes[0])[0])
+        note(*_run(setup, module, setup.batch_sizes[0])[0].values())
     return seen
 
 
-@torch.no_grad()
-def _output(setup: TrainingSetup, module: nn.Module, samples: int) -> tuple[Tensor, Tensor]:
-    inputs, targets = setup.problem.batch(setup.order(_SEED, 1)[:samples].to(setup.device))
-    return module(*inputs), targets
+def _run(setup: TrainingSetup, module: nn.Module, samples: int) -> tuple[Figures, Batch]:
+    batch = setup.problem.batch(setup.order(_SEED, 1)[:samples].to(setup.device))
+    with setup.objective.grad_mode():
+        return setup.objective.run(module, batch), batch
 
 
 def _refuse_failing_last_batch(setup: TrainingSetup, module: nn.Module) -> None:
@@ -159,7 +246,7 @@ def _refuse_failing_last_batch(setup: TrainingSetup, module: nn.Module) -> None:
 
     def fault(samples: int) -> str | None:
         try:
-            finite = setup.problem.loss(*_output(setup, module, samples), kept=0).isfinite()
+            finite = setup.objective.training(*_run(setup, module, samples), 0)["loss"].isfinite()
         except Exception as error:
             return f"it fails with: {first_line(error)}"
         return None if finite else "its loss is not finite"

@@ -19,7 +19,7 @@ from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
 from seedsweep_jobs.trainer.torch_engine.steps import steppers
 from seedsweep_jobs.trainer.torch_engine.steps.dropout import PackNoise, SuppliedDropout
 from seedsweep_jobs.trainer.torch_engine.steps.evaluation import PackValidator
-from seedsweep_jobs.trainer.torch_engine.steps.forward import forward, stackable_gru
+from seedsweep_jobs.trainer.torch_engine.steps.forward import stackable_gru
 from seedsweep_jobs.trainer.torch_engine.steps.steppers import StackedStepper, Stepper
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
@@ -151,7 +151,7 @@ def _checksums(stepper: Stepper) -> list[Checksum]:
     lanes, validator = stepper.lanes, stepper.validator
     parts = [lanes.loss_sums[:, None], lanes.norm_sums, *lanes.as_bytes(optimizer=True).values()]
     if validator:
-        parts.append(validator.losses([validator.chunks[0], validator.chunks[-1]]))
+        parts.append(validator.figures([validator.chunks[0], validator.chunks[-1]]).flatten(1))
     sums = []
     for part in (each.view(torch.uint8) for each in parts):
         words = part.int() if part.shape[1] % 4 else part.view(torch.int32)
@@ -197,9 +197,11 @@ def _compare(setup: TrainingSetup, ours: _StepResult, plain: _StepResult) -> Non
 
 @torch.no_grad()
 def _compare_validation(setup: TrainingSetup, validator: PackValidator, module: nn.Module) -> None:
-    bf16 = setup.recipe.bf16
+    bf16, objective = setup.recipe.bf16, setup.objective
     for chunk in (validator.chunks[0], validator.chunks[-1]):
-        ours, (inputs, targets) = validator.losses([chunk])[0], setup.problem.batch(chunk)
-        plain = setup.problem.loss(forward(module.eval(), inputs, bf16), targets, kept=1)
+        ours, batch = validator.figures([chunk])[0, 0], setup.problem.batch(chunk)
+        with objective.grad_mode():
+            outputs = objective.run(module.eval(), batch, bf16)
+        plain = objective.validation(outputs, batch, kept=1)["loss"].expand_as(ours)
         if not (ours - plain).norm() <= _TOLERANCES[bf16][1] * plain.norm():
             raise ProbeFailed("it would get other validation losses than in a plain loop")

@@ -50,9 +50,13 @@ class Selection:
     def __init__(self, setup: TrainingSetup, max_lanes: int | None = None) -> None:
         """`max_lanes` is for when a wider pack has run out of memory."""
         with memory_for(1):
-            setup.problem.adapt_to(module := setup.new_module(0))
+            module = setup.new_module(0)
+            if not setup.own_loss:
+                setup.problem.adapt_to(module)
             indices = torch.zeros(FEW_SAMPLES, dtype=torch.int64, device=setup.device)
-            profile = MatmulProfile(module, setup.problem.batch(indices)[0])
+            profile = MatmulProfile(
+                partial(setup.objective.run, module.eval()), setup.problem.batch(indices)
+            )
             del module
             self.traits, self.deterministic = _inspect(setup)
         self._setup, self._max_lanes = setup, max_lanes

@@ -4,13 +4,13 @@ torch uses MKL, which leaves AVX-512 unused on AMD processors. oneDNN is twice a
 takes ten microseconds to set a product up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from seedsweep_jobs.trainer.common.host import processor_model
 from seedsweep_jobs.trainer.torch_engine.internals import CPU_ATTENTION, KernelWatcher
@@ -25,14 +25,17 @@ _PRODUCTS = {_aten.mm.default, _aten.bmm.default, _aten.addmm.default, _aten.bad
 class MatmulProfile(KernelWatcher):
     """Counts the matrix products of one forward pass, and their operations."""
 
-    def __init__(self, module: nn.Module, inputs: Sequence[Tensor]) -> None:
+    def __init__(
+        self, run: Callable[[dict[str, Tensor]], object], batch: dict[str, Tensor]
+    ) -> None:
         super().__init__()
         self.products = self.operations = self.longest_attention = 0
-        self._samples, self._on_cpu = len(inputs[0]), inputs[0].is_cpu
+        first = next(iter(batch.values()))
+        self._samples, self._on_cpu = len(first), first.is_cpu
         torch.backends.cuda.enable_flash_sdp(True)  # Despite its name, also the CPU's switch.
         if self._on_cpu and onednn_is_faster():
             with suppress(Exception), self:  # Any error is raised again by the inspection.
-                module.eval()(*inputs)
+                run(batch)
         # Unfused attention is faster on short sequences, but would fill memory on long ones.
         torch.backends.cuda.enable_flash_sdp(not 0 < self.longest_attention <= MAX_UNFUSED_LENGTH)
 

@@ -1,14 +1,18 @@
-"""Computes validation losses and test scores, lane by lane or, on a GPU, for all lanes at once."""
+"""Computes validation and test figures, lane by lane or, on a GPU, for all lanes at once."""
 
 import copy
+import inspect
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from seedsweep_core.errors import InputError
 from seedsweep_jobs.trainer.common.data import Split
 from seedsweep_jobs.trainer.common.loop import Landscape
 from seedsweep_jobs.trainer.common.run import Epoch
@@ -16,71 +20,116 @@ from seedsweep_jobs.trainer.common.streams import Array, Purpose
 from seedsweep_jobs.trainer.torch_engine.cuda import graphs
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes, trainable
-from seedsweep_jobs.trainer.torch_engine.steps.forward import forward, forward_with
+from seedsweep_jobs.trainer.torch_engine.objectives import Batch, CrossEntropy, Figures
+from seedsweep_jobs.trainer.torch_engine.steps.forward import forward_with
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 # Limits on the bytes of a chunk's largest tensor, and of all its tensors together.
 CHUNK_BYTES = {"cpu": (5 * 2**19, 24 * 2**20), "cuda": (2**28, 2**28)}
+_TARGET_NAMES = {"y", "label", "labels", "target", "targets"}
 
 
 def _chunks(setup: TrainingSetup, split: Split, size: int) -> Sequence[Tensor]:
-    samples = setup.problem.samples[split]
+    """An own loss gets training's batch size, on which a contrastive loss depends."""
+    samples, size = setup.problem.samples[split], setup.batch_sizes[0] if setup.own_loss else size
     return torch.split(torch.arange(samples.start, samples.stop, device=setup.device), size)
 
 
 class PackValidator:
-    """The validation losses of all lanes, from a replayed step under vmap."""
+    """The validation figures of all lanes, from a replayed step under vmap."""
 
     def __init__(self, setup: TrainingSetup, template: nn.Module, lanes: Lanes, chunk: int) -> None:
         self.chunks = _chunks(setup, "validation", chunk)
         self._setup, self._template, self._lanes = setup, template, lanes
-        self._latest = torch.zeros(lanes.width, len(self.chunks[0]), device=setup.device)
-        self._forward = torch.vmap(partial(forward_with, template, bf16=setup.recipe.bf16))
+        shape = lanes.width, len(setup.objective.validated), len(self.chunks[0])
+        self._latest = torch.zeros(shape, device=setup.device)
+        run = partial(setup.objective.run, bf16=setup.recipe.bf16)
+        self._forward = torch.vmap(partial(forward_with, template, run=run))
         self._graphed = graphs.GraphedStep(self._measure, setup.device)
 
-    def losses(self, chunks: Sequence[Tensor]) -> Tensor:
-        """Returns a tensor of [lanes, samples], without waiting for the device."""
+    def figures(self, chunks: Sequence[Tensor]) -> Tensor:
+        """Returns a tensor of [lanes, figures, samples], without waiting for the device."""
         sizes = [len(chunk) for chunk in chunks]
-        losses = self._latest.new_empty(self._lanes.width, sum(sizes))
+        figures = self._latest.new_empty(*self._latest.shape[:2], sum(sizes))
         with graphs.side_streams([self._graphed]):
-            for chunk, place in zip(chunks, losses.split(sizes, 1), strict=True):
+            for chunk, place in zip(chunks, figures.split(sizes, 2), strict=True):
                 self._graphed(chunk)
-                place.copy_(self._latest[:, : len(chunk)])
-        return losses
+                place.copy_(self._latest[..., : len(chunk)])
+        return figures
 
     @torch.no_grad()
     def _measure(self, indices: Tensor) -> None:
-        lanes, problem = self._lanes, self._setup.problem
-        inputs, targets = problem.batch(indices.expand(lanes.width, -1).contiguous())
+        lanes, objective = self._lanes, self._setup.objective
+        batch = self._setup.problem.batch(indices.expand(lanes.width, -1).contiguous())
         self._template.eval()
-        outputs = self._forward(lanes.parameters | lanes.buffers, inputs)
-        self._template.train()
-        self._latest[:, : len(indices)].copy_(problem.loss(outputs, targets, kept=2))
+        try:
+            with objective.grad_mode():
+                outputs = self._forward(lanes.parameters | lanes.buffers, batch)
+        finally:
+            self._template.train()
+        figures = objective.validation(outputs, batch, kept=2)
+        for place, name in enumerate(objective.validated):
+            self._latest[:, place, : len(indices)].copy_(figures[name].reshape(lanes.width, -1))
 
 
 class Evaluator:
-    """Results stay on the device, so that a pack waits for it once per epoch."""
+    """Scores one lane's module. What is random in that comes from the seed's own stream.
+
+    Epoch 0 stands for the test. Validation figures stay on the device, so that a pack waits for it
+    once per epoch.
+    """
 
     def __init__(self, setup: TrainingSetup, largest_bytes: int, activation_bytes: int) -> None:
-        self._setup = setup
+        self._setup, self._objective = setup, setup.objective
         largest, together = CHUNK_BYTES[setup.device.type]
         batches = min(largest // largest_bytes, together // activation_bytes)
         size = setup.batch_sizes[0] * max(batches, 1)
         self._chunks = {split: _chunks(setup, split, size) for split in setup.problem.samples}
 
-    def validation_loss(self, module: nn.Module, epoch: Epoch, counted: Array | None) -> Tensor:
-        setup = self._setup
-        source = setup.sampler.stream(epoch.seed, Purpose.VALIDATION, epoch.number)
-        seed_globals(source, setup.device)
-        losses = self._per_sample(module, "validation", self._losses)["loss"]
-        if counted is not None:
-            losses = losses[torch.from_numpy(counted).to(setup.device)]
-        return losses.mean()
+    def validation(self, module: nn.Module, epoch: Epoch, counted: Array | None) -> Tensor:
+        """The mean of each figure in `Objective.validated`."""
+        with self._evaluating(module, epoch.seed, epoch.number):
+            values = self._per_sample(module, "validation", self._objective.validation)
+        rows = slice(None) if counted is None else torch.from_numpy(counted).to(self._setup.device)
+        return torch.stack([values[name][rows].mean() for name in self._objective.validated])
 
     def test_scores(self, module: nn.Module, seed: int) -> dict[str, float]:
-        seed_globals(self._setup.sampler.stream(seed, Purpose.VALIDATION), self._setup.device)
-        values = self._per_sample(module, "test", self._setup.problem.metrics)
-        return {name: each.mean().item() for name, each in values.items()}
+        with self._evaluating(module, seed):
+            values = self._per_sample(module, "test", self._objective.test)
+        scores = {name: each.mean().item() for name, each in values.items()}
+        return scores | self.split_metrics(module, "test", seed)
+
+    def split_metrics(
+        self, module: Any, split: Split, seed: int, epoch: int = 0
+    ) -> dict[str, float]:
+        """What the module's optional method of this name makes of a whole split's predictions."""
+        if not inspect.ismethod(getattr(module, "split_metrics", None)):
+            return {}
+        with self._evaluating(module, seed, epoch):
+            data = _joined([self._setup.problem.batch(each) for each in self._chunks[split]])
+            returned = module.split_metrics(self._predict(module, split), data)
+        try:
+            metrics = {str(name): float(value) for name, value in returned.items()}
+        except (AttributeError, TypeError, ValueError, RuntimeError):
+            raise InputError("`split_metrics` must return a dict of single numbers") from None
+        for name in metrics.keys() & {*self._objective.tested, "loss"}:
+            raise InputError(f"`split_metrics` returns `{name}`, which is taken; rename it")
+        return metrics
+
+    def predictions(self, module: nn.Module, seed: int) -> dict[str, Array]:
+        """The test predictions and their targets, as `messages.RunFile` describes them."""
+        problem = self._setup.problem
+        with self._evaluating(module, seed):
+            found = self._predict(module, "test")
+        if isinstance(found, Tensor):
+            found = {
+                "logits" if isinstance(self._objective, CrossEntropy) else "predictions": found
+            }
+        names = problem.batch(self._chunks["test"][0]).keys() & _TARGET_NAMES
+        if len(names) == 1 and "targets" not in found:
+            (name,) = names
+            found["targets"] = _joined([problem.batch(each)[name] for each in self._chunks["test"]])
+        return {name: each.numpy() for name, each in found.items()}
 
     def landscape(self, module: nn.Module, seed: int) -> Landscape:
         device, exact = self._setup.device, copy.deepcopy(module).double()
@@ -88,39 +137,63 @@ class Evaluator:
 
         def validation_loss(weights: Array) -> float:
             vector_to_parameters(torch.from_numpy(weights).to(device), parameters)
-            seed_globals(self._setup.sampler.stream(seed, Purpose.VALIDATION), device)
-            losses = self._per_sample(exact, "validation", self._losses, exact=True)
-            return losses["loss"].mean().item()
+            with self._evaluating(exact, seed):
+                values = self._per_sample(exact, "validation", self._objective.validation, True)
+            return values["loss"].mean().item()
 
         return parameters_to_vector(parameters).numpy(force=True), validation_loss
 
-    def _losses(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        return {"loss": self._setup.problem.loss(outputs, targets, 1)}
+    @contextmanager
+    def _evaluating(self, module: nn.Module, seed: int, epoch: int = 0) -> Iterator[None]:
+        setup = self._setup
+        seed_globals(setup.sampler.stream(seed, Purpose.VALIDATION, epoch), setup.device)
+        module.eval()
+        try:
+            with self._objective.grad_mode():
+                yield
+        finally:
+            module.train()
 
-    @torch.no_grad()
     def _per_sample(
         self,
         module: nn.Module,
         split: Split,
-        measure: Callable[[Tensor, Tensor], dict[str, Tensor]],
+        measure: Callable[[Figures, Batch, int], Figures],
         exact: bool = False,
-    ) -> dict[str, Tensor]:
-        module.eval()
+    ) -> Figures:
         samples, start = len(self._setup.problem.samples[split]), 0
         # These are filled in place, since many small results would fragment the memory.
-        values: dict[str, Tensor] = defaultdict(
+        values: Figures = defaultdict(
             lambda: torch.empty(samples, dtype=torch.float64, device=self._setup.device)
         )
         for indices in self._chunks[split]:
-            inputs, targets = self._setup.problem.batch(indices)
+            batch = self._setup.problem.batch(indices)
             if exact:
-                *inputs, targets = (
-                    each.double() if each.is_floating_point() else each
-                    for each in (*inputs, targets)
-                )
-            outputs = forward(module, inputs, self._setup.recipe.bf16 and not exact)
-            for name, part in measure(outputs, targets).items():
-                values[name][start : start + len(indices)] = part
+                batch = {n: t.double() if t.is_floating_point() else t for n, t in batch.items()}
+            outputs = self._objective.run(module, batch, self._setup.recipe.bf16 and not exact)
+            for name, part in measure(outputs, batch, 1).items():
+                values[name][start : start + len(indices)] = part.detach()
             start += len(indices)
-        module.train()
         return values
+
+    def _predict(self, module: nn.Module, split: Split) -> Any:
+        parts = []
+        for indices in self._chunks[split]:
+            batch = self._setup.problem.batch(indices)
+            found = self._objective.predict(module, batch, self._setup.recipe.bf16)
+            for each in found.values() if isinstance(found, Mapping) else [found]:
+                if not isinstance(each, Tensor) or each.shape[:1] != indices.shape:
+                    raise InputError(
+                        "`predict` must return a tensor, or a dict of tensors, with a row for each "
+                        "sample of the batch"
+                    )
+            parts.append(_joined([found]))
+        return _joined(parts)
+
+
+def _joined(parts: list[Any]) -> Any:
+    """Joins tensors, or dicts of tensors, on the host and in a type that NumPy has."""
+    if isinstance(parts[0], Mapping):
+        return {str(name): _joined([each[name] for each in parts]) for name in parts[0]}
+    whole = torch.cat([each.detach().cpu() for each in parts])
+    return whole.float() if whole.dtype == torch.bfloat16 else whole

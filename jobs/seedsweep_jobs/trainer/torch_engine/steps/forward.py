@@ -3,7 +3,7 @@
 Under vmap, some of torch's functions are replaced with ours, without changing the module's code.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from seedsweep_jobs.trainer.torch_engine.cpu.gru import gru
 from seedsweep_jobs.trainer.torch_engine.cpu.matmul import matmul_library
+from seedsweep_jobs.trainer.torch_engine.objectives import Batch, Figures
 
 _LINEAR, _EMBEDDING = functional.linear, functional.embedding
 Function = Callable[..., Any]
@@ -47,27 +48,31 @@ def stackable_gru() -> Substitution:
     return Substitution({torch.gru: gru})
 
 
-def forward(module: Callable[..., Tensor], inputs: Sequence[Tensor], bf16: bool) -> Tensor:
-    """With `bf16`, products use bfloat16. Weights, gradients and losses stay float32."""
-    if not bf16:
-        return module(*inputs)
-    # A replayed step must cast the weights anew.
-    with torch.autocast(inputs[0].device.type, torch.bfloat16, cache_enabled=False):
-        return module(*inputs).float()
-
-
 def forward_with(
     template: nn.Module,
     state: dict[str, Tensor],
-    inputs: Sequence[Tensor],
-    bf16: bool,
+    batch: Batch,
+    run: Callable[[nn.Module, Batch], Figures],
     *substitutions: Substitution,
-) -> Tensor:
-    """One lane's forward pass under vmap, which runs the template's code on that lane's tensors."""
+) -> Figures:
+    """One lane's `run` under vmap, which runs the template's code on that lane's tensors."""
+    state = {f"module.{name}": each for name, each in state.items()}
     with ExitStack() as active:
         for each in (Substitution({_LINEAR: _linear, _EMBEDDING: _embedding}), *substitutions):
             active.enter_context(each)
-        return forward(lambda *given: functional_call(template, state, given), inputs, bf16)
+        figures: Figures = functional_call(_Caller(template), state, (run, batch))
+        return figures
+
+
+class _Caller(nn.Module):
+    """Lets `functional_call`, which calls only `forward`, reach a module's other methods."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, run: Callable[[nn.Module, Batch], Figures], batch: Batch) -> Figures:
+        return run(self.module, batch)
 
 
 def _embedding(input: Tensor, weight: Tensor, padding_idx: int | None, **options: Any) -> Tensor:

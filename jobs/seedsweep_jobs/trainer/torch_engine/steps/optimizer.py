@@ -8,12 +8,11 @@ from torch import Tensor
 
 from seedsweep_core.lane_settings import TrainingRecipe
 from seedsweep_jobs.trainer.common.run import Epoch
-from seedsweep_jobs.trainer.common.sampler import learning_rate
+from seedsweep_jobs.trainer.common.sampler import learning_rates
 from seedsweep_jobs.trainer.common.streams import Array
 from seedsweep_jobs.trainer.torch_engine.internals import fused_adam
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
 
-BETA2 = 0.999
 COEFFICIENTS = 5
 _STEP_SIZE, _EPSILON, _DECAY, _RATE, _COUNT = range(COEFFICIENTS)
 
@@ -22,9 +21,10 @@ def coefficients(
     recipe: TrainingRecipe, epochs: Mapping[int, Epoch], width: int, steps: int
 ) -> Array:
     """The optimiser's scalars, as [steps, lanes, COEFFICIENTS]. Empty lanes get zeros."""
-    rates = np.array([learning_rate(each.settings, each.number) for each in epochs.values()])
+    stages = [(each.settings, each.number) for each in epochs.values()]
+    rates = np.stack([learning_rates(settings, number, steps) for settings, number in stages], -1)
     decays = np.array([each.settings.weight_decay for each in epochs.values()])
-    numbers = [each.number for each in epochs.values()]
+    numbers = [number for _, number in stages]
     by_number = {number: _step_factors(recipe, number, steps) for number in set(numbers)}
     count, step_size, epsilon = np.stack([by_number[number] for number in numbers], -1)
     decays = 1 - rates * decays if recipe.optimizer == "adamw" else decays
@@ -39,8 +39,25 @@ def _step_factors(recipe: TrainingRecipe, epoch: int, steps: int) -> Array:
     count = np.arange(1, steps + 1) + (epoch - 1) * steps
     if recipe.optimizer == "sgd":
         return np.stack([count, np.ones(steps), np.zeros(steps)])
-    second = np.sqrt(1 - BETA2**count)
+    second = np.sqrt(1 - recipe.adam_beta2**count)
     return np.stack([count, second / (1 - recipe.momentum**count), recipe.eps * second])
+
+
+def clip(gradients: Tensor, limit: float) -> None:
+    """As clip_grad_norm_, for each lane's row by itself."""
+    norms = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)
+    gradients.mul_((limit / (norms + 1e-6)).clamp_max_(1))
+
+
+def _decay(recipe: TrainingRecipe, lanes: Lanes, rows: slice, factors: Tensor) -> None:
+    weights = lanes.weights[rows]
+    decayed = weights if recipe.decay_biases_and_norms else weights * lanes.not_bias_or_norm
+    if recipe.optimizer != "adamw":
+        lanes.gradients[rows].addcmul_(decayed, factors)
+    elif recipe.decay_biases_and_norms:
+        weights.mul_(factors)
+    else:
+        weights.addcmul_(decayed, factors - 1)
 
 
 def update_together(recipe: TrainingRecipe, lanes: Lanes, rows: slice, factors: Tensor) -> None:
@@ -51,15 +68,12 @@ def update_together(recipe: TrainingRecipe, lanes: Lanes, rows: slice, factors: 
     weights, gradients = lanes.weights[rows], lanes.gradients[rows]
     first, second = lanes.moments[:, rows]
     column = factors.unsqueeze(-1).unbind(1)
-    if recipe.optimizer == "adamw":
-        weights.mul_(column[_DECAY])
-    else:
-        gradients.addcmul_(weights, column[_DECAY])
+    _decay(recipe, lanes, rows, column[_DECAY])
     if recipe.optimizer == "sgd":
         direction = first.mul_(recipe.momentum).add_(gradients)
     else:
         first.lerp_(gradients, 1 - recipe.momentum)
-        second.mul_(BETA2).addcmul_(gradients, gradients, value=1 - BETA2)
+        second.mul_(recipe.adam_beta2).addcmul_(gradients, gradients, value=1 - recipe.adam_beta2)
         denominator = torch.sqrt(second, out=gradients).add_(column[_EPSILON])
         direction = torch.div(first, denominator, out=gradients)
     weights.addcmul_(direction, column[_STEP_SIZE])
@@ -79,26 +93,30 @@ class LaneByLane:
 
     def update(self, epochs: Mapping[int, Epoch], factors: Tensor) -> None:
         self._factors.copy_(factors)
-        (self._sgd if self._recipe.optimizer == "sgd" else self._adam)(epochs)
+        decays = {lane: epoch.settings.weight_decay for lane, epoch in epochs.items()}
+        if not self._recipe.decay_biases_and_norms:  # The fused kernel would decay whole rows.
+            _decay(self._recipe, self._lanes, slice(None), self._factors[:, _DECAY, None])
+            decays = dict.fromkeys(decays, 0.0)
+        (self._sgd if self._recipe.optimizer == "sgd" else self._adam)(decays)
 
-    def _sgd(self, epochs: Mapping[int, Epoch]) -> None:
-        for lane, epoch in epochs.items():
-            if decay := epoch.settings.weight_decay:
+    def _sgd(self, decays: dict[int, float]) -> None:
+        for lane, decay in decays.items():
+            if decay:
                 (weights,), (gradients,), *_ = self._rows[lane]
                 gradients.add_(weights, alpha=decay)
         self._first.mul_(self._recipe.momentum).add_(self._lanes.gradients)
         self._lanes.weights.addcmul_(self._first, self._step_sizes)
 
-    def _adam(self, epochs: Mapping[int, Epoch]) -> None:
+    def _adam(self, decays: dict[int, float]) -> None:
         recipe = self._recipe
-        for lane, epoch in epochs.items():
+        for lane, decay in decays.items():
             fused_adam(
                 recipe.optimizer,
                 self._rows[lane],
                 self._counts[lane],
                 lr=self._rates[lane],
                 beta1=recipe.momentum,
-                beta2=BETA2,
-                weight_decay=epoch.settings.weight_decay,
+                beta2=recipe.adam_beta2,
+                weight_decay=decay,
                 eps=recipe.eps,
             )

@@ -16,10 +16,11 @@ from seedsweep_jobs.trainer.torch_engine.cpu.recording import RecordedStep
 from seedsweep_jobs.trainer.torch_engine.cuda import graphs
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
+from seedsweep_jobs.trainer.torch_engine.objectives import Batch, Figures
 from seedsweep_jobs.trainer.torch_engine.steps import optimizer
 from seedsweep_jobs.trainer.torch_engine.steps.dropout import LaneNoise, PackNoise, SuppliedDropout
 from seedsweep_jobs.trainer.torch_engine.steps.evaluation import PackValidator
-from seedsweep_jobs.trainer.torch_engine.steps.forward import forward, forward_with, stackable_gru
+from seedsweep_jobs.trainer.torch_engine.steps.forward import forward_with, stackable_gru
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 
@@ -38,6 +39,10 @@ class Stepper(ABC):
     def __init__(self, setup: TrainingSetup, lanes: Lanes) -> None:
         self.setup, self.lanes = setup, lanes
         self._gradients = list(lanes.named(lanes.gradients).values())
+        self.figure_sums = torch.zeros(
+            lanes.width, len(setup.objective.trained) - 1, device=setup.device
+        )
+        """As `lanes.loss_sums`, for the other figures of a module's own loss."""
         fused = not (setup.on_gpu or internals.incompatibility())
         self._cpu_optimizer = optimizer.LaneByLane(setup.recipe, lanes) if fused else None
 
@@ -59,19 +64,26 @@ class Stepper(ABC):
         indices, *rest = (torch.from_numpy(a).to(setup.device) for a in (order, factors, keys))
         self.lanes.loss_sums.zero_()
         self.lanes.norm_sums.zero_()
+        self.figure_sums.zero_()
         self._train([*map(StepInputs, indices.split(sizes, 1), *rest)], epochs)
 
     @abstractmethod
     def _train(self, batches: Sequence[StepInputs], epochs: Mapping[int, Epoch]) -> None: ...
 
     @torch.no_grad()
-    def _apply_gradients(self, rows: slice, losses: Tensor, samples: int, factors: Tensor) -> None:
-        """Adds up the losses, and updates the weights unless the CPU's optimiser will."""
+    def _apply_gradients(
+        self, rows: slice, figures: Figures, samples: int, factors: Tensor
+    ) -> None:
+        """Adds up the figures, and updates the weights unless the CPU's optimiser will."""
         lanes = self.lanes
-        lanes.loss_sums[rows].add_(losses * samples)
+        lanes.loss_sums[rows].add_(figures["loss"] * samples)
+        if others := [figures[name] for name in self.setup.objective.trained[1:]]:
+            self.figure_sums[rows].add_(torch.stack(others, -1), alpha=samples)
         if self.setup.recipe.gradient_norms:
             norms = torch.linalg.vector_norm(lanes.gradients[rows], dim=1, dtype=torch.float64)
             lanes.norm_sums[rows].add_(torch.stack([norms, norms * norms], 1))
+        if limit := self.setup.recipe.max_grad_norm:
+            optimizer.clip(lanes.gradients[rows], limit)
         if not self._cpu_optimizer:
             optimizer.update_together(self.setup.recipe, lanes, rows, factors)
 
@@ -109,23 +121,23 @@ class StackedStepper(Stepper):
                     self._cpu_optimizer.update(epochs, batch.factors)
 
     def _step(self, indices: Tensor, factors: Tensor, noise_keys: Tensor | None = None) -> None:
-        inputs, targets = self.setup.batch(indices)
+        batch = self.setup.batch(indices)
         if isinstance(self.noise, PackNoise) and noise_keys is not None:
             self.noise.draw(noise_keys)
         noise = [self.noise.values] if self.noise else []
-        outputs = self._forward(self._leaves | self.lanes.buffers, inputs, *noise)
-        losses = self.setup.problem.loss(outputs, targets, kept=1)
+        outputs = self._forward(self._leaves | self.lanes.buffers, batch, *noise)
+        figures = self.setup.objective.training(outputs, batch, kept=1)
         leaves = list(self._leaves.values())
-        gradients = torch.autograd.grad(losses.sum(), leaves, materialize_grads=True)
+        gradients = torch.autograd.grad(figures["loss"].sum(), leaves, materialize_grads=True)
         internals.copy_all(self._gradients, gradients)
-        self._apply_gradients(slice(None), losses, indices.shape[1], factors)
+        self._apply_gradients(slice(None), figures, indices.shape[1], factors)
 
     def _forward_one(
-        self, state: dict[str, Tensor], inputs: list[Tensor], noise: Tensor | None = None
-    ) -> Tensor:
+        self, state: dict[str, Tensor], batch: Batch, noise: Tensor | None = None
+    ) -> Figures:
         dropout = [] if noise is None else [SuppliedDropout(noise)]
-        bf16 = self.setup.recipe.bf16
-        return forward_with(self._template, state, inputs, bf16, *dropout, stackable_gru())
+        run = partial(self.setup.objective.run, bf16=self.setup.recipe.bf16)
+        return forward_with(self._template, state, batch, run, *dropout, stackable_gru())
 
 
 class SeparateStepper(Stepper):
@@ -159,14 +171,15 @@ class SeparateStepper(Stepper):
         module = self.lanes.modules[lane]
         if self._graphed:  # A graph may read constants of the module that it was captured from.
             self._captured.append(module)
-        inputs, targets = self.setup.batch(indices)
-        outputs = forward(module, inputs, self.setup.recipe.bf16)
-        loss = self.setup.problem.loss(outputs, targets, kept=0)
+        batch = self.setup.batch(indices)
+        outputs = self.setup.objective.run(module, batch, self.setup.recipe.bf16)
+        figures = self.setup.objective.training(outputs, batch, kept=0)
         leaves = self.lanes.leaves(lane)
-        torch.autograd.backward(loss)  # Some hooks and activation checkpointing need `.grad`.
+        # Some hooks and activation checkpointing need `.grad`.
+        torch.autograd.backward(figures["loss"])
         found = [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in leaves]
         internals.copy_all(self._own_gradients[lane], found)
         for each in leaves:
             each.grad = None
         self.lanes.recapture_tensors(lane)
-        self._apply_gradients(slice(lane, lane + 1), loss, len(indices), factors)
+        self._apply_gradients(slice(lane, lane + 1), figures, len(indices), factors)
