@@ -52,6 +52,23 @@ def test_the_tutorial_reaches_its_decision():
     assert summary("circle@1")["groups"][0]["leader_trusted"] is False
 
 
+def test_a_module_trains_on_its_own_loss_and_its_figures_are_the_metrics():
+    follow(with_seeds(3, how_to("train-your-own-module")))
+    runs, (first, _) = results("denoiser"), summary("denoiser")["experiments"]
+    assert list(runs.loss) == pytest.approx(list(runs.error + runs.sparsity * runs.activity))
+    assert runs.loss.nunique() == 6 and runs.worst_error.gt(runs.error).all()
+    assert (first["metric"], first["goal"]) == ("loss", "min")
+    unnamed = {(each["metric"], each["goal"], each["cvar"]) for each in first["other_metrics"]}
+    assert unnamed == {(name, None, None) for name in ("error", "activity", "worst_error")}
+
+    sweep = Path("sweep.yaml")
+    named = sweep.read_text() + "      metrics: [{name: worst_error, goal: min}]\n"
+    sweep.write_text(named)
+    run("seedsweep run sweep.yaml")
+    assert summary("denoiser")["experiments"][0]["metric"] == "worst_error"
+    assert list(results("denoiser").seconds) == list(runs.seconds)
+
+
 def test_the_readme_sweeps_the_tutorials_script():
     save_files(TUTORIAL)
     run(re.search(r"seedsweep run .*", README.read_text())[0].replace("-n 20", "-n 1"))

@@ -1,5 +1,6 @@
 """`framework: tensorflow`. Nothing here needs torch, so it also runs in the TensorFlow image."""
 
+from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
 
@@ -156,6 +157,37 @@ def test_resnets_get_a_plain_loops_updates(name, images):
     plain_loop(model, sgd, task.recipe, batches, entropy)
     assert not train_all(loop, [5])[5].diverged
     assert_same_weights(loop, model)
+
+
+def test_the_recipes_extras_are_a_plain_loops_and_predictions_give_the_score(images):
+    extras = {"max_grad_norm": 0.5, "label_smoothing": 0.2, "adam_beta2": 0.5, "eps": 1e-2}
+    plain = {"optimizer": "adam", "weight_decay": 0.0, "shift": 0.0, "mirror": False}
+    task = task_of("resnet20", images, epochs=1, batch_size=10, lr=0.01, **extras, **plain)
+    task = replace(
+        task,
+        factory=lambda: keras.Sequential(
+            [keras.Input((32, 32, 3)), keras.layers.Flatten(), keras.layers.Dense(10)]
+        ),
+        recipe=task.recipe.model_copy(update={"monitor": "accuracy:max", "patience": 1}),
+    )
+    loop, sampler = open_loop(task), Sampler(task.recipe, range(20))
+    inputs = ((images["inputs"] - images["mean"]) / images["scale"]).transpose(0, 2, 3, 1)
+
+    def batches(epoch):
+        for rows in np.split(sampler.order(5, epoch), 2):
+            yield inputs[rows], np.eye(10)[images["targets"][rows]]
+
+    model = loop._build(5)
+    adam = keras.optimizers.Adam(beta_2=0.5, epsilon=1e-2, global_clipnorm=0.5)
+    entropy = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.2)
+    plain_loop(model, adam, task.recipe, batches, entropy)
+    run = train_all(loop, [5])[5]
+    for ours, theirs in zip(loop.model.get_weights(), model.get_weights(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-6)
+    right = np.argmax(model(inputs), 1) == images["targets"]
+    assert run.series["val_accuracy"] == [right[20:30].mean()]
+    kept = loop.test_predictions(run)
+    assert (kept["logits"].argmax(1) == kept["targets"]).tolist() == right[30:].tolist()
 
 
 def test_held_sources_are_the_held_seeds_and_kept_weights_load_by_position(series):

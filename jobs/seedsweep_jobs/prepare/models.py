@@ -20,7 +20,7 @@ from seedsweep_core.plan import EngineTask
 from seedsweep_core.spec import Framework, Goal, Metric
 from seedsweep_core.sweep_file import explain
 from seedsweep_core.values import as_text
-from seedsweep_jobs.datasets.options import DataOptions
+from seedsweep_jobs.datasets.options import TABLE_HINT, DataOptions
 from seedsweep_jobs.datasets.preprocessing import (
     PreparedData,
     PreparedWeights,
@@ -274,8 +274,6 @@ def _check_compatibility(
         raise InputError(
             f"{config.path_of('label_smoothing')}: {dataset} has no classes; remove it"
         )
-    if recipe.optimizer == "sgd" and "adam_beta2" in config.settings:
-        raise InputError(f"{config.path_of('adam_beta2')}: sgd has no such parameter; remove it")
     if recipe.warmup_steps is not None:
         batches, rest = divmod(samples, recipe.batch_size)
         steps = recipe.epochs * (batches + bool(rest and not recipe.drop_last))
@@ -322,16 +320,17 @@ def _check_model(config: Configuration, model: Model, data: PreparedData) -> Non
 
 def _count_windows(config: Configuration, recipe: Recipe, data: PreparedData) -> int:
     dataset, (rows, validation_end, test_end) = config.settings["dataset"], data.borders
+    hint = f". {TABLE_HINT}" if data.digest == data.values_digest else ""  # It has no dates.
     if recipe.lookback >= rows:
         raise InputError(
             f"{config.path_of('lookback')}: {recipe.lookback} is longer than the data allows; "
-            f"{dataset} has {rows} training rows"
+            f"{dataset} has {rows} training rows{hint}"
         )
     longest = min(rows - recipe.lookback, validation_end - rows, test_end - validation_end)
     if recipe.horizon > longest:
         raise InputError(
             f"{config.path_of('horizon')}: {recipe.horizon} is longer than the data allows; "
-            f"{dataset} has room for a horizon of at most {longest}"
+            f"{dataset} has room for a horizon of at most {longest}{hint}"
         )
     return rows - recipe.lookback - recipe.horizon + 1
 

@@ -164,6 +164,23 @@ def test_a_diverged_seed_is_not_evaluated(setup_for, train):
     assert train(setup_for(Fragile, optimizer="sgd", lr=100.0), [1])[1].diverged
 
 
+def test_a_loss_for_whole_batches_is_scored_on_those_and_predicts_every_sample(setup_for):
+    class Contrastive(Scored):
+        def loss(self, batch):
+            z = self.net(batch["x"])
+            return functional.cross_entropy(z @ z.T, torch.arange(16, device=z.device))
+
+    with pytest.raises(InputError, match="Set `drop_last: true`"):
+        Pack(setup_for(Contrastive))
+    pack, waiting = Pack(setup := setup_for(Contrastive, drop_last=True)), [1]
+    assert "leave out their short last batches" in pack.notes[0]
+    run = next(pack.train(lambda room: [waiting.pop()] if waiting else []))
+    module = pack._stepper.lanes.modules[0]
+    losses = [module.loss(rows(slice(n, n + 16), setup.device)).item() for n in (110, 126)]
+    assert run.scores["loss"] == pytest.approx(np.mean(losses))
+    assert {*map(len, pack.test_predictions(run).values())} == {40}
+
+
 def with_loss(function):
     return type("Net", (Penalised,), {"loss": function})
 

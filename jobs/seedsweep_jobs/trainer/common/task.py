@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from importlib import import_module
 from pkgutil import resolve_name
@@ -87,7 +87,10 @@ def bind_factory(
     try:
         inspect.signature(factory, follow_wrapped=False).bind(**given)  # A wrapper may add some.
     except TypeError as error:
-        raise InputError(f"the factory is {error}; set it in `params`") from None
+        fix = "set it in `params`"
+        if any(f"'{each.name}'" in str(error) for each in fields(TrainingRecipe)):
+            fix = "the engine keeps that training parameter, so give it a default or another name"
+        raise InputError(f"the factory is {error}; {fix}") from None
     return _WithFreshArguments(factory, **given)
 
 

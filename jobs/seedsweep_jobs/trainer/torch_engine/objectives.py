@@ -72,6 +72,8 @@ class OwnLoss(Objective):
     validated: tuple[str, ...] = ()
     tested: tuple[str, ...] = ()
     needs_gradients: bool = True
+    needs_whole_batches: bool = False
+    """Whether it fails on the short last batch of validation or test, which is then left out."""
 
     def run(self, module: Any, batch: Batch, bf16: bool = False) -> Figures:
         with _precision(batch, bf16):

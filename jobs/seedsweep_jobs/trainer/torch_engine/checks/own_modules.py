@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from seedsweep_core.errors import InputError
+from seedsweep_jobs.trainer.common.data import SPLITS
 from seedsweep_jobs.trainer.common.loop import first_line
 from seedsweep_jobs.trainer.common.streams import Purpose, stream
 from seedsweep_jobs.trainer.torch_engine.checks.inspection import FEW_SAMPLES, summary
@@ -44,7 +45,7 @@ def checked(setup: TrainingSetup, notes: list[str]) -> TrainingSetup:
         first, second, factory = copy.deepcopy(first), copy.deepcopy(second), setup.factory
         setup = replace(setup, factory=lambda: copy.deepcopy(factory()))
     if setup.own_loss:
-        setup = replace(setup, own_loss=_observed_loss(setup))
+        setup = replace(setup, own_loss=_observed_loss(setup, notes))
     else:
         setup.problem.adapt_to(setup.new_module(_SEED))
     _refuse_differing_builds(setup, first, second)
@@ -150,7 +151,7 @@ def _refuse_unused_parameters(setup: TrainingSetup) -> None:
         )
 
 
-def _observed_loss(setup: TrainingSetup) -> OwnLoss:
+def _observed_loss(setup: TrainingSetup, notes: list[str]) -> OwnLoss:
     """Calls the loss to find its figures, which may differ between training and evaluation."""
     module, samples = setup.build(_SEED), setup.batch_sizes[0]
     trained = _run(setup, module, samples)[0]
@@ -160,14 +161,18 @@ def _observed_loss(setup: TrainingSetup) -> OwnLoss:
             "`.detach()`, and compute it outside `torch.no_grad()`"
         )
     names, needs_gradients = tuple(trained), False
-    del trained
+    del trained  # Its graph may be large.
     try:
         for training in (True, False):
             without = replace(setup, own_loss=OwnLoss(needs_gradients=False))
             validated = tuple(_run(without, module.train(training), samples)[0])
     except RuntimeError:  # If gradients are not what it lacks, the error is raised again.
         validated, needs_gradients = tuple(_run(setup, module.eval(), samples)[0]), True
-    return OwnLoss(names, validated, validated, needs_gradients)
+    rests = {len(setup.problem.samples[split]) % samples for split in SPLITS[1:]}
+    faults = (_fault_of_short_batch(setup, module.eval(), rest) for rest in sorted(rests))
+    if cause := next(filter(None, faults), None):
+        notes.append(f"validation and test leave out their short last batches, on which {cause}")
+    return OwnLoss(names, validated, validated, needs_gradients, cause is not None)
 
 
 def _refuse_shared_parameters(first: nn.Module, second: nn.Module) -> None:
@@ -240,9 +245,8 @@ def _run(setup: TrainingSetup, module: nn.Module, samples: int) -> tuple[Figures
         return setup.objective.run(module, batch), batch
 
 
-def _refuse_failing_last_batch(setup: TrainingSetup, module: nn.Module) -> None:
+def _fault_of_short_batch(setup: TrainingSetup, module: nn.Module, size: int) -> str | None:
     """Batch norm needs two samples, and some modules are written for one size of batch."""
-    full, last = setup.batch_sizes[0], setup.batch_sizes[-1]
 
     def fault(samples: int) -> str | None:
         try:
@@ -251,12 +255,18 @@ def _refuse_failing_last_batch(setup: TrainingSetup, module: nn.Module) -> None:
             return f"it fails with: {first_line(error)}"
         return None if finite else "its loss is not finite"
 
-    if full == last or not fault(min(last, FEW_SAMPLES)):
-        return
+    full = setup.batch_sizes[0]
+    if size in (0, full) or not fault(min(size, FEW_SAMPLES)):
+        return None
     # If a whole batch fails too, the size is not the cause, and training raises the error.
-    if not (cause := fault(last)) or fault(full):
-        return
-    raise InputError(
-        f"the last batch of each epoch has only {last} of {full} samples, and the module cannot "
-        f"train on that: {cause}. Set `drop_last: true` in `params`, or choose another `batch_size`"
-    )
+    return cause if (cause := fault(size)) and not fault(full) else None
+
+
+def _refuse_failing_last_batch(setup: TrainingSetup, module: nn.Module) -> None:
+    full, last = setup.batch_sizes[0], setup.batch_sizes[-1]
+    if cause := _fault_of_short_batch(setup, module, last):
+        raise InputError(
+            f"the last batch of each epoch has only {last} of {full} samples, and the module "
+            f"cannot train on that: {cause}. Set `drop_last: true` in `params`, or choose another "
+            "`batch_size`"
+        )

@@ -32,7 +32,13 @@ _TARGET_NAMES = {"y", "label", "labels", "target", "targets"}
 def _chunks(setup: TrainingSetup, split: Split, size: int) -> Sequence[Tensor]:
     """An own loss gets training's batch size, on which a contrastive loss depends."""
     samples, size = setup.problem.samples[split], setup.batch_sizes[0] if setup.own_loss else size
-    return torch.split(torch.arange(samples.start, samples.stop, device=setup.device), size)
+    if setup.own_loss and setup.own_loss.needs_whole_batches:
+        samples = samples[: len(samples) // size * size] or samples
+    return _split(samples, size, setup.device)
+
+
+def _split(samples: range, size: int, device: torch.device) -> Sequence[Tensor]:
+    return torch.split(torch.arange(samples.start, samples.stop, device=device), size)
 
 
 class PackValidator:
@@ -106,7 +112,7 @@ class Evaluator:
         if not inspect.ismethod(getattr(module, "split_metrics", None)):
             return {}
         with self._evaluating(module, seed, epoch):
-            data = _joined([self._setup.problem.batch(each) for each in self._chunks[split]])
+            data = _joined([*self._batches(split)])
             returned = module.split_metrics(self._predict(module, split), data)
         try:
             metrics = {str(name): float(value) for name, value in returned.items()}
@@ -118,17 +124,16 @@ class Evaluator:
 
     def predictions(self, module: nn.Module, seed: int) -> dict[str, Array]:
         """The test predictions and their targets, as `messages.RunFile` describes them."""
-        problem = self._setup.problem
         with self._evaluating(module, seed):
             found = self._predict(module, "test")
         if isinstance(found, Tensor):
             found = {
                 "logits" if isinstance(self._objective, CrossEntropy) else "predictions": found
             }
-        names = problem.batch(self._chunks["test"][0]).keys() & _TARGET_NAMES
+        names = next(self._batches("test")).keys() & _TARGET_NAMES
         if len(names) == 1 and "targets" not in found:
             (name,) = names
-            found["targets"] = _joined([problem.batch(each)[name] for each in self._chunks["test"]])
+            found["targets"] = _joined([batch[name] for batch in self._batches("test")])
         return {name: each.numpy() for name, each in found.items()}
 
     def landscape(self, module: nn.Module, seed: int) -> Landscape:
@@ -161,7 +166,7 @@ class Evaluator:
         measure: Callable[[Figures, Batch, int], Figures],
         exact: bool = False,
     ) -> Figures:
-        samples, start = len(self._setup.problem.samples[split]), 0
+        samples, start = sum(map(len, self._chunks[split])), 0
         # These are filled in place, since many small results would fragment the memory.
         values: Figures = defaultdict(
             lambda: torch.empty(samples, dtype=torch.float64, device=self._setup.device)
@@ -176,13 +181,18 @@ class Evaluator:
             start += len(indices)
         return values
 
+    def _batches(self, split: Split) -> Iterator[Batch]:
+        """All of a split, also any samples that the loss leaves out."""
+        problem, size = self._setup.problem, len(self._chunks[split][0])
+        return map(problem.batch, _split(problem.samples[split], size, problem.device))
+
     def _predict(self, module: nn.Module, split: Split) -> Any:
         parts = []
-        for indices in self._chunks[split]:
-            batch = self._setup.problem.batch(indices)
+        for batch in self._batches(split):
+            rows = next(iter(batch.values())).shape[:1]
             found = self._objective.predict(module, batch, self._setup.recipe.bf16)
             for each in found.values() if isinstance(found, Mapping) else [found]:
-                if not isinstance(each, Tensor) or each.shape[:1] != indices.shape:
+                if not isinstance(each, Tensor) or each.shape[:1] != rows:
                     raise InputError(
                         "`predict` must return a tensor, or a dict of tensors, with a row for each "
                         "sample of the batch"
