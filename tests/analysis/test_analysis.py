@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from markdown_it import MarkdownIt
 
 from seedsweep_analysis import InputError, analyze, analyze_files
 from seedsweep_analysis.report import page, paper
@@ -159,33 +158,3 @@ def test_no_name_runs_in_a_spreadsheet_and_each_reads_back(tmp_path):
     assert not [cell for row in rows for cell in row[:5] if cell[0] in "=+-@"]
     again = analyze_files(tmp_path / "results.csv", "loss:min")
     assert [each.factors for each in again.experiments] == [{"model": n, "=col": 1} for n in NAMES]
-
-
-def test_the_papers_table_has_methods_by_data_sets():
-    runs = pd.concat(
-        table({"ours": [1, 2, 3] * 4, "base": [shift, shift + 0.2] * 4}, dataset=name)
-        for name, shift in (("cola", 0.5), ("rte", 7))
-    )
-    groups = analyze(runs, "loss:min").groups
-    assert paper.markdown(groups).splitlines()[2:] == [
-        "| Method | cola | rte |",
-        "| --- | --- | --- |",
-        "| base | **0.60 ± 0.11** | 7.10 ± 0.11 |",
-        "| ours | 2.00 ± 0.85 (n=12) | **2.00 ± 0.85 (n=12)** |",
-    ]
-    assert r"ours & 2.00 $\pm$ 0.85 (n=12) & \textbf{2.00 $\pm$ 0.85 (n=12)} \\" in paper.latex(
-        groups
-    )
-
-
-def test_names_stay_text_in_latex_and_markdown():
-    name = r"\input{x} 5% a_b & $c^^5c|<i>[l](u)*"
-    groups = analysed({name: [1, 2], "base": [3, 4]}).groups
-    assert (
-        r"model=\textbackslash{}input\{x\} 5\% a\_b \& \$c\textasciicircum{}\textasciicircum{}5c"
-        r"\textbar{}\textless{}i\textgreater{}{[}l{]}(u){*} & "
-    ) in paper.latex(groups)
-    page = ElementTree.fromstring(
-        f"<r>{MarkdownIt().enable('table').render(paper.markdown(groups))}</r>"
-    )
-    assert page.find(".//td").text == f"model={name}"

@@ -65,8 +65,6 @@ TEMPLATES.globals.update(
     zip=zip,
     seeds_needed=seeds_needed,
     BUDGETS=BUDGETS,
-    MOST_ROWS=MOST_ROWS,
-    MOST_IN_DETAIL=MOST_IN_DETAIL,
 )
 
 
@@ -129,6 +127,8 @@ class Page:
             results=self.results,
             findings=findings,
             script=script,
+            MOST_IN_DETAIL=MOST_IN_DETAIL,
+            MOST_ROWS=MOST_ROWS,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
 

@@ -11,6 +11,7 @@ from seedsweep_analysis.report.svg import (
     BAD,
     BLUE,
     GOOD,
+    GRID,
     INK,
     LINE,
     MUTED,
@@ -61,6 +62,7 @@ def side_by_side(
     canvas = Canvas(title, sum(LINE * len(lines) + rise + 20 for lines in labels) + 44)
     x, y = _score_axis(canvas, experiments, ()), 0
     for experiment, lines in zip(experiments, labels, strict=True):
+        canvas.line([0, WIDTH], y + 2, GRID)
         for line in lines:
             y += LINE
             canvas.text(2, y, line, "start", INK)
@@ -69,7 +71,7 @@ def side_by_side(
         if stats.mean is None:
             continue
         _curve(canvas, experiment, x, baseline, rise)
-        _seeds(canvas, experiment, x(experiment.scores), y - 11 + 9 * _jitter(stats.n), 4)
+        _seeds(canvas, experiment, x(experiment.scores), y - 12 + 9 * _jitter(stats.n), 4)
         canvas.line(x(stats.mean), [baseline - 14, baseline], INK, 2)
         if stats.mean_interval:
             canvas.line(x([*stats.mean_interval]), baseline - 7, INK, 2)

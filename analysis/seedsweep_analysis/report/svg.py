@@ -48,7 +48,7 @@ _SWATCHES: dict[Mark, str] = {
     "area": 'h14" stroke-width="10" opacity=".4',
     "pale area": 'h14" stroke-width="10" opacity=".16',
 }
-_MOST_DOTS = 500
+MOST_DOTS = 500
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class Canvas:
         """Of very many dots, those that would cover each other are drawn once."""
         points = np.column_stack(np.broadcast_arrays(xs, ys)).astype(float)
         cell = 1
-        while len(points) > _MOST_DOTS:
+        while len(points) > MOST_DOTS:
             points = points[np.unique(points // cell @ [1e4, 1], return_index=True)[1]]
             cell += 1
         marks = "".join(f"M{point}h.1" for point in dict.fromkeys(_points(*points.T)))
