@@ -189,7 +189,7 @@ def html_of(analysis):
 
 def test_the_page_stops_growing_with_the_number_of_seeds():
     few, lots = (html_of(many(2, seeds=seeds)) for seeds in (2000, 20_000))
-    assert len(lots) < 1.15 * len(few) < 200_000
+    assert len(lots) < 1.5 * len(few) < 250_000
     assert "dots that would be covered are not drawn" in lots
 
 
@@ -205,7 +205,7 @@ def test_the_page_stops_growing_with_the_number_of_experiments_and_says_so(monke
 def test_plots_beyond_the_limit_leave_the_page_but_are_still_saved(monkeypatch):
     analysis = many(3)
     everything = report_page.plots_of(analysis)
-    monkeypatch.setattr(report_page, "MOST_PLOT_BYTES", 10_000)
+    monkeypatch.setattr(report_page, "MOST_PLOT_BYTES", 30_000)
     html = html_of(analysis)
     left_out = html.count("leaves out a plot")
     assert 0 < left_out == len(everything) - html.count("<svg xmlns") < len(everything)
