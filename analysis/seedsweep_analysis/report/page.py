@@ -58,6 +58,7 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
+    optimized=False,  # Each template is compiled to be rendered once, so that would only cost time.
 )
 TEMPLATES.filters.update(inspect.getmembers(formatting, inspect.isfunction))
 TEMPLATES.globals.update({each.__name__.rpartition(".")[2]: each for each in _MODULES})
