@@ -102,7 +102,7 @@ def wrongly_trusted(scenario: Scenario, seeds: int, sweeps: int) -> float:
             for place, losses in enumerate(scenario.observed(generator, seeds))
         ]
         [group] = rank(experiments, ())
-        if group.leader and group.closest.confirms:
+        if group.decision and group.decision.trusted:
             leader, *rivals = (int(each.name) for each in group.experiments)
             wrong += not all(is_better[leader, rival] for rival in rivals)
     return wrong / sweeps

@@ -14,7 +14,7 @@ from seedsweep_analysis.report.sentences import Finding
 from seedsweep_analysis.report.sentences.findings import findings_of
 from seedsweep_analysis.results import Results
 from seedsweep_analysis.runs.experiments import Experiment
-from seedsweep_analysis.verdicts.ranking import Comparison
+from seedsweep_analysis.verdicts.comparisons import Comparison
 from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.published import EXPECTATIONS_FILE
 from seedsweep_core.user_text import printable, quoted, unquoted
@@ -49,14 +49,15 @@ class Analysis(Results):
     def compare(self, a: str, b: str) -> Comparison:
         """Compares two experiments by name. They must have the same metric and data."""
         pair = self[a], self[b]
-        if not any(all(each in group.methods for each in pair) for group in self.groups):
+        group = next((g for g in self.groups if all(each in g.methods for each in pair)), None)
+        if not group:
             raise InputError(
                 f"'{a}' and '{b}' differ in their metric or data, so they are not comparable."
             )
         for experiment in pair:
             if not experiment.losses:
                 raise InputError(f"'{experiment.name}' has no finished run to compare.")
-        return Comparison(*pair)
+        return group.compare(*pair)
 
     def summary(self) -> dict[str, Any]:
         """The content of summary.json."""

@@ -48,7 +48,7 @@ def analyze(
     records = runs.astype(object).where(runs.notna(), None).to_dict("records")
     table = from_records(zip((f"row {row}" for row in runs.index), records, strict=True))
     found = read_experiments(name, {"the table": table}, _parsed(metrics), checked(options))
-    return Analysis(name, *found, options.get("precision"))
+    return Analysis(name, *found, options.get("precision"), baseline=options.get("baseline"))
 
 
 def analyze_files(
@@ -70,7 +70,10 @@ def analyze_files(
         tables = {path.name: tables[str(path)] for path in paths}
     name = paths[0].stem + (f" and {len(paths) - 1} more" if paths[1:] else "")
     found = read_experiments(name, tables, parsed, options)
-    return Analysis(name, *found, options.get("precision"), [path.resolve() for path in paths])
+    inputs = [path.resolve() for path in paths]
+    return Analysis(
+        name, *found, options.get("precision"), inputs, baseline=options.get("baseline")
+    )
 
 
 def _parsed(metrics: Metrics) -> list[Metric]:

@@ -31,6 +31,12 @@ class Results:
     rounds: Rounds | None = None
     expectations: Sequence[ExpectationResult] = ()
     weights: Sequence[KeptWeights] = ()
+    baseline: str | None = None
+    """The experiment that all others are compared with: its name, or some words of it."""
+
+    def __post_init__(self) -> None:
+        if self.baseline is not None:
+            _ = self.groups  # A wrong name is reported now, and not when a result is first read.
 
     @cached_property
     def fully_seeded(self) -> list[Experiment]:
@@ -40,11 +46,13 @@ class Results:
     @cached_property
     def groups(self) -> list[Group]:
         apart = [
-            Group(f"{e.name}, by source", {}, next(iter(e.parts)).metric, [*e.parts], e.parts, [])
+            Group(
+                f"{e.name}, by source", {}, next(iter(e.parts)).metric, [*e.parts], e.parts, False
+            )
             for e in self.variance_sources
         ]
         tested = self.rounds.pairs if self.rounds else ()
-        return rank(self.fully_seeded, self.roles.within, tested) + apart
+        return rank(self.fully_seeded, self.roles.within, tested, self.baseline) + apart
 
     @cached_property
     def variance_sources(self) -> list[VarianceSources]:

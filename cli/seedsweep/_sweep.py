@@ -46,6 +46,7 @@ def sweep(
     out: str | Path | None = None,
     keep_runs: bool = False,
     again: bool = False,
+    baseline: str | None = None,
     **fields: Any,
 ) -> Analysis:
     """Call `function(seed, **settings)` for every seed and every combination in `matrix`.
@@ -76,7 +77,11 @@ def sweep(
     document = sweep_document(name or sweep_name_for(title), wanted, experiments)
     source = SweepSource.of_document(document, command_is="the function or a value that it uses")
     options = RunOptions(
-        store=str(store) if store else None, workers=workers, keep_runs=keep_runs, again=again
+        store=str(store) if store else None,
+        workers=workers,
+        keep_runs=keep_runs,
+        again=again,
+        baseline=baseline,
     )
     with _payload(call_function.Payload(function, calls, [each["name"] for each in scores])):
         analysis = run_sweep(source, options).analysis

@@ -43,6 +43,14 @@ def add_paper_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_baseline_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--baseline",
+        metavar="NAME",
+        help="compare every experiment with this one; give its name, or some words of it",
+    )
+
+
 def output_folder(given: Path | None, name: str) -> Path:
     """Checks the folder now, so that a mistake does not show only after hours of training."""
     out = given or Path("seedsweep-results", name)

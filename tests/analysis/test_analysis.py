@@ -34,22 +34,23 @@ def said(analysis, topic):
 @pytest.mark.parametrize(
     ("leader", "rival", "verdict"),
     [
-        (NOISE[0], NOISE[1] + 0.05, "can be trusted"),
-        (NOISE[0], NOISE[0][::-1] + 0.0001, "too close to call"),
-        ([-9, *NOISE[0][1:] + 0.05], NOISE[1], "rival is better in a typical run"),
-        (NOISE[0][:3], NOISE[1][:3] + 1, "needs 5 seeds"),
+        (NOISE[0], NOISE[1] + 0.05, "Choose leader:"),
+        (NOISE[0], NOISE[0][::-1] + 0.0001, "There is no clear winner: leader leads rival"),
+        ([-9, *NOISE[0][1:] + 0.05], NOISE[1], "The safer choice is rival"),
+        (NOISE[0][:3], NOISE[1][:3] + 1, "It is too early to choose"),
     ],
 )
 def test_the_findings_say_whether_the_ranking_can_be_trusted(leader, rival, verdict):
     analysis = analysed({"rival": rival, "leader": leader})
-    assert said(analysis, "Best").startswith("leader has the best mean loss")
-    assert verdict in said(analysis, "Trust")
+    assert analysis.groups[0].leader.name == "leader"
+    assert analysis.findings[0].text.startswith(verdict)
 
 
 def test_the_worst_tail_need_not_be_the_worst_mean_and_its_seed_is_named():
     analysis = analysed({"steady": NOISE[0] + 0.1, "risky": [*NOISE[1][:39], 1.5]})
-    assert said(analysis, "Best").startswith("risky")
-    assert said(analysis, "Tail").startswith("risky has the worst tail")
+    [group] = analysis.summary()["groups"]
+    assert group["ranking"][0] == group["worst_tail"] == "risky"
+    assert "risky is better, but it also has the worst run (1.500)" in analysis.findings[0].text
     assert "in risky, with seed 39 (1.500)" in said(analysis, "Outliers")
 
 

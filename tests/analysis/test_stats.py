@@ -146,6 +146,8 @@ def test_the_difference_its_interval_and_its_p_value_agree(a, b, first_seed):
         low, high = found.interval
         assert low <= found.value <= high
         assert (found.p < 0.05) == (low > 0 or high < 0)
+        low, high = found.capped_interval
+        assert (min(found.p, found.p_capped) < 0.05) == (low > 0 or high < 0)
         assert high < 0 or not found.robust
 
 
@@ -182,8 +184,8 @@ def test_wrong_winner_rates_are_those_of_two_gaussians():
 
 
 def test_a_draw_with_a_diverged_run_loses():
-    better = dict(enumerate([*[1.0] * 9, math.inf]))
-    rates = wrong_winner_rates(better, dict.fromkeys(range(10), 2.0), np.random.default_rng(0))
+    better = dict(enumerate([*[1.0] * 9, math.inf] * 4))
+    rates = wrong_winner_rates(better, dict.fromkeys(range(40), 2.0), np.random.default_rng(0))
     assert rates == approx({k: 1 - 0.9**k for k in (1, 3, 5, 10)}, abs=0.02)
 
 

@@ -87,7 +87,7 @@ def test_one_score_for_all_seeds_is_called_out_and_not_praised(sweep):
     sweep.add("fine", SCORES)
     found = findings(sweep.analyse())
     assert found["Seed ignored"].warning and "stuck" in found["Seed ignored"].text
-    assert found["Trust"].warning and "never varies" in found["Trust"].text
+    assert found["Recommendation"].warning and "never varies" in found["Recommendation"].text
     assert "Determinism" not in found
 
 

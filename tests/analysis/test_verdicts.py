@@ -83,10 +83,11 @@ def test_every_output_gives_the_same_verdict(a, b, first, outcome, in_bold, goal
     [group], [pair] = summary["groups"], summary["comparisons"]
     assert (group["ranking"][0], pair["outcome"]) == (first, outcome)
     assert group["leader_trusted"] == (outcome == "better")
-    assert group["leader_trusted"] == ("can be trusted" in said(analysis, "Trust"))
-    assert said(analysis, "Best").startswith(f"{first} ")
+    assert group["leader_trusted"] == summary["recommendation"].startswith(f"Choose {first}:")
     assert bold(analysis) == [*in_bold]
-    assert f"up to {math.ceil(round(100 * group['bad_seed_rate'], 9))}%" in said(analysis, "Trust")
+    if len(a) > 1 and group["choice"] in (first, None):
+        rate = math.ceil(round(100 * group["bad_seed_rate"], 9))
+        assert f"up to {rate}%" in said(analysis, "Worst runs")
 
 
 SCORES = st.lists(st.sampled_from([DIVERGED, FAILED, 0.5]) | st.floats(0, 1), max_size=20)
@@ -94,15 +95,13 @@ SCORES = st.lists(st.sampled_from([DIVERGED, FAILED, 0.5]) | st.floats(0, 1), ma
 
 @settings(max_examples=60)
 @given(SCORES, SCORES, st.booleans())
-def test_only_the_best_mean_is_called_so_and_only_a_winner_is_trusted(a, b, apart):
+def test_only_a_winner_is_trusted(a, b, apart):
     analysis = analysed(apart=apart, a=[0.1, *a], b=[0.2, *b])
     [pair] = analysis.groups[0].comparisons
-    leader, rival = pair.a.distribution, pair.b.distribution
-    assert ("has the best mean" in said(analysis, "Best")) == (leader.mean >= rival.mean)
     if pair.confirms and not pair.b.unscored[DIVERGED]:
-        assert pair.mean_difference_interval.low > 0
+        assert pair.means.capped_interval.high < 0
     if pair.confirms:
-        assert leader.n > pair.a.without_score
+        assert pair.a.distribution.n > pair.a.without_score
 
 
 @pytest.mark.parametrize("extra", [[], [0.8], [FAILED]])
@@ -115,7 +114,7 @@ def test_a_small_gain_under_every_shared_seed_is_trusted(extra):
     assert pair["mean_difference"] == pytest.approx(0.01)
     assert pair["seeds_won"] == {"wins": 15, "ties": 0, "defeats": 0}
     assert analysis.compare("base", "ours").mean_difference == pytest.approx(-0.01)
-    assert not analysed(apart=True, base=splits, ours=ours).groups[0].closest.confirms
+    assert not analysed(apart=True, base=splits, ours=ours).groups[0].decision.trusted
 
 
 def test_the_difference_is_in_scores_whichever_way_is_better():
@@ -127,13 +126,15 @@ def test_the_difference_is_in_scores_whichever_way_is_better():
 def test_a_lead_that_one_more_bad_seed_would_undo_is_not_trusted():
     analysis = analysed(a=STEADY + bell(40, 0.001), b=STEADY)
     assert analysis.compare("a", "b").p < 0.05
-    assert "too close to call" in said(analysis, "Trust")
-    assert "One more seed like the worst of a" in said(analysis, "Trust")
+    assert said(analysis, "Recommendation").startswith("There is no clear winner")
+    assert "one more seed like its worst would" in said(analysis, "Recommendation")
 
 
 def test_a_lead_that_comes_from_easier_seeds_is_not_trusted():
     analysis = analysed(a=[*STEADY[:10] - bell(10, 0.02), *[0.99] * 5], b=STEADY[:10])
-    assert "the seeds that both ran reverse it" in said(analysis, "Trust")
+    assert "but b leads a by 0.020 in mean acc on the seeds that both ran" in said(
+        analysis, "Recommendation"
+    )
 
 
 @pytest.mark.parametrize(
@@ -142,23 +143,24 @@ def test_a_lead_that_comes_from_easier_seeds_is_not_trusted():
 )
 def test_after_stopping_early_both_tests_must_agree(scores, winner, trusted):
     [group] = rank([experiment("a", scores), experiment("b", STEADY)], (), [Pair("a", "b", winner)])
-    assert (group.leader.name, group.closest.confirms) == ("a", trusted)
+    assert (group.leader.name, group.decision.trusted) == ("a", trusted)
 
 
 def test_one_seed_a_side_gives_no_chance_of_winning():
     analysis = analysed(a=[0.9], b=[0.8])
-    assert "needs 5 seeds" in said(analysis, "Trust")
-    assert "100%" not in page.render(analysis, analysis.findings)[0].partition("<body>")[2]
+    assert "takes at least 5 seeds" in said(analysis, "Recommendation")
+    assert "100%" not in page.render(analysis, analysis.findings).partition("<body>")[2]
 
 
 def test_the_worst_tail_is_not_just_that_of_more_seeds():
     analysis = analysed(many=bell(200, 0.8, 0.01), few=bell(5, 0.798, 0.01))
     assert analysis["many"].distribution.cvar < analysis["few"].distribution.cvar
     assert analysis.summary()["groups"][0]["worst_tail"] == "few"
-    assert "many has the worst tail when all are compared at 5 seeds" in said(
-        analysed(many=bell(200, 0.8, 0.02), few=bell(5, 0.8, 0.01)), "Tail"
+    assert (
+        analysed(many=bell(200, 0.8, 0.02), few=bell(5, 0.8, 0.01)).groups[0].worst_tail.name
+        == "many"
     )
-    assert said(analysed(a=[*bell(9, 0.9), FAILED], b=STEADY), "Tail").startswith("a may have")
+    assert analysed(a=[*bell(9, 0.9), FAILED], b=STEADY).groups[0].worst_tail.name == "a"
 
 
 @pytest.mark.parametrize("goal", ["max", "min"])
@@ -186,7 +188,7 @@ def test_experiments_that_agree_seed_for_seed_name_the_setting():
         analysis, "Setting ignored"
     )
     assert "type=bool" in said(analysis, "Setting ignored")
-    assert said(analysis, "Trust").startswith("There is no first place")
+    assert "tie on every seed" in said(analysis, "Recommendation")
     assert len(bold(analysis)) == 2
 
 
@@ -222,8 +224,8 @@ def test_bold_marks_all_that_the_leader_is_not_shown_to_beat():
 
 
 def test_equal_tails_have_no_worst():
-    assert not said(analysed(a=STEADY, b=STEADY), "Tail")
+    assert analysed(a=STEADY, b=STEADY).groups[0].worst_tail is None
 
 
 def test_a_difference_over_fewer_seeds_than_the_table_has_says_so():
-    assert "paired on the 6 seeds that both" in said(analysed(a=bell(6, 0.9), b=STEADY), "Trust")
+    assert "on 6 seeds that both scored" in said(analysed(a=bell(6, 0.9), b=STEADY), "Evidence")

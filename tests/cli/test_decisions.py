@@ -289,7 +289,7 @@ def test_the_job_that_decides_a_round_leaves_an_interim_report(project, seedswee
     assert analysis_job([*job, "--interim", "--round", "round.json"]) == 0
     upcoming = Round.load(store, "round.json")
     assert ([*upcoming.reach.values()], upcoming.final) == ([10, 10], False)
-    interim, answer = PublishedStatistics.load(store, "so-far/figures.json").findings[:2]
+    interim, answer = PublishedStatistics.load(store, "so-far/figures.json").findings[1:3]
     assert interim == "These are interim statistics, with 6 of 20 runs still to come."
     assert answer.startswith("There is no answer yet for low against high.")
 

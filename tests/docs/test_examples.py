@@ -135,5 +135,5 @@ def test_tables_are_analysed():
 def test_the_python_api(capsys):
     (example,) = blocks_in((DOCS / "reference/python-api.md").read_text())
     exec(example.text, {})
-    assert "Best: ours has the best mean accuracy" in capsys.readouterr().out
+    assert "Recommendation: Choose ours: its mean accuracy" in capsys.readouterr().out
     assert Path("report/report.html").exists()

@@ -8,12 +8,13 @@ from typing import Any
 from seedsweep_analysis.questions.curves import Landscape, stopping
 from seedsweep_analysis.questions.length import TrainingLength
 from seedsweep_analysis.questions.variance import VarianceSources, tail_length
-from seedsweep_analysis.report.sentences import Finding, expectations
+from seedsweep_analysis.report.sentences import RECOMMENDATION, Finding, expectations
 from seedsweep_analysis.results import Results
 from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_analysis.stats.distribution import seeds_needed
+from seedsweep_analysis.verdicts.comparisons import Comparison
 from seedsweep_analysis.verdicts.expectations import ExpectationResult
-from seedsweep_analysis.verdicts.ranking import Comparison, Group
+from seedsweep_analysis.verdicts.ranking import Group
 
 FORMAT = 1
 
@@ -22,7 +23,8 @@ def summary(results: Results, findings: Sequence[Finding]) -> dict[str, Any]:
     content = {
         "format": FORMAT,
         "name": results.name,
-        "findings": findings,
+        "recommendation": " ".join(f.text for f in findings if f.topic == RECOMMENDATION) or None,
+        "findings": [_fields(each, "topic", "text", "warning") for each in findings],
         "notes": results.notes,
         "compared_within": results.roles.within,
         "experiments": [_experiment(each, results.precision) for each in results.experiments],
@@ -108,11 +110,18 @@ def _expectation(judged: ExpectationResult) -> dict[str, Any]:
 
 
 def _group(group: Group) -> dict[str, Any]:
+    decision = group.decision
     return {
         "within": dict(group.within),
         "metric": group.metric.name,
         "ranking": [experiment.name for experiment in group.experiments if experiment.losses],
-        "leader_trusted": group.closest.confirms if group.leader else None,
+        "leader_trusted": decision and decision.trusted,
+        "decision": decision and decision.kind,
+        "choice": decision and decision.choice and decision.choice.name,
+        "contenders": decision and [each.name for each in decision.contenders],
+        "leader_mean_interval": decision and decision.leader_interval,
+        "seeds_to_settle": decision and decision.seeds_to_settle,
+        "baseline": group.baseline and group.baseline.name,
         "bad_seed_rate": group.leader and group.leader.bad_seed_rate,
         "worst_tail": group.leader and group.worst_tail and group.worst_tail.name,
     }
@@ -123,7 +132,7 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "a": comparison.a.name,
         "b": comparison.b.name,
         **_fields(comparison, "outcome", "paired", "mean_difference", "mean_difference_interval"),
-        **_fields(comparison, "p", "capped"),
+        **_fields(comparison, "p", "p_holm", "tests", "capped", "p_capped"),
         "seeds_won": comparison.seeds_won and comparison.seeds_won._asdict(),
         **_fields(comparison, "win_probability", "interval", "wrong_winner"),
     }

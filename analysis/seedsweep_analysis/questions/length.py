@@ -7,7 +7,7 @@ from functools import cached_property
 from seedsweep_analysis.questions.curves import Band
 from seedsweep_analysis.runs.experiments import Experiment, Roles
 from seedsweep_analysis.runs.factors import grouped, key_of
-from seedsweep_analysis.verdicts.ranking import Comparison, rank_key
+from seedsweep_analysis.verdicts.comparisons import Comparison, rank_key
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     repeats: Literal["first", "last"]
     short: Literal["failed", "finished"]
     precision: float
+    baseline: str
     decimal: Literal[".", ","]
     sheet: str
     encoding: str

@@ -21,6 +21,7 @@ from seedsweep_analysis.report.sentences import (
     comparisons,
     distributions,
     expectations,
+    recommendation,
 )
 from seedsweep_analysis.results import Results
 from seedsweep_analysis.runs.experiments import Experiment
@@ -41,6 +42,7 @@ _MODULES = (
     expectations,
     paper,
     plots,
+    recommendation,
     svg,
     variance,
 )

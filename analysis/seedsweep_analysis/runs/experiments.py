@@ -9,7 +9,7 @@ import numpy as np
 
 from seedsweep_analysis.formatting import text_of, without_prefix
 from seedsweep_analysis.runs.factors import grouped
-from seedsweep_analysis.stats import LARGEST, Floats
+from seedsweep_analysis.stats import LARGEST, Floats, is_constant
 from seedsweep_analysis.stats.distribution import (
     Distribution,
     describe,
@@ -152,6 +152,17 @@ class Experiment:
         return len(self.runs) - len(self.scored)
 
     @property
+    def lost(self) -> tuple[int, int]:
+        """How many runs diverged or failed, and out of how many that ended."""
+        count = len(self.unscored["diverged"]) + len(self.unscored["failed"])
+        return count, count + len(self.scored)
+
+    @property
+    def mostly_lost(self) -> bool:
+        """Whether so many runs diverged or failed that its scores are not typical of it."""
+        return self.lost[0] >= len(self.scored)
+
+    @property
     def divergences(self) -> tuple[int, int]:
         """How many runs diverged, and out of how many that finished."""
         return len(self.unscored["diverged"]), len(self.losses)
@@ -159,8 +170,17 @@ class Experiment:
     @property
     def bad_seed_rate(self) -> float:
         """With 95% confidence, at most this share of seeds does worse than every finite score."""
-        ended = len(self.runs) - len(self.unscored["missing"])
-        return 1 - share_no_worse(len(self.scored), ended - len(self.scored))
+        return 1 - share_no_worse(len(self.scored), self.lost[0])
+
+    @cached_property
+    def ignores_seed(self) -> bool:
+        """Whether the seed changed nothing. A score alone can be constant by reaching its limit."""
+        if not self.distribution.constant or self.unscored["diverged"]:
+            return False
+        names = {name for run in self.scored for name in run.scores}
+        others = (self.finite_scores(Metric(name, "min"))[0] for name in names)
+        same_series = all(run.series == self.scored[0].series for run in self.scored)
+        return same_series and all(is_constant(scores) for scores in others if len(scores))
 
     @cached_property
     def scores(self) -> Floats:

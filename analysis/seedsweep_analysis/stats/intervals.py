@@ -6,6 +6,7 @@ No function here draws random numbers. Each returns None if the scores cannot su
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ MIN_SEEDS = {"mean": 5, "median": 6, "std": 10, "cvar": 20}
 _ONE_SIDE = ERROR / 2
 # Bonett's 1.96 covers too rarely on the skewed scores of real training runs.
 _BONETT_Z = 2.33
+# A spread that is more than this many times another's, as after a run blew up, says nothing of it.
+_ALIKE = 10
 _MOST_SEEDS = 10**9
 
 
@@ -41,6 +44,25 @@ def mean_interval(scores: Floats) -> Interval | None:
         return None
     margin = _margin_of_mean(standardise(scores)[1], len(scores))
     return Interval(float(scores.mean() - margin), float(scores.mean() + margin))
+
+
+def best_mean_interval(losses: Floats, rivals: Sequence[Floats]) -> Interval | None:
+    """The interval of a mean that was picked as the lowest, when any of `rivals` might have been.
+
+    Such a mean is flattered, so the interval's upper end has Bonferroni's correction. Its spread
+    is flattered too, since a sample without bad seeds wins, and so the pooled spread is a floor.
+    """
+    plain = mean_interval(losses)
+    if plain is None or not rivals:
+        return plain
+    own = standardise(losses)[1]
+    varied = [each for each in (losses, *rivals) if len(each) > 1 and not is_constant(each)]
+    freedom = np.array([len(each) - 1 for each in varied])
+    ratios = np.array([min(standardise(each)[1], _ALIKE * own) / own for each in varied])
+    std = own * max(1, math.sqrt(freedom @ ratios**2 / freedom.sum()))
+    quantile = float(stdtrit(freedom.sum(), 1 - _ONE_SIDE / (len(rivals) + 1)))
+    high = float(losses.mean()) + quantile * std / math.sqrt(len(losses))
+    return Interval(plain.low, max(plain.high, high))
 
 
 def median_interval(losses: Floats) -> Interval | None:

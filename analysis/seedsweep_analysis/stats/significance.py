@@ -23,10 +23,14 @@ _END_WEIGHT_CORRECTIONS = (
 )
 
 
-def holm(p_values: Sequence[float | None]) -> list[float | None]:
-    """Holm's step-down correction. A test that could not be made stays None, and does not count."""
+def holm(p_values: Sequence[float | None], passed_over: int = 0) -> list[float | None]:
+    """Holm's step-down correction. A test that could not be made stays None, and does not count.
+
+    Tests that were `passed_over` after a look at the scores do count, each as if its p were 1.
+    """
     made = sorted((p, place) for place, p in enumerate(p_values) if p is not None)
-    steps = np.maximum.accumulate([min(1.0, p * (len(made) - i)) for i, (p, _) in enumerate(made)])
+    tests = len(made) + passed_over
+    steps = np.maximum.accumulate([min(1.0, p * (tests - i)) for i, (p, _) in enumerate(made)])
     adjusted = {place: float(step) for (_, place), step in zip(made, steps, strict=True)}
     return [adjusted.get(place) for place in range(len(p_values))]
 

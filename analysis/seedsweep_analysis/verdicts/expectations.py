@@ -168,7 +168,7 @@ def _against(now: Estimate, old: Experiment, margin: float | None) -> BaselineCh
         noticeable = abs(then.value - (old.distribution.median or 0))
         return BaselineCheck(_no_worse(rise.times(new.metric.sign), margin, noticeable), then)
     change = mean_difference(new.finite_losses, old.finite_losses)
-    verdict = _no_worse(change.interval or _UNKNOWN, margin, old.distribution.std or 0)
+    verdict = _no_worse(change.capped_interval or _UNKNOWN, margin, old.distribution.std or 0)
     return BaselineCheck(verdict, then, change=change)
 
 

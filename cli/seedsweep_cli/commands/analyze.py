@@ -7,7 +7,7 @@ from rich.console import Console
 
 from seedsweep_analysis import analyze_files
 from seedsweep_analysis.readers.options import Options
-from seedsweep_cli.options import add_paper_argument
+from seedsweep_cli.options import add_baseline_argument, add_paper_argument
 from seedsweep_cli.terminal import say
 from seedsweep_cli.terminal.summary import print_summary
 
@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="where to write (default: seedsweep-results/NAME)")
     add_paper_argument(parser)
     add("--precision", type=float, metavar="X", help="say how many seeds give the mean to ±X")
+    add_baseline_argument(parser)
 
     add = parser.add_argument_group(
         "columns", "Unless you name them, these columns are found by their usual names."

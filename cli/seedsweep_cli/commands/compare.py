@@ -7,6 +7,7 @@ from seedsweep_analysis.analysis import Analysis
 from seedsweep_cli.local.history import NamedRevision, describe
 from seedsweep_cli.local.outputs import analysis_of, write_outputs
 from seedsweep_cli.options import (
+    add_baseline_argument,
     add_out_argument,
     add_paper_argument,
     add_store_argument,
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_store_argument(parser)
     add_out_argument(parser)
     add_paper_argument(parser)
+    add_baseline_argument(parser)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -50,5 +52,6 @@ def main(args: argparse.Namespace) -> int:
     within = tuple(dict.fromkeys(name for each in roles for name in each.within))
     both = Analysis(" and ".join(sides), experiments, replace(roles[0], within=within), notes)
     both.interim = any(each.interim for each in analyses.values())
+    both.baseline = args.baseline
     write_outputs(both, named[0].store, out, args.paper)
     return 0

@@ -5,6 +5,7 @@ import argparse
 from seedsweep_cli.local.history import NamedRevision
 from seedsweep_cli.local.outputs import analysis_of, write_outputs
 from seedsweep_cli.options import (
+    add_baseline_argument,
     add_out_argument,
     add_paper_argument,
     add_store_argument,
@@ -19,11 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_store_argument(parser)
     add_out_argument(parser)
     add_paper_argument(parser)
+    add_baseline_argument(parser)
 
 
 def main(args: argparse.Namespace) -> int:
     stored = NamedRevision.named(args.sweep, args.store)
     is_last = stored.number == len(stored.known)
     out = output_folder(args.out, stored.name if is_last else f"{stored.name}@{stored.number}")
-    write_outputs(analysis_of(stored), stored.store, out, args.paper)
+    analysis = analysis_of(stored)
+    analysis.baseline = args.baseline
+    write_outputs(analysis, stored.store, out, args.paper)
     return 0

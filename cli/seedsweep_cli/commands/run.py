@@ -8,6 +8,7 @@ from seedsweep_cli.local.run import run_sweep
 from seedsweep_cli.local.sweep import RunOptions
 from seedsweep_cli.one_line import add_one_line_arguments, sweep_source
 from seedsweep_cli.options import (
+    add_baseline_argument,
     add_out_argument,
     add_paper_argument,
     add_sweep_arguments,
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_sweep_arguments(parser, file=False)
     add_out_argument(parser)
     add_paper_argument(parser)
+    add_baseline_argument(parser)
     parser.add_argument(
         "--workers",
         type=_positive,

@@ -49,6 +49,10 @@ def _run(source: SweepSource, options: RunOptions, head_start: HeadStart) -> End
     sweep = LocalSweep(source, options, to_run=True, before_planning=head_start.begin)
     if options.shard and sweep.plan.until:
         raise InputError("--shard: each round of `until` waits for all runs; use a fixed count")
+    if options.baseline is not None:
+        from seedsweep_analysis.verdicts.ranking import find_baselines
+
+        find_baselines(options.baseline, sweep.plan.rivals())  # A wrong name must cost no training.
     shard = options.shard or (0, 1)
     if options.out:
         sweep.check_outputs_spare_baselines(options.out)
@@ -94,6 +98,7 @@ def _run(source: SweepSource, options: RunOptions, head_start: HeadStart) -> End
 
     noted = sweep.plan.model_copy(update={"notes": [*plan.notes, note_on(known)]})
     analysis = analyse_sweep(sweep.store, noted, sweep.attempt)
+    analysis.baseline = options.baseline
     prune_weights(sweep.store, noted, analysis.experiments)
     return EndedSweep(sweep.store, failed, analysis)
 

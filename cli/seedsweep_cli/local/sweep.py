@@ -44,6 +44,7 @@ class RunOptions:
     shard: tuple[int, int] | None = None
     keep_runs: bool = False
     again: bool = False
+    baseline: str | None = None
 
 
 class LocalSweep:

@@ -7,7 +7,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from seedsweep_analysis.formatting import counted, number
+from seedsweep_analysis.formatting import UNDEFINED, counted, number, p_value, span
+from seedsweep_analysis.report.sentences import RECOMMENDATION
 from seedsweep_core.user_text import printable
 
 if TYPE_CHECKING:
@@ -19,9 +20,14 @@ MOST_ROWS = 30
 
 def print_summary(analysis: "Analysis", console: Console) -> None:
     """Users' text goes in as `Text`, so that rich reads no markup in it."""
+    recommended = [each for each in analysis.findings if each.topic == RECOMMENDATION]
+    for finding in recommended:
+        console.print(Text.assemble((f"{finding.topic}: ", "bold"), plain_text(finding.text), "\n"))
     console.print(_table(analysis))
+    if any(group.baseline and group.comparisons for group in analysis.groups):
+        console.print(_against_baseline(analysis))
     findings = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
-    for finding in analysis.findings:
+    for finding in analysis.findings[len(recommended) :]:
         style = "bold yellow" if finding.warning else "bold"
         findings.add_row(Text(finding.topic, style), plain_text(finding.text))
     console.print(findings)
@@ -41,8 +47,30 @@ def _table(analysis: "Analysis") -> Table:
         for experiment in group.experiments[: MOST_ROWS - table.row_count]:
             table.add_row(_name(experiment, len(metrics) > 1), *_figures(experiment))
         table.add_section()
+    table.caption = "CVaR is the mean of the worst 5% of runs.\n"
     if left_out := len(analysis.experiments) - table.row_count:
-        table.caption = f"and {counted(left_out, 'more experiment')} in the report"
+        table.caption = f"and {counted(left_out, 'more experiment')} in the report\n{table.caption}"
+    return table
+
+
+def _against_baseline(analysis: "Analysis") -> Table:
+    table = Table(Column("experiment", overflow="fold"), box=box.SIMPLE_HEAD, pad_edge=False)
+    table.title = plain_text("Each mean minus that of the baseline", "bold")
+    for heading in ("difference", "95% interval", "seeds won", "p (Holm)", "verdict"):
+        table.add_column(heading, justify="right", overflow="fold")
+    pairs = [(g, each) for g in analysis.groups if g.baseline for each in g.comparisons]
+    for group, each in pairs[:MOST_ROWS]:
+        interval, won = each.mean_difference_interval, each.seeds_won
+        table.add_row(
+            plain_text(group.methods[each.a] if len(analysis.groups) == 1 else each.a.name),
+            number(each.mean_difference, digits=2),
+            span(interval, digits=2) if interval else UNDEFINED,
+            f"{won.wins} of {sum(won)}" if won else "not paired",
+            p_value(each.p_holm).removeprefix("p ").removeprefix("= "),
+            f"{each.outcome} (capped)" if each.capped else each.outcome,
+        )
+    if left_out := len(pairs) - table.row_count:
+        table.caption = f"and {counted(left_out, 'more comparison')} in the report"
     return table
 
 

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_analysis.verdicts.ranking import Group
 
+RECOMMENDATION = "Recommendation"
+"""The topic of the findings that come first."""
+
 
 @dataclass(frozen=True)
 class Finding:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from seedsweep_analysis.formatting import counted, exactly, listed, number
+from seedsweep_analysis.report.sentences import Finding
 from seedsweep_analysis.runs.experiments import UNSCORED, Experiment, Status
 from seedsweep_analysis.runs.factors import key_of
 from seedsweep_analysis.verdicts.diagnoses import FailureGroup, identical_experiments, last_line
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
     from seedsweep_core.records import RunRecord
 
 _EFFECT_OF_UNSCORED = {
-    "diverged": "Means and spreads describe the finite scores. The median, the tail and the count "
-    "of wins treat a diverged run as the worst.",
+    "diverged": "Means and spreads leave those runs out. The ranking, the median, the worst runs "
+    "and the seeds won count them as the worst.",
     "failed": "The statistics describe the other runs, so they look too good if the runs that "
     "failed were the bad seeds.",
     "missing": "The statistics describe the other runs.",
@@ -24,8 +25,16 @@ _EFFECT_OF_UNSCORED = {
 
 def find(
     experiments: Sequence[Experiment], failures: Sequence[FailureGroup], interim: bool = False
+) -> Iterator[Finding]:
+    for topic, text in _on_missing_scores(experiments, failures, interim):
+        yield Finding(topic, text, True, "unscored")
+    for topic, text in _on_other_causes(experiments):
+        yield Finding(topic, text, True, "distributions")
+
+
+def _on_missing_scores(
+    experiments: Sequence[Experiment], failures: Sequence[FailureGroup], interim: bool
 ) -> Iterator[tuple[str, str]]:
-    """The topic and text of each warning."""
     if not any(experiment.scored for experiment in experiments):
         yield "No scores", "No run gave a finite score, so there are no statistics."
     for status in UNSCORED:
@@ -36,13 +45,20 @@ def find(
             yield "Interim", text
         elif text := _unscored(experiments, status):
             yield status.capitalize(), text + (_commonest(failures) if status == "failed" else "")
-    if constant := [each for each in experiments if each.distribution.constant and not each.source]:
+
+
+def _on_other_causes(experiments: Sequence[Experiment]) -> Iterator[tuple[str, str]]:
+    if constant := [each for each in experiments if each.ignores_seed and not each.source]:
         names = listed(
             f"{each.name} ({number(each.distribution.mean)}, {each.distribution.n} times)"
             for each in constant
         )
-        text = f"Every seed gave the same score in {names}. The training probably ignores its seed"
-        yield "Seed ignored", f"{text}, so this is no evidence of robustness."
+        text = (
+            f"Every seed gave the same score in {names}. Unless that is the highest or lowest "
+            "score possible, the training probably ignores its seed, and this is no evidence of "
+            "robustness."
+        )
+        yield "Seed ignored", text
     if identical := identical_experiments(experiments):
         yield "Setting ignored", _on_identical(identical)
     if picked := [m.name for each in experiments for m in each.metrics if m.take == "best"]:
@@ -71,7 +87,7 @@ def on_determinism(experiments: Sequence[Experiment]) -> str:
     passed = [
         (each.name, each.check)
         for each in experiments
-        if each.check and each.check.agrees and not each.distribution.constant
+        if each.check and each.check.agrees and not each.ignores_seed
     ]
     if not passed:
         return ""
@@ -138,13 +154,16 @@ def _unscored(experiments: Sequence[Experiment], status: Status) -> str:
 
 def determinism_verdict(check: "DeterminismCheck") -> str:
     first, second = _place(check.first), _place(check.second)
-    where = f"both times on {first}" if first == second else f"on {first}, then on {second}"
-    opening = f"Seed {check.first.seed} was trained twice, {where}"
+    opening = f"Seed {check.first.seed} was trained twice"
+    if first and second:
+        opening += (
+            f", both times on {first}" if first == second else f", on {first}, then on {second}"
+        )
     if check.second.status == "failed":
         cause = f" ({check.second.failure.message})" if check.second.failure else ""
         return f"{opening}, but the repeat failed{cause}, so determinism could not be checked."
     if check.agrees:
-        scope = " on this hardware" if check.first.device == check.second.device else ""
+        scope = " on this hardware" * (check.first.device == check.second.device)
         return (
             f"{opening}, and gave exactly the same {listed(check.compared) or 'result'}: "
             f"training is deterministic, so the spread{scope} comes from the seed."
@@ -161,5 +180,6 @@ def determinism_verdict(check: "DeterminismCheck") -> str:
 
 
 def _place(record: "RunRecord") -> str:
-    device = record.device or "an unknown device"
-    return f"{device} at {record.host}" if record.host else device
+    if record.device and record.host:
+        return f"{record.device} at {record.host}"
+    return record.device or (record.host and f"the machine {record.host}")

@@ -13,25 +13,39 @@ from seedsweep_analysis.stats.significance import MIN_SCORES, SIGNIFICANCE
 def on_experiment(experiment: Experiment) -> Iterator[Finding]:
     stats, name, metric = experiment.distribution, experiment.name, experiment.metric.name
     if stats.n == 1:
-        score = f"{name} has one finite {metric}, {number(stats.mean)}"
-        yield Finding("Score", f"{score}. One seed says nothing about the spread.")
+        score = f"{name} has one score: its {metric} is {number(stats.mean)}"
+        yield Finding(
+            "Score", f"{score}. One seed says nothing about the spread.", evidence=experiment
+        )
+    if stats.constant and not experiment.ignores_seed:
+        text = (
+            f"{name} has the same {metric}, {number(stats.mean)}, in all {stats.n:,} runs with a "
+        )
+        text += "score. Its other results differ, so the seed does reach the training."
+        yield Finding("Score", text, evidence=experiment)
     if not stats.std:
         return
     spread = f"The standard deviation is {number(stats.std, digits=2)}, and scores range from "
     spread += f"{number(stats.min, stats.std)} to {number(stats.max, stats.std)}"
     mean = mean_with_interval(experiment)
-    yield Finding("Score", f"{name} has a mean {metric} of {mean}. {spread}.")
-    yield Finding("Tail", f"For {name}, {worst_runs(experiment)}. {next_seed(experiment)}")
+    text = f"{name} has a mean {metric} of {mean}. {spread}."
+    if not stats.mean_interval:
+        text += f" It takes {intervals.MIN_SEEDS['mean']} seeds to say how certain the mean is."
+    yield Finding("Score", text, evidence=experiment)
+    text = f"{worst_runs(experiment, name)} {bad_seeds(experiment, name)}"
+    yield Finding("Worst runs", text, evidence=experiment)
     if stats.substantively_non_gaussian and stats.skewness is not None:
         side = "bad" if stats.skewness * experiment.metric.sign > 0 else "good"
         tail = f", with a long tail of {side} seeds" if abs(stats.skewness) > 0.5 else ""
         text = f"The scores of {name} are far from Gaussian{tail}"
-        yield Finding("Shape", f"{text}: mean ± std describes them poorly.")
+        text += ", so a mean and a standard deviation describe them poorly."
+        yield Finding("Shape", text, evidence=experiment)
     stopped = stopping(experiment)
     if stopped and stopped.p < SIGNIFICANCE and abs(stopped.spearman) > 0.5:
         when = "late" if stopped.spearman > 0 else "early"
         text = f"In {name}, the worse runs are those whose best epoch comes {when}"
-        yield Finding("Stopping", f"{text} (rank correlation {abs(stopped.spearman):.2f}).")
+        text += f" (rank correlation {abs(stopped.spearman):.2f})."
+        yield Finding("Stopping", text, evidence=experiment)
 
 
 def on_outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
@@ -42,7 +56,7 @@ def on_outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
     if split := [each for each in experiments if each.clusters]:
         others = listed((each.name for each in split[1:]), 3)
         text = clusters(split[0]) + f" The same is true of {others}." * bool(others)
-        yield Finding("Bad seeds", text, warning=True)
+        yield Finding("Bad seeds", text, True, split[0])
     stats = [each.distribution for each in experiments if not each.clusters]
     affected = [e for e in experiments if e.distribution.underperforming and not e.clusters]
     lucky = [e for e in experiments if e.distribution.overperforming and not e.clusters]
@@ -56,16 +70,18 @@ def on_outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
         spread = extreme.distribution.std
         seeds = listed(f"{seed} ({number(x, spread)})" for seed, x in extreme.outliers(worse=True))
         runs = counted(sum(each.distribution.underperforming for each in affected), "run")
-        where = f" in {len(affected)} experiments, most extremely" if len(affected) > 1 else ""
+        where = f" in {len(affected)} experiments. The most extreme is" * (len(affected) > 1)
         noun = "seeds" if extreme.distribution.underperforming > 1 else "seed"
-        text = f"{runs} scored unusually badly{where} in {extreme.name}, with {noun} {seeds}."
-        yield Finding("Outliers", text + also)
+        text = f"{runs} scored unusually badly{where} in {extreme.name}, with "
+        yield Finding("Outliers", f"{text}{noun} {seeds}.{also}", evidence=extreme)
     # The outlier fences assume a roughly Gaussian shape, so only then is their silence good news.
     elif not any(e.distribution.substantively_non_gaussian for e in experiments) and any(
         each.n >= comparison.MIN_SEEDS and each.std for each in stats
     ):
         finite = " finite" * any(each.without_score for each in experiments)
-        yield Finding("Outliers", f"No{finite} score is unusually bad.{also}")
+        yield Finding(
+            "Outliers", f"No{finite} score is unusually bad.{also}", evidence="distributions"
+        )
 
 
 def next_seed(experiment: Experiment) -> str:
@@ -101,14 +117,14 @@ def mean_with_interval(experiment: Experiment) -> str:
     return text
 
 
-def worst_runs(experiment: Experiment) -> str:
+def worst_runs(experiment: Experiment, name: str) -> str:
     stats = experiment.distribution
-    if experiment.unscored["diverged"] or experiment.unscored["failed"]:
-        return unscored(experiment)
+    if experiment.lost[0]:
+        return f"{unscored(experiment, name)}."
     worst = intervals.tail_size(stats.n)
-    subject = "worst seed scores" if worst == 1 else f"worst {worst} seeds average"
+    subject = f"seed of {name} scores" if worst == 1 else f"{worst:,} seeds of {name} average"
     cvar, median = number(stats.cvar, stats.std), number(stats.median, stats.std)
-    return f"its {subject} {cvar} (CVaR), against a median of {median}"
+    return f"The worst {subject} {cvar}, against a median of {median}."
 
 
 def bad_seeds(experiment: Experiment, name: str) -> str:
@@ -128,12 +144,13 @@ def most_bad_seeds(experiments: Iterable[Experiment]) -> str:
     return bad_seeds(least_sure, least_sure.name) if least_sure else ""
 
 
-def unscored(experiment: Experiment) -> str:
-    """A phrase such as `2 of its 40 runs diverged and 1 failed`."""
+def unscored(experiment: Experiment, name: str = "") -> str:
+    """A phrase such as `2 of its 40 runs diverged and 1 failed`, or `2 of the 40 runs of NAME`."""
     fates = {"diverged": "diverged", "failed": "failed", "missing": "had not finished"}
     found = [(len(seeds), fates[status]) for status, seeds in experiment.unscored.items() if seeds]
     (count, fate), *others = found
-    first = f"{count:,} of its {counted(len(experiment.runs), 'run')} {fate}"
+    runs = counted(len(experiment.runs), "run")
+    first = f"{count:,} of {f'the {runs} of {name}' if name else f'its {runs}'} {fate}"
     return listed([first, *(f"{count:,} {fate}" for count, fate in others)])
 
 

@@ -83,8 +83,8 @@ def _compared(now: Estimate, check: BaselineCheck) -> str:
         text = "{} of {} runs diverged, against {} of {}".format(*counts)
     else:
         text = f"{_estimate(now, then.basis != 'too few seeds')} against {_estimate(then)}"
-    if (change := check.change) and change.interval:
-        ends = span(change.interval.times(new.metric.sign), digits=2)
+    if (change := check.change) and change.capped_interval:
+        ends = span(change.capped_interval.times(new.metric.sign), digits=2)
         text += f", a change of {ends}{' when paired by seed' * change.paired}"
     if check.diverged_left_out:
         text += f", leaving out the baseline's {counted(check.diverged_left_out, 'diverged run')}"

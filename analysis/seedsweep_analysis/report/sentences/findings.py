@@ -1,31 +1,35 @@
 """Chooses and orders the findings that open the report and that the terminal prints."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 
 from seedsweep_analysis.formatting import counted, listed
-from seedsweep_analysis.report.sentences import Finding, caveats, sweep
-from seedsweep_analysis.report.sentences.comparisons import across_groups, on_group
+from seedsweep_analysis.report.sentences import Finding, caveats, recommendation, sweep
+from seedsweep_analysis.report.sentences.comparisons import on_group
 from seedsweep_analysis.report.sentences.distributions import on_experiment, on_outliers
+from seedsweep_analysis.report.sentences.recommendation import GROUPS_SPELLED_OUT
 from seedsweep_analysis.results import Results
 from seedsweep_analysis.stats.significance import SIGNIFICANCE
-
-# With more groups than this, the findings count them instead of taking each in turn.
-GROUPS_SPELLED_OUT = 2
+from seedsweep_analysis.verdicts.ranking import Group
 
 
 def findings_of(results: Results) -> list[Finding]:
     experiments = results.experiments
-    warnings = caveats.find(experiments, results.failures, results.interim)
-    findings = [Finding(topic, text, True) for topic, text in warnings]
-    findings += sweep.find(results)
-    groups = [group for group in results.groups if not group.experiments[0].source]
-    ranked = [group for group in groups if group.leader]
-    if len(ranked) > GROUPS_SPELLED_OUT:
-        findings += across_groups(ranked)
-    else:
-        for group in ranked:
-            findings += on_group(group)
+    groups = [group for group in results.groups if group.ranked]
+    recommended, evidence = _on_rankings(results, groups)
+    if results.interim:
+        recommended = [replace(each, text=f"Interim result. {each.text}") for each in recommended]
+    findings = [
+        *recommended,
+        *caveats.find(experiments, results.failures, results.interim),
+        *sweep.find(results),
+        *evidence,
+    ]
+    if results.baseline and (lacking := [g.name for g in groups if not g.baseline]):
+        text = f"The baseline '{results.baseline}' has no finished run on {listed(lacking, 3)}"
+        text += ", so the experiments there are compared with each other."
+        findings.append(Finding("Baseline", text, True, "comparisons"))
     alone = [g.experiments[0] for g in groups if not g.comparisons]
     if len(alone) <= GROUPS_SPELLED_OUT:
         for experiment in alone:
@@ -33,12 +37,23 @@ def findings_of(results: Results) -> list[Finding]:
     findings += on_outliers(results.fully_seeded)
     findings += _across_experiments(results)
     if verdict := caveats.on_determinism(experiments):
-        findings.append(Finding("Determinism", verdict))
+        findings.append(Finding("Determinism", verdict, evidence="distributions"))
     if len(groups) > 1:
         shared = dict.fromkeys(column for group in groups for column in group.within)
-        text = f"Scores are ranked only within the same {listed([*shared, 'metric'], 9)}"
-        findings.append(Finding("Scope", f"{text}: {counted(len(groups), 'group')}."))
+        text = f"Experiments are compared only within the same {listed([*shared, 'metric'], 9)}"
+        text += f", which gives {counted(len(groups), 'task')}."
+        findings.append(Finding("Scope", text, evidence="comparisons"))
     return findings
+
+
+def _on_rankings(results: Results, groups: list[Group]) -> tuple[list[Finding], list[Finding]]:
+    """The recommendation, which comes before any warning, and the findings that support it."""
+    contests = [g for g in groups if g.experiments[1:] and g.experiments[0].scored]
+    say_where = len(groups) > 1
+    recommended = [*recommendation.findings(contests, say_where)]
+    if len(contests) > GROUPS_SPELLED_OUT:
+        return recommended, []
+    return recommended, [each for group in contests for each in on_group(group, say_where)]
 
 
 def _across_experiments(results: Results) -> Iterator[Finding]:
@@ -50,15 +65,18 @@ def _across_experiments(results: Results) -> Iterator[Finding]:
     # Among many experiments, chance alone puts a few far from Gaussian.
     if substantive and min(clearest * tested, *(row.p for row in results.normality)) < SIGNIFICANCE:
         text = f"The scores are far from Gaussian in {substantive} of {tested} experiments"
-        yield Finding("Shape", f"{text}, so mean ± std describes them poorly.")
+        text += ", so a mean and a standard deviation describe them poorly."
+        yield Finding("Shape", text, evidence="across")
     for effect in results.size_effects:
         if (effect.pairing, effect.measure) == ("all", "std") and (
             effect.binomial_p_holm is not None and effect.binomial_p_holm < SIGNIFICANCE
         ):
             which = "smaller" if effect.smaller_lower > effect.larger_lower else "larger"
             count = max(effect.smaller_lower, effect.larger_lower)
-            text = f"the {which} model varies less in {count} of {effect.pairs} pairs"
-            yield Finding("Size", f"For {effect.kind}, {text}.")
+            text = f"In {count} of {effect.pairs} pairs of models on the same task ({effect.kind})"
+            text += f", the {which} model varies less from seed to seed."
+            yield Finding("Size", text, evidence="across")
     if lengths := results.training_lengths:
         best = (f"{each.name} at epoch {each.epochs[each.best]:g}" for each in lengths)
-        yield Finding("Length", f"The best scores are those of {listed(best, 6)}.")
+        text = f"Of the training lengths tried, the mean score peaks for {listed(best, 6)}."
+        yield Finding("Length", text, evidence="length")

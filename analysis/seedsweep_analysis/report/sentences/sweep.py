@@ -22,13 +22,15 @@ _SOURCES_SPELLED_OUT = 3
 
 def find(results: Results) -> Iterator[Finding]:
     if judged := results.expectations:
-        yield Finding("Expectations", on_expectations(judged), overall(judged) != "met")
+        yield Finding(
+            "Expectations", on_expectations(judged), overall(judged) != "met", "expectations"
+        )
     if rounds := results.rounds:
         sentences = (_on_answers(rounds), *_on_unanswered(rounds, results.experiments))
         text = " ".join(filter(None, [*sentences, most_bad_seeds(results.experiments)]))
-        yield Finding("Answer", text, not rounds.answered)
+        yield Finding("Answer", text, not rounds.answered, "answer")
     for each in results.variance_sources[:_SOURCES_SPELLED_OUT]:
-        yield Finding("Sources", _on_sources(each))
+        yield Finding("Sources", _on_sources(each), evidence="sources")
     if results.weights:
         yield _on_weights(results.weights)
 
@@ -44,8 +46,8 @@ def _on_answers(rounds: Rounds) -> str:
     if not won:
         return ""
     return (
-        f"After {spent}: {listed(won, 3)}. A winner wins on more seeds than it loses, though "
-        f"its mean need not be better. Over {counted(len(rounds.pairs), 'pair')}, the chance of "
+        f"After {spent}: {listed(won, 3)} on most seeds, which says nothing about the mean or "
+        f"the worst runs. Over {counted(len(rounds.pairs), 'pair')}, the chance of "
         f"any false winner is at most {percent(ERROR)}."
     )
 
