@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from seedsweep_analysis.predictions import KeptPredictions
 from seedsweep_analysis.questions import curves, length, shape
 from seedsweep_analysis.questions.variance import VarianceSources, variance_sources
 from seedsweep_analysis.runs.experiments import Experiment, Roles
@@ -31,6 +32,7 @@ class Results:
     rounds: Rounds | None = None
     expectations: Sequence[ExpectationResult] = ()
     weights: Sequence[KeptWeights] = ()
+    predictions: Sequence[KeptPredictions] = ()
     baseline: str | None = None
     """The experiment that all others are compared with: its name, or some words of it."""
 

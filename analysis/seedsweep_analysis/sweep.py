@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from seedsweep_analysis.analysis import Analysis
+from seedsweep_analysis.predictions import kept_predictions
 from seedsweep_analysis.runs.experiments import Experiment, Metric, Roles, Run
 from seedsweep_analysis.runs.factors import EPOCH, first_named
 from seedsweep_analysis.stats import LARGEST
@@ -42,6 +43,8 @@ def analyse_sweep(store: Store, plan: Plan, attempt: str, interim: bool = False)
             each for gate in plan.gates for each in _judge(store, plan, gate, experiments)
         ],
         weights=kept_weights(store, plan, experiments),
+        # Reading them all for each interim report would take a time that grows as runs squared.
+        predictions=() if interim else kept_predictions(store, plan, experiments),
     )
 
 

@@ -6,6 +6,7 @@ LAST_LOCAL_PLAN = "last-local-plan.json"
 SWEEPS_PREFIX = "sweeps/"
 LEADING_COLUMNS = ("experiment", "seed", "status")
 """The first columns of results.csv, by which its readers recognise it."""
+PREDICTIONS_SUFFIXES = (".npz", ".csv")
 NAMED = "named/"
 """In a data set's staged file, the prefix of the arrays that a module's own loss gets."""
 
@@ -30,6 +31,14 @@ def checkpoints_prefix(fingerprint: str) -> str:
 def logs_prefix(fingerprint: str) -> str:
     """What each seed's command printed, the last time that it ran."""
     return f"logs/{fingerprint}/"
+
+
+def predictions_prefix(fingerprint: str) -> str:
+    return f"predictions/{fingerprint}/"
+
+
+def predictions_key(fingerprint: str, seed: int, suffix: str) -> str:
+    return f"{predictions_prefix(fingerprint)}{seed}{suffix}"
 
 
 def versions_prefix(family: str) -> str:

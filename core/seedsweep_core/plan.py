@@ -127,6 +127,7 @@ class Plan(Document):
     precision: float | None = None
     gates: list[Gate] = Field(default_factory=list)
     keep_weights: Keeping | None = None
+    keep_predictions: bool = False
     reach: dict[str, int] | None = Field(default=None, exclude=True)
     """By fingerprint, how many of the first seeds are wanted so far. None is all of them."""
 

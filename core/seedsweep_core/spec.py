@@ -306,6 +306,9 @@ class SweepSpec(Section):
     keep_weights: Keeping | None = None
     """Save models' trained weights: `all` for every seed, or `extremes` for the best and worst seed
     by validation loss."""
+    keep_predictions: bool = False
+    """Save each seed's test predictions, and report on seed ensembles and on where seeds disagree.
+    A command writes predictions.npz or predictions.csv to $(run_dir)."""
     parallelism: Annotated[int, Field(ge=1, le=10_000)] = 4
     """The most training pods that run at once. `seedsweep run` ignores it and uses the whole
     machine."""

@@ -135,3 +135,16 @@ def test_a_sweep_that_never_was_is_named(cluster, capsys, command):
     (cluster / "sweep.json").write_text("")
     assert main([*command, "nothing"]) == 2
     assert "there is no sweep 'nothing'" in capsys.readouterr().err
+
+
+def test_fetch_brings_the_predictions_that_the_summary_names(cluster, capsys):
+    store = FolderStore(cluster / "store")
+    status = body(phase="Completed", report=f"{store.url}/r")
+    (cluster / "sweep.json").write_text(json.dumps(status))
+    for key in ("r/results.csv", "r/report.html", "predictions/f/0.npz"):
+        store.put(key, b"PK\0")
+    for file, status in (("predictions/net-f/seed-0.npz", 0), ("predictions/../seed-0.npz", 1)):
+        summary = {"predictions": [{"files": {file: "predictions/f/0.npz"}}]}
+        store.put("r/summary.json", json.dumps(summary).encode())
+        assert bool(main(["fetch", "study", "--out", "out"])) == status, capsys.readouterr()
+    assert [*cluster.rglob("seed-*")] == [cluster / "out/predictions/net-f/seed-0.npz"]

@@ -32,7 +32,7 @@ def prepare(tmp_path):
         if isinstance(content, dict):
             np.savez(tmp_path / location, **content)
         elif content:
-            (tmp_path / location).write_text(content, newline="")
+            (tmp_path / location).write_text(content, "utf-8", newline="")
         preprocessor = Preprocessor(DataFinder(store, tmp_path, None, tmp_path), write=True)
         data = preprocessor.dataset(location, DataOptions(**options), named)
         files = (store.root / layout.data_key(each) for each in (data.digest, data.split))
@@ -233,6 +233,7 @@ QUESTIONS = [
     ({"kind": ROWS % 4}, "could be classes or amounts", {"target_kind": "classes"}, 5),
     ({"kind": ROWS % 4}, "could be classes or amounts", {"target_kind": "numbers"}, 5),
     ({"kind": with_cell(3, "Dog", PETS)}, "both 'Dog' and 'dog'", {"target_kind": "classes"}, 5),
+    ({"kind": with_cell(3, "dog.", PETS)}, "both 'dog' and 'dog.'", {"target_kind": "classes"}, 5),
     ({"kind": with_cell(3, "3+", ROWS % 3)}, "line 5.*'3\\+'", {"target_kind": "classes"}, 5),
     ({"age": with_cell(8, "NA")}, "line 10, column 'age'.*missing", {"fill_missing": True}, 7),
     ({"age": with_cell(8, "old")}, "line 10.*'old' is not", {"ignore_columns": ["age"]}, 5),

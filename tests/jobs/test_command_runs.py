@@ -11,12 +11,20 @@ from types import SimpleNamespace
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
+from harness.project import shell, sweep_of
+from seedsweep_core.ledger import SeedGroup
 from seedsweep_core.plan import CommandTask
 from seedsweep_core.spec import EnvVar, Metric
+from seedsweep_core.store import FolderStore
+from seedsweep_core.sweep_file import parse_sweep
+from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.launch.base import Slot
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.launch.pod import PodLauncher
+from seedsweep_jobs.prepare.planner import OnMachine, make_plan
 from seedsweep_jobs.runner.commands.run import run_command
+from seedsweep_jobs.runner.hooks import InputTracker, Observer
+from seedsweep_jobs.runner.runner import Runner
 from seedsweep_jobs.scores.from_files import FileReader
 
 SECRETS = {"TOKEN": "hf_a/b+c'd9", "KEY": "-----BEGIN-----\nMIIEvQIBADAN\n", "OFFSET": "7"}
@@ -310,3 +318,19 @@ def test_secrets_are_masked_but_still_read(run, place):
         assert "hf_" not in text and "MIIE" not in text
     assert "d9" not in run("echo $TOKEN; printf %03997d 0; exit 1").failure.log_tail
     assert result(run("echo acc: $OFFSET")) == 7
+
+
+def test_predictions_are_stored_before_the_record_and_the_run_dir_goes(place, tmp_path):
+    class Ordered(FolderStore):
+        def put_if_absent(self, key, content):
+            assert not key.startswith("runs/") or self.keys("predictions/")
+            return super().put_if_absent(key, content)
+
+    script = r'printf "PK\000\377" >"$1/predictions.npz"; echo score: 1'
+    sweep = parse_sweep(sweep_of(shell(script, "$(run_dir)"), seeds=1, keepPredictions=True))
+    plan = make_plan(sweep, store := Ordered(tmp_path), OnMachine(Workspace(tmp_path)))
+    name = plan.experiments[0].fingerprint
+    runner = Runner(store, plan, "a", place[0], Observer(), InputTracker())
+    runner.run([SeedGroup(fingerprint=name, seeds=[0])])
+    assert store.get(f"predictions/{name}/0.npz") == b"PK\0\xff"
+    assert store.exists(f"runs/{name}/0.json")

@@ -39,6 +39,11 @@ def summary(results: Results, findings: Sequence[Finding]) -> dict[str, Any]:
         },
         "sources": [_sources(each) for each in results.variance_sources],
         "weights": results.weights,
+        "predictions": [
+            {"experiment": each.experiment.name, "seeds": [*each.keys]}
+            | _fields(each, "seeds_without", "problem", "together", "files")
+            for each in results.predictions
+        ],
         "questions": {
             "normality": results.normality,
             "size": results.size_effects,

@@ -14,13 +14,14 @@ from markupsafe import Markup
 
 from seedsweep_analysis import formatting
 from seedsweep_analysis.questions import curves, variance
-from seedsweep_analysis.report import paper, plots, svg
+from seedsweep_analysis.report import paper, plots, prediction_plots, svg
 from seedsweep_analysis.report.sentences import (
     Finding,
     caveats,
     comparisons,
     distributions,
     expectations,
+    predictions,
     recommendation,
 )
 from seedsweep_analysis.results import Results
@@ -42,6 +43,8 @@ _MODULES = (
     expectations,
     paper,
     plots,
+    prediction_plots,
+    predictions,
     recommendation,
     svg,
     variance,

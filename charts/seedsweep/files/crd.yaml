@@ -356,6 +356,10 @@ spec:
                 enum:
                 - all
                 - extremes
+              keepPredictions:
+                type: boolean
+                description: Save each seed's test predictions, and report on seed ensembles and on where
+                  seeds disagree. A command writes predictions.npz or predictions.csv to $(run_dir).
               parallelism:
                 type: integer
                 description: The most training pods that run at once. `seedsweep run` ignores it and uses

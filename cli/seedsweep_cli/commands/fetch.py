@@ -12,6 +12,7 @@ from seedsweep_cli.cluster.kubectl import (
     find_sweep,
     no_such_sweep,
 )
+from seedsweep_cli.kept_files import copy_files, copy_weights
 from seedsweep_cli.options import (
     add_cluster_arguments,
     add_out_argument,
@@ -19,7 +20,6 @@ from seedsweep_cli.options import (
     output_folder,
 )
 from seedsweep_cli.terminal import say, say_json
-from seedsweep_cli.weights import copy_weights
 from seedsweep_core.errors import InputError, StoreError
 from seedsweep_core.history import revisions
 from seedsweep_core.published import EXPECTATIONS_FILE
@@ -73,7 +73,9 @@ def fetch(args: argparse.Namespace) -> int:
         verdicts = store.get(f"{prefix}/{EXPECTATIONS_FILE}")
         contents |= {EXPECTATIONS_FILE: verdicts} if verdicts else {}
         _write(out, report, contents)
-        copy_weights(store, _kept_weights(contents["summary.json"]), out)
+        copy_weights(store, _kept(contents["summary.json"], "weights"), out)
+        for each in _kept(contents["summary.json"], "predictions"):
+            copy_files(store, each["files"], out)
     if args.output:
         files = [str((out / name).absolute()) for name in contents]
         say_json({"sweep": args.name, "source": report, "interim": interim, "files": files})
@@ -96,9 +98,9 @@ def _current_report(sweep: SweepObject) -> tuple[str, bool]:
     )
 
 
-def _kept_weights(summary: bytes | None) -> list[dict[str, Any]]:
+def _kept(summary: bytes | None, kind: str) -> list[dict[str, Any]]:
     try:
-        return list(json.loads(summary or "").get("weights", ()))
+        return list(json.loads(summary or "").get(kind, ()))
     except ValueError:  # The report is on disk, and shows what is wrong with it.
         return []
 

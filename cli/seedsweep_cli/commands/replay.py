@@ -41,6 +41,7 @@ from seedsweep_jobs.reuse.versions import ChosenVersion, Versions
 
 EXIT_DIFFERS = 3
 _WEIGHTS_FILE, _SCALING_FILE = "weights.safetensors", "scaling.npz"
+_PREDICTIONS_FILE = "predictions.npz"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,7 +84,7 @@ def main(args: argparse.Namespace) -> int:
     say(f"{planned.name}: training seed {seed} again", stderr=True)
     # Otherwise an earlier replay's report could be mistaken for this one's, or be resumed from.
     shutil.rmtree(out / "run-dirs", ignore_errors=True)
-    for name in ("report.html", "summary.json", _WEIGHTS_FILE, _SCALING_FILE):
+    for name in ("report.html", "summary.json", _WEIGHTS_FILE, _SCALING_FILE, _PREDICTIONS_FILE):
         FolderStore(out).delete(name)
     again = _train(sweep, planned, stored.seed, out)
     if again.status == "failed":  # The progress display has said why.
@@ -173,6 +174,9 @@ def _train(sweep: LocalSweep, planned: PlannedExperiment, seed: int, out: Path) 
         weights = layout.weights_key(layout.weights_prefix(fingerprint), seed)
         if scratch.exists(weights):
             FolderStore(out).upload(_WEIGHTS_FILE, scratch.root / weights)
+        predictions = layout.predictions_key(fingerprint, seed, ".npz")
+        if task.kind == "engine" and scratch.exists(predictions):
+            FolderStore(out).upload(_PREDICTIONS_FILE, scratch.root / predictions)
         if task.kind == "engine" and task.scaling:
             FolderStore(out).upload(_SCALING_FILE, scratch.root / layout.data_key(task.scaling))
         if not (records := read_runs(scratch, plan, sweep.attempt)[0].records):
@@ -184,6 +188,7 @@ def _conclude(found: Replay, planned: PlannedExperiment, out: Path, as_json: boo
     files = {"Learning curves": out / "report.html"}
     if isinstance(planned.task, EngineTask):
         files |= {"Weights": out / _WEIGHTS_FILE, "Their inputs' scaling": out / _SCALING_FILE}
+        files["Test predictions"] = out / _PREDICTIONS_FILE
     else:
         files["Its $(run_dir)"] = out / "run-dirs" / planned.fingerprint / str(found.stored.seed)
     files = {name: path for name, path in files.items() if path.exists()}

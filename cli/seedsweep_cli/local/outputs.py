@@ -8,10 +8,10 @@ from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.sweep import analyse_sweep
 from seedsweep_analysis.verdicts.expectations import overall
 from seedsweep_analysis.weights import prune_weights
+from seedsweep_cli.kept_files import copy_files, copy_weights
 from seedsweep_cli.local.history import NamedRevision, note_on
 from seedsweep_cli.terminal import say
 from seedsweep_cli.terminal.summary import print_summary
-from seedsweep_cli.weights import copy_weights
 from seedsweep_core.exit_codes import VERDICT_EXIT_CODES
 from seedsweep_core.published import EXPECTATIONS_FILE
 from seedsweep_core.store import FolderStore, Store
@@ -36,6 +36,8 @@ def write_outputs(analysis: Analysis, store: Store, out: Path, paper: bool) -> i
     """Returns the exit status for the verdict on the sweep's expectations."""
     analysis.write(out)
     copy_weights(store, map(vars, analysis.weights), out)
+    for kept in analysis.predictions:
+        copy_files(store, kept.files, out)
     print_summary(analysis, Console())
     say(f"\nReport: {(out / 'report.html').absolute()}")
     if paper:
@@ -43,6 +45,8 @@ def write_outputs(analysis: Analysis, store: Store, out: Path, paper: bool) -> i
         say(f"For a paper: {(out / 'paper').absolute()}")
     if any(each.key for each in analysis.weights):
         say(f"Weights: {(out / 'weights').absolute()}")
+    if any(each.keys for each in analysis.predictions):
+        say(f"Predictions: {(out / 'predictions').absolute()}")
     if not analysis.expectations:
         FolderStore(out).delete(EXPECTATIONS_FILE)  # An earlier run may have left its verdicts.
         return 0

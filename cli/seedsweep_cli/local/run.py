@@ -21,7 +21,9 @@ from seedsweep_core.ledger import (
 from seedsweep_core.plan import Plan
 from seedsweep_core.store import Store
 from seedsweep_core.sweep_file import SweepSource
+from seedsweep_jobs.launch.local import LocalFiles
 from seedsweep_jobs.reuse.local_tracker import LocalTracker
+from seedsweep_jobs.runner.predictions import adopt_predictions
 
 if TYPE_CHECKING:
     from seedsweep_analysis import Analysis
@@ -96,6 +98,7 @@ def _run(source: SweepSource, options: RunOptions, head_start: HeadStart) -> End
     from seedsweep_analysis.sweep import analyse_sweep
     from seedsweep_analysis.weights import prune_weights
 
+    adopt_predictions(sweep.store, plan, LocalFiles(sweep.workspace.folder))
     noted = sweep.plan.model_copy(update={"notes": [*plan.notes, note_on(known)]})
     analysis = analyse_sweep(sweep.store, noted, sweep.attempt)
     analysis.baseline = options.baseline

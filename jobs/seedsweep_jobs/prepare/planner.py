@@ -89,6 +89,7 @@ def make_plan(sweep: Sweep, store: Store, site: OnMachine | OnCluster, write: bo
         until=spec.seeds.until,
         precision=spec.seeds.precision,
         keep_weights=spec.keep_weights,
+        keep_predictions=spec.keep_predictions,
     )
     _check_sweep_options(plan)
     gates = plan_gates(spec, plan.experiments, baselines, store if write else None)

@@ -247,13 +247,18 @@ class Versions:
         return StoredVersion(Version.load(self._store, key), inputs)
 
     def _copy(self, record: RunRecord, fingerprint: str, sweep: str) -> None:
-        """Copies a run with its log, its weights and its determinism check."""
+        """Copies a run with its log, weights, predictions and its determinism check."""
         store, seed, both = self._store, record.seed, (record.fingerprint, fingerprint)
         old, new = (layout.seed_key(layout.logs_prefix(each), seed) for each in both)
         if (log := store.get(old)) is not None:
             store.put(new, log)
-        for owner in (None, sweep) if record.parameters else ():
-            old, new = (layout.weights_key(layout.weights_prefix(f, owner), seed) for f in both)
+        kept = [
+            [layout.weights_key(layout.weights_prefix(f, owner), seed) for f in both]
+            for owner in ((None, sweep) if record.parameters else ())
+        ]
+        for suffix in layout.PREDICTIONS_SUFFIXES:
+            kept.append([layout.predictions_key(f, seed, suffix) for f in both])
+        for old, new in kept:
             if store.exists(old):
                 with tempfile.NamedTemporaryFile() as file:
                     store.download(old, Path(file.name))

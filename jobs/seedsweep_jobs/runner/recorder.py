@@ -10,10 +10,12 @@ from seedsweep_core.errors import StoreError
 from seedsweep_core.ledger import save_run
 from seedsweep_core.records import Outcome, RunRecord
 from seedsweep_core.store import Store
+from seedsweep_jobs.launch.base import Files
 from seedsweep_jobs.launch.machine import node_name
-from seedsweep_jobs.runner.backlog import SeedQueue
+from seedsweep_jobs.runner.backlog import SeedQueue, TakenRun
 from seedsweep_jobs.runner.checkpoints import Checkpoints
 from seedsweep_jobs.runner.hooks import InputTracker, Observer
+from seedsweep_jobs.runner.predictions import Predictions
 from seedsweep_jobs.runner.weights import Weights
 
 # A finished run may be hours of work, so wait out a store's restart before giving up on it.
@@ -30,6 +32,7 @@ class Recorder:
     tracker: InputTracker
     checkpoints: Checkpoints
     weights: Weights
+    predictions: Predictions
 
     def record(self, queue: SeedQueue, outcome: Outcome) -> None:
         record = RunRecord(
@@ -42,14 +45,25 @@ class Recorder:
             queue, self.tracker.record_to_store, queue.experiment, record, queue.repeat
         )
         self.observer.ending(queue.experiment, record, queue.repeat)
-        self._with_retries(queue, self._save, record, queue.repeat)
+        self._with_retries(queue, self._save, queue, record)
         if record.status != "failed":  # A failed run may resume once its cause is fixed.
             self.checkpoints.discard((record.fingerprint, record.seed))
         self.observer.ended(queue.experiment, record, queue.repeat)
 
-    def _save(self, record: RunRecord, repeat: bool) -> None:
-        self.weights.save(record)  # First, since a stored run is never trained again.
-        save_run(self.store, record, self.attempt, repeat)
+    def collect_predictions(self, run: TakenRun, files: Files, run_dir: str) -> None:
+        """Call this when a command has succeeded, before its $(run_dir) is released."""
+        experiment = run.queue.experiment
+        if self.predictions.wanted and not run.queue.repeat:
+            key = experiment.fingerprint, run.seed
+            if note := self.predictions.collect(key, files, run_dir):
+                self.observer.note(experiment, note)
+
+    def _save(self, queue: SeedQueue, record: RunRecord) -> None:
+        # The files come first, since a stored run is never trained again.
+        self.weights.save(record)
+        if not queue.repeat:
+            self.predictions.save((queue.experiment.fingerprint, record.seed), record)
+        save_run(self.store, record, self.attempt, queue.repeat)
 
     def _with_retries(self, queue: SeedQueue, step: Callable[..., T], *arguments: object) -> T:
         for pause in RETRY_PAUSES:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain
 
 from seedsweep_analysis.formatting import counted, listed
-from seedsweep_analysis.report.sentences import Finding, caveats, recommendation, sweep
+from seedsweep_analysis.report.sentences import Finding, caveats, predictions, recommendation, sweep
 from seedsweep_analysis.report.sentences.comparisons import on_group
 from seedsweep_analysis.report.sentences.distributions import on_experiment, on_outliers
 from seedsweep_analysis.report.sentences.recommendation import GROUPS_SPELLED_OUT
@@ -36,6 +36,7 @@ def findings_of(results: Results) -> list[Finding]:
             findings += on_experiment(experiment)
     findings += on_outliers(results.fully_seeded)
     findings += _across_experiments(results)
+    findings += predictions.find(results.predictions)
     if verdict := caveats.on_determinism(experiments):
         findings.append(Finding("Determinism", verdict, evidence="distributions"))
     if len(groups) > 1:

@@ -6,6 +6,7 @@ stops and names the parameter that settles it.
 
 import re
 import sys
+import unicodedata
 from array import array
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -16,6 +17,7 @@ import numpy as np
 from seedsweep_core.errors import InputError
 from seedsweep_core.numerals import is_missing, readings
 from seedsweep_core.tabular import read_delimited
+from seedsweep_core.user_text import printable
 from seedsweep_jobs.datasets.options import DataOptions
 from seedsweep_jobs.datasets.readers.csv_cells import (
     VALUE,
@@ -87,7 +89,7 @@ class _Column:
         names = sorted({*self.texts})
         spellings: dict[str, str] = {}
         for name in () if self.declared_text else names:
-            if (other := spellings.setdefault(" ".join(name.lower().split()), name)) != name:
+            if (other := spellings.setdefault(_plainly(name), name)) != name:
                 raise self.error(
                     f"it has both '{other:.60}' and '{name:.60}'. Spell them alike, or if they "
                     f"differ in meaning, {otherwise}",
@@ -120,6 +122,8 @@ def read_table(file: Path, name: str, options: DataOptions, named: bool) -> Pars
         if y is not None:
             parsed.add_named("y", y)
     parsed.split.names, parsed.split.classes = order, classes
+    if y is not None and classes is not None and len(lone := classes[np.bincount(y) == 1]):
+        notes.append(f"{name}: only one row has the class {' or '.join(lone):.200}")
     parsed.notes += notes
     return parsed
 
@@ -167,6 +171,12 @@ def _read_columns(
 
 def _is_gap(cell: str) -> bool:
     return is_missing(cell) or cell.lower() == "nan"
+
+
+def _plainly(text: str) -> str:
+    """Without the differences that typing and copying make, and that rarely mean anything."""
+    words = unicodedata.normalize("NFKC", printable(text, "")).casefold().split()
+    return " ".join(words).rstrip(".") or text
 
 
 def _given_splits(

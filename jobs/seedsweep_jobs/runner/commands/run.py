@@ -37,8 +37,12 @@ def run_command(
     repeat: bool,
     printed: Callable[[str], None] | None = None,
     variables: Mapping[str, str] | None = None,
+    succeeded: Callable[[], None] = lambda: None,
 ) -> Outcome:
-    """`printed` gets whole lines of output as they come. `variables` override the environment."""
+    """`printed` gets whole lines of output as they come. `variables` override the environment.
+
+    `succeeded` is called after a try that gave its scores, while its $(run_dir) is still there.
+    """
     task = experiment.task
     assert isinstance(task, CommandTask)
     run_dir = run_dir_of(launcher, experiment, seed, repeat)
@@ -46,6 +50,7 @@ def run_command(
         attempt = _Try(launcher, task, experiment.metrics, seed, run_dir, printed)
         outcome = attempt.run(slot, variables or {})
         if not outcome.failure:
+            succeeded()
             break
         if printed:
             printed(f"seedsweep: {outcome.failure.message}\n")
