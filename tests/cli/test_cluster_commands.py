@@ -139,7 +139,7 @@ def test_a_sweep_that_never_was_is_named(cluster, capsys, command):
 
 def test_fetch_brings_the_predictions_that_the_summary_names(cluster, capsys):
     store = FolderStore(cluster / "store")
-    status = body(phase="Completed", report=f"{store.url}/r")
+    status = body(phase="Complete", report=f"{store.url}/r")
     (cluster / "sweep.json").write_text(json.dumps(status))
     for key in ("r/results.csv", "r/report.html", "predictions/f/0.npz"):
         store.put(key, b"PK\0")

@@ -3,9 +3,10 @@
 import json
 import sys
 
+import numpy as np
 import pytest
 
-from harness.project import SCORE
+from harness.project import SCORE, series_text
 
 # Seed s is wrong on sample s alone, so that any two seeds disagree on two of the ten samples.
 SCRIPT = """
@@ -63,3 +64,32 @@ def test_a_file_that_cannot_be_read_costs_no_score(project):
     assert "seed 0's predictions.csv needs `targets`" in project.call("run")
     assert project.column("score") == [0.9, 0.9]
     assert kept(project)[0]["together"] is None
+
+
+def test_the_engines_predictions_give_its_scores_and_lead_back_to_the_table(project):
+    values = np.random.default_rng(0).normal(size=(100, 2)).round(2)
+    kinds = np.where(values.sum(1) > 0, "up", "down")
+    rows = (f"{a},{b},{kind}" for (a, b), kind in zip(values, kinds, strict=True))
+    project.write("table.csv", "\n".join(["a,b,kind", *rows]))
+    project.write("load.csv", series_text(200))
+    project.write("net.py", "import torch\nmake = lambda features: torch.nn.Linear(features, 2)")
+    table = {"model": "net:make", "dataset": "table.csv"}
+    table["params"] = {"epochs": 1, "target_column": "kind"}
+    series = {"model": "nlinear", "dataset": "load.csv"}
+    series["params"] = {"epochs": 1, "lookback": 8, "horizon": 4}
+    project.sweep(table, series, keepPredictions=True)
+    project.call("run", "--workers", 1)
+    classes, forecasts = kept(project)
+    for found, scores in (
+        (classes, project.column("accuracy")[:3]),
+        (forecasts, project.column("mae")[3:]),
+    ):
+        single = found["together"]["ensembles"][0]
+        expected = np.mean(scores), min(scores), max(scores)
+        assert (single["mean"], single["min"], single["max"]) == pytest.approx(expected, 1e-5)
+    samples = classes["together"]["most_seed_dependent"]
+    assert samples
+    assert [each["target"] for each in samples] == [kinds[each["sample"]] for each in samples]
+    files = {file.rpartition("/")[2][:6]: project.out / file for file in classes["files"]}
+    with np.load(files["split-"]) as split, np.load(files["seed-0"]) as run:
+        np.testing.assert_array_equal(split["classes"][run["targets"]], kinds[split["test"]])

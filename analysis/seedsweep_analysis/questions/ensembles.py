@@ -167,9 +167,8 @@ class _Classes(Accumulator):
     def __init__(self, first: Predictions, names: Array | None) -> None:
         super().__init__(first)
         targets = first.targets.reshape(-1)
-        self._counted = np.flatnonzero(
-            targets != str(IGNORED) if _is_text(targets) else targets != IGNORED
-        )
+        ignored = str(IGNORED) if targets.dtype.kind == "U" else IGNORED
+        self._counted = np.flatnonzero(targets != ignored)
         if not len(self._counted):
             raise InputError(f"has no target but {IGNORED}, which stands for none")
         self._owners = self._counted // first.targets[0].size
@@ -222,7 +221,7 @@ class _Classes(Accumulator):
         def described(sample: int) -> SeedDependentSample:
             row, labels = np.searchsorted(self._owners, sample), (None, None)
             if self._targets.ndim == 1:
-                labels = self._names[self._truth[row]], self._names[votes[row].argmax()]  # type: ignore[assignment]
+                labels = self._names[self._truth[row]], self._names[votes[row].argmax()]
             name = (self._ids if samples is None else samples)[sample].item()
             return SeedDependentSample(
                 name, by_sample[sample].item(), score[sample].item(), *labels
@@ -309,10 +308,6 @@ class _Numbers(Accumulator):
             by_class=self._class_spreads(self._names, self._counts),
             most_seed_dependent=[described(i) for i in _largest(differences) if differences[i]],
         )
-
-
-def _is_text(array: Array) -> bool:
-    return array.dtype.kind == "U"
 
 
 def _plus(total: Array, more: Array) -> Array:

@@ -115,7 +115,8 @@ def read_table(file: Path, name: str, options: DataOptions, named: bool) -> Pars
     else:
         mean, scale = mean_and_scale(x[split.rows[0]], (0,))
         scaling = np.where(one_hot, 0, mean), np.where(one_hot, 1, scale)
-        parsed = split_and_scale(name, *((x[rows], y[rows]) for rows in split.rows), scaling)
+        train, validation, test = ((x[rows], y[rows]) for rows in split.rows)
+        parsed = split_and_scale(name, train, validation, test, scaling)
         parsed.split = split
     if named:
         parsed.add_named("x", x.astype(np.float32))

@@ -75,6 +75,7 @@ class PackSession:
             request.metrics = [m.name for m in experiment.metrics[: experiment.named_metrics]]
             request.max_lanes = first.queue.max_lanes
             request.keep_weights = self._recorder.weights.wanted
+            request.keep_predictions = self._recorder.predictions.wanted
             self._trainer.wait_until_ready()
             self._trainer.send(request)
             while not isinstance(message := self._trainer.receive(), messages.Finished):
@@ -135,6 +136,9 @@ class PackSession:
         key, source = (queue.experiment.fingerprint, seed), self._trainer.attachments
         if file.kind == "checkpoint":
             self._files.checkpoints.receive(key, source, file.size)
+        elif file.kind == "predictions":
+            if note := self._recorder.predictions.receive(key, source, file.size):
+                self._observer.note(queue.experiment, note)
         elif not self._recorder.weights.receive(key, source, file.size):
             text = "the weights cannot be kept, for lack of disk space"
             self._observer.note(queue.experiment, text)
