@@ -179,6 +179,15 @@ def test_a_baseline_is_found_on_each_task_by_the_words_of_its_name():
     )
 
 
+def test_no_other_method_takes_the_place_of_a_missing_baseline():
+    scores = {"net deep": NOISE[1], "linear": NOISE[2]}
+    runs = pd.concat(
+        [table(scores | {"net": NOISE[0]}, dataset="cola"), table(scores, dataset="rte")]
+    )
+    groups = analyze(runs, "loss:min", baseline="net").summary()["groups"]
+    assert [group["baseline"] for group in groups] == ["net cola", None]
+
+
 @pytest.mark.parametrize(
     ("name", "words"), [("nett lr=1", "Did you mean 'net lr=1'"), ("net", "fits 'net lr=1' and")]
 )

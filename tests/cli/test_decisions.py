@@ -58,6 +58,21 @@ def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
 
+def test_a_baseline_is_checked_before_training_and_heads_every_comparison(project, seedsweep):
+    rivals = [scoring("high", "900 + $1 * 2"), scoring("old", "500 + $1"), scoring("low", "$1 % 2")]
+    write(project, *rivals, seeds={"count": 5})
+    assert "Did you mean 'old'" in seedsweep("run", "--baseline", "olds", status=2)
+    assert not project.records()
+    for verb in ("run", "report"):
+        assert "Compared with the baseline old, high is" in seedsweep(verb, "--baseline", "old")
+        pairs = [(each["a"], each["b"]) for each in summary(project.out)["comparisons"]]
+        assert pairs == [("high", "old"), ("low", "old")]
+    write(project, *rivals[:2], scoring("low", "$1 % 3"), seeds={"count": 5})
+    seedsweep("run")
+    later = f"{project.folder / 'sweep.yaml'}@1"
+    assert "the baseline test@1 low" in seedsweep("compare", later, "--baseline", "test@1 low")
+
+
 def test_each_experiment_stops_when_it_is_ranked_whatever_else_is_stored(project, seedsweep):
     rivals = [scoring("far", "900 + $1"), scoring("odd", "$1 % 2"), scoring("even", "1 - $1 % 2")]
     write(project, *rivals, seeds={"count": 20, "until": "ranked"})

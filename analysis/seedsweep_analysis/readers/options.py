@@ -56,7 +56,7 @@ def checked(options: Options) -> Options:
         given: Any = options.get(key)
         if given is not None:
             options[key] = [*map(str, [given] if isinstance(given, str | int) else given)]
-    for role in ("between", "seed", "status", "size", "epoch"):
+    for role in ("between", "seed", "status", "size", "epoch", "baseline"):
         if options.get(role) is not None:
             options[role] = str(options[role])
     return options

@@ -132,7 +132,7 @@ def rank(
     informative = distinguishing([*shared.values()])
     naming = [c for c in within if c in informative or canonical(c) in DATA] or within
     rivals = grouped(experiments, lambda e: (e.metric, key_of(e.settings, within))).values()
-    baselines = find_baselines(baseline, [[each.name for each in some] for some in rivals])
+    baselines = _baselines(baseline, [*rivals], within) if baseline is not None else set()
     groups = []
     for members in rivals:
         members.sort(key=lambda each: (rank_key(each), each.name))
@@ -147,7 +147,7 @@ def rank(
                 metric=first.metric,
                 experiments=members,
                 methods=names,
-                baseline=next((e for e in members if e.name in baselines and e.losses), None),
+                baseline=next((e for e in members if e in baselines and e.losses), None),
                 winners=winners,
             )
         )
@@ -155,17 +155,23 @@ def rank(
     return sorted(groups, key=lambda group: (metrics.index(group.metric), _natural(group.name)))
 
 
-def find_baselines(wanted: str | None, groups: Sequence[Sequence[str]]) -> set[str]:
+def find_baselines(wanted: str, groups: Sequence[Sequence[str]]) -> set[str]:
     """In each group of names, the one that `--baseline` means: a name, or some words of it."""
-    if wanted is None:
-        return set()
-    found = {name for names in groups if (name := _named(str(wanted), names))}
+    found = {name for names in groups if (name := _named(wanted, names))}
     if not found:
         known = (name for names in groups for name in names)
-        raise InputError(
-            f"--baseline: no experiment is named '{wanted}'. {suggest(str(wanted), known)}"
-        )
+        raise InputError(f"--baseline: no experiment is named '{wanted}'. {suggest(wanted, known)}")
     return found
+
+
+def _baselines(
+    wanted: str, groups: Sequence[Sequence[Experiment]], within: Sequence[str]
+) -> set[Experiment]:
+    """One method throughout: on a task that lacks `net`, `net deep` must not take its place."""
+    names = find_baselines(wanted, [[each.name for each in group] for group in groups])
+    found = {e: e.name_without(within) for group in groups for e in group if e.name in names}
+    method = _named(wanted, found.values())
+    return {each for each in found if method in (None, found[each])}
 
 
 def _named(wanted: str, names: Iterable[str]) -> str | None:
@@ -173,8 +179,10 @@ def _named(wanted: str, names: Iterable[str]) -> str | None:
         return {part for word in name.split() for part in (word, word.rpartition("=")[2])}
 
     fitting = {name: words(name) for name in names if set(wanted.split()) <= words(name)}
-    if not fitting or wanted in fitting:
-        return wanted if fitting else None
+    if not fitting or not wanted.strip():
+        return None
+    if wanted in fitting:
+        return wanted
     # `net` means `net cola`, although `net augmented cola` has that word too.
     plainest = min(fitting, key=lambda name: len(fitting[name]))
     if all(fitting[plainest] < own for name, own in fitting.items() if name != plainest):

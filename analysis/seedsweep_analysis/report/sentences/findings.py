@@ -42,7 +42,7 @@ def findings_of(results: Results) -> list[Finding]:
     if len(groups) > 1:
         shared = dict.fromkeys(column for group in groups for column in group.within)
         text = f"Experiments are compared only within the same {listed([*shared, 'metric'], 9)}"
-        text += f", which gives {counted(len(groups), 'task')}."
+        text += f": {counted(len(groups), 'group')}, which the report calls tasks."
         findings.append(Finding("Scope", text, evidence="comparisons"))
     return findings
 
