@@ -54,7 +54,7 @@ test-cuda: .venv/installed-test
 SOURCES := $(subst $() ,:,$(addprefix $(CURDIR)/,core jobs analysis operator cli))
 GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 WHEELS ?= boto3 filelock huggingface-hub hypothesis jinja2 openpyxl pandas pathspec pillow psutil \
-	pyarrow pydantic pytest pytest-timeout pyyaml rich safetensors scipy tensorboardX
+	pyarrow pydantic pytest pytest-timeout pyyaml rich safetensors scikit-learn scipy tensorboardX
 
 gpu:
 	test ! -d .wheels || $(GPU_PYTHON) -m pip install --quiet --no-index --find-links .wheels $(WHEELS)

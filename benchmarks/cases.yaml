@@ -1,5 +1,6 @@
 # The work that benchmarks/training.py times. Epochs and data are shortened for every contender
 # alike, so that two cores take about 20 minutes for all. `rows` keeps a data set's first rows.
+# `example` takes the experiment from that folder of examples/.
 NLinear: {seeds: 100, model: nlinear, dataset: etth1}
 NLinear, 3 seeds: {seeds: 3, model: nlinear, dataset: etth1}
 NLinear, 20 rates:
@@ -16,6 +17,9 @@ Own transformer: {seeds: 24, model: "own_modules:Encoder", dataset: etth1, param
 Own LSTM: {seeds: 12, model: "own_modules:Recurrent", dataset: etth1, params: {epochs: 1, kind: LSTM}}
 Own GRU: {seeds: 12, model: "own_modules:Recurrent", dataset: etth1, params: {epochs: 1, kind: GRU}}
 Own LeNet: {seeds: 24, model: "own_modules:lenet", dataset: cifar10-sample.npz, rows: 4000, params: {epochs: 2}}
+VAE: {seeds: 96, example: vae, params: {epochs: 36}}
+Physics-informed network: {seeds: 96, example: pinn, params: {epochs: 13}}
+GPT: {seeds: 96, example: gpt, params: {epochs: 1}}
 TSMixer: {seeds: 100, model: tsmixer, dataset: ETTh1.csv, rows: 3000, params: {epochs: 2}}
 iTransformer: {seeds: 3, model: itransformer, dataset: etth1, params: {epochs: 1}}
 Autoformer: {seeds: 2, model: autoformer, dataset: ETTh1.csv, rows: 500, params: {epochs: 1, horizon: 48}}

@@ -17,6 +17,9 @@ TSMixer, 1,000 seeds:
 iTransformer:
   {target: 4×, seeds: 100, model: itransformer, dataset: series.csv, invented: 12343, params: {epochs: 1, width: 256}}
 ResNet-20: {target: 2×; 1.4 ms, seeds: 16, model: resnet20, dataset: images.npz, invented: 25000, params: {epochs: 1}}
+VAE: {target: 5×, seeds: 96, example: vae}
+Physics-informed network: {target: 5×, seeds: 96, example: pinn}
+GPT: {target: 5×, seeds: 96, example: gpt}
 Own LSTM:
   {target: 1×, seeds: 16, model: "own_modules:Recurrent", dataset: series.csv, invented: 12343, params: {epochs: 1, kind: LSTM}}
 ViT-S/8: {target: 1×, seeds: 8, model: vit-s8, dataset: images.npz, invented: 8000, params: {epochs: 1}}

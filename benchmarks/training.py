@@ -20,6 +20,7 @@ import numpy as np
 import torch
 import yaml
 from peers import limit
+from scipy import stats
 from stopwatch import Reading, timed
 from sweeps import RUN, write_sweep
 
@@ -37,9 +38,17 @@ from seedsweep_jobs.trainer.common.task import TrainingTask
 from seedsweep_jobs.trainer.messages import TrainingRequest, encode
 
 HERE = Path(__file__).resolve().parent
-OWN_MODULE = HERE.parent / "examples/own-module/forecaster.py"
+EXAMPLES = HERE.parent / "examples"
+MODULES = [
+    HERE / "own_modules.py",
+    EXAMPLES / "own-module/forecaster.py",
+    *(EXAMPLES / name / f"{name}.py" for name in ("vae", "pinn", "gpt")),
+]
+MODULE_PATH = [str(each.parent) for each in MODULES]
 DEVICE = "cuda:0" if torch.cuda.is_available() else "cpu"
 HEADER = ["Work", "Seeds", "seedsweep", "Ray Tune", "Pool", "Script", "Limit", "MiB", "Scores"]
+HEADER += ["Same distribution"]
+FEWEST_TO_COMPARE = 20
 # Ray can probe cloud metadata addresses as it starts, so it gets a network with only loopback.
 WITHOUT_NETWORK = [
     "unshare",
@@ -51,7 +60,7 @@ WITHOUT_NETWORK = [
     "sh",
 ]
 ENVIRONMENT = os.environ | {
-    "PYTHONPATH": os.pathsep.join([str(HERE), str(OWN_MODULE.parent), *sys.path[1:]]),
+    "PYTHONPATH": os.pathsep.join([*MODULE_PATH, *sys.path[1:]]),
     "AWS_EC2_METADATA_DISABLED": "true",
     "RAY_USAGE_STATS_ENABLED": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -71,9 +80,17 @@ class Result:
 def lay_out(case: dict, data: list[Path], folder: Path) -> Path:
     experiment = dict(case)
     seeds, rows = experiment.pop("seeds"), experiment.pop("rows", None)
+    (folder / "data").mkdir()
+    for module in MODULES:
+        shutil.copy(module, folder)
+    if example := experiment.pop("example", None):
+        sweep = yaml.safe_load((EXAMPLES / example / "sweep.yaml").read_text())
+        (given,) = sweep["spec"]["experiments"]
+        params = given["params"] | experiment.get("params", {})
+        return write_sweep(folder, "bench", seeds, given | experiment | {"params": params})
     published = catalogue().datasets.get(case["dataset"])
     name = published.files[0].file if published else case["dataset"]
-    (target := folder / "data" / name).parent.mkdir()
+    target = folder / "data" / name
     if size := experiment.pop("invented", None):
         (synthetic.write_images if target.suffix == ".npz" else synthetic.write_series)(
             target, size
@@ -87,8 +104,6 @@ def lay_out(case: dict, data: list[Path], folder: Path) -> Path:
             np.savez(target, x=arrays["x_train"][:rows], y=arrays["y_train"][:rows])
     else:
         target.write_text("".join(source.read_text().splitlines(keepends=True)[: rows + 1]))
-    for module in (OWN_MODULE, HERE / "own_modules.py"):
-        shutil.copy(module, folder)
     return write_sweep(folder, "bench", seeds, experiment)
 
 
@@ -126,9 +141,9 @@ def run_scripts(case: dict, request: TrainingRequest, seeds: int, workers: int) 
 
 
 def least_seconds(case: dict, request: TrainingRequest, epochs: list[int]) -> float:
-    if model := catalogue().models.get(case["model"]):  # Keras has the same products.
+    if model := catalogue().models.get(case.get("model")):  # Keras has the same products.
         request = replace(request, factory=model.factory)
-    sys.path.append(str(OWN_MODULE.parent))
+    sys.path.extend(MODULE_PATH)
     cores = cpu_allowance() if DEVICE == "cpu" else 1
     return limit.operations(TrainingTask.load(request), epochs) / limit.best_rate(DEVICE) / cores
 
@@ -160,6 +175,13 @@ def measure(case: dict, args: argparse.Namespace) -> list[str]:
         seconds = median(name, "seconds")
         return f"{seconds:.1f} s, **{seconds / median('seedsweep', 'seconds'):.2f}×**"
 
+    def same_scores() -> str:
+        """Kolmogorov and Smirnov's test. The pool has other random numbers, and the first rate."""
+        if not rounds["pool"] or "matrix" in case or seeds < FEWEST_TO_COMPARE:
+            return ""
+        both = (rounds[name][0].scores for name in ("seedsweep", "pool"))
+        return f"p = {stats.ks_2samp(*both).pvalue:.2f}"
+
     ran = [name for name in rounds if rounds[name]]
     return [
         *(str(seeds), f"{median('seedsweep', 'seconds'):.1f} s"),
@@ -167,13 +189,14 @@ def measure(case: dict, args: argparse.Namespace) -> list[str]:
         f"{least:.1f} s",
         " / ".join(f"{median(name, 'mebibytes'):.0f}" for name in ran),
         " / ".join(f"{statistics.median(rounds[name][0].scores):.3f}" for name in ran),
+        same_scores(),
     ]
 
 
 def main() -> None:
     cases = yaml.safe_load((HERE / "cases.yaml").read_text())
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, nargs="+", required=True, help="folders of data sets")
+    parser.add_argument("--data", type=Path, nargs="*", default=[], help="folders of data sets")
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases), metavar="NAME")
     parser.add_argument("--peers", nargs="*", default=["ray", "pool", "script"])
     parser.add_argument("--rounds", type=int, default=1, help="alternating; the median counts")

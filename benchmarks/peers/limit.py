@@ -8,6 +8,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from peers.torch_epochs import first_rows, measures
 from seedsweep_jobs.trainer.common.data import samples_of
 from seedsweep_jobs.trainer.common.task import TrainingTask
 
@@ -33,7 +34,9 @@ def best_rate(device: str) -> float:
 def operations(task: TrainingTask, epochs: list[int]) -> float:
     """Of runs that trained for so many epochs each."""
     recipe, arrays, module = task.recipe, task.arrays, task.factory()
-    if "series" in arrays:
+    if hasattr(module, "loss"):
+        inputs, module = [first_rows(task, "cpu")], measures(module, task)[0]
+    elif "series" in arrays:
         inputs = [torch.zeros(2, recipe.lookback, arrays["series"].shape[1])]
         if "calendar" in inspect.signature(module.forward).parameters:
             inputs.append(torch.zeros(2, recipe.lookback + recipe.horizon, 5))

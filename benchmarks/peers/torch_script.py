@@ -10,8 +10,8 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 
 from peers import job
-from peers.torch_epochs import fit
-from seedsweep_jobs.trainer.common.data import Split, samples_of
+from peers.torch_epochs import Batch, fit
+from seedsweep_jobs.trainer.common.data import Split, named_in, samples_of
 from seedsweep_jobs.trainer.common.task import TrainingTask
 
 
@@ -24,12 +24,14 @@ class Samples(Dataset):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, index: int) -> list[np.ndarray | Tensor]:
+    def __getitem__(self, index: int) -> list[np.ndarray | Tensor] | dict[str, np.ndarray]:
         row, arrays, recipe = self.rows[index], self.arrays, self.recipe
         if "series" in arrays:
             middle, end = row + recipe.lookback, row + recipe.lookback + recipe.horizon
             dates = [arrays["calendar"][row:end]] if self.dated else []
             return [arrays["series"][row:middle], *dates, arrays["series"][middle:end]]
+        if "inputs" not in arrays:
+            return {name: each[row] for name, each in named_in(arrays).items()}
         image = torch.from_numpy(arrays["inputs"][row])
         if self.augmented:
             side = image.shape[-1]
@@ -46,7 +48,7 @@ def train(file: str, seed: int) -> float:
     module = task.factory().to(task.device)
     dated = "calendar" in inspect.signature(module.forward).parameters
 
-    def batches(split: Split) -> Iterator[list[Tensor]]:
+    def batches(split: Split) -> Iterator[Batch]:
         training = split == "train"
         loader = DataLoader(
             Samples(task, split, dated),
@@ -56,6 +58,10 @@ def train(file: str, seed: int) -> float:
             # On a CPU, loader processes would only take cores from training.
             num_workers=0 if task.device == "cpu" else 4,
         )
-        return ([each.to(task.device) for each in batch] for batch in loader)
+        for batch in loader:
+            if isinstance(batch, dict):
+                yield {name: each.to(task.device) for name, each in batch.items()}
+            else:
+                yield [each.to(task.device) for each in batch]
 
     return fit(module, task, batches, fused=False)

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from peers import job
-from peers.torch_epochs import fit
+from peers.torch_epochs import Batch, fit
 from seedsweep_jobs.models.nlinear import NLinear
-from seedsweep_jobs.trainer.common.data import Split, samples_of
+from seedsweep_jobs.trainer.common.data import Split, named_in, samples_of
 from seedsweep_jobs.trainer.common.task import TrainingTask
 
 
@@ -30,6 +30,8 @@ def resident(file: str) -> dict[str, Tensor]:
     data = {name: torch.from_numpy(each).to(task.device) for name, each in task.arrays.items()}
     if "series" in data:
         return data | {"by_channel": data["series"].T.contiguous()}
+    if "inputs" not in data:
+        return named_in(data)
     return data | {"inputs": data["inputs"].permute(0, 2, 3, 1).contiguous()}
 
 
@@ -74,6 +76,10 @@ def images(
     return [inputs, take(data["targets"], indices)]
 
 
+def rows_of(data: dict[str, Tensor], indices: Tensor, _training: bool) -> Batch:
+    return {name: take(each, indices) for name, each in data.items()}
+
+
 def train(file: str, seed: int) -> float:
     torch.set_num_threads(1)
     task, data = job.load(file), resident(file)
@@ -84,11 +90,12 @@ def train(file: str, seed: int) -> float:
     module.to(task.device, memory_format=torch.channels_last)
     samples = samples_of(task.arrays, recipe.lookback, recipe.horizon)
     batch = windows(task, data, module) if "series" in data else partial(images, task, data)
+    batch = partial(rows_of, data) if hasattr(module, "loss") else batch
     # Few calls on a GPU; on a CPU, chunks that stay in the cache.
     small = sum(map(torch.numel, module.parameters())) < 100_000
     chunk = size * (1 if not small else 4 if task.device == "cpu" else 128)
 
-    def batches(split: Split) -> Iterator[list[Tensor]]:
+    def batches(split: Split) -> Iterator[Batch]:
         rows, training = samples[split], split == "train"
         indices = torch.arange(rows.start, rows.stop)
         if training:

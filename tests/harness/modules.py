@@ -99,6 +99,11 @@ class Noisy(AlongTime):
         return hidden + 0.1 * torch.randn_like(hidden) if self.training else hidden
 
 
+class Counts(AlongTime):
+    def inside(self, hidden):
+        return hidden + 0.1 * torch.poisson(torch.ones_like(hidden)) if self.training else hidden
+
+
 class Branches(AlongTime):
     def inside(self, hidden):
         return hidden.relu() if hidden.mean().item() > 0 else hidden
@@ -173,6 +178,7 @@ WITH_RANDOMNESS = {
     "attention weights": AttentionWeights,
     "gru with dropout": lambda: DeepRecurrent(0.3),
     "noisy": Noisy,
+    "counts": Counts,
     "coin": FlipsACoin,
 }
 MODULES = WITHOUT_RANDOMNESS | WITH_RANDOMNESS

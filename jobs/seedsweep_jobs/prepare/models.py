@@ -32,7 +32,7 @@ from seedsweep_jobs.prepare.matrix import OWN_FIELDS, Configuration, ExperimentD
 # Increase one when a change to a trainer gives a seed other batches, dropout masks or updates.
 ENGINE_REVISIONS: dict[Framework, str] = {"pytorch": "1", "tensorflow": "tensorflow 1"}
 # Increase this when a fix affects only users' own modules, so that built-in models keep their runs.
-OWN_MODULE_REVISION = 2
+OWN_MODULE_REVISION = 3
 _TRAINING_PARAMETERS = (*Recipe.model_fields, *DataOptions.model_fields)
 _FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 _FOR_COMMANDS = ("env", "timeout", "retries", "runs_per_gpu", "run_dir")

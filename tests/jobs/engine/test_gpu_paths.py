@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from harness.modules import MODULES, AlongTime, LongShortTerm
@@ -23,7 +23,7 @@ from seedsweep_jobs.trainer.torch_engine.cuda import graphs
 from seedsweep_jobs.trainer.torch_engine.internals import KernelWatcher
 from seedsweep_jobs.trainer.torch_engine.pack import Pack
 from seedsweep_jobs.trainer.torch_engine.steps import optimizer
-from seedsweep_jobs.trainer.torch_engine.steps.dropout import PackNoise
+from seedsweep_jobs.trainer.torch_engine.steps.noise import PackNoise
 from seedsweep_jobs.trainer.torch_engine.steps.steppers import SeparateStepper
 
 pytestmark = pytest.mark.usefixtures("gpu_paths")
@@ -67,7 +67,7 @@ def test_an_epochs_host_work_does_not_grow_with_the_lanes(make_setup, monkeypatc
     setup = make_setup(MODULES["dropout"], patience=3, validation="full-batches", shuffle="buffer")
     # A recording pads operands by their size, which is no work that a graph has.
     monkeypatch.setattr(
-        "seedsweep_jobs.trainer.torch_engine.cpu.recording.has_remainder", lambda *_: False
+        "seedsweep_jobs.trainer.torch_engine.cpu.rewrites.has_remainder", lambda *_: False
     )
     monkeypatch.setattr(
         "seedsweep_jobs.trainer.torch_engine.checks.probe.agrees_in_every_lane", lambda *_: True
@@ -148,7 +148,7 @@ def test_pack_noise_is_uniform_and_independent_along_every_axis(device):
 
 class SamplesWhenEvaluated(AlongTime):
     def inside(self, hidden):
-        return nn.functional.dropout(hidden, 0.2, training=True)
+        return hidden if self.training else hidden + torch.poisson(torch.ones_like(hidden))
 
 
 class ScalesWhenEvaluated(AlongTime):
@@ -193,7 +193,7 @@ def test_noise_that_the_device_gets_wrong_is_drawn_lane_by_lane(make_setup, monk
 
     monkeypatch.setattr(PackNoise, "draw", saturates_at_first)
     pack = Pack(make_setup(MODULES["dropout"]))
-    assert pack.selection.name == "stacked" and "other dropout noise" in pack.notes[0]
+    assert pack.selection.name == "stacked" and "other noise" in pack.notes[0]
     assert not isinstance(pack._stepper.noise, PackNoise)
 
 
@@ -268,7 +268,7 @@ def test_a_module_that_always_diverges_proves_nothing_and_trains_plainly(make_se
     assert train_all(pack, [0])[0].diverged
 
 
-@pytest.mark.parametrize("name", ["convolution with dropout", "running mean", "noisy"])
+@pytest.mark.parametrize("name", ["convolution with dropout", "running mean", "counts"])
 def test_a_graph_that_equals_plain_steps_is_used(name, make_setup):
     assert Pack(make_setup(MODULES[name])).selection.name == "graphs"
 

@@ -12,7 +12,9 @@ from harness.modules import MODULES, AdaptivePool, AlongTime
 from seedsweep_jobs.trainer.common.run import Run
 from seedsweep_jobs.trainer.torch_engine.pack import Pack
 from seedsweep_jobs.trainer.torch_engine.problems import problem_for
-from seedsweep_jobs.trainer.torch_engine.steps.dropout import LaneNoise, SuppliedDropout
+from seedsweep_jobs.trainer.torch_engine.steps.layers import unfused_layers
+from seedsweep_jobs.trainer.torch_engine.steps.noise import LaneNoise
+from seedsweep_jobs.trainer.torch_engine.steps.sampling import SuppliedNoise
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 
@@ -55,7 +57,7 @@ def test_no_activation_rounds_a_lane_differently(activation, make_setup, train):
     "name",
     [
         *("nlinear", "wide", "batch norm", "dropout", "tied", "silu"),
-        *("attention with dropout", "attention weights"),
+        *("attention with dropout", "attention weights", "noisy"),
     ],
 )
 def test_ordinary_modules_are_stacked(name, make_setup):
@@ -70,7 +72,7 @@ def test_ordinary_modules_are_stacked(name, make_setup):
         ("convolution", "convolutions", True),
         ("convolution with dropout", "convolutions", True),
         ("lstm", "cannot run `", True),
-        ("noisy", "it draws random numbers other than for dropout", True),
+        ("counts", "it draws random numbers in a way that is not supported", True),
         ("running mean", "replaces", True),
         ("branches", "it reads a tensor's value", False),
         ("random projection", "neither a parameter nor a buffer", False),
@@ -121,7 +123,7 @@ def test_supplied_dropout_drops_its_share_anew_and_keeps_the_mean(p, device):
     for _ in range(2):
         noise.draw([0, 1])
         for values in noise.values:
-            with SuppliedDropout(values):
+            with SuppliedNoise(values):
                 outputs += [nn.Dropout(p)(torch.ones(100_000, device=device)) for _ in range(2)]
     for output in outputs:
         assert (output == 0).float().mean().item() == pytest.approx(p, abs=0.005)
@@ -142,8 +144,8 @@ def test_supplied_dropout_drops_its_share_anew_and_keeps_the_mean(p, device):
 def test_attention_with_supplied_dropout_is_torchs_with_some_weights_dropped(options):
     torch.manual_seed(0)
     query, key, value = torch.randn(2, 3, 5, 4), torch.randn(2, 3, 6, 4), torch.eye(6)[None, None]
-    attend, noise = nn.functional.scaled_dot_product_attention, torch.randint(-9, 9, (180,))
-    with SuppliedDropout(noise):
+    attend, noise = nn.functional.scaled_dot_product_attention, torch.randint(-9, 9, (180,)).short()
+    with SuppliedNoise(noise), unfused_layers():
         weights = attend(query, key, value, dropout_p=0.5, **options)
     expected = attend(query, key, value.expand(2, 3, 6, 6), **options)
     torch.testing.assert_close(weights, 2 * expected * (noise >= 0).view_as(expected))

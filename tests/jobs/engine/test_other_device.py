@@ -11,7 +11,7 @@ from harness.modules import Branches
 from harness.pretend_gpu import pretend_gpu
 from harness.tasks import task_in
 from seedsweep_core.catalogue import catalogue
-from seedsweep_jobs.trainer.torch_engine.cpu.recording import tensors_in
+from seedsweep_jobs.trainer.torch_engine.cpu.rewrites import tensors_in
 from seedsweep_jobs.trainer.torch_engine.internals import KernelWatcher
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
 from seedsweep_jobs.trainer.torch_engine.problems import problem_for

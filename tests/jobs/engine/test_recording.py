@@ -6,12 +6,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seedsweep_jobs.trainer.torch_engine.cpu.recording import (
-    RecordedStep,
-    _Recorder,
-    address_of,
-    share_memory,
-)
+from seedsweep_jobs.trainer.torch_engine.cpu.recording import RecordedStep, _Recorder
+from seedsweep_jobs.trainer.torch_engine.cpu.replay import address_of, share_memory
 
 SIDE = 8
 OPERATIONS = [
@@ -27,6 +23,8 @@ OPERATIONS = [
     lambda a, b: a.sigmoid(),
     lambda a, b: a.mul_(0.5),
     lambda a, b: a.sort().values,
+    lambda a, b: torch.ones(SIDE, SIDE).tril(),
+    lambda a, b: torch.add(a, 1, out=torch.zeros(SIDE, SIDE)),
     lambda a, b: torch.empty_like(a).copy_(b),
     lambda a, b: torch.cat([a, b])[3 : 3 + SIDE],
     lambda a, b: (a > b).float(),
@@ -74,3 +72,31 @@ def test_a_result_that_the_module_caches_keeps_its_values():
     for _ in range(3):
         replay(torch.full((SIDE,), 2.0), torch.full((SIDE,), 3.0))
     assert (ones().tolist(), total.tolist()) == ([1] * SIDE, [18] * SIDE)
+
+
+def test_what_is_unused_or_constant_is_not_replayed():
+    total = torch.zeros(SIDE)
+
+    def step(values):
+        values.exp().add_(1)
+        total.add_(values * torch.arange(SIDE).float())
+
+    replay = RecordedStep(step)
+    for _ in range(2):
+        replay(torch.ones(SIDE))
+    ((_, calls),) = replay._recordings.values()
+    assert len(calls) == 2 and total.tolist() == [*range(0, 2 * SIDE, 2)]
+
+
+def test_rewritten_kernels_compute_what_torchs_do():
+    def step(values, results):
+        normalised = torch.nn.functional.layer_norm(values.requires_grad_(), [20])
+        product = normalised @ weights
+        results[:] = product.detach(), *torch.autograd.grad(product.square().sum(), values)
+
+    weights, values, ours, theirs = torch.randn(2, 20, 3), 5 + torch.randn(2, 300, 20), [], []
+    with _Recorder():
+        step(values.clone(), ours)
+    step(values.clone(), theirs)
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-3)
+    assert not torch.equal(ours[0], theirs[0])

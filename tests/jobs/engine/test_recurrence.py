@@ -9,8 +9,8 @@ from torch import nn
 from harness.modules import MODULES
 from seedsweep_jobs.trainer.torch_engine.devices import use_device
 from seedsweep_jobs.trainer.torch_engine.pack import Pack
-from seedsweep_jobs.trainer.torch_engine.steps.dropout import SuppliedDropout
-from seedsweep_jobs.trainer.torch_engine.steps.forward import stackable_gru
+from seedsweep_jobs.trainer.torch_engine.steps.layers import unfused_layers
+from seedsweep_jobs.trainer.torch_engine.steps.sampling import SuppliedNoise
 
 SIZES = st.integers(1, 5)
 FLAGS = dict.fromkeys(["bias", "batch_first", "bidirectional"], st.booleans())
@@ -30,7 +30,7 @@ def test_states_and_gradients_are_torchs(shape, options):
     gru = nn.GRU(shape[-1], **options).double()
     values = torch.randn(shape, dtype=torch.float64, requires_grad=True)
     first = torch.randn_like(gru(values)[1], requires_grad=True)
-    with stackable_gru():
+    with unfused_layers():
         ours = gru(values, first)
     theirs, leaves = gru(values, first), [values, first, *gru.parameters()]
     torch.testing.assert_close(ours, theirs)
@@ -43,7 +43,7 @@ def test_states_and_gradients_are_torchs(shape, options):
 @pytest.mark.parametrize(("training", "drops"), [(True, 2), (False, 0)])
 def test_dropout_comes_between_layers_in_training(training, drops):
     gru = nn.GRU(3, 5, num_layers=3, dropout=0.5).train(training)
-    with SuppliedDropout(None) as dropout, stackable_gru():
+    with SuppliedNoise(None) as dropout, unfused_layers():
         gru(torch.ones(7, 2, 3))
     assert dropout.used == drops * 7 * 2 * 5
 

@@ -14,7 +14,7 @@ from harness.modules import CHANNELS, AlongTime
 from harness.plain_loop import check
 from seedsweep_jobs.trainer.torch_engine.devices import use_device
 from seedsweep_jobs.trainer.torch_engine.pack import Pack
-from seedsweep_jobs.trainer.torch_engine.steps.dropout import SuppliedDropout
+from seedsweep_jobs.trainer.torch_engine.steps.sampling import SuppliedNoise
 
 
 def module_with(inside=lambda self, hidden: hidden, prepare=None, **parts):
@@ -194,7 +194,7 @@ def test_supplied_dropout_shares_decisions_along_the_same_axes_as_torchs(name, d
 
     torch.manual_seed(0)
     expected = varying_axes()
-    with SuppliedDropout(torch.randint(-9, 9, (12**3,))):
+    with SuppliedNoise(torch.randint(-9, 9, (12**3,)).short()):
         assert varying_axes() == expected
 
 

@@ -25,6 +25,8 @@ def use_device(name: str) -> torch.device:
     require_deterministic_kernels(True)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     torch.backends.cudnn.benchmark = False
+    # Its checks read values, which a stacked step cannot, and would make a diverged run an error.
+    torch.distributions.Distribution.set_default_validate_args(False)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     use_onednn(device.type == "cpu")  # This also resets a precision set by a user's import.

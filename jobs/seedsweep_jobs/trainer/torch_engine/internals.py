@@ -33,6 +33,15 @@ copy_all = _find("torch:_foreach_copy_", _copy_one_by_one)
 safe_softmax: Callable[..., Tensor] = _find("torch:_safe_softmax", torch.softmax)
 sparse_values = _find("torch:Tensor._values", lambda tensor: tensor.coalesce().values())
 Convolution = _find("torch:nn.modules.conv._ConvNd", nn.Conv1d | nn.Conv2d | nn.Conv3d)
+standard_gamma: Callable[..., Tensor] = _find("torch:_standard_gamma", torch.empty)
+gamma_slope = _find("torch:_standard_gamma_grad")
+dirichlet_slope = _find("torch:_dirichlet_grad")
+is_zeros = _find("torch:Tensor._is_zerotensor", lambda _: False)  # Such a tensor has no memory.
+is_view = _find("torch:Tensor._is_view")
+# Under vmap and the other transforms of `torch.func`, a tensor may be a wrapper around another.
+is_wrapped = _find("torch:_C._functorch.is_functorch_wrapped_tensor", lambda _: False)
+_unwrapped = _find("torch:_C._functorch.get_unwrapped")
+transform_level = _find("torch:_C._functorch.maybe_current_level", lambda: None)
 TO_COPY = _find("torch:ops.aten._to_copy.default")
 CPU_ATTENTION = _find("torch:ops.aten._scaled_dot_product_flash_attention_for_cpu.default")
 _FUSED_ADAM = {name: _find(f"torch:_fused_{name}_") for name in ("adam", "adamw")}
@@ -54,6 +63,10 @@ class KernelWatcher(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Otherwise torch spends a second importing its compiler.
+
+
+def underlying(tensor: Tensor) -> Any:
+    return _unwrapped(tensor) if is_wrapped(tensor) else tensor
 
 
 def backward_hooks(module: nn.Module) -> list[Any]:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from seedsweep_jobs.trainer.common.run import State
-from seedsweep_jobs.trainer.torch_engine.cpu.recording import ALIGNMENT
+from seedsweep_jobs.trainer.torch_engine.cpu.rewrites import ALIGNMENT
 from seedsweep_jobs.trainer.torch_engine.cuda.rnn_weights import (
     flat_recurrent_weights,
     with_storage_from,

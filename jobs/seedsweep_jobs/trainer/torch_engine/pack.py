@@ -108,7 +108,7 @@ class Pack(Loop):
         """Leaves out lanes whose weights are not finite, since a user's code may fail on those."""
         setup, lanes, validator = self._setup, self._stepper.lanes, self._stepper.validator
         counted = {lane: drawn.validated for lane, drawn in setup.draw(epochs).items()}
-        together = validator.figures(validator.chunks) if validator else None
+        together = validator.figures(validator.chunks, epochs) if validator else None
         if setup.on_gpu:  # The next epoch's batches are shuffled while the device works.
             setup.draw({n: each._replace(number=each.number + 1) for n, each in epochs.items()})
         finite = lanes.weights.isfinite().all(1).tolist()

@@ -3,7 +3,7 @@
 import pickle
 import random
 from collections import deque
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -14,12 +14,14 @@ from torch import Tensor, nn
 
 from seedsweep_jobs.trainer.common.streams import Purpose, stream
 from seedsweep_jobs.trainer.torch_engine import internals
+from seedsweep_jobs.trainer.torch_engine.checks.reasons import failure_of
+from seedsweep_jobs.trainer.torch_engine.cpu.rewrites import tensors_in
 from seedsweep_jobs.trainer.torch_engine.cuda.rnn_weights import flat_recurrent_weights
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
 from seedsweep_jobs.trainer.torch_engine.lanes import all_tensors, shape_and_dtype, trainable
 from seedsweep_jobs.trainer.torch_engine.objectives import Batch
-from seedsweep_jobs.trainer.torch_engine.steps.dropout import SuppliedDropout
-from seedsweep_jobs.trainer.torch_engine.steps.forward import Substitution, stackable_gru
+from seedsweep_jobs.trainer.torch_engine.steps.forward import noise_size
+from seedsweep_jobs.trainer.torch_engine.steps.substitution import Substitution
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 FEW_SAMPLES = 2  # A whole batch can take seconds for a large module on a CPU.
@@ -35,7 +37,7 @@ class Traits:
     largest_bytes: int
     """The size of the largest of those tensors."""
     noise_size: int
-    """How many random values dropout needs in one step."""
+    """How many 16-bit random values one step needs."""
     hidden_state: str | None
     """Describes any state that the module keeps outside its parameters and buffers."""
     obstacle: str | None
@@ -72,14 +74,24 @@ def inspect(setup: TrainingSetup, samples: int) -> Traits:
         return Tensor.register_hook(tensor, hook)  # type: ignore[no-untyped-call]
 
     watching = Substitution({Tensor.register_hook: register_hook})
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), watching:
-        loss = objective.training(objective.run(module, first), first, kept=0)["loss"]
+
+    def loss_within(measuring: AbstractContextManager[Any]) -> Tensor:
+        with measuring, watching:
+            return objective.training(objective.run(module, first), first, kept=0)["loss"]
+
+    results = _ResultSizes()
+    try:
+        loss = loss_within(torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor))
+    except RuntimeError as error:
+        if "saved tensor hooks" not in str(error):
+            raise
+        loss = loss_within(results)
     torch.autograd.backward(loss)
     replaces = addresses != [tensor.data_ptr() for tensor in all_tensors(module).values()]
     del held
-    with objective.grad_mode(), SuppliedDropout(None) as dropout, stackable_gru():
-        objective.run(module, _copy(second))
-    sizes = [size for address, size in saved.items() if address not in addresses]
+    noise = [0]
+    unsupported = failure_of(lambda: noise.append(noise_size(setup, module, second)), 1)
+    sizes = [size for address, size in saved.items() if address not in addresses] + results.sizes
     convolves = any(isinstance(part, internals.Convolution) for part in module.modules())
     obstacles = {
         "its forward pass replaces a parameter or buffer": replaces,
@@ -92,15 +104,29 @@ def inspect(setup: TrainingSetup, samples: int) -> Traits:
         parameters=sum(parameter.numel() for parameter in trainable(module).values()),
         activation_bytes=round(scale * sum(sizes)),
         largest_bytes=round(scale * max(sizes)),
-        noise_size=round(scale * dropout.used),
+        noise_size=round(scale * noise[-1]),
         hidden_state=hidden_state,
-        obstacle=hidden_state or next((why for why, found in obstacles.items() if found), None),
+        obstacle=hidden_state
+        or next((why for why, found in obstacles.items() if found), unsupported),
         overrides_train_mode=any(
             (type(part).train, type(part).eval) != (nn.Module.train, nn.Module.eval)
             for part in module.modules()
         ),
         has_flat_weights=has_flat_weights,
     )
+
+
+class _ResultSizes(internals.KernelWatcher):
+    """Measures a module that uses `torch.func.grad`, which allows no hooks on saved tensors."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sizes: list[int] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        self.sizes += [] if func.is_view else [each.nbytes for each in tensors_in(result)]
+        return result
 
 
 def _copy(batch: Batch, rows: slice = slice(None)) -> Batch:

@@ -17,6 +17,7 @@ from seedsweep_jobs.trainer.common.loop import first_line
 from seedsweep_jobs.trainer.common.streams import Purpose, stream
 from seedsweep_jobs.trainer.torch_engine.checks.inspection import FEW_SAMPLES, summary
 from seedsweep_jobs.trainer.torch_engine.devices import require_deterministic_kernels, seed_globals
+from seedsweep_jobs.trainer.torch_engine.internals import is_wrapped
 from seedsweep_jobs.trainer.torch_engine.lanes import all_tensors, shape_and_dtype, trainable
 from seedsweep_jobs.trainer.torch_engine.objectives import Batch, Figures, OwnLoss
 from seedsweep_jobs.trainer.torch_engine.problems import NamedArrays
@@ -224,7 +225,9 @@ def _activations(setup: TrainingSetup, module: nn.Module) -> list[Tensor]:
     def note(*values: object) -> None:
         tensors = (each for each in values if isinstance(each, Tensor) and each.is_floating_point())
         seen.extend(
-            each.detach().float().abs().mean() for each in tensors if each.layout == torch.strided
+            each.detach().float().abs().mean()
+            for each in tensors
+            if each.layout == torch.strided and not is_wrapped(each)
         )
 
     seed_globals(stream(_SEED, Purpose.DROPOUT), setup.device)

@@ -6,7 +6,7 @@ pack gets the same answer, whichever of them comes first.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,10 +17,11 @@ from seedsweep_core.lane_settings import LaneSettings
 from seedsweep_jobs.trainer.common.run import Epoch, State
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
 from seedsweep_jobs.trainer.torch_engine.steps import steppers
-from seedsweep_jobs.trainer.torch_engine.steps.dropout import PackNoise, SuppliedDropout
-from seedsweep_jobs.trainer.torch_engine.steps.evaluation import PackValidator
-from seedsweep_jobs.trainer.torch_engine.steps.forward import stackable_gru
+from seedsweep_jobs.trainer.torch_engine.steps.forward import supplied
+from seedsweep_jobs.trainer.torch_engine.steps.noise import PackNoise
 from seedsweep_jobs.trainer.torch_engine.steps.steppers import StackedStepper, Stepper
+from seedsweep_jobs.trainer.torch_engine.steps.substitution import CannotStack
+from seedsweep_jobs.trainer.torch_engine.steps.validator import PackValidator
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 _SETTINGS = (
@@ -33,10 +34,6 @@ _FIRST_AND_LAST = [0, -1]  # Steps of an epoch. The last may have a short batch.
 _MAX_TRIES = 10  # For each of the settings, to find a seed that does not diverge.
 # Without and with `bf16`, the error allowed as a share of a tensor's norm, and of the total norm.
 _TOLERANCES = {False: (1e-2, 1e-4), True: (0.2, 2e-2)}
-
-
-class ProbeFailed(Exception):
-    """The message says why, as the end of a sentence about the module."""
 
 
 class Trial(NamedTuple):
@@ -63,7 +60,7 @@ def run_alone(stepper: Stepper) -> References:
                 references[trial] = checksum
                 break
         else:
-            raise ProbeFailed("it diverged or had no gradient in every trial step")
+            raise CannotStack("it diverged or had no gradient in every trial step")
     return references
 
 
@@ -89,10 +86,8 @@ def compare_with_plain_steps(stepper: Stepper, seed: int) -> None:
     # Each batch size has a graph of its own.
     for step in [0] if stacked else _FIRST_AND_LAST:
         ours = _one_step(stepper, start, seed, step)
-        with ExitStack() as substitutes:
-            if isinstance(stepper, StackedStepper) and stepper.noise:
-                substitutes.enter_context(SuppliedDropout(stepper.noise.values[0]))
-                substitutes.enter_context(stackable_gru())
+        noise = stepper.noise if isinstance(stepper, StackedStepper) else None
+        with supplied(noise.values[0]) if noise else nullcontext():
             _compare(setup, ours, _one_step(plain, start, seed, step))
     if validator := stepper.validator:
         _compare_validation(setup, validator, lanes.modules[0])
@@ -106,7 +101,7 @@ def check_flat_weights(setup: TrainingSetup) -> None:
         lanes.load_module(0, module)
         steps.append(_one_step(steppers.SeparateStepper(setup, lanes), {}, seed=1, step=0))
         if not all(map(torch.equal, lanes.leaves(0), (p[0] for p in lanes.parameters.values()))):
-            raise ProbeFailed("the module would miss its updates")
+            raise CannotStack("the module would miss its updates")
     _compare(setup, *steps)
 
 
@@ -118,7 +113,7 @@ def check_pack_noise(device: torch.device) -> None:
         noise.draw(keys.to(each))
         drawn.append(noise.values.cpu())
     if not torch.equal(*drawn):
-        raise ProbeFailed("the device computes other dropout noise than the CPU")
+        raise CannotStack("the device computes other noise than the CPU")
 
 
 def _train(stepper: Stepper, queues: Mapping[int, Sequence[Trial]]) -> dict[Trial, set[Checksum]]:
@@ -140,18 +135,19 @@ def _train(stepper: Stepper, queues: Mapping[int, Sequence[Trial]]) -> dict[Tria
         epochs = {lane: Epoch(trial.seed, n, trial.settings) for lane, (trial, n) in now.items()}
         stepper.train_epoch(epochs, _FIRST_AND_LAST)
         ended = {lane: trial for lane, (trial, n) in now.items() if n == trial.settings.epochs}
-        checksums = _checksums(stepper) if ended else []
+        checksums = _checksums(stepper, epochs) if ended else []
         for lane, trial in ended.items():
             found[trial].add(checksums[lane])
     return found
 
 
-def _checksums(stepper: Stepper) -> list[Checksum]:
+def _checksums(stepper: Stepper, epochs: Mapping[int, Epoch]) -> list[Checksum]:
     """A checksum of each lane's state. It sums integers, which is exact in any order."""
     lanes, validator = stepper.lanes, stepper.validator
     parts = [lanes.loss_sums[:, None], lanes.norm_sums, *lanes.as_bytes(optimizer=True).values()]
     if validator:
-        parts.append(validator.figures([validator.chunks[0], validator.chunks[-1]]).flatten(1))
+        chunks = [validator.chunks[each] for each in _FIRST_AND_LAST]
+        parts.append(validator.figures(chunks, epochs).flatten(1))
     sums = []
     for part in (each.view(torch.uint8) for each in parts):
         words = part.int() if part.shape[1] % 4 else part.view(torch.int32)
@@ -186,22 +182,23 @@ def _compare(setup: TrainingSetup, ours: _StepResult, plain: _StepResult) -> Non
     floor = common * norm(torch.stack([norm(each) for each in plain.gradients.values()]))
     for name, gradient in plain.gradients.items():
         if not norm(ours.gradients[name] - gradient) <= own * norm(gradient) + floor:  # Or NaN.
-            raise ProbeFailed(f"`{name}` would get a different gradient than in a plain loop")
+            raise CannotStack(f"`{name}` would get a different gradient than in a plain loop")
     for name, values in plain.buffers.items():
         if not torch.allclose(ours.buffers[name], values, own, own, equal_nan=True):
-            raise ProbeFailed(f"`{name}` would get different values than in a plain loop")
+            raise CannotStack(f"`{name}` would get different values than in a plain loop")
     for name, share in (("loss", own), ("update", 0.5)):
         if not torch.allclose(ours.totals[name], plain.totals[name], share):
-            raise ProbeFailed(f"it would get a different {name} than in a plain loop")
+            raise CannotStack(f"it would get a different {name} than in a plain loop")
 
 
 @torch.no_grad()
 def _compare_validation(setup: TrainingSetup, validator: PackValidator, module: nn.Module) -> None:
     bf16, objective = setup.recipe.bf16, setup.objective
     for chunk in (validator.chunks[0], validator.chunks[-1]):
-        ours, batch = validator.figures([chunk])[0, 0], setup.problem.batch(chunk)
-        with objective.grad_mode():
+        ours = validator.figures([chunk], {0: Epoch(_FIRST_SEED, 1, _SETTINGS[0])})[0, 0]
+        batch = setup.problem.batch(chunk)
+        with objective.grad_mode(), supplied(validator.noise.values[0]):
             outputs = objective.run(module.eval(), batch, bf16)
         plain = objective.validation(outputs, batch, kept=1)["loss"].expand_as(ours)
         if not (ours - plain).norm() <= _TOLERANCES[bf16][1] * plain.norm():
-            raise ProbeFailed("it would get other validation losses than in a plain loop")
+            raise CannotStack("it would get other validation losses than in a plain loop")

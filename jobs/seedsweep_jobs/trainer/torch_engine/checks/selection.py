@@ -4,24 +4,23 @@ Kernels can round differently by lane and by width. So a stepper is used only if
 same bits in every lane, and a narrower pack only if it gives the bits of the full one.
 """
 
-import re
 import time
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 import torch
 
-from seedsweep_jobs.trainer.common.loop import OutOfMemory, first_line
 from seedsweep_jobs.trainer.torch_engine import internals
 from seedsweep_jobs.trainer.torch_engine.checks import probe
 from seedsweep_jobs.trainer.torch_engine.checks.inspection import FEW_SAMPLES, Traits, inspect
+from seedsweep_jobs.trainer.torch_engine.checks.reasons import failure_of
 from seedsweep_jobs.trainer.torch_engine.cpu.matmul import MatmulProfile
 from seedsweep_jobs.trainer.torch_engine.devices import memory_for, require_deterministic_kernels
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
 from seedsweep_jobs.trainer.torch_engine.steps import steppers
 from seedsweep_jobs.trainer.torch_engine.steps.steppers import Stepper
+from seedsweep_jobs.trainer.torch_engine.steps.substitution import CannotStack
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 MIB = 2**20
@@ -31,17 +30,6 @@ STACK_LIMITS = {"cpu": (5 * MIB, 12), "cuda": (1024 * MIB, 128)}
 MAX_RECORDED_BYTES = 64 * MIB
 LANES_PAST_THE_CACHE = 4  # This many lanes still gain by sharing each kernel call.
 MAX_STREAMS = 8
-# torch's errors under vmap name flags that a user cannot set. These say what the module does.
-_VMAP_ERRORS = {
-    r"randomness": "it draws random numbers other than for dropout",
-    r"\.item\(\)|data-dependent control flow": "it reads a tensor's value, as in `.item()` or `if`",
-    r"dynamic shape": "the shape of a tensor depends on the data, as in `x[mask]`",
-    r"(?i)batching rule.*?aten::(\w+)": r"PyTorch cannot run `\1` for several seeds at once",
-    r"vmap: inplace|match the broadcast": "it writes in place into a tensor that is not a buffer",
-    r"data pointer of Tensor|access storage": "it reads a tensor's memory, as in `.numpy()`",
-    r"autograd\.Function": "it has an autograd.Function that is not written for torch.func",
-    r"vmap|functorch|torch\.func\b": "it does something that PyTorch cannot do for several seeds",
-}
 
 
 class Selection:
@@ -83,7 +71,7 @@ class Selection:
         if internals.incompatibility():
             return
         if self.traits.has_flat_weights:
-            if failure := _failure_of(partial(probe.check_flat_weights, setup), 1):
+            if failure := failure_of(partial(probe.check_flat_weights, setup), 1):
                 self.slower_paths["recurrent weights are compacted at every step"] = failure
             self._flat = not failure
         if setup.on_gpu and not self.traits.hidden_state:
@@ -126,7 +114,8 @@ class Selection:
             return "one seed is large enough to fill the device"
         setup, traits = self._setup, self.traits
         lane_by_lane = partial(steppers.StackedStepper, setup, noise_size=traits.noise_size)
-        if not setup.on_gpu:
+        # A CPU validates one seed fast in large chunks, but an own loss takes small batches.
+        if not (setup.on_gpu or setup.own_loss):
             return self._try("stacked", lane_by_lane, width)
         # From the full width, since a narrower pack must take the same chunks.
         batches = max(STACK_LIMITS["cuda"][0] // (width * traits.activation_bytes), 1)
@@ -134,11 +123,11 @@ class Selection:
         failure = None
         if traits.overrides_train_mode:
             failure = "it has a `train` or `eval` method of its own"
-        elif traits.noise_size:
-            failure = _failure_of(partial(probe.check_pack_noise, setup.device), 1)
+        elif traits.noise_size and setup.on_gpu:
+            failure = failure_of(partial(probe.check_pack_noise, setup.device), 1)
         if not (failure := failure or self._try("stacked", together, width)):
             return None
-        if not (reason := self._try("stacked", lane_by_lane, width)):
+        if not (reason := self._try("stacked", lane_by_lane, width)) and setup.on_gpu:
             self.slower_paths["noise is drawn and seeds are validated one by one"] = failure
         return reason
 
@@ -151,29 +140,12 @@ class Selection:
             references = probe.run_alone(stepper)
             probe.compare_with_plain_steps(stepper, [*references][-1].seed)
             if not probe.agrees_in_every_lane(stepper, references):
-                raise probe.ProbeFailed("a seed's result would depend on its place in the pack")
+                raise CannotStack("a seed's result would depend on its place in the pack")
             self.name, self.width, self._make = name, width, make
             self._stepper, self._references = stepper, references
             self._probe_seconds = time.perf_counter() - started
 
-        return _failure_of(probe_and_switch, width)
-
-
-def _failure_of(check: Callable[[], None], width: int) -> str | None:
-    try:
-        with memory_for(width), warnings.catch_warnings():
-            warnings.filterwarnings("error", "There is a performance drop")
-            check()
-    except OutOfMemory:  # The choice of a stepper must not depend on what memory is free.
-        raise
-    except probe.ProbeFailed as why:
-        return str(why)
-    except Exception as error:  # The module ran in the ordinary way, so only this method fails.
-        for pattern, explanation in _VMAP_ERRORS.items():
-            if found := re.search(pattern, str(error)):
-                return found.expand(explanation)
-        return f"it fails with: {first_line(error)}"
-    return None
+        return failure_of(probe_and_switch, width)
 
 
 def _inspect(setup: TrainingSetup, deterministic: bool = True) -> tuple[Traits, bool]:

@@ -1,11 +1,10 @@
-"""Computes validation and test figures, lane by lane or, on a GPU, for all lanes at once."""
+"""Computes validation and test figures, and predictions, for one lane at a time."""
 
 import copy
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -17,11 +16,9 @@ from seedsweep_jobs.trainer.common.data import Split
 from seedsweep_jobs.trainer.common.loop import Landscape
 from seedsweep_jobs.trainer.common.run import Epoch
 from seedsweep_jobs.trainer.common.streams import Array, Purpose
-from seedsweep_jobs.trainer.torch_engine.cuda import graphs
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
-from seedsweep_jobs.trainer.torch_engine.lanes import Lanes, trainable
+from seedsweep_jobs.trainer.torch_engine.lanes import trainable
 from seedsweep_jobs.trainer.torch_engine.objectives import Batch, CrossEntropy, Figures
-from seedsweep_jobs.trainer.torch_engine.steps.forward import forward_with
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 # Limits on the bytes of a chunk's largest tensor, and of all its tensors together.
@@ -29,7 +26,7 @@ CHUNK_BYTES = {"cpu": (5 * 2**19, 24 * 2**20), "cuda": (2**28, 2**28)}
 _TARGET_NAMES = {"y", "label", "labels", "target", "targets"}
 
 
-def _chunks(setup: TrainingSetup, split: Split, size: int) -> Sequence[Tensor]:
+def chunks_of(setup: TrainingSetup, split: Split, size: int) -> Sequence[Tensor]:
     """An own loss gets training's batch size, on which a contrastive loss depends."""
     samples, size = setup.problem.samples[split], setup.batch_sizes[0] if setup.own_loss else size
     if setup.own_loss and setup.own_loss.needs_whole_batches:
@@ -39,43 +36,6 @@ def _chunks(setup: TrainingSetup, split: Split, size: int) -> Sequence[Tensor]:
 
 def _split(samples: range, size: int, device: torch.device) -> Sequence[Tensor]:
     return torch.split(torch.arange(samples.start, samples.stop, device=device), size)
-
-
-class PackValidator:
-    """The validation figures of all lanes, from a replayed step under vmap."""
-
-    def __init__(self, setup: TrainingSetup, template: nn.Module, lanes: Lanes, chunk: int) -> None:
-        self.chunks = _chunks(setup, "validation", chunk)
-        self._setup, self._template, self._lanes = setup, template, lanes
-        shape = lanes.width, len(setup.objective.validated), len(self.chunks[0])
-        self._latest = torch.zeros(shape, device=setup.device)
-        run = partial(setup.objective.run, bf16=setup.recipe.bf16)
-        self._forward = torch.vmap(partial(forward_with, template, run=run))
-        self._graphed = graphs.GraphedStep(self._measure, setup.device)
-
-    def figures(self, chunks: Sequence[Tensor]) -> Tensor:
-        """Returns a tensor of [lanes, figures, samples], without waiting for the device."""
-        sizes = [len(chunk) for chunk in chunks]
-        figures = self._latest.new_empty(*self._latest.shape[:2], sum(sizes))
-        with graphs.side_streams([self._graphed]):
-            for chunk, place in zip(chunks, figures.split(sizes, 2), strict=True):
-                self._graphed(chunk)
-                place.copy_(self._latest[..., : len(chunk)])
-        return figures
-
-    @torch.no_grad()
-    def _measure(self, indices: Tensor) -> None:
-        lanes, objective = self._lanes, self._setup.objective
-        batch = self._setup.problem.batch(indices.expand(lanes.width, -1).contiguous())
-        self._template.eval()
-        try:
-            with objective.grad_mode():
-                outputs = self._forward(lanes.parameters | lanes.buffers, batch)
-        finally:
-            self._template.train()
-        figures = objective.validation(outputs, batch, kept=2)
-        for place, name in enumerate(objective.validated):
-            self._latest[:, place, : len(indices)].copy_(figures[name].reshape(lanes.width, -1))
 
 
 class Evaluator:
@@ -90,7 +50,7 @@ class Evaluator:
         largest, together = CHUNK_BYTES[setup.device.type]
         batches = min(largest // largest_bytes, together // activation_bytes)
         size = setup.batch_sizes[0] * max(batches, 1)
-        self._chunks = {split: _chunks(setup, split, size) for split in setup.problem.samples}
+        self._chunks = {split: chunks_of(setup, split, size) for split in setup.problem.samples}
 
     def validation(self, module: nn.Module, epoch: Epoch, counted: Array | None) -> Tensor:
         """The mean of each figure in `Objective.validated`."""

@@ -16,11 +16,11 @@ from seedsweep_jobs.trainer.torch_engine.cpu.recording import RecordedStep
 from seedsweep_jobs.trainer.torch_engine.cuda import graphs
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
 from seedsweep_jobs.trainer.torch_engine.lanes import Lanes
-from seedsweep_jobs.trainer.torch_engine.objectives import Batch, Figures
+from seedsweep_jobs.trainer.torch_engine.objectives import Figures
 from seedsweep_jobs.trainer.torch_engine.steps import optimizer
-from seedsweep_jobs.trainer.torch_engine.steps.dropout import LaneNoise, PackNoise, SuppliedDropout
-from seedsweep_jobs.trainer.torch_engine.steps.evaluation import PackValidator
-from seedsweep_jobs.trainer.torch_engine.steps.forward import forward_with, stackable_gru
+from seedsweep_jobs.trainer.torch_engine.steps.forward import stacked_forward
+from seedsweep_jobs.trainer.torch_engine.steps.noise import LaneNoise, PackNoise
+from seedsweep_jobs.trainer.torch_engine.steps.validator import PackValidator
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 
 
@@ -94,15 +94,16 @@ class StackedStepper(Stepper):
     def __init__(
         self, setup: TrainingSetup, width: int, noise_size: int, validation_chunk: int | None = None
     ) -> None:
-        """With a `validation_chunk`, noise is drawn and lanes are validated all at once."""
-        self._template = setup.build(0)
-        super().__init__(setup, Lanes(self._template, width))
+        """With a `validation_chunk`, lanes are validated at once, and a GPU draws noise at once."""
+        template = setup.build(0)
+        super().__init__(setup, Lanes(template, width))
         self._leaves = {n: p.detach().requires_grad_() for n, p in self.lanes.parameters.items()}
-        kind = PackNoise if validation_chunk else LaneNoise
-        self.noise = kind(width, noise_size, setup.device) if noise_size else None
+        kind = PackNoise if validation_chunk and setup.on_gpu else LaneNoise
+        noise = kind(width, noise_size, setup.device)
+        self.noise, self._noise_values = noise if noise_size else None, noise.values
         if validation_chunk:
-            self.validator = PackValidator(setup, self._template, self.lanes, validation_chunk)
-        self._forward = torch.vmap(self._forward_one)
+            self.validator = PackValidator(setup, self.lanes, validation_chunk)
+        self._forward = stacked_forward(setup, template)
         self._graphed = graphs.GraphedStep(self._step, setup.device) if setup.on_gpu else None
         self._recorded = RecordedStep(self._step)
 
@@ -124,20 +125,12 @@ class StackedStepper(Stepper):
         batch = self.setup.batch(indices)
         if isinstance(self.noise, PackNoise) and noise_keys is not None:
             self.noise.draw(noise_keys)
-        noise = [self.noise.values] if self.noise else []
-        outputs = self._forward(self._leaves | self.lanes.buffers, batch, *noise)
+        outputs = self._forward(self._leaves | self.lanes.buffers, batch, self._noise_values)
         figures = self.setup.objective.training(outputs, batch, kept=1)
         leaves = list(self._leaves.values())
         gradients = torch.autograd.grad(figures["loss"].sum(), leaves, materialize_grads=True)
         internals.copy_all(self._gradients, gradients)
         self._apply_gradients(slice(None), figures, indices.shape[1], factors)
-
-    def _forward_one(
-        self, state: dict[str, Tensor], batch: Batch, noise: Tensor | None = None
-    ) -> Figures:
-        dropout = [] if noise is None else [SuppliedDropout(noise)]
-        run = partial(self.setup.objective.run, bf16=self.setup.recipe.bf16)
-        return forward_with(self._template, state, batch, run, *dropout, stackable_gru())
 
 
 class SeparateStepper(Stepper):

@@ -1,0 +1,12 @@
+# A language model, with a target for each token.
+apiVersion: seedsweep.dev/v1alpha1
+kind: SeedSweep
+metadata:
+  name: gpt
+spec:
+  seeds:
+    count: 96
+  experiments:
+    - model: gpt:Gpt
+      dataset: gpt:text
+      params: {optimizer: adamw, lr: 0.003, weight_decay: 0.1, max_grad_norm: 1, batch_size: 16, epochs: 1, patience: 0}
