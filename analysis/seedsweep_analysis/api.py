@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from seedsweep_analysis.analysis import Analysis
 from seedsweep_analysis.readers.files import from_records, names_rows, read_file
 from seedsweep_analysis.readers.options import Options, checked
 from seedsweep_analysis.readers.reader import read_experiments
+from seedsweep_analysis.readers.reference import read_reference
 from seedsweep_analysis.readers.table import INDEX
 from seedsweep_analysis.runs.experiments import Metric
 from seedsweep_core.errors import InputError
@@ -48,7 +49,7 @@ def analyze(
     records = runs.astype(object).where(runs.notna(), None).to_dict("records")
     table = from_records(zip((f"row {row}" for row in runs.index), records, strict=True))
     found = read_experiments(name, {"the table": table}, _parsed(metrics), checked(options))
-    return Analysis(name, *found, options.get("precision"), baseline=options.get("baseline"))
+    return Analysis(name, *found, options.get("precision"), **_comparing(options))
 
 
 def analyze_files(
@@ -71,9 +72,12 @@ def analyze_files(
     name = paths[0].stem + (f" and {len(paths) - 1} more" if paths[1:] else "")
     found = read_experiments(name, tables, parsed, options)
     inputs = [path.resolve() for path in paths]
-    return Analysis(
-        name, *found, options.get("precision"), inputs, baseline=options.get("baseline")
-    )
+    return Analysis(name, *found, options.get("precision"), inputs, **_comparing(options))
+
+
+def _comparing(options: Options) -> dict[str, Any]:
+    reference = read_reference(Path(options["reference"])) if "reference" in options else None
+    return {"baseline": options.get("baseline"), "reference": reference}
 
 
 def _parsed(metrics: Metrics) -> list[Metric]:

@@ -9,8 +9,10 @@ from seedsweep_analysis.predictions import KeptPredictions
 from seedsweep_analysis.questions import curves, length, shape
 from seedsweep_analysis.questions.variance import VarianceSources, variance_sources
 from seedsweep_analysis.runs.experiments import Experiment, Roles
+from seedsweep_analysis.runs.reference import ReferenceScores
 from seedsweep_analysis.verdicts.diagnoses import FailureGroup, group_failures
 from seedsweep_analysis.verdicts.expectations import ExpectationResult
+from seedsweep_analysis.verdicts.overall import Overall, compare_across_tasks
 from seedsweep_analysis.verdicts.ranking import Group, rank
 from seedsweep_analysis.verdicts.until import Rounds
 from seedsweep_analysis.weights import KeptWeights
@@ -35,6 +37,8 @@ class Results:
     predictions: Sequence[KeptPredictions] = ()
     baseline: str | None = None
     """The experiment that all others are compared with: its name, or some words of it."""
+    reference: ReferenceScores | None = None
+    """The scale for comparing across tasks. Without it, the runs at hand give the scale."""
 
     def __post_init__(self) -> None:
         if self.baseline is not None:
@@ -55,6 +59,10 @@ class Results:
         ]
         tested = self.rounds.pairs if self.rounds else ()
         return rank(self.fully_seeded, self.roles.within, tested, self.baseline) + apart
+
+    @cached_property
+    def overall(self) -> list[Overall]:
+        return compare_across_tasks(self.groups, self.reference)
 
     @cached_property
     def variance_sources(self) -> list[VarianceSources]:

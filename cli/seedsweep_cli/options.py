@@ -43,6 +43,15 @@ def add_paper_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_reference_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--reference",
+        type=Path,
+        metavar="FILE",
+        help="a table with each task's worst and best score, by which to normalise across tasks",
+    )
+
+
 def add_baseline_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--baseline",

@@ -14,6 +14,7 @@ from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_analysis.stats.distribution import seeds_needed
 from seedsweep_analysis.verdicts.comparisons import Comparison
 from seedsweep_analysis.verdicts.expectations import ExpectationResult
+from seedsweep_analysis.verdicts.overall import Overall
 from seedsweep_analysis.verdicts.ranking import Group
 
 FORMAT = 1
@@ -30,6 +31,7 @@ def summary(results: Results, findings: Sequence[Finding]) -> dict[str, Any]:
         "experiments": [_experiment(each, results.precision) for each in results.experiments],
         "groups": [_group(group) for group in results.groups],
         "comparisons": [_comparison(c) for group in results.groups for c in group.comparisons],
+        "overall": [_overall(each) for each in results.overall],
         "expectations": [_expectation(each) for each in results.expectations],
         "until": results.rounds
         and {
@@ -58,6 +60,24 @@ def summary(results: Results, findings: Sequence[Finding]) -> dict[str, Any]:
         ],
     }
     return {key: _as_json(value) for key, value in content.items()}
+
+
+def _overall(overall: Overall) -> dict[str, Any]:
+    return {
+        "methods": [
+            {key: value for key, value in vars(each).items() if key != "scores"}
+            | {"profile": overall.profile(each).tolist()}
+            for each in overall.methods
+        ],
+        "tasks": [group.name for group in overall.tasks],
+        "left_out": overall.left_out,
+        "normalised_by": "reference" if overall.by_reference else "runs",
+        "best": None if overall.tied_by_seeds else overall.leader.name,
+        "friedman_p": overall.friedman_p,
+        "critical_difference": overall.critical_difference,
+        "improvements": overall.improvements,
+        "thresholds": overall.thresholds.tolist(),
+    }
 
 
 def _experiment(experiment: Experiment, precision: float | None) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Literal, TypedDict, get_args
 
 from seedsweep_analysis.formatting import listed
@@ -30,6 +31,7 @@ class Options(TypedDict, total=False):
     short: Literal["failed", "finished"]
     precision: float
     baseline: str
+    reference: str | Path
     decimal: Literal[".", ","]
     sheet: str
     encoding: str

@@ -14,13 +14,14 @@ from markupsafe import Markup
 
 from seedsweep_analysis import formatting
 from seedsweep_analysis.questions import curves, variance
-from seedsweep_analysis.report import paper, plots, prediction_plots, svg
+from seedsweep_analysis.report import overall_plots, paper, plots, prediction_plots, svg
 from seedsweep_analysis.report.sentences import (
     Finding,
     caveats,
     comparisons,
     distributions,
     expectations,
+    overall,
     predictions,
     recommendation,
 )
@@ -36,6 +37,8 @@ MOST_IN_DETAIL, MOST_ROWS, MOST_PLOT_BYTES = 200, 2000, 5_000_000
 
 # The templates call the functions of these modules, as in `plots.density(experiment)`.
 _MODULES = (
+    overall,
+    overall_plots,
     caveats,
     comparisons,
     curves,

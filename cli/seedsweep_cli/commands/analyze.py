@@ -7,7 +7,7 @@ from rich.console import Console
 
 from seedsweep_analysis import analyze_files
 from seedsweep_analysis.readers.options import Options
-from seedsweep_cli.options import add_baseline_argument, add_paper_argument
+from seedsweep_cli.options import add_baseline_argument, add_paper_argument, add_reference_argument
 from seedsweep_cli.terminal import say
 from seedsweep_cli.terminal.summary import print_summary
 
@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_paper_argument(parser)
     add("--precision", type=float, metavar="X", help="say how many seeds give the mean to ±X")
     add_baseline_argument(parser)
+    add_reference_argument(parser)
 
     add = parser.add_argument_group(
         "columns", "Unless you name them, these columns are found by their usual names."

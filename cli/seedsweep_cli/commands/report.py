@@ -2,12 +2,14 @@
 
 import argparse
 
+from seedsweep_analysis.readers.reference import read_reference
 from seedsweep_cli.local.history import NamedRevision
 from seedsweep_cli.local.outputs import analysis_of, write_outputs
 from seedsweep_cli.options import (
     add_baseline_argument,
     add_out_argument,
     add_paper_argument,
+    add_reference_argument,
     add_store_argument,
     output_folder,
 )
@@ -21,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_out_argument(parser)
     add_paper_argument(parser)
     add_baseline_argument(parser)
+    add_reference_argument(parser)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -29,5 +32,6 @@ def main(args: argparse.Namespace) -> int:
     out = output_folder(args.out, stored.name if is_last else f"{stored.name}@{stored.number}")
     analysis = analysis_of(stored)
     analysis.baseline = args.baseline
+    analysis.reference = read_reference(args.reference) if args.reference else None
     write_outputs(analysis, stored.store, out, args.paper)
     return 0

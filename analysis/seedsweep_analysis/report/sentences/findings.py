@@ -5,7 +5,14 @@ from dataclasses import replace
 from itertools import chain
 
 from seedsweep_analysis.formatting import counted, listed
-from seedsweep_analysis.report.sentences import Finding, caveats, predictions, recommendation, sweep
+from seedsweep_analysis.report.sentences import (
+    Finding,
+    caveats,
+    overall,
+    predictions,
+    recommendation,
+    sweep,
+)
 from seedsweep_analysis.report.sentences.comparisons import on_group
 from seedsweep_analysis.report.sentences.distributions import on_experiment, on_outliers
 from seedsweep_analysis.report.sentences.recommendation import GROUPS_SPELLED_OUT
@@ -51,10 +58,18 @@ def _on_rankings(results: Results, groups: list[Group]) -> tuple[list[Finding], 
     """The recommendation, which comes before any warning, and the findings that support it."""
     contests = [g for g in groups if g.experiments[1:] and g.experiments[0].scored]
     say_where = len(groups) > 1
-    recommended = [*recommendation.findings(contests, say_where)]
-    if len(contests) > GROUPS_SPELLED_OUT:
-        return recommended, []
-    return recommended, [each for group in contests for each in on_group(group, say_where)]
+    in_sets = {
+        group for each in results.overall[: overall.SETS_SPELLED_OUT] for group in each.tasks
+    }
+    shown = {*(g.name for g in in_sets), *(name for e in results.overall for name in e.left_out)}
+    covered, apart = ([g for g in contests if (g.name in shown) is side] for side in (True, False))
+    recommended = [*overall.findings(results.overall), *recommendation.findings(apart, say_where)]
+    evidence = [*overall.warnings(results.overall)]
+    if covered:
+        evidence.append(recommendation.by_task(covered))
+    if len(contests) <= GROUPS_SPELLED_OUT:
+        evidence += [each for group in contests for each in on_group(group, say_where)]
+    return recommended, evidence
 
 
 def _across_experiments(results: Results) -> Iterator[Finding]:
