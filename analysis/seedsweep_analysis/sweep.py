@@ -138,8 +138,13 @@ def _unnamed_figures(stored: ExperimentRuns, runs: Iterable[Run], plan: Plan) ->
         *(name for each in plan.experiments for name in each.factors),
     }
     names = {n: f"test_{n}" if n in columns else n for n in reported if n not in named}
+
+    def renamed(scores: Mapping[str, float]) -> dict[str, float]:
+        return {names.get(name, name): score for name, score in scores.items()}
+
     for run in runs:
-        run.scores = {names.get(name, name): score for name, score in run.scores.items()}
+        run.scores = renamed(run.scores)
+        run.epoch_scores = {epoch: renamed(each) for epoch, each in run.epoch_scores.items()}
     return [Metric(name, None) for name in names.values()]
 
 
