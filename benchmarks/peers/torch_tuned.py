@@ -27,7 +27,8 @@ class NLinearAlongTime(torch.nn.Linear):
 @cache
 def resident(file: str) -> dict[str, Tensor]:
     task = job.load(file)
-    data = {name: torch.from_numpy(each).to(task.device) for name, each in task.arrays.items()}
+    numbers = {name: each for name, each in task.arrays.items() if each.dtype.kind != "U"}
+    data = {name: torch.from_numpy(each).to(task.device) for name, each in numbers.items()}
     if "series" in data:
         return data | {"by_channel": data["series"].T.contiguous()}
     if "inputs" not in data:

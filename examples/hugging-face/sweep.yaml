@@ -9,5 +9,5 @@ spec:
   experiments:
     - model: encoder:encoder
       dataset: encoder:sequences
-      metrics: [accuracy:max]
+      metrics: [{name: accuracy, goal: max}]
       params: {optimizer: adamw, lr: 0.002, batch_size: 32, epochs: 10, patience: 0, schedule: cosine}

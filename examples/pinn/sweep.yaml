@@ -9,5 +9,5 @@ spec:
   experiments:
     - model: pinn:Pinn
       dataset: pinn:points
-      metrics: [error:min]
+      metrics: [{name: error, goal: min}]
       params: {optimizer: adam, lr: 0.003, batch_size: 128, epochs: 40, patience: 0, schedule: cosine}
