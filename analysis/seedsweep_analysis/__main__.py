@@ -48,7 +48,9 @@ def _next_round(store: Store, plan: Plan, args: argparse.Namespace) -> list[str]
 
 
 def _report(store: Store, plan: Plan, args: argparse.Namespace) -> list[str]:
-    analysis = analyse_sweep(store, plan, args.attempt, args.interim)
+    # The file that was submitted, which a replay needs, is not known here.
+    command = ["seedsweep", "logs", plan.name, "--cluster"]
+    analysis = analyse_sweep(store, plan, args.attempt, args.interim, command)
     prune_weights(store, plan, analysis.experiments)
     output = args.output.rstrip("/")
     for name, content in analysis.outputs().items():

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from markupsafe import Markup
 
-from seedsweep_analysis.questions.curves import series_bands
-from seedsweep_analysis.report import page, plots
+from seedsweep_analysis.questions.curves import curve_of, values_of
+from seedsweep_analysis.report import page
+from seedsweep_analysis.report.curve_plots import among_others
 from seedsweep_analysis.report.sentences.replay import on_replay
 from seedsweep_analysis.runs.experiments import Experiment
+from seedsweep_analysis.sweep import run_of
 from seedsweep_core.records import RunRecord
 
 _UNKNOWN = "not recorded"
@@ -62,14 +65,12 @@ class Replay:
         }
 
     def _curves(self) -> list[Markup]:
-        name, seed = self.experiment.name, self.stored.seed
-        others = Experiment(
-            name, {}, self.experiment.metrics, [r for r in self.experiment.runs if r.seed != seed]
-        )
-        bands = series_bands(others, self.again.series, least=1)
+        others = [run for run in self.experiment.runs if run.seed != self.stored.seed]
+        run = run_of(self.again, self.experiment.metric, [], self.experiment.runs[0].axis)
+        name = self.experiment.name
         return [
-            plots.among_others(values, bands.get(series, []), f"seed {seed} of {name}", series)
+            among_others(run, series, curve_of(others, series), name, run.best_epoch)
             for series, values in self.again.series.items()
             if len(values) > 1 or series in ("train_loss", "val_loss")
-            if any(value is not None for value in values)
+            if np.isfinite(values_of(run, series)[1]).any()
         ]

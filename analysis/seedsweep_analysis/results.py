@@ -8,6 +8,7 @@ from pathlib import Path
 from seedsweep_analysis.predictions import KeptPredictions
 from seedsweep_analysis.questions import curves, length, shape
 from seedsweep_analysis.questions.variance import VarianceSources, variance_sources
+from seedsweep_analysis.questions.worst_seed import WorstSeed, worst_seeds
 from seedsweep_analysis.runs.experiments import Experiment, Roles
 from seedsweep_analysis.runs.reference import ReferenceScores
 from seedsweep_analysis.verdicts.diagnoses import FailureGroup, group_failures
@@ -87,6 +88,15 @@ class Results:
     @cached_property
     def training_lengths(self) -> list[length.TrainingLength]:
         return length.training_lengths(self.fully_seeded, self.roles)
+
+    @cached_property
+    def curve_panels(self) -> tuple[list[curves.Panel], int]:
+        """The panels of learning curves, and how many more are left out."""
+        return curves.panels(self.groups)
+
+    @cached_property
+    def worst_seeds(self) -> list[WorstSeed]:
+        return worst_seeds(self.fully_seeded)
 
     @cached_property
     def landscapes(self) -> list[curves.Landscape]:

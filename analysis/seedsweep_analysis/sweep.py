@@ -1,7 +1,7 @@
 """The analysis of a sweep: turns the records in its store into experiments and runs."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,13 +24,20 @@ from seedsweep_core.records import RunRecord
 from seedsweep_core.store import Store
 
 
-def analyse_sweep(store: Store, plan: Plan, attempt: str, interim: bool = False) -> Analysis:
-    """Only reads the store. With `until`, it leaves out runs that no round asked for."""
+def analyse_sweep(
+    store: Store, plan: Plan, attempt: str, interim: bool = False, command: Sequence[str] = ()
+) -> Analysis:
+    """Only reads the store. With `until`, it leaves out runs that no round asked for.
+
+    `command` replays a run or shows its log, once it is told the experiment and the seed.
+    """
     stored = read_runs(store, plan, attempt)
     if rounds := _rounds(plan, stored):
         plan = plan.up_to(_round(plan, rounds).reach)
         stored = [each.among(plan.seeds_of(each.experiment.fingerprint)) for each in stored]
     experiments = [experiment_of(runs, plan) for runs in stored]
+    for each in experiments if command else ():
+        each.command = [*command, *[f"--experiment={each.name}"] * (len(experiments) > 1)]
     return Analysis(
         plan.name,
         experiments,
@@ -105,12 +112,14 @@ def experiment_of(stored: ExperimentRuns, plan: Plan) -> Experiment:
     recipe = planned.task.recipe if isinstance(planned.task, EngineTask) else None
     # The end of training is one more point of the curve.
     epochs = sorted({*recipe.test_epochs, recipe.epochs}) if recipe and recipe.test_epochs else []
-    runs = {record.seed: run_of(record, metrics[0], epochs) for record in stored.records}
+    # Nothing says how often a command reports its metric.
+    axis = "epoch" if recipe else "logged value"
+    runs = {record.seed: run_of(record, metrics[0], epochs, axis) for record in stored.records}
     if recipe and plan.keep_weights:
         for record in stored.records:
             runs[record.seed].validation_loss = record.validation_loss
     metrics += _unnamed_figures(stored, runs.values(), plan)
-    runs |= {seed: Run(seed, "missing") for seed in stored.missing}
+    runs |= {seed: Run(seed, "missing", axis=axis) for seed in stored.missing}
     size = next((record.parameters for record in stored.records if record.parameters), None)
     return Experiment(
         name=planned.name,
@@ -168,9 +177,9 @@ def _catalogue_traits(planned: PlannedExperiment) -> dict[str, Any]:
     return {"family": model.family, "pretrained": planned.task.weights is not None}
 
 
-def run_of(record: RunRecord, headline: Metric, epochs: list[int]) -> Run:
+def run_of(record: RunRecord, headline: Metric, epochs: list[int], axis: str = "epoch") -> Run:
     run = Run(record.seed, record.status, seconds=record.seconds, device=record.device)
-    run.run_dir = record.run_dir
+    run.run_dir, run.axis = record.run_dir, axis
     if record.status == "failed":
         run.failure = record.failure
         return run

@@ -26,6 +26,10 @@ class Revision(Document):
     commit: str | None = None
     dirty: bool = False
     """Whether files that git tracks differed from the commit."""
+    file: str | None = None
+    """The sweep file on the machine that ran it, so that a report can say how to replay a run."""
+    data: str | None = None
+    """The folder that --data named."""
 
 
 def sweep_names(store: Store) -> list[str]:

@@ -129,10 +129,13 @@ def test_series_and_the_best_epoch_are_plotted(sweep, tmp_path):
         sweep.record("mine", seed, score, series=series, best_epoch=seed + 1)
     analysis = sweep.analyse()
     analysis.write_paper(tmp_path)
-    assert {"val-loss-mine.svg", "stopping-mine.svg"} <= {file.name for file in tmp_path.iterdir()}
+    assert {"curves-val-loss.svg", "stopping-mine.svg"} <= {
+        file.name for file in tmp_path.iterdir()
+    }
     assert "best epoch comes late" in findings(analysis)["Stopping"].text
     report = analysis.outputs()["report.html"].decode()
-    assert "first epoch: 20; at the last: 6" in report and "stop later score worse" in report
+    assert "Most runs of mine end by logged value 3." in report
+    assert "stop later score worse" in report
 
 
 def test_ranks_stay_within_the_plans_factors_and_parameters_are_the_size(sweep):

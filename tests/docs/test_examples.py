@@ -129,6 +129,7 @@ def test_tables_are_analysed():
     follow(how_to("analyze-a-table").split("## Other sources")[0])
     assert summary("runs")["groups"][0]["ranking"] == ["ours", "base"]
     assert summary("wide")["groups"] == summary("runs")["groups"]
+    assert [each["axis"] for each in summary("log")["curves"]] == ["step", "step"]
     assert Path("seedsweep-results/runs/paper/table.tex").exists()
 
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import is_dataclass
 from typing import Any
 
-from seedsweep_analysis.questions.curves import Landscape, stopping
+from seedsweep_analysis.questions.curves import Landscape, Line, Panel, stopping
 from seedsweep_analysis.questions.length import TrainingLength
 from seedsweep_analysis.questions.variance import VarianceSources, tail_length
+from seedsweep_analysis.questions.worst_seed import WorstSeed
 from seedsweep_analysis.report.sentences import RECOMMENDATION, Finding, expectations
 from seedsweep_analysis.results import Results
 from seedsweep_analysis.runs.experiments import Experiment
@@ -46,6 +47,8 @@ def summary(results: Results, findings: Sequence[Finding]) -> dict[str, Any]:
             | _fields(each, "seeds_without", "problem", "together", "files")
             for each in results.predictions
         ],
+        "worst_seeds": [_worst_seed(each) for each in results.worst_seeds],
+        "curves": [_curve(p, line) for p in results.curve_panels[0] for line in p.lines],
         "questions": {
             "normality": results.normality,
             "size": results.size_effects,
@@ -189,6 +192,28 @@ def _training_length(length: TrainingLength) -> dict[str, Any]:
             | _statistics(each)
             for each, epoch in length.epochs.items()
         ],
+    }
+
+
+def _worst_seed(worst: WorstSeed) -> dict[str, Any]:
+    found = worst.failures
+    return {
+        "experiment": worst.experiment.name,
+        "seed": worst.run.seed,
+        "score": worst.score,
+        "kept": worst.kept(worst.run),
+        "fails_to_learn": {"count": found.count, **vars(found), "interval": found.interval},
+    }
+
+
+def _curve(panel: Panel, line: Line) -> dict[str, Any]:
+    parts = ("steps", "n", "lower_quartile", "median", "upper_quartile", "std")
+    arrays = {name: getattr(line.curve, name).tolist() for name in parts}
+    return {
+        "experiment": line.experiment.name,
+        "series": panel.series,
+        "axis": panel.axis,
+        **arrays,
     }
 
 

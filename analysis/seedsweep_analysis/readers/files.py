@@ -18,13 +18,7 @@ from seedsweep_core.user_text import unquoted
 
 
 def read_file(path: Path, metrics: Sequence[str], options: Options) -> Table:
-    if path.is_dir():
-        files = "results.csv" if (path / "results.csv").exists() else "*.csv"
-        raise InputError(f"{path} is a folder. Name the files in it, as in {path / files}.")
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    content = read_bytes(path)
     suffix, names = path.suffix.lower(), {canonical(metric) for metric in metrics}
 
     def wanted(cell: str) -> bool:
@@ -45,6 +39,13 @@ def read_file(path: Path, metrics: Sequence[str], options: Options) -> Table:
     if suffix in (".jsonl", ".ndjson", ".json"):
         return from_records(_json_records(path, text))
     return _from_grid(read_delimited(io.StringIO(text, newline=""), str(path), wanted), path)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def from_records(records: Iterable[tuple[str, Mapping[Any, Any]]]) -> Table:

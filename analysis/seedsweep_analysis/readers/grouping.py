@@ -42,6 +42,16 @@ def by_option(columns: Sequence[str]) -> str:
     return f"--by {shlex.quote(','.join(columns) or NONE)}"
 
 
+def is_usual_setting(column: str) -> bool:
+    return canonical(column) in _SETTINGS or column.startswith(CONFIGURED)
+
+
+def is_fixed_setting(column: str) -> bool:
+    """Whether its name says that a run has one value of it. A learning rate may be scheduled."""
+    name = canonical(column)
+    return name in (*MODEL, *PROBLEM, *_LABELS) or column.startswith(CONFIGURED)
+
+
 class Rows:
     """A table's rows, and how a choice of columns would divide them into experiments."""
 

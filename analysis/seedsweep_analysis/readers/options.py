@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     status: str
     size: str
     epoch: str
+    curve: str
     where: Sequence[str]
     missing: Literal["failed", "diverged"]
     repeats: Literal["first", "last"]
@@ -35,6 +36,8 @@ class Options(TypedDict, total=False):
     decimal: Literal[".", ","]
     sheet: str
     encoding: str
+    file: str
+    layout: str
 
 
 _CHOICES = {
@@ -53,12 +56,16 @@ def checked(options: Options) -> Options:
             raise InputError(f"--{name} is '{value}'; give one of: {' '.join(_CHOICES[name])}")
     if not 0 < options.get("precision", 1) < math.inf:
         raise InputError("--precision is a margin in the metric's unit, and must be above 0.")
+    if "curve" in options and options.get("epoch") == options["curve"]:
+        raise InputError(
+            "Give --curve to draw each run's log, or --epoch to rank its epochs, not both."
+        )
     options = options.copy()
     for key in ("by", "within", "wide", "where"):
         given: Any = options.get(key)
         if given is not None:
             options[key] = [*map(str, [given] if isinstance(given, str | int) else given)]
-    for role in ("between", "seed", "status", "size", "epoch", "baseline"):
+    for role in ("between", "seed", "status", "size", "epoch", "curve", "baseline"):
         if options.get(role) is not None:
             options[role] = str(options[role])
     return options

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from seedsweep_analysis.formatting import counted, listed
-from seedsweep_analysis.readers import grouping, suspect_rows, trackers
-from seedsweep_analysis.readers.columns import are_logs_of_single_runs, combine, with_lost_runs
+from seedsweep_analysis.readers import grouping, logs, suspect_rows, trackers
+from seedsweep_analysis.readers.columns import combine
 from seedsweep_analysis.readers.options import NONE, Options, filter_rows
 from seedsweep_analysis.readers.runs import RunReader
 from seedsweep_analysis.readers.seeds import are_names, shared_prefixes, without_seeds
-from seedsweep_analysis.readers.table import CONFIGURED, FILE, Table
+from seedsweep_analysis.readers.table import CONFIGURED, FILE, LOG, Table
 from seedsweep_analysis.runs import factors as known
 from seedsweep_analysis.runs.experiments import Experiment, Metric, Roles
 from seedsweep_analysis.runs.factors import RUN_DIR, canonical, first_named, grouped
@@ -21,18 +21,38 @@ def read_experiments(
     name: str, tables: Mapping[str, Table], metrics: Sequence[Metric], options: Options
 ) -> tuple[list[Experiment], Roles, list[str]]:
     """The experiments, the roles of their columns, and notes on how the tables were read."""
-    are_logs = are_logs_of_single_runs(tables.values(), metrics, options)
-    whole = combine(tables, metrics, options, are_logs)
+    axis = options.get("curve") or logs.axis_of_single_logs(tables.values(), metrics, options)
+    whole = combine(tables, metrics, options, are_logs=bool(axis) and len(tables) > 1)
+    if axis and "curve" not in options:
+        lengths = [len(each.places) for each in tables.values()]
+        whole = logs.one_row_per_run(whole, axis, metrics, options, lengths)
     table = filter_rows(whole, options.get("where", ()))
+    left_out = len(whole.places) - len(table.places)
+    if axis and LOG not in table.columns:
+        table = logs.one_row_per_run(table, axis, metrics, options)
+    try:
+        experiments, roles, notes = _read(name, whole, table, metrics, options)
+    except InputError as error:
+        if "--curve" in str(error) or not (start := logs.suggest_curve(table, metrics, options)):
+            raise
+        raise InputError(f"{start}{error}") from None
+    if left_out:
+        notes.append(f"{counted(left_out, 'row')} did not meet {listed(options['where'])}.")
+    return experiments, roles, notes
+
+
+def _read(
+    name: str, whole: Table, table: Table, metrics: Sequence[Metric], options: Options
+) -> tuple[list[Experiment], Roles, list[str]]:
+    """`table` has the rows of `whole` that meet --where."""
     suspect_rows.refuse_summaries(table, options)
     reader = RunReader(table, metrics, options)
     columns = list(reader.values)
     by = _factors(reader)
     roles = _roles(reader, by)
     by += [column for column in _defining(reader) if column not in by]
-    left_out = len(whole.places) - len(table.places)
-    if reader.progress_column:
-        padded = with_lost_runs(whole, table, by, options)
+    if reader.progress_column and not table.axis:
+        padded = logs.with_lost_runs(whole, table, by, options)
         if padded is not table:
             table, reader = padded, RunReader(padded, metrics, options)
             _split_run_names(reader)
@@ -50,10 +70,7 @@ def read_experiments(
             f"These columns vary but do not define an experiment: {listed(pooled, 8)}. If one is "
             "a setting, name it with --by."
         )
-    if are_logs:
-        notes.append("Each file is the log of one run, which is scored by its last value.")
-    if left_out:
-        notes.append(f"{counted(left_out, 'row')} did not meet {listed(options['where'])}.")
+    notes += table.notes
     if reader.set_aside:
         rows, places = counted(len(reader.set_aside), "row"), listed(reader.set_aside, 3)
         notes.append(
@@ -84,7 +101,10 @@ def _factors(reader: RunReader) -> list[str]:
         # Where rows name their model, a file with further seeds is a batch of runs.
         values.pop(FILE, None)
     rows = grouping.Rows(values, reader.seeds, reader.finished())
-    by = rows.infer_factors(_defining(reader), stems, prefixes, options)
+    given = [*_defining(reader), *(c for c in values if c in reader.table.settings)]
+    by = rows.infer_factors(given, stems, prefixes, options)
+    if LOG not in reader.table.columns:
+        logs.refuse_ranked_steps(values, by, given)
     suspect_rows.refuse_omitted_names(reader.table, by)
     return by
 

@@ -11,11 +11,12 @@ from seedsweep_analysis.readers import trackers
 from seedsweep_analysis.readers.grouping import Rows, by_option
 from seedsweep_analysis.readers.options import Options
 from seedsweep_analysis.readers.seeds import read_seeds
-from seedsweep_analysis.readers.table import SEED, STATUS, Table, read_scores, read_settings
+from seedsweep_analysis.readers.table import LOG, SEED, STATUS, Table, read_scores, read_settings
 from seedsweep_analysis.runs.experiments import Metric, Run
 from seedsweep_analysis.runs.factors import (
     AT_EPOCH,
     PROBLEM,
+    RUN_DIR,
     SHARPNESS,
     canonical,
     first_named,
@@ -35,7 +36,7 @@ class RunReader:
         self.table, self.options, self.places = table, options, table.places
         decimal, names = options.get("decimal"), [metric.name for metric in metrics]
         at_epochs = list(filter(None, map(AT_EPOCH.fullmatch, table.columns)))
-        taken = {SEED, STATUS, *names, *(each[0] for each in at_epochs)}
+        taken = {SEED, STATUS, LOG, *names, *(each[0] for each in at_epochs)}
         self.values = {
             c: read_settings(cells, decimal) for c, cells in table.columns.items() if c not in taken
         }
@@ -51,12 +52,13 @@ class RunReader:
         self.own_settings = trackers.own_settings(table, names)
         # A sweep has seen each of its runs end, so its own table needs no measure of progress.
         measured = self.values if self.own_settings is None else {}
-        self.progress_column = trackers.progress_column(measured)
+        self.progress_column = table.axis or trackers.progress_column(measured)
         self.progress = {
             row: step
             for row, step in enumerate(self.values.get(self.progress_column or "", ()))
             if isinstance(step, int | float) and self.statuses[row] == "ok"
         }
+        self.values.pop(table.axis or "", None)
         self.stated = {row for row, cell in enumerate(table.columns.get(STATUS, ())) if cell}
         # The places of rows that another row with the same seed replaced.
         self.set_aside: list[str] = []
@@ -131,7 +133,7 @@ class RunReader:
     def _stopped_early(self, short: Sequence[int], rows: Sequence[int]) -> InputError:
         first, longest = short[0], max(self.progress.get(row, 0) for row in rows)
         others = f" So did {listed((self.places[row] for row in short[1:]), 3)}." * (len(short) > 1)
-        doubt = "and the table does not say whether it finished"
+        doubt = "and nothing says whether it finished"
         if first in self.stated:
             doubt = "although its status says that it finished"
         return InputError(
@@ -151,6 +153,10 @@ class RunReader:
             device=device if isinstance(device := details.get("device"), str) else "",
             best_epoch=best_epoch if isinstance(best_epoch, int) else None,
         )
+        if LOG in self.table.columns:
+            own = self.table.logs[self.table.columns[LOG][row]]
+            run.axis, run.steps, run.series = own.axis, own.steps, own.series
+            run.run_dir = self.table.columns[RUN_DIR][row] if RUN_DIR in self.values else ""
         headline = self.scores[metrics[0]][row]
         if run.status == "ok" and headline is None:
             if "missing" not in self.options:
@@ -159,7 +165,9 @@ class RunReader:
                 raise InputError(
                     f"{self.places[row]}: seed {run.seed} has no {metrics[0].name}. Say what an "
                     "empty score means: --missing failed (the run crashed) or --missing diverged "
-                    "(its score was not finite)." + log * bool(self.progress_column)
+                    "(its score was not finite)."
+                    + log
+                    * bool(self.progress_column and not self.table.axis)
                 )
             run.status = self.options["missing"]
         elif run.status == "ok" and headline is not None and not abs(headline) <= LARGEST:

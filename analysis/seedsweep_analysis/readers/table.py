@@ -4,11 +4,12 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from seedsweep_analysis.formatting import listed, without_prefix
 from seedsweep_analysis.runs.factors import canonical
+from seedsweep_analysis.stats import Floats
 from seedsweep_core import numerals
 from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.numerals import is_missing, readings
@@ -18,9 +19,21 @@ SEED, STATUS, FILE = "seed", "status", "file"
 INDEX = "index"
 """The column that pandas and R leave unnamed in the header."""
 
+LOG = "_log"
+"""The column with the key of each row's log."""
+
 CONFIGURED = ("params.", "config.")
 MEASURED = ("metrics.", "summary.")
 """The sections in which MLflow and Weights & Biases keep what was set, and what was logged."""
+
+
+@dataclass
+class Log:
+    """What one run logged as it trained: the steps and the values of each series, in order."""
+
+    axis: str
+    steps: dict[str, Floats] = field(default_factory=dict)
+    series: dict[str, Floats] = field(default_factory=dict)
 
 
 @dataclass
@@ -31,6 +44,12 @@ class Table:
     """Where each row came from, such as `runs.csv, line 7`."""
     renamed: dict[str, str] = field(default_factory=dict)
     """New names by old ones, so that options may still use the name that the file has."""
+    axis: str | None = None
+    """If each row stands for a run's log, the column that says how far the run came."""
+    logs: dict[str, Log] = field(default_factory=dict)
+    settings: set[str] = field(default_factory=set)
+    """The columns that are known to be settings."""
+    notes: list[str] = field(default_factory=list)
 
     def find(self, name: str, section: tuple[str, ...] = CONFIGURED) -> str | None:
         """The column of that name; else the one that differs in case, punctuation or prefix.
@@ -69,7 +88,7 @@ class Table:
 
     def take(self, rows: Sequence[int]) -> "Table":
         columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
-        return Table(columns, [self.places[row] for row in rows], self.renamed)
+        return replace(self, columns=columns, places=[self.places[row] for row in rows])
 
     def place_of(self, column: str, cell: str) -> str:
         return self.places[self.columns[column].index(cell)]

@@ -84,10 +84,12 @@ def is_annotation(column: str, columns: Collection[str]) -> bool:
 
 
 def is_named_like_a_measurement(column: str) -> bool:
-    words = _words(column)
-    return not column.startswith(CONFIGURED) and bool(
-        canonical(column) in PROGRESS or _ABOUT_TIME.search(words) or _LIKE_A_SCORE.search(words)
-    )
+    counts = canonical(column) in PROGRESS or bool(_ABOUT_TIME.search(_words(column)))
+    return is_named_like_a_score(column) or (counts and not column.startswith(CONFIGURED))
+
+
+def is_named_like_a_score(column: str) -> bool:
+    return not column.startswith(CONFIGURED) and bool(_LIKE_A_SCORE.search(_words(column)))
 
 
 def _words(column: str) -> str:

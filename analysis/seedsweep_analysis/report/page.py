@@ -14,7 +14,14 @@ from markupsafe import Markup
 
 from seedsweep_analysis import formatting
 from seedsweep_analysis.questions import curves, variance
-from seedsweep_analysis.report import overall_plots, paper, plots, prediction_plots, svg
+from seedsweep_analysis.report import (
+    curve_plots,
+    overall_plots,
+    paper,
+    plots,
+    prediction_plots,
+    svg,
+)
 from seedsweep_analysis.report.sentences import (
     Finding,
     caveats,
@@ -24,6 +31,7 @@ from seedsweep_analysis.report.sentences import (
     overall,
     predictions,
     recommendation,
+    worst_seed,
 )
 from seedsweep_analysis.results import Results
 from seedsweep_analysis.runs.experiments import Experiment
@@ -41,6 +49,7 @@ _MODULES = (
     overall_plots,
     caveats,
     comparisons,
+    curve_plots,
     curves,
     distributions,
     expectations,
@@ -51,6 +60,7 @@ _MODULES = (
     recommendation,
     svg,
     variance,
+    worst_seed,
 )
 
 

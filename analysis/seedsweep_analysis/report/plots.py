@@ -109,22 +109,6 @@ def epoch_bands(bands: Sequence[Band], name: str, series: str, logarithmic: bool
     return canvas.svg()
 
 
-def among_others(
-    own: Sequence[float | None], bands: Sequence[Band], name: str, series: str
-) -> Markup:
-    """One run's series, which needs a finite value, over the bands of the other seeds."""
-    drawn = {epoch: value for epoch, value in enumerate(own, 1) if value is not None}
-    epochs, values, mine = [band.epoch for band in bands], _quantiles(bands), [*drawn.values()]
-    across, up = [*epochs, *drawn], [*values.ravel(), *mine]
-    canvas, x, y = frame(f"{series} by epoch for {name}", across, up, "epoch", series, True)
-    if bands:
-        _bands(canvas, x(epochs), y(values))
-    canvas.line(x([*drawn]), y(mine), BAD, 2)
-    canvas.dots(x([*drawn]), y(mine), BAD)
-    canvas.key("this run", BAD)
-    return canvas.svg()
-
-
 def stopping_epochs(stopping: Stopping, experiment: Experiment) -> Markup:
     epochs, scores = np.array(stopping.points).T
     metric = experiment.metric.name

@@ -10,11 +10,11 @@ import numpy as np
 from seedsweep_analysis.formatting import text_of, without_prefix
 from seedsweep_analysis.runs.factors import grouped
 from seedsweep_analysis.stats import LARGEST, Floats, is_constant
+from seedsweep_analysis.stats.bad_seeds import set_apart
 from seedsweep_analysis.stats.distribution import (
     Distribution,
     describe,
     outlier_sides,
-    worse_cluster,
 )
 from seedsweep_analysis.stats.intervals import share_no_worse
 
@@ -64,7 +64,11 @@ class Run:
     seconds: float | None = None
     device: str = ""
     best_epoch: int | None = None
-    series: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
+    series: Mapping[str, Sequence[float | None] | Floats] = field(default_factory=dict)
+    steps: Mapping[str, Floats] = field(default_factory=dict)
+    """The rising steps of each series. One that has none counts from 1."""
+    axis: str = "epoch"
+    """What the steps count."""
     failure: "Failure | None" = None
     epoch_scores: Mapping[int, Mapping[str, float]] = field(default_factory=dict)
     """By epoch, the scores that the run would have had if it had ended there."""
@@ -98,6 +102,8 @@ class Experiment:
     traits: Mapping[str, Any] = field(default_factory=dict)
     """Values that all its runs share but that do not define it, such as the parameter count."""
     check: "DeterminismCheck | None" = None
+    command: Sequence[str] = ()
+    """With `--seed N` after it, this replays a run or else shows its log. A table has none."""
 
     @property
     def metric(self) -> Metric:
@@ -242,14 +248,17 @@ class Experiment:
         return replace(self, name=name, metrics=[metric], runs=[*map(anew, self.runs)], check=None)
 
     @cached_property
-    def clusters(self) -> tuple[Floats, Floats] | None:
-        """The good and the bad scores, if the bad ones are too many to show up as outliers."""
-        if not self.distribution.substantively_non_gaussian:
-            return None
+    def set_apart(self) -> tuple[Floats, Floats]:
+        """The usual losses, and any that a clear gap sets apart from them. Both are sorted."""
         losses = np.sort(self.metric.sign * self.scores)
-        if (count := worse_cluster(losses)) <= self.distribution.underperforming:
-            return None
-        return self.metric.sign * losses[:-count], self.metric.sign * losses[-count:]
+        usual = len(losses) - (set_apart(losses) if self.distribution.non_gaussian else 0)
+        return losses[:usual], losses[usual:]
+
+    @property
+    def clusters(self) -> tuple[Floats, Floats] | None:
+        """The better and the worse scores, if they fall into two groups. One run is no group."""
+        usual, apart = self.set_apart
+        return (self.metric.sign * usual, self.metric.sign * apart) if len(apart) > 1 else None
 
     def outliers(self, worse: bool) -> list[tuple[Seed, float]]:
         """The seeds beyond one fence with their scores, the most extreme first."""

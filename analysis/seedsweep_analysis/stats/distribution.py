@@ -126,21 +126,6 @@ def outlier_sides(scores: Floats, fences: Interval) -> NDArray[np.int64]:
     return (scores > fences.high + slack).astype(np.int64) - (scores < fences.low - slack)
 
 
-def worse_cluster(losses: Floats) -> int:
-    """How many finite losses lie beyond a gap that is wider than the range of all better ones.
-
-    Once a quarter of the seeds fail to learn, the fences take them in, and only the gap shows them.
-    """
-    ordered = np.sort(losses)
-    gaps, ranges = np.diff(ordered), ordered[:-1] - ordered[0]
-    steps = gaps[gaps > 0]
-    # Between scores on a coarse grid, a gap of one step means nothing.
-    grid = 1.5 * steps.min() if len(steps) > 1 else 0
-    enough_better = np.arange(1, len(ordered)) >= max(MIN_SCORES, len(ordered) // 10)
-    wide = enough_better & (gaps > np.maximum(ranges, grid))
-    return len(gaps) - int(wide.argmax()) if wide.any() else 0
-
-
 def _finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
 

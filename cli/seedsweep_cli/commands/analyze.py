@@ -14,7 +14,13 @@ from seedsweep_cli.terminal.summary import print_summary
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", nargs="+", type=Path, metavar="FILE", help="CSV, TSV, Excel, Parquet or JSON")
+    add(
+        "files",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="tables (CSV, TSV, Excel, Parquet, JSON), or folders of runs",
+    )
     add(
         "--metric",
         action="append",
@@ -41,7 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--seed": "the seed, or `none` if each row had its own",
         "--status": "the run's state, such as finished or crashed, or `none`",
         "--size": "the model's parameter count",
-        "--epoch": "the length of training",
+        "--curve": "the step or epoch of a log, along which to draw learning curves",
+        "--epoch": "the length of training, each value of which is an experiment",
         "--between": "a column that sorts experiments into kinds to contrast (default: the metric)",
     }.items():
         add(option, metavar="COL", help=meaning)
@@ -60,12 +67,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sheet", help="the sheet of an Excel workbook")
     add("--encoding", help="the encoding of text files (default: utf-8)")
 
+    add = parser.add_argument_group("a folder for each run").add_argument
+    add("--file", metavar="PATTERN", help="the file that holds the score, if a run has several")
+    add("--layout", metavar="A/B/C", help="what each level of folders is, as in task/method/seed")
+
 
 def main(args: argparse.Namespace) -> int:
     given = {name: getattr(args, name) for name in Options.__annotations__}
     options = {name: value for name, value in given.items() if value is not None}
     analysis = analyze_files(args.files, args.metric, **options)
-    folder = args.out or Path("seedsweep-results", args.files[0].stem)
+    name = analysis.name if any(map(Path.is_dir, args.files)) else args.files[0].stem
+    folder = args.out or Path("seedsweep-results", name)
     analysis.write(folder)
     print_summary(analysis, Console())
     say(f"\nReport: {folder / 'report.html'}")

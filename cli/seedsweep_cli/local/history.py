@@ -15,7 +15,7 @@ from seedsweep_core.history import Revision, numbered, plan_of, revisions, sweep
 from seedsweep_core.layout import STATE_FOLDER
 from seedsweep_core.messages import Prepared
 from seedsweep_core.plan import Plan, PlannedExperiment
-from seedsweep_core.store import Store, open_store
+from seedsweep_core.store import FolderStore, Store, open_store
 from seedsweep_core.values import digest
 
 _EARLIER_SHOWN = 5
@@ -56,7 +56,7 @@ class LocalHistory:
             self._plans[revision.plan_key] = {each.name: each for each in planned}
         return self._plans[revision.plan_key]
 
-    def prepare(self, plan: Plan, attempt: str) -> None:
+    def prepare(self, plan: Plan, attempt: str, file: Path | None, data: Path | None) -> None:
         """Finds or makes the plan's revision. Call it before runs are observed: git opens files."""
         last = self.revisions[-1] if self.revisions else None
         if last and _results_of(plan_of(self._store, last)) == _results_of(plan):
@@ -75,7 +75,8 @@ class LocalHistory:
                 commit=commit,
                 dirty=dirty,
             )
-        self._revision = self._revision.model_copy(update={"attempt": attempt})
+        paths = {"file": file and str(file.absolute()), "data": data and str(data.absolute())}
+        self._revision = self._revision.model_copy(update={"attempt": attempt, **paths})
         self._unsaved = plan
 
     def record(self) -> None:
@@ -139,6 +140,26 @@ def note_on(known: list[Revision]) -> str:
     texts = [describe(each, number) for number, each in enumerate(known, 1)]
     earlier = "; ".join(reversed(texts[:-1][-_EARLIER_SHOWN:]))
     return f"This is {texts[-1]}." + f" Before it came {earlier}." * bool(earlier)
+
+
+def command_for_a_run(store: Store, name: str, known: list[Revision], number: int) -> list[str]:
+    """`replay` where a file still describes the revision, and else `logs`, as typed from here."""
+
+    def typed(path: Path | str) -> str:
+        path = Path(path).absolute()
+        short = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+        return "./" * str(short).startswith("-") + str(short)
+
+    revision, home = known[number - 1], Path()
+    words = ["logs", f"{name}@{number}"]
+    if number == len(known) and revision.file and Path(revision.file).is_file():
+        words, home = ["replay", typed(revision.file)], Path(revision.file).parent
+        words += ["--data", typed(revision.data)] if revision.data else []
+    if not isinstance(store, FolderStore):
+        words += ["--store", store.url]
+    elif store.root.resolve() != (home / STATE_FOLDER).resolve():
+        words += ["--store", typed(store.root)]
+    return ["seedsweep", *words]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from seedsweep_analysis.sweep import analyse_sweep
 from seedsweep_analysis.verdicts.expectations import overall
 from seedsweep_analysis.weights import prune_weights
 from seedsweep_cli.kept_files import copy_files, copy_weights
-from seedsweep_cli.local.history import NamedRevision, note_on
+from seedsweep_cli.local.history import NamedRevision, command_for_a_run, note_on
 from seedsweep_cli.terminal import say
 from seedsweep_cli.terminal.summary import print_summary
 from seedsweep_core.exit_codes import VERDICT_EXIT_CODES
@@ -23,7 +23,8 @@ def analysis_of(stored: NamedRevision) -> Analysis:
     if stored.number < len(stored.known):  # Settling its weights would remove a later one's.
         changes["keep_weights"] = None
     plan = plan.model_copy(update=changes)
-    analysis = analyse_sweep(stored.store, plan, revision.attempt)
+    command = command_for_a_run(stored.store, stored.name, stored.known, stored.number)
+    analysis = analyse_sweep(stored.store, plan, revision.attempt, command=command)
     prune_weights(stored.store, plan, analysis.experiments)
     # An experiment that was given up has missing runs too, but none is still to come.
     analysis.interim = any(

@@ -4,7 +4,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from seedsweep_cli.local.history import note_on
+from seedsweep_cli.local.history import command_for_a_run, note_on
 from seedsweep_cli.local.sweep import LocalSweep, RunOptions
 from seedsweep_cli.local.training import HeadStart, check_runnable, importing_the_report, training
 from seedsweep_cli.terminal import first_few, say
@@ -66,7 +66,7 @@ def _run(source: SweepSource, options: RunOptions, head_start: HeadStart) -> End
     say(f"{plan.name}: {runs}, {stored} stored, {_count(groups)} to train{first}", stderr=True)
     for line in [*sweep.changes(), *(plan.notes if groups else ())]:  # The summary has them too.
         say(line, stderr=True)
-    sweep.history.prepare(sweep.plan, sweep.attempt)
+    sweep.history.prepare(sweep.plan, sweep.attempt, source.file, options.data)
     tracker = LocalTracker(sweep.staleness, sweep.versions, sweep.chosen)
     if groups or _of_shard(plan, missing_repeats(plan, tallies), *shard):
         check_runnable(plan, groups)
@@ -100,7 +100,8 @@ def _run(source: SweepSource, options: RunOptions, head_start: HeadStart) -> End
 
     adopt_predictions(sweep.store, plan, LocalFiles(sweep.workspace.folder))
     noted = sweep.plan.model_copy(update={"notes": [*plan.notes, note_on(known)]})
-    analysis = analyse_sweep(sweep.store, noted, sweep.attempt)
+    command = command_for_a_run(sweep.store, plan.name, known, len(known))
+    analysis = analyse_sweep(sweep.store, noted, sweep.attempt, command=command)
     analysis.baseline = options.baseline
     prune_weights(sweep.store, noted, analysis.experiments)
     return EndedSweep(sweep.store, failed, analysis)

@@ -53,12 +53,11 @@ def on_outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
         stats = experiment.distribution
         return abs(experiment.outliers(worse=True)[0][1] - (stats.mean or 0)) / (stats.std or 1)
 
-    if split := [each for each in experiments if each.clusters]:
-        others = listed((each.name for each in split[1:]), 3)
-        text = clusters(split[0]) + f" The same is true of {others}." * bool(others)
-        yield Finding("Bad seeds", text, True, split[0])
     stats = [each.distribution for each in experiments if not each.clusters]
-    affected = [e for e in experiments if e.distribution.underperforming and not e.clusters]
+    # Where the fences miss part of a group of bad seeds, that group has a finding of its own.
+    affected = [
+        e for e in experiments if e.distribution.underperforming >= max(1, len(e.set_apart[1]))
+    ]
     lucky = [e for e in experiments if e.distribution.overperforming and not e.clusters]
     also = ""
     if lucky:
@@ -93,18 +92,6 @@ def next_seed(experiment: Experiment) -> str:
     return (
         f"The worst of these {seeds} is {worst}; expect at most {percent_at_most(rate)} of new "
         f"seeds to do worse{' or to give no score' * bool(experiment.without_score)}."
-    )
-
-
-def clusters(experiment: Experiment) -> str:
-    assert experiment.clusters
-    better, worse = (
-        " to ".join(dict.fromkeys(number(x, experiment.distribution.std) for x in (min(s), max(s))))
-        for s in experiment.clusters
-    )
-    return (
-        f"The scores of {experiment.name} fall into two groups: {len(experiment.clusters[1]):,} of "
-        f"{experiment.distribution.n:,} seeds score {worse}, far worse than the others at {better}."
     )
 
 

@@ -12,6 +12,7 @@ from seedsweep_analysis.report.sentences import (
     predictions,
     recommendation,
     sweep,
+    worst_seed,
 )
 from seedsweep_analysis.report.sentences.comparisons import on_group
 from seedsweep_analysis.report.sentences.distributions import on_experiment, on_outliers
@@ -41,6 +42,7 @@ def findings_of(results: Results) -> list[Finding]:
     if len(alone) <= GROUPS_SPELLED_OUT:
         for experiment in alone:
             findings += on_experiment(experiment)
+    findings += worst_seed.findings(results.worst_seeds)
     findings += on_outliers(results.fully_seeded)
     findings += _across_experiments(results)
     findings += predictions.find(results.predictions)
