@@ -100,6 +100,22 @@ def test_the_table_filters_by_metric_and_says_how_many_rows_match(opened):
         assert shown() == ([], "Showing 0 of 6 experiments")
 
 
+@pytest.mark.parametrize("datasets", [1, 4])
+def test_the_recommendation_leads_and_every_link_opens_what_it_names(opened, datasets):
+    with opened(many(3, datasets)) as page:
+        assert page.locator("h2").first.inner_text() == "Recommendation"
+        assert "net0" in page.inner_text("#recommendation")
+        assert page.locator("#recommendation .evidence").count()
+        assert page.locator("#findings .evidence").count()
+        for link in page.locator(".evidence, nav a").all():
+            link.click()
+            target = page.locator(link.get_attribute("href"))
+            assert target.locator("p, figure, dl").first.is_visible()
+        ids = page.eval_on_selector_all("[id]", "all => all.map(each => each.id)")
+        links = page.eval_on_selector_all("a", "all => all.map(each => each.hash.slice(1))")
+        assert len(ids) == len(set(ids)) and set(links) <= set(ids)
+
+
 def test_links_stay_within_the_frame_of_a_notebook(browser, tmp_path):
     (tmp_path / "notebook.html").write_text(many(2)._repr_html_(), encoding="utf-8")
     with offline_page(browser, tmp_path / "notebook.html") as page:
