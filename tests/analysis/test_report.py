@@ -65,7 +65,7 @@ def test_the_page_stays_short_and_never_scrolls_sideways(opened, models, dataset
     with opened(many(models, datasets), width=width) as page:
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate("document.documentElement.scrollHeight") < 9000
-        assert len(page.locator("#findings").inner_text()) < 1500
+        assert len(page.locator(".findings").inner_text()) < 1500
         assert page.locator("#experiments tbody tr").count() == models * datasets
 
 
