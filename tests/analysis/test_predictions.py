@@ -127,10 +127,11 @@ P = np.array([[0.2, 0.8], [0.9, 0.1], [0.4, 0.6]])
         {"targets": np.eye(2)[[1, 0, 0]], "probabilities": P},
         {"targets": ["no", "no", "yes"], "classes": ["no", "yes"], "ids": [9, 5, 2]}
         | {"probabilities": P[::-1]},
+        "target,probability\nTrue,.8\nFalse,.1\nFalse,.6\n",
         "target,probability_no,probability_yes\nyes,.2,.8\nno,.9,.1\nno,.4,.6\n",
         "\ufeffID;Target;Probability\r\n7;0;0,1\r\n8;0;0,6\r\n3;1;0,8\r\n",
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_probabilities_in_every_usual_form(read, content):
     found = read(content)

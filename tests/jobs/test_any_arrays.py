@@ -265,13 +265,14 @@ def test_a_gap_is_filled_from_the_training_rows_alone(prepare):
     ("content", "options", "message"),
     [
         (table(), {}, "read as a time series.*target_column"),
+        (table(id=ROWS, age=with_cell(0, "")), {"target_column": "kind"}, "'id'.*\n.*'age'"),
         (table(), {"fill_missing": True}, "target_column"),
         (table(), {"target_column": "kid"}, "no column 'kid'.*kind"),
         (table(kind=with_cell(5, "", PETS)), {"target_column": "kind"}, "line 7.*target is miss"),
         (table(kind=["cat"] * 60), {"target_column": "kind"}, "every row has the target 'cat'"),
         (table().replace("count", "kind"), {"target_column": "kind"}, "two columns called"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_broken_table_is_refused(prepare, content, options, message):
     with pytest.raises(InputError, match=message):

@@ -106,6 +106,8 @@ def _read_csv(file: Path, name: str) -> dict[str, Array]:
 
 def _column(cells: list[str]) -> Array:
     """Numbers if all of the cells are, and otherwise text."""
+    if cells and {*cells} <= {"True", "False"}:
+        return np.array([cell == "True" for cell in cells])
     for kind in (np.int64, np.float64):
         try:
             return np.array(cells, kind)
@@ -218,6 +220,6 @@ def _positions(targets: Array, scores: Array, classes: Array | None) -> Array:
     if unknown := [str(each) for each in distinct if str(each) not in known]:
         raise InputError(
             f"has the target '{unknown[0]:.60}', which is none of its {width} classes. Number them "
-            "from 0, or name them in order in an array `classes`"
+            "from 0, or name them: in an array `classes`, or in columns such as probability_cat"
         )
     return np.array([known[str(each)] for each in distinct])[inverse].reshape(targets.shape)

@@ -39,6 +39,7 @@ from seedsweep_jobs.datasets.readers.splits import (
 MAX_CATEGORIES = 100
 MAX_VALUES = 2**29
 _ROWS_AT_ONCE = 2000
+_MOST_QUESTIONS = 10
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index|idx))|.*[a-z]I[dD]")
 _ROW_NUMBERS = ("", "Unnamed: 0")  # As pandas and R head them.
 _SPLIT_OF_WORD = {word: place for place, words in enumerate(SPLIT_NAMES) for word in words}
@@ -240,21 +241,26 @@ def _features(
 ) -> tuple[Array, Array]:
     """Returns [rows, features], and whether each feature is 0 or 1 for a category or a gap."""
     blocks: list[Array] = []
-    text_columns, room = [], MAX_VALUES
+    text_columns, questions, room = [], [], MAX_VALUES
     for column in columns:
         if column.title in _ROW_NUMBERS and column is columns[0] and _names_rows(column):
             notes.append(f"{name}: its first column, which names the rows, is ignored")
         elif column.is_text and all(map(_is_gap, {*column.texts})):
             notes += [f"{name}: the column '{column.title}' is empty"] * bool(column.title)
         else:
-            if not (options.columns or column.declared_text):
-                _refuse_id(column)
-            if column.is_text:
-                blocks.append(_one_hot(column, room))
-                text_columns.append(f"'{column.title}' ({blocks[-1].shape[1]})")
-            else:
-                blocks += _numbers(column, training, options.fill_missing)
-            room -= blocks[-1].size
+            try:
+                if not (options.columns or column.declared_text):
+                    _refuse_id(column)
+                if column.is_text:
+                    blocks.append(_one_hot(column, room))
+                    text_columns.append(f"'{column.title}' ({blocks[-1].shape[1]})")
+                else:
+                    blocks += _numbers(column, training, options.fill_missing)
+                room -= blocks[-1].size
+            except InputError as error:
+                questions.append(str(error))
+    if questions:  # All at once, so that one edit can answer them.
+        raise InputError("\n".join(questions[:_MOST_QUESTIONS]))
     if not blocks:
         raise InputError(f"{name} has no column left to use as a feature")
     if text_columns:
