@@ -50,8 +50,12 @@ def test_a_write_whose_answer_is_lost_is_stored_once(s3_server, s3_url):
 
 
 def test_two_runners_on_an_old_server_count_each_run_once(s3_server, s3_url, project):
-    project.sweep(shell('echo "score: $$"', checkDeterminism=False), seeds=6)
+    experiment = shell('echo "score: $$"', checkDeterminism=False)
     with proxy(s3_server, "ignores", "no-checksums") as server:
+        # Such a server cannot settle a race for an experiment's first fingerprint.
+        project.sweep(experiment, seeds=1)
+        project.run("--store", s3_url, AWS_ENDPOINT_URL=server.url)
+        project.sweep(experiment, seeds=6)
         options = ("--store", s3_url, "--out", project.folder.parent / "other")
         other = project.start(*options, AWS_ENDPOINT_URL=server.url)
         project.run("--store", s3_url, AWS_ENDPOINT_URL=server.url)

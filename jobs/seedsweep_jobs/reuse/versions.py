@@ -137,9 +137,9 @@ class Versions:
         while chosen.is_new:
             experiment, key = chosen.experiment, f"{_version_key(chosen.experiment)}.json"
             wanted = Version(fingerprint=experiment.fingerprint, ingredients=experiment.ingredients)
-            won = wanted.save_if_absent(self._store, key)
-            found = wanted if won else Version.load(self._store, key)
-            if won or (found.ingredients == wanted.ingredients and not chosen.again):
+            wanted.save_if_absent(self._store, key)
+            found = Version.load(self._store, key)  # Some S3 servers tell every writer that it won.
+            if found == wanted or (found.ingredients == wanted.ingredients and not chosen.again):
                 chosen.experiment = _as_version(experiment, found.fingerprint, experiment.version)
                 chosen.is_new = False
             else:
