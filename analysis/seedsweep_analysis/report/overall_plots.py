@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from markupsafe import Markup
 
 from seedsweep_analysis.formatting import shortened
@@ -93,7 +92,7 @@ def _rows(
     canvas.x_axis(x, 0, bottom, axis)
     if mark is not None:
         canvas.line(x(mark), [0, bottom], MUTED, dashed=True)
-    for y, (name, value, interval) in zip(22 + _ROW * np.arange(len(rows)), rows, strict=True):
+    for y, (name, value, interval) in zip(range(22, bottom, _ROW), rows, strict=True):
         canvas.text(2, y - 9, wrapped(name, most=1)[0], "start", INK)
         if interval:
             canvas.area(x(interval), y + 4, y - 4, 0.4)
