@@ -146,6 +146,14 @@ def test_wide_logs_unseeded_logs_and_a_file_for_each_run(tmp_path):
         assert [line.name for line in analysis.curve_panels[0][0].lines] == ["ours.csv", "base.csv"]
 
 
+def test_a_log_that_ignores_the_seed_or_has_a_misspelt_row():
+    frame = log()
+    assert analyze(frame.assign(acc=0.5), "acc:max", curve="step")["ours"].ignores_seed
+    frame.loc[3, "method"] = "BASE"
+    with pytest.raises(InputError, match="Spell them alike"):
+        analyze(frame, "acc:max", curve="step")
+
+
 def test_a_long_log_stays_small_and_keeps_the_worst_seeds_spike():
     frame = log(lambda *_: range(5000), seeds=2)
     frame.loc[2345, "acc"] = 0.75

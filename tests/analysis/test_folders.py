@@ -165,7 +165,7 @@ def test_unnamed_levels_are_asked_about(tmp_path):
 def test_runs_with_no_seed_are_asked_about(tmp_path):
     for method, seed in RUNS:
         write(tmp_path / method / f"run_{seed}/metrics.csv", csv_log(method, seed))
-    with pytest.raises(InputError, match=r"--seed none .* --seed folder2"):
+    with pytest.raises(InputError, match=r"--seed none .* --seed folder2\.$"):
         analyze_files(tmp_path, "acc:max")
     for options in ({"seed": "none"}, {"seed": "folder2"}, {"layout": "method/seed"}):
         found = analyze_files(tmp_path, "acc:max", **options)
@@ -212,6 +212,12 @@ def test_other_doubts_are_questions(tmp_path):
     with pytest.raises(InputError, match="holds several seeds"):
         analyze_files(tmp_path / "b", "acc:max")
     root = lay_out(tmp_path / "c", "lightning")
+    (root / "lightning_logs/version_99").mkdir()
+    with pytest.raises(InputError, match="version_99, and nothing there says which run it was"):
+        analyze_files(root, "acc:max")
+    without = f"run_dir!={root}/lightning_logs/version_99"
+    assert scores(analyze_files(root, "acc:max", where=without)) == expected()
+    (root / "lightning_logs/version_99").rmdir()
     shutil.copytree(root / "lightning_logs/version_0", root / "lightning_logs/version_99")
     with pytest.raises(InputError, match=r"Seed 0 is repeated.*version_0 and .*version_99"):
         analyze_files(root, "acc:max")

@@ -27,7 +27,7 @@ _INSIDE = re.compile(
 )
 # These say when a run was made, or count a logger's runs.
 _COUNTS_RUNS = re.compile(
-    r"version_\d+|multirun|\d{4}-\d\d-\d\d([_T ]\d\d-\d\d-\d\d)?|\d\d-\d\d-\d\d"
+    r"version_\d+|multirun|outputs|\d{4}-\d\d-\d\d([_T ]\d\d-\d\d-\d\d)?|\d\d-\d\d-\d\d"
 )
 # A value that is no number reaches up to the word before the next `=`.
 _PAIR = re.compile(
@@ -112,7 +112,8 @@ def _path_settings(root: Path, folder: Path, layout: str | None) -> Settings:
         found |= dict(_PAIR.findall(rest))
         rest = _PAIR.sub("", rest).strip("_,; -")
         is_job = part.isdecimal() and (root.joinpath(*parts[: depth + 1]) / ".hydra").is_dir()
-        if rest and not (is_job or is_inside_a_run(rest) or _COUNTS_RUNS.fullmatch(rest)):
+        is_inside = SEED in found and is_inside_a_run(rest)
+        if rest and not (is_job or is_inside or _COUNTS_RUNS.fullmatch(rest)):
             unnamed += 1
             found[f"folder{unnamed}"] = rest
     return found

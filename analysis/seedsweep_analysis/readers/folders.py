@@ -9,7 +9,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
@@ -20,7 +20,8 @@ from seedsweep_analysis.formatting import counted, listed
 from seedsweep_analysis.readers import folder_names, trackers
 from seedsweep_analysis.readers.files import from_records, read_bytes
 from seedsweep_analysis.readers.logs import not_superseded
-from seedsweep_analysis.readers.options import Options
+from seedsweep_analysis.readers.options import NONE, Options, filter_rows
+from seedsweep_analysis.readers.seeds import seed_like
 from seedsweep_analysis.readers.table import LOG, SEED, STATUS, Log, Table
 from seedsweep_analysis.runs.factors import RUN_DIR, canonical, first_named, grouped
 from seedsweep_core.errors import InputError, suggest
@@ -76,6 +77,7 @@ def read_folders(
         if folder in failed:
             rows[folder][STATUS] = options.get("missing", "failed")
     table = from_records((str(folder), row) for folder, row in rows.items())
+    _refuse_unknown_runs(table, failed, options)
     for metric in metrics:
         if not any(table.columns[metric]):
             raise InputError(reader.not_found(metric, root, files))
@@ -172,6 +174,21 @@ def _failed_runs(runs: Mapping[Path, Any], tree: Mapping[Path, list[Path]]) -> d
     return dict.fromkeys(each for each in found if each not in above)
 
 
+def _refuse_unknown_runs(table: Table, failed: Iterable[Path], options: Options) -> None:
+    """A job that crashed before it saved its seed cannot be counted against its experiment."""
+    seeds = [table.columns[column] for column in seed_like(table.columns)]
+    rows = filter_rows(table, options.get("where", ()) if seeds else ()).places
+    unseeded = {place for place, *own in zip(table.places, *seeds, strict=True) if not any(own)}
+    unknown = sorted(unseeded.intersection(rows, map(str, failed)))
+    if seeds and unknown and options.get("seed") != NONE:
+        tests = " ".join(f"--where {shlex.quote(f'{RUN_DIR}!={each}')}" for each in unknown[:5])
+        raise InputError(
+            f"There is no score in {listed(unknown)}, and nothing there says which run it was. "
+            "To count it as failed, add its settings and seed as config.yaml. To leave it out, "
+            f"give {tests}."
+        )
+
+
 def _no_runs(
     root: Path, files: Sequence[Path], summaries: Sequence[Path], reader: "_ScoreFiles"
 ) -> InputError:
@@ -242,7 +259,7 @@ class _ScoreFiles:
             try:
                 self._points(file, read_bytes(file), metric)
             except NoScore as error:
-                hints.append(str(error).rstrip(". ") + ".")
+                hints.append(re.sub(r"(?<![.?])$", ".", str(error).strip()))
         matching = f" that matches {self._options['file']}" if "file" in self._options else ""
         start = f"No JSON, CSV or TensorBoard file under {root}{matching} has '{metric}'."
         return " ".join([start, *hints])
@@ -267,7 +284,7 @@ class _ScoreFiles:
             if len(steps) and _REACHED not in record and metric == self.metrics[0]:
                 record[_REACHED] = f"{steps[-1]:.15g}"
             if len(steps) > 1 and (not log.series or log.axis == axis):
-                log.axis, log.steps[metric], log.series[metric] = axis, steps, values
+                log.axis, log.steps[metric], log.series[metric] = axis, steps, values.tolist()
         return record, log
 
     def _score_file(self, folder: Path, metric: str, points: Mapping[str, list[Point]]) -> str:

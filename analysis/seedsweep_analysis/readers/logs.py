@@ -28,6 +28,7 @@ from seedsweep_analysis.readers.table import (
     Table,
     as_number,
     read_scores,
+    read_settings,
     stack,
 )
 from seedsweep_analysis.runs.experiments import Metric
@@ -130,7 +131,7 @@ def one_row_per_run(
         for name, values in series.items():
             own = rows[logged[name][rows]]
             if len(own) and (np.diff(steps[own]) > 0).all():
-                log.steps[name], log.series[name] = steps[own], values[own]
+                log.steps[name], log.series[name] = steps[own], values[own].tolist()
     unit = "Each file is the log of one run, which" if by_file else "Each run"
     reduced.notes.append(f"{unit} is scored by its last value.")
     return reduced
@@ -150,14 +151,10 @@ def _filled(cells: Sequence[str]) -> NDArray[np.bool_]:
     return np.array([cell not in empty for cell in cells])
 
 
-def _codes(cells: Sequence[str]) -> Rows:
-    numbers = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
-    return np.array([*map(numbers.get, cells)], dtype=np.intp)
-
-
-def _split(groups: Sequence[Rows], cells: Sequence[str]) -> list[Rows]:
+def _split(groups: Sequence[Rows], cells: Sequence[Any]) -> list[Rows]:
     """Divides each group by its cells. Rows and groups stay in the order of the file."""
-    codes, parts = _codes(cells), []
+    numbers = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+    codes, parts = np.array([*map(numbers.get, cells)], dtype=np.intp), []
     for rows in groups:
         ordered = rows[codes[rows].argsort(kind="stable")]
         parts += np.split(ordered, np.flatnonzero(np.diff(codes[ordered])) + 1)
@@ -185,7 +182,7 @@ def _named_runs(table: Table, options: Options) -> list[Rows]:
     runs = [np.arange(len(table.places))]
     for column, cells in table.columns.items():
         if column in named or grouping.is_fixed_setting(column):
-            runs = _split(runs, cells)
+            runs = _split(runs, cells if column == SEED else read_settings(cells, None))
     return runs
 
 

@@ -9,10 +9,10 @@ from typing import Any
 from seedsweep_analysis.formatting import listed
 from seedsweep_analysis.readers import suspect_rows
 from seedsweep_analysis.readers.options import NONE
-from seedsweep_analysis.readers.table import SEED, Table, has_digit, mostly
+from seedsweep_analysis.readers.table import LOG, SEED, Table, has_digit, mostly
 from seedsweep_analysis.readers.trackers import PROGRESS
 from seedsweep_analysis.runs.experiments import Seed
-from seedsweep_analysis.runs.factors import canonical, first_named
+from seedsweep_analysis.runs.factors import RUN_DIR, canonical, first_named
 from seedsweep_core.errors import InputError
 from seedsweep_core.layout import LEADING_COLUMNS
 from seedsweep_core.numerals import is_missing, parse_number, readings
@@ -84,7 +84,9 @@ def _seed_column(
     possible = [
         f"--seed {shlex.quote(column)}"
         for column, cells in table.columns.items()
-        if column not in scores and canonical(column) not in PROGRESS and _may_be_seeds(set(cells))
+        if column not in (*scores, LOG, RUN_DIR)
+        and canonical(column) not in PROGRESS
+        and _may_be_seeds(set(cells))
     ]
     raise InputError(
         f"{source} has no column that is named like a seed. Give --seed none if each run had a "

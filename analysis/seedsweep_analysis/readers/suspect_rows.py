@@ -102,7 +102,7 @@ def refuse_misnamed(places: Mapping[Experiment, str]) -> None:
         places, lambda e: (_normalised(e.name), *map(_normalised, e.factors.values()))
     ).values():
         for first, second in pairwise(alike):
-            if {run.seed for run in first.runs}.isdisjoint(run.seed for run in second.runs):
+            if _rows_of(first).isdisjoint(_rows_of(second)):
                 raise InputError(
                     f"{places[first]} has {first.name!r}, and {places[second]} has "
                     f"{second.name!r}. Spell them alike if they are one experiment, or give them "
@@ -115,6 +115,12 @@ def refuse_misnamed(places: Mapping[Experiment, str]) -> None:
                     f"{places[experiment]} looks like a summary of the other rows. Rename it if it "
                     f"is a run, or else give --where {shlex.quote(f'{column}!={value}')}."
                 )
+
+
+def _rows_of(experiment: Experiment) -> set[tuple[Any, Any]]:
+    """Each seed, with each of its steps in a log."""
+    name = experiment.metric.name
+    return {(run.seed, step) for run in experiment.runs for step in run.steps.get(name, [None])}
 
 
 def with_one_run(experiments: Sequence[Experiment]) -> list[Experiment]:

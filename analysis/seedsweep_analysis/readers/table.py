@@ -33,7 +33,7 @@ class Log:
 
     axis: str
     steps: dict[str, Floats] = field(default_factory=dict)
-    series: dict[str, Floats] = field(default_factory=dict)
+    series: dict[str, list[float]] = field(default_factory=dict)
 
 
 @dataclass

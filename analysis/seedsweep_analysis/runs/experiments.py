@@ -64,7 +64,7 @@ class Run:
     seconds: float | None = None
     device: str = ""
     best_epoch: int | None = None
-    series: Mapping[str, Sequence[float | None] | Floats] = field(default_factory=dict)
+    series: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
     steps: Mapping[str, Floats] = field(default_factory=dict)
     """The rising steps of each series. One that has none counts from 1."""
     axis: str = "epoch"
