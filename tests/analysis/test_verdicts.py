@@ -1,6 +1,7 @@
 """The headlines: which experiment leads, whether that can be trusted, and what the scores hide."""
 
 import math
+import re
 import runpy
 from pathlib import Path
 
@@ -149,7 +150,8 @@ def test_after_stopping_early_both_tests_must_agree(scores, winner, trusted):
 def test_one_seed_a_side_gives_no_chance_of_winning():
     analysis = analysed(a=[0.9], b=[0.8])
     assert "takes at least 5 seeds" in said(analysis, "Recommendation")
-    assert "100%" not in page.render(analysis, analysis.findings).partition("<body>")[2]
+    body = page.render(analysis, analysis.findings).partition("<body>")[2]
+    assert "100%" not in re.sub("<[^>]*>", "", body)
 
 
 def test_the_worst_tail_is_not_just_that_of_more_seeds():
