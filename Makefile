@@ -69,6 +69,7 @@ gpu-wheels:
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/training.py $(BENCH_ARGS) --data $(DATA)
 	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/scripts.py $(SCRIPTS_ARGS)
 
 # After a change to the spec or to the dependencies.
 generate: .venv/installed-test

@@ -62,6 +62,7 @@ class CommandTask(Part):
     retries: int
     runs_per_gpu: int | Literal["auto"]
     run_dir: str | None
+    warm_start: bool = True
 
 
 class PlannedExperiment(Part):

@@ -43,6 +43,10 @@ class Outcome(Part):
     """All else that can change a bit of the result: versions, threads, stepper, pack width."""
     retries: int = 0
     """A command's tries before this one."""
+    warm: bool = False
+    """Whether a command's run was forked from a process that had imported its packages."""
+    plain_because: str = ""
+    """Why it was not."""
     run_dir: str = ""
     """A command's $(run_dir), if it left anything there that outlasts the run."""
     result: str = ""

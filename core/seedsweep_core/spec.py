@@ -249,6 +249,9 @@ class Experiment(Section):
     """How many more times to try a command's run before it counts as failed."""
     runs_per_gpu: Annotated[int | Literal["auto"], BeforeValidator(_count_or_auto), Untyped] = 1
     """How many runs of a command share a GPU: 1 to 128, or `auto` for as many as fit."""
+    warm_start: bool = True
+    """Whether a Python command's packages may be imported once for many runs, where that is safe
+    and saves time. With false, every run starts a new Python."""
     run_dir: str | None = None
     """The folder in which each run's $(run_dir) is created. On a cluster, put it on a volume to
     keep the files after the pod ends."""

@@ -87,6 +87,8 @@ class Launcher(Files):
     """The parent of each $(run_dir), unless the experiment sets `runDir`."""
     repeats_runs = True
     """Whether this runner also repeats a run of each model, to check that it is deterministic."""
+    signals_descendants = False
+    """Whether a stop also signals the processes that have left their launch's process group."""
     secrets: Secrets
     trainer_variables: Callable[[], Mapping[str, str]] = dict
     """Returns extra environment variables for the next trainer process."""
@@ -135,6 +137,9 @@ class Launcher(Files):
 
     @abstractmethod
     def make_folder(self, path: str) -> None: ...
+
+    @abstractmethod
+    def remove_folder(self, path: str) -> None: ...
 
     @abstractmethod
     def release_folder(self, path: str) -> str:

@@ -3,6 +3,7 @@
 import glob
 import itertools
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -188,6 +189,9 @@ class LocalLauncher(LocalFiles, Launcher):
 
     def make_folder(self, path: str) -> None:
         (self._folder / path).mkdir(parents=True, exist_ok=True)
+
+    def remove_folder(self, path: str) -> None:
+        shutil.rmtree(self._folder / path, ignore_errors=True)
 
     def release_folder(self, path: str) -> str:
         with suppress(OSError):

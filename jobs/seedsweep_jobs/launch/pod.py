@@ -74,6 +74,7 @@ class PodLauncher(Launcher):
     folder: Path | None = None
     """Where processes start, in place of the image's working folder."""
     repeats_runs = False  # The operator repeats runs on another node, a stronger check.
+    signals_descendants = True
 
     def __init__(self, exchange: Path, gpus: int, cpus: int) -> None:
         """Blocks until driver.sh has started in the other container."""
@@ -216,11 +217,14 @@ class PodLauncher(Launcher):
         else:
             self._output(["mkdir", "-p", "--", path])
 
+    def remove_folder(self, path: str) -> None:
+        with suppress(OSError):
+            self._output(["rm", "-rf", "--", path])
+
     def release_folder(self, path: str) -> str:
         if not Path(path).is_relative_to(self.run_dirs):
             return path
-        with suppress(OSError):
-            self._output(["rm", "-rf", "--", path])
+        self.remove_folder(path)
         return ""
 
     def stamps(self, path: str, is_glob: bool = False) -> dict[str, str]:

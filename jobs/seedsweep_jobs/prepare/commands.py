@@ -51,6 +51,7 @@ def draft_command(config: Configuration) -> ExperimentDraft:
             retries=spec.retries,
             runs_per_gpu=spec.runs_per_gpu,
             run_dir=spec.run_dir,
+            warm_start=spec.warm_start,
         ),
         metrics=spec.metrics,
         values=config.settings,

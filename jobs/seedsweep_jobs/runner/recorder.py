@@ -34,16 +34,20 @@ class Recorder:
     weights: Weights
     predictions: Predictions
 
-    def record(self, queue: SeedQueue, outcome: Outcome) -> None:
+    def track(self, queue: SeedQueue, outcome: Outcome) -> RunRecord:
+        """Tells the tracker that a run has ended, also one that is not to be stored."""
         record = RunRecord(
             **dict(outcome),
             fingerprint=queue.experiment.fingerprint,
             host=node_name(),
             finished_at=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         )
-        record = self._with_retries(
+        return self._with_retries(
             queue, self.tracker.record_to_store, queue.experiment, record, queue.repeat
         )
+
+    def record(self, queue: SeedQueue, outcome: Outcome) -> None:
+        record = self.track(queue, outcome)
         self.observer.ending(queue.experiment, record, queue.repeat)
         self._with_retries(queue, self._save, queue, record)
         if record.status != "failed":  # A failed run may resume once its cause is fixed.

@@ -26,6 +26,7 @@ from seedsweep_jobs.runner.models.trainer_client import Trainer
 from seedsweep_jobs.runner.predictions import Predictions
 from seedsweep_jobs.runner.recorder import Recorder
 from seedsweep_jobs.runner.weights import Weights
+from seedsweep_jobs.warm.starts import Start, WarmStarts
 
 
 class Runner:
@@ -50,6 +51,7 @@ class Runner:
         self._recorder = Recorder(store, attempt, observer, tracker, self._checkpoints, *kept)
         files = TrainerFiles(store, launcher.scratch, self._checkpoints)
         self._trainers = TrainerPool(launcher, self._recorder, files, started)
+        self._warm_starts = WarmStarts(launcher, observer.note)
         self._stopping = threading.Event()
 
     def run(self, groups: Sequence[SeedGroup]) -> None:
@@ -71,6 +73,8 @@ class Runner:
             self._train_models(similar, framework, use_gpus)
         for similar in commands.values():
             if first := (backlog := Backlog(similar)).next_queue():
+                waiting = [(q.experiment.fingerprint, q.waiting) for q in similar if not q.repeat]
+                self._warm_starts.waiting = waiting
                 self._trainers.close()  # Its trainers hold GPU memory.
                 self._run_workers(self._command_workers(backlog, first.experiment))
 
@@ -80,6 +84,7 @@ class Runner:
         assert isinstance(experiment.task, CommandTask)
         launcher, wanted = self._launcher, experiment.task.runs_per_gpu
         slots = launcher.slots(experiment.gpus, 1 if wanted == "auto" else wanted)
+        self._warm_starts.slots = slots
         if wanted != "auto" or not slots[0].device:
             return [partial(self._run_commands, backlog, slot) for slot in slots]
         # Threads can change a score, and the first run starts before it is known how many fit.
@@ -117,11 +122,24 @@ class Runner:
         while queue := backlog.longest_queue():
             with sharing.turn(slot) if sharing else nullcontext():
                 for run in backlog.take(queue):
-                    if outcome := self._run_command(run, slot, sharing):
+                    prove = partial(self._prove_warm_start, slot)
+                    start = self._warm_starts.choose(queue.experiment, queue.repeat, prove)
+                    if outcome := self._run_command(run, slot, start, sharing):
+                        start.ended(outcome)
                         self._recorder.record(queue, outcome)
                         backlog.finish(run, outcome.status == "failed")
 
-    def _run_command(self, run: TakenRun, slot: Slot, sharing: GpuSharing | None) -> Outcome | None:
+    def _prove_warm_start(
+        self, slot: Slot, experiment: PlannedExperiment, seed: int, start: Start
+    ) -> Outcome | None:
+        """Repeats a run, and stores nothing of it."""
+        queue = SeedQueue(experiment, deque(), repeat=True, done=0, failed=0)
+        outcome = self._run_command(TakenRun(queue, seed), slot, start)
+        return outcome and self._recorder.track(queue, outcome)
+
+    def _run_command(
+        self, run: TakenRun, slot: Slot, start: Start, sharing: GpuSharing | None = None
+    ) -> Outcome | None:
         """Returns None if the experiment has been stopped, because its files were edited."""
         (queue, seed), experiment, recorder = run, run.queue.experiment, self._recorder
         run_dir = run_dir_of(self._launcher, experiment, seed, queue.repeat)
@@ -133,7 +151,7 @@ class Runner:
         printed = None if queue.repeat else partial(recorder.observer.printed, experiment, seed)
         arguments = (experiment, seed, slot, queue.repeat, printed, {**names, **variables})
         succeeded = partial(recorder.collect_predictions, run, self._launcher, run_dir)
-        once = partial(run_command, self._launcher, *arguments, succeeded=succeeded)
+        once = partial(run_command, self._launcher, *arguments, succeeded=succeeded, start=start)
         outcome = sharing.run(slot, once) if sharing else once()
         # Ctrl-C also reaches a command that is just starting, and has no session yet.
         code = outcome.failure and outcome.failure.exit_code

@@ -4,8 +4,8 @@ It works on Python 3.8 and later, imports only what Python has already loaded at
 never raise an exception into the program. `install` shows the ways in which it watches.
 
 It appends a line `TIME EVENT PATH STAMP CONTENT` to the file $SEEDSWEEP_TRACE for each event, with
-the path and content in hexadecimal. ../trace.py lists the events. A server that forks for each run
-can call `install` itself, and set `trace` again in each child.
+the path and content in hexadecimal. ../trace.py lists the events. It also starts the code for
+warm starts, if $SEEDSWEEP_WARM asks for that.
 """
 
 from __future__ import annotations
@@ -47,6 +47,7 @@ _reported: set[tuple[str, str]] = set()
 _counted_whole: set[str] = set()
 _copy_bytes_left = _MAX_TOTAL_COPY_BYTES
 _copying_environment: object = None
+_variable_listener: Callable[[Any], None] | None = None
 _globs: dict[str, set[str]] = {}  # The parts of glob patterns, by the folder where each begins.
 
 
@@ -448,6 +449,8 @@ def _on_variable(name: Any) -> None:
     while frame and frame.f_globals.get("__name__") in ("os", "collections.abc"):
         frame = frame.f_back
     place = frame and (frame.f_code, frame.f_lasti)
+    if _variable_listener and (name is None or place != _copying_environment):
+        _guarded(_variable_listener, name)
     if name is None:
         _copying_environment = place
         _guarded(_report_once, "all-variables")
@@ -466,8 +469,12 @@ def _report_variable(name: Any, file: str) -> None:
 _on_variable._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-def _watch_variables() -> None:
+def watch_variables(listener: Callable[[Any], None] | None = None) -> None:
+    global _variable_listener
+    _variable_listener = listener
     kind: Any = type(os.environ)
+    if kind.__iter__.__globals__ is globals():
+        return
     get, iterate = kind.__getitem__, kind.__iter__
 
     def __iter__(self: Any) -> Any:
@@ -492,7 +499,7 @@ def install() -> None:
         (os.path, "expanduser", _on_path_prepared),
     ):
         setattr(module, name, _WatchedFunction(module.__name__, getattr(module, name), handler))
-    _watch_variables()
+    watch_variables()
 
 
 def _load_next_sitecustomize() -> None:
@@ -509,7 +516,25 @@ def _load_next_sitecustomize() -> None:
         sys.modules["_seedsweep_shim"] = ours
 
 
+def _load_warm_start() -> Callable[[], None] | None:
+    """The variable is `ROLE:FOLDER/NAME`, and FOLDER has a copy of ../../warm/in_program."""
+    role, _, path = os.environ.pop("SEEDSWEEP_WARM", "").partition(":")
+    if not role or sys.platform != "linux":
+        return None
+    sys.path.insert(0, os.path.dirname(path))
+    try:
+        module = __import__(f"_seedsweep_warm.{role}", fromlist=["begin"])
+    finally:
+        del sys.path[0]
+    return lambda: module.begin(path, sys.modules["_seedsweep_shim"])
+
+
 if __name__ == "sitecustomize":
-    if trace and sys.version_info >= (3, 8):
-        install()
+    _begin_warm_start = None
+    if sys.version_info >= (3, 8):  # noqa: UP036
+        _begin_warm_start = _load_warm_start()
+        if trace:
+            install()
     _load_next_sitecustomize()
+    if _begin_warm_start:
+        _begin_warm_start()

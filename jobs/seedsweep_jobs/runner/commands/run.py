@@ -21,6 +21,8 @@ from seedsweep_jobs.launch.shells import with_crash_detection
 from seedsweep_jobs.runner.commands import error_hints
 from seedsweep_jobs.scores.from_files import FileReader
 from seedsweep_jobs.scores.from_output import OutputReader
+from seedsweep_jobs.warm.client import Departure
+from seedsweep_jobs.warm.starts import Start
 
 MAX_MESSAGE = 500
 START_OF_TRY = "seedsweep: running "
@@ -38,6 +40,7 @@ def run_command(
     printed: Callable[[str], None] | None = None,
     variables: Mapping[str, str] | None = None,
     succeeded: Callable[[], None] = lambda: None,
+    start: Start | None = None,
 ) -> Outcome:
     """`printed` gets whole lines of output as they come. `variables` override the environment.
 
@@ -45,15 +48,32 @@ def run_command(
     """
     task = experiment.task
     assert isinstance(task, CommandTask)
-    run_dir = run_dir_of(launcher, experiment, seed, repeat)
-    for retries in range(task.retries + 1):  # noqa: B007
+    start = start or Start(launcher, "")
+    run_dir = run_dir_of(launcher, experiment, seed, repeat) + "-warm" * start.is_proof
+
+    def one_try() -> Outcome:
         attempt = _Try(launcher, task, experiment.metrics, seed, run_dir, printed)
-        outcome = attempt.run(slot, variables or {})
+        try:
+            return attempt.run(slot, variables or {}, start)
+        except Departure as departure:
+            if departure.had_started:
+                launcher.remove_folder(run_dir)
+            start.fall_back(departure)
+            if start.is_proof:
+                return Outcome(seed=seed, status="failed")
+            if printed:
+                printed(f"seedsweep: this run starts again plainly, since {departure}\n")
+            return one_try()
+
+    for retries in range(task.retries + 1):  # noqa: B007
+        outcome = one_try()
         if not outcome.failure:
             succeeded()
             break
         if printed:
             printed(f"seedsweep: {outcome.failure.message}\n")
+    if start.is_proof:
+        launcher.remove_folder(run_dir)
     kept = launcher.release_folder(run_dir)
     return outcome.model_copy(update={"retries": retries, "run_dir": kept})
 
@@ -91,7 +111,7 @@ class _Try:
         self._output = Output(self._scan, printed)
         self._exit_code: int | None = None
 
-    def run(self, slot: Slot, variables: Mapping[str, str]) -> Outcome:
+    def run(self, slot: Slot, variables: Mapping[str, str], start: Start) -> Outcome:
         shared = {os.path.normpath(each.path) for each in self._files.values() if each.is_shared}
         with ExitStack() as cleanup:
             for path in sorted(shared):
@@ -103,7 +123,7 @@ class _Try:
             try:
                 for files in self._files.values():
                     files.remember()
-                self._execute(slot, variables)
+                self._execute(slot, variables, start)
                 found = {metric.name: self._read(metric) for metric in self._metrics}
                 if self._result_file.exists():
                     with suppress(OSError):
@@ -128,6 +148,8 @@ class _Try:
                 result.decode(errors="replace") if len(result) <= _MAX_RESULT_BYTES else ""
             ),
             failure=failure,
+            warm=start.is_warm,
+            plain_because=start.plain_because,
         )
 
     def _thread_variables(self, slot: Slot) -> dict[str, str]:
@@ -137,7 +159,7 @@ class _Try:
         threads = given.get("OMP_NUM_THREADS", str(slot.threads))
         return {name: given.get(name, threads) for name in THREAD_VARIABLES}
 
-    def _execute(self, slot: Slot, variables: Mapping[str, str]) -> None:
+    def _execute(self, slot: Slot, variables: Mapping[str, str], start: Start) -> None:
         task = self._task
         env = self._thread_variables(slot)
         env["PYTHONUNBUFFERED"] = "1"  # Otherwise a killed script's last output is lost.
@@ -152,7 +174,7 @@ class _Try:
             self._printed(f"{START_OF_TRY}{shlex.join(argv)}\n")
         try:
             argv = with_crash_detection(argv, self._launcher.read, self._startup_file)
-            process = self._launcher.start(argv, env)
+            process = start.launch(argv, env)
         except OSError as error:
             program = task.command[0]
             raise NoScore(
