@@ -81,11 +81,10 @@ def ray(folder: Path, command: list[str], seeds: int) -> tuple[float, list[float
 def seedsweep(
     folder: Path, command: list[str], seeds: int, warm: bool = True
 ) -> tuple[float, list[float]]:
-    """With the defaults, so the time includes the proof, the determinism check and the report."""
+    """With the defaults, so the time includes the proof of the warm start, and the report."""
     experiment = {
         "command": [word.format(seed="$(seed)") for word in command],
         "metrics": [{"name": "loss", "goal": "min", "pattern": SCORE}],
-        "checkDeterminism": True,
         "warmStart": warm,
     }
     sweep = write_sweep(folder, "script", seeds, experiment)

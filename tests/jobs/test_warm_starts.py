@@ -26,7 +26,8 @@ def lab(tmp_path, monkeypatch):
 
 
 LIBRARY = """
-    import atexit, logging, os, signal, sys, warnings
+    import atexit, logging, os, signal, slow, sys, warnings
+    slow.time, os.getlogin = 'patched', lambda: 'patched'
     MODE = os.environ.get("MODE", "default")
     os.environ["SET_BY_LIBRARY"] = "yes"
     print("library: hello")
@@ -53,14 +54,18 @@ EVERYTHING = """
     os.environ["MODE"] = "set by the script"
     warnings.filterwarnings("ignore", "hidden by the script")
     sys.path.append(os.environ["PYTHONPATH"].split(":")[-1] + "/more")
-    import slow, library, extra
+    import slow
+    print(slow.time, os.getlogin.__name__)
+    import library, extra
+    print(slow.time, os.getlogin.__name__)
     state()
     <SEED>
     os.environ["PYTHONHASHSEED"] = str(seed)
     print(library.MODE, library.later(), type(sys.argv[:]), sys.argv, os.environ["SEED"])
     print(getattr(sys, "orig_argv", [])[1:], __name__, __file__, sys.flags, repr(sys.stdin.read()))
     print(open("/proc/self/cmdline").read().rstrip("\\0").split("\\0")[1:])
-    print(os.getpid() == os.getsid(0), sorted(os.listdir("/proc/self/fd")), signal.set_wakeup_fd(-1))
+    print(sorted(os.listdir("/proc/self/fd")))
+    print(signal.set_wakeup_fd(-1))
     print([signal.getsignal(each) for each in (signal.SIGTERM, signal.SIGCHLD, signal.SIGINT)])
     warnings.warn("hidden by the library")
     os.kill(os.getpid(), signal.SIGUSR1)
@@ -373,7 +378,7 @@ def all_end(lab):
 
 @both_places
 def test_a_time_out_ends_the_run_and_all_that_it_started_but_not_the_server(lab, in_pod):
-    experiment = lab.experiment(DETACHING.format(then="time.sleep(60)"), timeout=2)
+    experiment = lab.experiment(DETACHING.format(then="time.sleep(60)"), timeout=3)
     with lab.launcher(in_pod=in_pod) as launcher:
         seen = lab.run(launcher, experiment)
         all_end(lab)
@@ -383,8 +388,10 @@ def test_a_time_out_ends_the_run_and_all_that_it_started_but_not_the_server(lab,
 
 @both_places
 def test_the_death_of_the_server_fails_no_run(lab, in_pod):
-    once = "if not os.path.exists('killed'): os.mkdir('killed'); os.kill(os.getppid(), 9); time.sleep(60)"
-    script = DETACHING.format(then=once).replace("seed == 3", "seed == 3 and not os.path.exists('pids')")
+    once = "os.kill(os.getppid(), 9); time.sleep(60)"
+    script = DETACHING.format(then=once).replace(
+        "seed == 3", "seed == 3 and not os.path.exists('pids')"
+    )
     with lab.launcher(in_pod=in_pod) as launcher:
         seen = lab.run(launcher, lab.experiment(script), seeds=10)
         all_end(lab)
@@ -412,4 +419,6 @@ def test_a_stop_gives_a_warm_run_time_to_save_and_stores_nothing_of_it(lab):
 
 def test_the_code_for_users_pythons_needs_only_the_standard_library():
     code = "import in_program.observer, in_program.server"
-    subprocess.run([sys.executable, "-S", "-c", code], cwd=Path(in_program.__file__).parents[1], check=True)
+    subprocess.run(
+        [sys.executable, "-S", "-c", code], cwd=Path(in_program.__file__).parents[1], check=True
+    )

@@ -245,6 +245,10 @@ spec:
                       description: 'How many runs of a command share a GPU: 1 to 128, or `auto` for as
                         many as fit.'
                       x-kubernetes-preserve-unknown-fields: true
+                    warmStart:
+                      type: boolean
+                      description: Whether a Python command's packages may be imported once for many runs,
+                        where that is safe and saves time. With false, every run starts a new Python.
                     runDir:
                       type: string
                       description: The folder in which each run's $(run_dir) is created. On a cluster,

@@ -162,7 +162,8 @@ def _conclude(run: _Run, record: RunRecord | None, log: RunLog | None, as_json: 
         ending = f"failed: {record.failure.message}"
     else:
         scores = ", ".join(f"{name} {_number(value)}" for name, value in record.metrics.items())
-        ending = f"{record.status} after {record.seconds:.3g} s on {record.host}: {scores}"
+        warm = " (warm start)" * record.warm
+        ending = f"{record.status} after {record.seconds:.3g} s on {record.host}{warm}: {scores}"
     say(f"{run.experiment.name}, seed {run.seed} {ending}", stderr=True)
 
 

@@ -211,7 +211,7 @@ class WarmStarts:
         if program.import_seconds < enough:
             return f"imports take only {program.import_seconds:.2g} s of a run's {seconds:.3g} s"
         if saved < enough or program.starts >= MAX_STARTS:
-            return program.limited_because
+            return program.limited_because or "its packages could not be shared"
         # Each slot starts one more plain run while the server is prepared.
         if (self._remaining(program) + 1 - len(self.slots)) * saved <= COST_IN_RUNS * seconds:
             return _FEW_RUNS
@@ -259,7 +259,9 @@ class WarmStarts:
         while wrong != {}:
             start = _WarmStart(self, program, server, is_proof=True)
             outcome = prove(plain.experiment, seed, start)
-            if not (outcome and start.is_warm):
+            if not outcome:
+                return False, Limit(0, "the program's files were edited")
+            if not start.is_warm:
                 return False, None
             if outcome.failure:
                 reason = f"seed {seed} failed after a warm start ({outcome.failure.message})"

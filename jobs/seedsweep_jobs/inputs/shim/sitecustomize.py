@@ -524,6 +524,8 @@ def _load_warm_start() -> Callable[[], None] | None:
     sys.path.insert(0, os.path.dirname(path))
     try:
         module = __import__(f"_seedsweep_warm.{role}", fromlist=["begin"])
+    except Exception:  # This Python cannot be observed, so it will never be asked to serve.
+        return None
     finally:
         del sys.path[0]
     return lambda: module.begin(path, sys.modules["_seedsweep_shim"])

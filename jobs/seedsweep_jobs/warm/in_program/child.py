@@ -29,6 +29,25 @@ _ARGUMENTS_FIELD = 45  # In /proc/PID/stat, after the name: where arguments and 
 _run: Run | None = None
 
 
+class SharedStep:
+    """A step that the server has made, with all that a run needs to make it appear."""
+
+    def __init__(
+        self,
+        step: Step,
+        by_user: bool,
+        needs: settings.Settings,
+        printed: list[bytes],
+        exit_handlers: list[Any],
+        patches: list[tuple[dict[str, Any], str, Any, Any]],
+    ) -> None:
+        self.modules, self.effects, self.drawn = step.modules, step.effects, step.drawn
+        self.before, self.by_user, self.needs = step.before, by_user, needs
+        self.printed, self.exit_handlers, self.patches = printed, exit_handlers, patches
+        self.submodules: list[tuple[dict[str, Any], str, Any]] = []
+        """Those that it has made attributes of packages from earlier steps."""
+
+
 class Preloaded:
     """What the server has imported."""
 
@@ -37,7 +56,7 @@ class Preloaded:
 
     def __init__(self) -> None:
         self.program = sys.argv[0]
-        self.steps: list[Any] = []
+        self.steps: list[SharedStep] = []
         self.hidden: dict[str, int] = {}
         """The position of the step that has each module."""
         self._handlers: list[Any] = []
@@ -59,10 +78,9 @@ class Preloaded:
         self._handlers = []
         return self._handlers
 
-    def add(self, step: Step, by_user: bool, needs: Any, printed: Any, handlers: Any) -> None:
+    def add(self, step: SharedStep) -> None:
         self.hidden.update(dict.fromkeys(step.modules, len(self.steps)))
         self.steps.append(step)
-        vars(step).update(by_user=by_user, needs=needs, printed=printed, handlers=handlers)
 
     def modules(self) -> dict[str, Any]:
         return {name: each for step in self.steps for name, each in step.modules.items()}
@@ -70,19 +88,21 @@ class Preloaded:
     def hide(self, unseeded: generators.Unseeded) -> None:
         atexit.register, atexit.unregister = self._register, self._unregister
         self.unseeded, self.with_generators = unseeded, dict(sys.modules)
-        for position, step in enumerate(self.steps):
-            step.attributes = []
+        for position, step in reversed(list(enumerate(self.steps))):
+            step.patches = [each for each in step.patches if each[0].get(each[1]) is each[3]]
+            for names, key, old, _ in step.patches:
+                names[key] = old
             for name in step.modules:
                 step.modules[name] = module = sys.modules.pop(name, step.modules[name])
                 parent, _, key = name.rpartition(".")
                 names = modules.attributes(self.with_generators.get(parent))
                 if self.hidden.get(parent, position) < position and names.get(key) is module:
-                    step.attributes.append((names, key, names.pop(key)))
+                    step.submodules.append((names, key, names.pop(key)))
         # Frozen together with the rest, this cycle keeps the modules alive when Python exits.
         self._cycle = self
 
 
-def become_run(preloaded: Preloaded, order: dict[str, Any], folder: str) -> None:
+def become_run(preloaded: Preloaded, order: dict[str, Any], file: str) -> None:
     global _run
     arguments, name = order["arguments"], order["name"]
     sys.argv = [preloaded.program, *arguments]
@@ -96,7 +116,7 @@ def become_run(preloaded: Preloaded, order: dict[str, Any], folder: str) -> None
     clock = vars(sys.modules.get("logging", os))
     if "_startTime" in clock:  # It is in nanoseconds since Python 3.13.
         clock["_startTime"] = time.time_ns() if type(clock["_startTime"]) is int else time.time()
-    _run = Run(preloaded, f"{folder}/{name}")
+    _run = Run(preloaded, file)
 
 
 def _show_to_other_processes(arguments: list[str], name: str) -> None:
@@ -134,15 +154,22 @@ class Run:
                 while self._revealed <= wanted:
                     if steps[self._revealed].by_user and self._revealed < wanted:
                         self._depart("is not made by every run")
-                    self._reveal(steps[self._revealed])
+                    try:
+                        self._reveal(steps[self._revealed])
+                    except Exception as error:  # Only the main thread may set a signal's handler.
+                        self._depart(f"could not be repeated ({error})")
 
-    def _reveal(self, step: Any) -> None:
+    def _reveal(self, step: SharedStep) -> None:
         now = settings.current()
         if step.modules:
             self._check(step, now)
         sys.modules.update(step.modules)
-        for names, key, module in step.attributes:
+        for names, key, module in step.submodules:
             names[key] = module
+        for names, key, old, new in step.patches:
+            if names.get(key) is not old:
+                self._depart(f"changes {names.get('__name__')}.{key}, as the script does")
+            names[key] = new
         effects = dict(step.effects)
         if settings.FILTERS in effects:  # They are added to those that the script has by now.
             old, after = step.before[settings.FILTERS], effects[settings.FILTERS]
@@ -151,7 +178,7 @@ class Run:
             kept = [each for each in now[settings.FILTERS] if each not in new]
             effects[settings.FILTERS] = [*first, *kept, *new[len(first) :]]
         settings.apply(effects)
-        for function, arguments, options in step.handlers:
+        for function, arguments, options in step.exit_handlers:
             atexit.register(function, *arguments, **options)
         for stream, printed in zip((sys.__stdout__, sys.__stderr__), step.printed):
             if printed and stream:
@@ -162,7 +189,7 @@ class Run:
         if step.by_user:
             self._note_next_import()
 
-    def _check(self, step: Any, now: settings.Settings) -> None:
+    def _check(self, step: SharedStep, now: settings.Settings) -> None:
         now = {**now, OTHER_VARIABLES: set_since(self._start)}
         expected = {
             name: step.before.get(name) for name in step.effects if name != settings.FILTERS
@@ -182,25 +209,26 @@ class Run:
         if os.getpid() == self._pid:
             steps = list(enumerate(self.preloaded.steps))[self._revealed :]
             position = next((position for position, step in steps if step.by_user), None)
-            self._tell_server(None if position is None else (position, ""))
+            tell_server(self._file, None if position is None else (position, ""))
 
     def _depart(self, reason: str) -> None:
-        self._tell_server((self._revealed, reason))
+        tell_server(self._file, (self._revealed, reason))
         os.kill(self._pid, _signal.SIGKILL)  # This process may be one of the run's workers.
         os._exit(1)
 
-    def _tell_server(self, departure: tuple[int, str] | None) -> None:
-        descriptor = posix.open(self._file, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        posix.write(descriptor, ascii(departure).encode() + b"\n")
-        posix.close(descriptor)
+
+def tell_server(file: str, departure: tuple[int, str] | None) -> None:
+    descriptor = posix.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    posix.write(descriptor, ascii(departure).encode() + b"\n")
+    posix.close(descriptor)
 
 
-def departure(folder: str, name: str, exit_code: int) -> tuple[int, str] | None:
+def departure(file: str, exit_code: int) -> tuple[int, str] | None:
     """For the server: the step at which a run that has ended left the plan, and why."""
     try:
-        with open(os.open(f"{folder}/{name}", os.O_RDONLY)) as file:
-            last = eval(file.readlines()[-1], {})
-        os.unlink(f"{folder}/{name}")
+        with open(os.open(file, os.O_RDONLY)) as lines:
+            last = eval(lines.readlines()[-1], {})
+        os.unlink(file)
     except (OSError, IndexError, SyntaxError):
         return None
     if not last or (exit_code and not last[1]):  # A run that failed had no need to import more.

@@ -67,6 +67,25 @@ def digest(name: str) -> str:
     return _imp.source_hash(0, ascii([names.get("__file__"), values]).encode()).hex()
 
 
+class Patches:
+    """Finds the variables of loaded modules that an import assigns to, as a plugin does."""
+
+    def __init__(self) -> None:
+        names = (name for name in list(sys.modules) if name != "sys")
+        names = (name for name in names if name.partition(".")[0] not in _WITH_HARMLESS_IDS)
+        found = {id(each): each for each in (attributes(sys.modules[name]) for name in names)}
+        self._before = [(each, each.copy()) for each in found.values()]
+
+    def found(self) -> list[tuple[dict[str, Any], str, Any, Any]]:
+        """Of the standard library only functions count, since its other variables are caches."""
+        return [
+            (names, key, old, names[key])
+            for names, before in self._before
+            for key, old in before.items()
+            if names.get(key, old) is not old and (callable(old) or owner(names) == "package")
+        ]
+
+
 def _is_users_function(value: Any) -> bool:
     if type(value) is not _FUNCTION or "-packages/" in value.__code__.co_filename:
         return False

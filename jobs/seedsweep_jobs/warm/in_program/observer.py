@@ -27,9 +27,9 @@ def begin(file: str, shim: Any) -> None:
         with open(file, "rb") as source:
             per_run = set(source.read().split())
         os.rename(file, file + ".log")  # So only the first Python of a command is observed.
-    except OSError:
+        Observer(file + ".log", per_run, shim)
+    except Exception:  # Without a log, the runs stay plain.
         return
-    Observer(file + ".log", per_run, shim)
 
 
 class Observer(Watcher):
@@ -42,7 +42,7 @@ class Observer(Watcher):
         """Whether the script has read something that differs between runs."""
         self._has_package = self._may_have_configured = False
         self._place: tuple[int, int] | None = None
-        self._write({"arguments": sys.argv, "platform": sys.platform}, os.O_TRUNC)
+        self._write({"arguments": sys.argv}, os.O_TRUNC)
         super().__init__(shim)
 
     def on_arguments(self) -> None:
@@ -111,11 +111,8 @@ class Observer(Watcher):
             self._may_have_configured |= not (in_order and _are_imports(between))
 
     def _write(self, entry: dict[str, Any], mode: int = os.O_APPEND) -> None:
-        try:
-            with open(os.open(self._file, os.O_WRONLY | mode), "w") as log:
-                log.write(ascii(entry) + "\n")
-        except OSError:  # The program must not fail because of us.
-            return
+        with open(os.open(self._file, os.O_WRONLY | mode), "w") as log:
+            log.write(ascii(entry) + "\n")
 
 
 def _callers() -> tuple[FrameType | None, bool]:

@@ -28,7 +28,10 @@ _READ_EVENTS = (b"read", b"missing", b"found", b"list", b"watched-path", b"unwat
 
 def begin(folder: str, shim: Any) -> None:
     """Returns only in a child."""
-    Server(folder, shim).serve()
+    try:
+        Server(folder, shim).serve()
+    except BaseException:  # Python would go on to run the script, here in the server.
+        os._exit(1)
 
 
 class Importer(Watcher):
@@ -51,6 +54,7 @@ class Importer(Watcher):
         sys.argv[0], self._closed[:] = planned["program"], []
         step, variables = Step(planned["name"], 0), set_since(self._start)
         handlers = self.preloaded.exit_handlers_from_now()
+        patches = modules.Patches() if planned["by_user"] else None
         try:
             __import__(step.name)
         except Exception:  # The script may catch it too. If not, the modules will differ.
@@ -66,7 +70,11 @@ class Importer(Watcher):
         needs = step.needs()
         if OTHER_VARIABLES in planned["needs"]:
             needs[OTHER_VARIABLES] = variables
-        self.preloaded.add(step, planned["by_user"], needs, self._printed(), handlers)
+        patched = patches.found() if patches else []
+        shared = child.SharedStep(
+            step, planned["by_user"], needs, self._printed(), handlers, patched
+        )
+        self.preloaded.add(shared)
         return step.summary()
 
     def _printed(self) -> list[bytes]:
@@ -114,6 +122,8 @@ class Server:
             for number in (_signal.SIGCHLD, _signal.SIGTERM)
         }
         order = self._next_run(plan["forwards_signals"])
+        file = f"{self._folder}/{order['name']}"
+        child.tell_server(file, (0, "could not be handed to a run"))  # Until the run says more.
         _signal.set_wakeup_fd(-1)
         for number, handler in handlers.items():
             _signal.signal(number, handler)
@@ -124,7 +134,7 @@ class Server:
             descriptor = os.open(self._shim.trace, os.O_WRONLY | os.O_APPEND)
             os.write(descriptor, self._trace)
             os.close(descriptor)
-        child.become_run(preloaded, order, self._folder)
+        child.become_run(preloaded, order, file)
 
     def _preload(self, steps: list[dict[str, Any]]) -> child.Preloaded:
         atexit.register(child.before_teardown)  # The first to be registered runs last.
@@ -208,7 +218,7 @@ class Server:
                 killed = os.WIFSIGNALED(status)
                 code = 128 + os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
                 event = "stopped" if self._stopping else "ended"
-                self._send(event, name, code, child.departure(self._folder, name, code))
+                self._send(event, name, code, child.departure(f"{self._folder}/{name}", code))
         if self._ended and time.monotonic() >= self._next_search:
             self._kill(self._ended)
             self._ended, self._next_search = [], time.monotonic() + _SEARCH_EVERY_SECONDS

@@ -84,6 +84,7 @@ class Step:
 
     def close(self) -> None:
         new = {name: modules.owner_of(name) for name in sys.modules.keys() - self.known}
+        self.known.clear()
         self.modules = {name: sys.modules[name] for name in new if new[name] == "package"}
         self.effects = settings.changes(self.before, settings.current())
         now = generators.states(sys.modules, self.generators)
@@ -125,7 +126,7 @@ class Watcher:
         self.arguments = sys.argv = Arguments(sys.argv)
         self.arguments.on_read = self.on_arguments
         shim.watch_variables(self.on_variable)
-        self.stop = on_imports(self._before, self._after)
+        self.stop = on_imports(self._guarded(self._before), self._guarded(self._after))
 
     def opened(self) -> None: ...
 
@@ -147,14 +148,23 @@ class Watcher:
     def _in_users_module(self) -> bool:
         return self.step is not None and modules.owner_of(self.step.name) == "user"
 
+    def _guarded(self, handler: Callable[[str], None]) -> Callable[[str], None]:
+        def handle(name: str) -> None:
+            if (os.getpid(), _thread.get_ident()) == self._watched:
+                try:
+                    handler(name)
+                except Exception:  # The program must not fail because of us. The steps end here.
+                    self._watched, self.step = (0, 0), None
+
+        return handle
+
     def _before(self, name: str) -> None:
-        if (os.getpid(), _thread.get_ident()) == self._watched:
-            if not self.in_package():
-                self._open(name, len(self.stack))
-            self.stack.append(name)
+        if not self.in_package():
+            self._open(name, len(self.stack))
+        self.stack.append(name)
 
     def _after(self, name: str) -> None:
-        if (os.getpid(), _thread.get_ident()) != self._watched or self.stack[-1:] != [name]:
+        if self.stack[-1:] != [name]:
             return
         self.stack.pop()
         step = self.step
