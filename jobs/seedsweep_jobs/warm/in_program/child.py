@@ -72,7 +72,7 @@ class Preloaded:
             self._handlers[:] = [each for each in self._handlers if each[0] != function]
             self._unregister(function)
 
-        atexit.register, atexit.unregister = register, unregister  # type: ignore[assignment]
+        atexit.register, atexit.unregister = register, unregister
 
     def exit_handlers_from_now(self) -> list[Any]:
         self._handlers = []
@@ -194,9 +194,9 @@ class Run:
         expected = {
             name: step.before.get(name) for name in step.effects if name != settings.FILTERS
         }
-        for name, value in {**expected, **step.needs}.items():
-            if now.get(name) != value:
-                self._depart(f"depends on {settings.in_words(name)}, which the script changes")
+        for setting, value in {**expected, **step.needs}.items():
+            if now.get(setting) != value:
+                self._depart(f"depends on {settings.in_words(setting)}, which the script changes")
         for name, state in generators.states(self.preloaded.with_generators, step.drawn).items():
             if state != self._generators[name]:
                 self._depart(f"uses the generator of {name} after the script has")

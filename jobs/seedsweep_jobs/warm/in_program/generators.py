@@ -37,7 +37,8 @@ class Unseeded:
     """Finds the generators that imports create without a seed, by watching what they ask for."""
 
     def __init__(self) -> None:
-        self._random: Any = __import__("random")
+        __import__("random")
+        self._random: Any = sys.modules["random"]
         self._seed, self._urandom = self._random.Random.seed, self._random._urandom
         self._python: dict[int, Any] = {}
         self._numpy: list[Any] = []

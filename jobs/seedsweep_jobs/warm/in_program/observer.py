@@ -82,8 +82,8 @@ class Observer(Watcher):
             needs[OTHER_VARIABLES] = self._set_before
         if by_user and self._may_have_configured:
             step.problem = "comes after the script has begun to use other packages"
-        for name in sorted(step.read & self._per_run):
-            step.problem = f"reads {name.decode()}, which differs between runs"
+        for variable in sorted(step.read & self._per_run):
+            step.problem = f"reads {variable.decode()}, which differs between runs"
         for name, state in step.drawn.items():
             if step.generators[name] != self._generators.get(name):
                 step.problem = f"uses the generator of {name} after the script has"

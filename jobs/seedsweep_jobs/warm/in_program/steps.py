@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _BOOTSTRAP: Any = sys.modules["_frozen_importlib"]
+# It looks for `--tpu` among the arguments, only to set up TensorFlow's own tests.
+_SEARCHES_ARGUMENTS = "tensorflow.python.distribute.multi_process_lib"
 OTHER_VARIABLES = ("environment", "")
 """Stands for all the variables that the script has set, since C code reads them unseen."""
 
@@ -138,7 +140,7 @@ class Watcher:
         return bool(self.step and self.step.name in sys.modules) and not self._in_users_module()
 
     def on_arguments(self) -> None:
-        if self.step and self.in_package():
+        if self.step and self.in_package() and self.stack[-1] != _SEARCHES_ARGUMENTS:
             self.step.problem = "reads the command's arguments"
 
     def on_variable(self, name: Any) -> None:
