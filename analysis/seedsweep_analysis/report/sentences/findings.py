@@ -60,11 +60,10 @@ def _on_rankings(results: Results, groups: list[Group]) -> tuple[list[Finding], 
     """The recommendation, which comes before any warning, and the findings that support it."""
     contests = [g for g in groups if g.experiments[1:] and g.experiments[0].scored]
     say_where = len(groups) > 1
-    in_sets = {
-        group for each in results.overall[: overall.SETS_SPELLED_OUT] for group in each.tasks
-    }
-    shown = {*(g.name for g in in_sets), *(name for e in results.overall for name in e.left_out)}
-    covered, apart = ([g for g in contests if (g.name in shown) is side] for side in (True, False))
+    sets = results.overall[: overall.SETS_SPELLED_OUT]
+    covered = list(dict.fromkeys(group for each in sets for group in each.tasks))
+    left_out = {name for each in sets for name in each.left_out}
+    apart = [group for group in contests if group not in covered and group.name not in left_out]
     recommended = [*overall.findings(results.overall), *recommendation.findings(apart, say_where)]
     evidence = [*overall.warnings(results.overall)]
     if covered:
