@@ -162,6 +162,17 @@ def test_unnamed_levels_are_asked_about(tmp_path):
     assert [dict(each.within) for each in analysis.groups] == [{"task": "cifar"}, {"task": "svhn"}]
 
 
+@pytest.mark.parametrize("pattern", ["lr={lr}/seed={s}", "resnet{lr}/seed={s}"])
+def test_one_level_that_could_be_the_task_is_asked_about(tmp_path, pattern):
+    for task in ("cifar", "svhn"):
+        for run in RUNS:
+            by_name(pattern)(tmp_path / task, *run, False)
+    with pytest.raises(InputError, match="could be tasks or methods: cifar and svhn"):
+        analyze_files(tmp_path, "acc:max")
+    groups = analyze_files(tmp_path, "acc:max", layout="task").groups
+    assert [len(each.experiments) for each in groups] == [2, 2]
+
+
 def test_runs_with_no_seed_are_asked_about(tmp_path):
     for method, seed in RUNS:
         write(tmp_path / method / f"run_{seed}/metrics.csv", csv_log(method, seed))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,14 @@ from seedsweep_analysis.formatting import listed
 from seedsweep_analysis.readers import trackers
 from seedsweep_analysis.readers.files import read_bytes
 from seedsweep_analysis.readers.options import NONE, Options
-from seedsweep_analysis.readers.seeds import numbered, stated_seeds
+from seedsweep_analysis.readers.seeds import numbered, seed_like, stated_seeds
 from seedsweep_analysis.readers.table import SEED, STATUS, as_number
-from seedsweep_analysis.runs.factors import canonical, first_named, grouped
+from seedsweep_analysis.runs.factors import PROBLEM, canonical, first_named, grouped
 from seedsweep_core.errors import InputError
 from seedsweep_core.tabular import leaves
 
 CHECKPOINT = re.compile(r"checkpoint-\d+")
-_NAME = "name"
+_NAME, _LEVEL = "name", re.compile(r"folder\d+")
 _CONFIGURATIONS = ("hparams", "config", "cfg", "args", "params", "hyperparameters", "flags", "opt")
 # What loggers and scripts create within a run. The Trainer names its events by month and time.
 _INSIDE = re.compile(
@@ -82,12 +82,9 @@ def settings_of(
     for folder in folders:
         _check_seed(folder, in_path[folder], found[folder], options)
     _complete(in_path, found, failed)
-    named = set()
-    for column in {column for each in in_path.values() for column in each} - {SEED}:
-        values = {each.get(column) for each in in_path.values()}
-        is_level = re.fullmatch(r"folder\d+", column)
-        if not is_level and 1 < len(values) <= len(folders) / 2:
-            named.add(column)
+    rows = in_path.values()
+    counts = {c: len({each.get(c) for each in rows}) for c in _names_in(rows) if c != SEED}
+    named = {c for c, n in counts.items() if 1 < n <= len(folders) / 2 and not _LEVEL.fullmatch(c)}
     return {each: _joined(in_path[each], found[each]) for each in folders}, named
 
 
@@ -122,32 +119,40 @@ def _path_settings(root: Path, folder: Path, layout: str | None) -> Settings:
 def _name_levels(
     in_path: Mapping[Path, Settings], saved: Mapping[Path, Settings], options: Options
 ) -> None:
-    """The one level of folders that names the runs' kind is `name`. With more, it asks."""
+    """Calls a level of plain names `name`, and asks where it could be the task."""
     rows = list(in_path.values())
-    levels = sorted({c for each in rows for c in each if re.fullmatch(r"folder\d+", c)})
-    naming: list[str] = []
-    dropped: list[str] = []
-    for level in levels:
-        values = [each.get(level, "") for each in rows]
-        parts = numbered(set(values))
-        counts = len(parts) == len(set(values)) and len({stem for stem, _ in parts.values()}) == 1
-        if len(set(values)) > 1 and not counts and any(as_number(x) is None for x in values):
-            (dropped if _repeats_a_setting(level, in_path, saved) else naming).append(level)
-        elif level == levels[-1] and options.get("seed") == NONE:
-            dropped.append(level)  # It numbers the runs.
-    if len(naming) > 1 and not options.keys() & {"by", "within"}:
-        example = max(in_path, key=lambda each: len(in_path[each]))
-        kinds = (listed(dict.fromkeys(x[level] for x in rows if level in x), 3) for level in naming)
+    columns = {c: [each.get(c, "") for each in rows] for c in _names_in(rows) if c != SEED}
+    varying = {c: values for c, values in columns.items() if len(set(values)) > 1}
+    levels = sorted(filter(_LEVEL.fullmatch, varying))
+    dropped = [level for level in levels if _repeats_a_setting(level, in_path, saved)]
+    everything = _names_in([*rows, *saved.values()])
+    if levels and (options.get("seed") == NONE or not seed_like(everything)):
+        parts = numbered(last := set(varying[levels[-1]]))
+        if len(parts) == len(last) and len({stem for stem, _ in parts.values()}) == 1:
+            del varying[levels[-1]]  # It numbers the runs, and --seed may yet name it.
+            dropped += levels[-1:] * (options.get("seed") == NONE)
+    # A job's number, which is new in every run, says nothing about the layout.
+    telling = [c for c in varying if c not in dropped and len(set(varying[c])) < len(rows)]
+    named = [c for c in varying if c in levels and c not in dropped]
+    named = [c for c in named if any(as_number(each) is None for each in varying[c])]
+    is_settled = options.keys() & {"by", "within"} or first_named(everything, PROBLEM)
+    if len(telling) > 1 and {*named} & {*telling} and not is_settled:
+        kinds = (listed(filter(None, dict.fromkeys(varying[level])), 3) for level in named)
         raise InputError(
-            f"In paths such as {example}, several levels of folders differ between the runs: "
-            f"{'; and '.join(kinds)}. Methods are compared only within a task, so name each level "
-            "below the folder that you gave, as in --layout task/method/seed."
+            f"In paths such as {max(in_path, key=lambda each: len(in_path[each]))}, some folders "
+            f"could be tasks or methods: {'; and '.join(kinds)}. Methods are compared only within "
+            "a task, so name the levels below the folder that you gave, from the top, as in "
+            "--layout task/method/seed or --layout method."
         )
     for row in rows:
         for level in dropped:
             row.pop(level, None)
-        if len(naming) == 1 and naming[0] in row:
-            row[_NAME] = row.pop(naming[0])
+        if len(named) == 1 and named[0] in row:
+            row[_NAME] = row.pop(named[0])
+
+
+def _names_in(rows: Iterable[Settings]) -> list[str]:
+    return list(dict.fromkeys(name for each in rows for name in each))
 
 
 def _repeats_a_setting(
