@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from seedsweep_analysis.formatting import label
+from seedsweep_analysis.formatting import label, shortened
 from seedsweep_analysis.questions import MIN_CASES
 from seedsweep_analysis.runs.experiments import Experiment, Metric, Run, Seed
 from seedsweep_analysis.stats import LARGEST, Floats, is_constant
@@ -150,12 +150,12 @@ def panels(groups: Sequence[Group]) -> tuple[list[Panel], int]:
     methods = sorted({g.methods[e] for _, g, _, some in shown for e in some[:_MOST_METHODS]})
     found = []
     for _, group, (series, axis), some in shown:
-        lines = []
+        lines, short = [], shortened(group.methods[each] for each in some[:_MOST_METHODS])
         for place, each in enumerate(some[:_MOST_METHODS]):
             if curve := curve_of(each.runs, series):
                 name = group.methods[each]
                 colour = methods.index(name) if len(methods) <= _MOST_METHODS else place
-                lines.append(Line(each, name, colour, curve))
+                lines.append(Line(each, short[place], colour, curve))
         drawn = {line.experiment for line in lines}
         others = [group.methods[each] for each in group.experiments if each not in drawn]
         task = group.name if some[0].source else label(group.within)
