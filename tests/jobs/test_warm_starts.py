@@ -172,6 +172,18 @@ def test_workers_that_are_forked_or_spawned(lab):
     assert lab.same_as_plain(script).warm == WARM
 
 
+def test_exit_handlers_of_the_standard_library_run(lab):
+    """Only multiprocessing's handler waits for this process."""
+    script = """
+        import slow, multiprocessing, time
+        multiprocessing.get_context("fork").Process(
+            target=lambda: time.sleep(0.1) or print("score:", sys.argv[1])
+        ).start()
+    """
+    seen = lab.same_as_plain(script)
+    assert (seen.scores, seen.warm) == (list(range(8)), WARM)
+
+
 def test_generators_that_nobody_seeded_differ_between_runs_and_seeded_ones_do_not(lab):
     library = """
         import random, numpy.random as np

@@ -63,7 +63,9 @@ class Preloaded:
         self._register, self._unregister = atexit.register, atexit.unregister
 
         def register(function: Any, /, *arguments: Any, **options: Any) -> Any:
-            if atexit.register is self._register:  # A package has kept this function.
+            # The standard library is never hidden, and a package may call this long after import.
+            caller = modules.owner(sys._getframe(1).f_globals)
+            if caller == "python" or atexit.register is self._register:
                 return self._register(function, *arguments, **options)
             self._handlers.append((function, arguments, options))
             return function

@@ -55,7 +55,7 @@ class Unseeded:
             self._entropy.add(int.from_bytes(drawn, "big"))
             return drawn
 
-        self._random.Random.seed, self._random._urandom = seed, urandom
+        self._random.Random.seed, self._random._urandom = seed, urandom  # type: ignore[attr-defined]
 
     def stop_watching(self) -> None:
         self._random.Random.seed, self._random._urandom = self._seed, self._urandom
