@@ -2,6 +2,7 @@
 
 import inspect
 import time
+from contextlib import nullcontext
 from functools import cache
 
 import torch
@@ -44,7 +45,10 @@ def operations(task: TrainingTask, epochs: list[int]) -> float:
         inputs = [torch.zeros(2, *arrays["inputs"].shape[1:])]
     # The counter knows neither oneDNN's recurrent layers nor the CPU's fused attention.
     plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
-    with plain, sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+    counter = FlopCounterMode(display=False)
+    counter.mod_tracker = nullcontext()  # Its hooks fail on a loss that differentiates its inputs.
+    counter.mod_tracker.parents = {"Global"}
+    with plain, sdpa_kernel(SDPBackend.MATH), counter:
         total = module(*inputs).sum()
         forward = counter.get_total_flops() / 2
         total.backward()

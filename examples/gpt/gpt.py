@@ -8,13 +8,13 @@ from torch.nn import functional
 CHARACTERS, CONTEXT = 128, 32
 
 
-def text(rows=3000):
+def text():
     from pydoc_data.topics import topics
 
-    words = " ".join(topics.values()).split()
-    codes = np.frombuffer(" ".join(words).encode("ascii", "ignore"), np.uint8).astype(np.int64)
-    size = rows * CONTEXT
-    return {"tokens": codes[:size].reshape(rows, -1), "next": codes[1 : size + 1].reshape(rows, -1)}
+    prose = " ".join(" ".join(topics.values()).split())
+    codes = np.frombuffer(prose.encode("ascii", "ignore"), np.uint8).astype(np.int64)
+    rows = codes[: 2000 * (CONTEXT + 1)].reshape(2000, -1)
+    return {"text_train": rows[:1800], "text_val": rows[1800:1900], "text_test": rows[1900:]}
 
 
 class Block(nn.Module):
@@ -48,5 +48,5 @@ class Gpt(nn.Module):
         return self.head(self.blocks(self.characters(tokens) + self.places(places)))
 
     def loss(self, batch):
-        logits = self(batch["tokens"])
-        return functional.cross_entropy(logits.flatten(0, 1), batch["next"].flatten())
+        tokens, following = batch["text"][:, :-1], batch["text"][:, 1:]
+        return functional.cross_entropy(self(tokens).flatten(0, 1), following.flatten())

@@ -29,12 +29,14 @@ TRAINING_ROWS = 52  # Three batches of 16, and a short one.
 @pytest.fixture(autouse=True)
 def narrow_packs(monkeypatch):
     """Each width that a pack passes through has its own recordings, which take time."""
-    monkeypatch.setitem(STACK_LIMITS, "cpu", (2**30, 2))
+    monkeypatch.setitem(STACK_LIMITS, "cpu", (2**30, 1))
 
 
 def setup_of(factory, data, device, **recipe):
     arrays = {
-        f"named/{name}": each[:100].astype(np.float32 if each.dtype.kind == "f" else np.int64)
+        f"named/{name.removesuffix('_train')}": each[:100].astype(
+            np.float32 if each.dtype.kind == "f" else np.int64
+        )
         for name, each in data.items()
     }
     problem = problem_for(arrays | {"borders": np.array([TRAINING_ROWS, 76, 100])}, 0, 0, device)

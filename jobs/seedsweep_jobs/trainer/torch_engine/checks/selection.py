@@ -174,8 +174,10 @@ def _stacked_width(traits: Traits, setup: TrainingSetup) -> int:
     if setup.on_gpu:
         width = _power_of_two_within(min(budget, _gpu_share(setup.device)) // traits.lane_bytes)
     else:
-        past_the_cache = min(MAX_RECORDED_BYTES // traits.lane_bytes, LANES_PAST_THE_CACHE)
-        width = max(budget // traits.lane_bytes, past_the_cache)
+        # An own loss has many small kernels, and gains from twice the lanes to share their calls.
+        factor = 2 if setup.own_loss else 1
+        wanted = factor * min(max(budget // traits.lane_bytes, LANES_PAST_THE_CACHE), most)
+        width, most = min(MAX_RECORDED_BYTES // traits.lane_bytes, wanted), factor * most
     return min(width, most) if width > 1 else 0
 
 

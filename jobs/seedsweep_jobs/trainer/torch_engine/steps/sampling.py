@@ -239,7 +239,7 @@ def _dirichlet(self: Dirichlet, sample_shape: Sequence[int] = ()) -> Tensor:
     return values + shifts - values * shifts.sum(-1, True)
 
 
-def _slopes(function: Function, *tensors: Tensor) -> Tensor:
+def _slopes(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
     """Calls an elementwise function for which vmap has no rule."""
     if not any(map(internals.is_wrapped, tensors)):
         return function(*tensors)
