@@ -111,6 +111,13 @@ def test_one_model_on_several_data_sets_gives_a_row(columns):
     assert row[0] == ("net" if columns else "scores") and all("±" in cell for cell in row[1:])
 
 
+def test_methods_that_share_their_tasks_stay_together():
+    tasks = {"one": {"aaa": NOISE, "bbb": NOISE + 1}, "two": {"ccc": NOISE, "ddd": NOISE + 1}}
+    analysis = on_tasks(tasks)
+    assert [row[0] for row in cells(analysis)[1:]] == ["aaa", "bbb", "ccc", "ddd"]
+    assert "not run on a task" in paper.markdown(analysis.groups)
+
+
 def test_different_models_on_different_data_sets_keep_their_own_rows():
     rows = cells(on_tasks({"cola": {"aaa": NOISE}, "rte": {"bbb": NOISE}}))
     assert [row[0] for row in rows] == ["Method", "aaa", "bbb"]

@@ -8,6 +8,7 @@ from seedsweep_analysis.formatting import shortened
 from seedsweep_analysis.report.sentences.overall import scope
 from seedsweep_analysis.report.svg import (
     BLUE,
+    GRID,
     INK,
     MUTED,
     SERIES,
@@ -94,6 +95,7 @@ def _rows(
         canvas.line(x(mark), [0, bottom], MUTED, dashed=True)
     for y, (name, value, interval) in zip(range(22, bottom, _ROW), rows, strict=True):
         canvas.text(2, y - 9, wrapped(name, most=1)[0], "start", INK)
+        canvas.line([0, WIDTH], y, GRID)
         if interval:
             canvas.area(x(interval), y + 4, y - 4, 0.4)
         canvas.named_dot(float(x(value)), y, INK, name)

@@ -23,6 +23,7 @@ from seedsweep_analysis.report import (
     svg,
 )
 from seedsweep_analysis.report.sentences import (
+    Evidence,
     Finding,
     caveats,
     comparisons,
@@ -41,7 +42,7 @@ from seedsweep_analysis.verdicts.ranking import Group
 from seedsweep_core.user_text import printable
 
 # These keep the page under 10 MB.
-MOST_IN_DETAIL, MOST_ROWS, MOST_PLOT_BYTES = 200, 2000, 5_000_000
+MOST_IN_DETAIL, MOST_OVERALL, MOST_ROWS, MOST_PLOT_BYTES = 200, 12, 2000, 5_000_000
 
 # The templates call the functions of these modules, as in `plots.density(experiment)`.
 _MODULES = (
@@ -122,9 +123,11 @@ class Page:
         cards = (each for _, members in self.shown for each in members)
         compared = (group for group, _ in self.shown if group.comparisons)
         anchors = {id(each): f"e{number}" for number, each in enumerate(cards)}
+        across_tasks = self.results.overall[:MOST_OVERALL]
+        anchors |= {id(each): f"o{number}" for number, each in enumerate(across_tasks)}
         return anchors | {id(group): f"g{number}" for number, group in enumerate(compared)}
 
-    def anchor(self, target: str | Experiment | Group) -> str:
+    def anchor(self, target: Evidence) -> str:
         """Where the page shows it, or "" if nowhere. A section counts once it is rendered."""
         if isinstance(target, str):
             return target if target in self.sections else ""
@@ -147,6 +150,7 @@ class Page:
             findings=findings,
             script=script,
             MOST_IN_DETAIL=MOST_IN_DETAIL,
+            MOST_OVERALL=MOST_OVERALL,
             MOST_ROWS=MOST_ROWS,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )

@@ -129,6 +129,9 @@ def tables(groups: Sequence[Group], name: str) -> Iterator[Table]:
                 cells.setdefault(methods[each], {})[column] = cell
                 places.setdefault(methods[each], []).append((place + 0.5) / len(task.experiments))
         order = sorted(cells, key=lambda method: fmean(places[method]))
+        # Methods that ran on the same tasks stay together, below the best of them.
+        best_on = {at: row for row, each in [*enumerate(order)][::-1] for at in cells[each]}
+        order.sort(key=lambda method: min(best_on[at] for at in cells[method]))
         header = ["Source" if by_source else "Method", *shortened(task.name for task in tasks)]
         rows = [[(text, False) for text in header]]
         for method, short in zip(order, shortened(order), strict=True):
@@ -137,11 +140,12 @@ def tables(groups: Sequence[Group], name: str) -> Iterator[Table]:
         if len(tasks) > max(MOST_TASKS_ACROSS, len(order)):
             rows[0][0] = "Task", False
             rows = [list(row) for row in zip(*rows, strict=True)]
+        caption = _caption(tasks, usual_n)
+        if len(methods) < len(order) * len(tasks):
+            caption += " A dash alone marks a method that was not run on a task."
         label = f"tab:{slug(f'{name} {metric.name}')}"
         labels[label] += 1
-        yield Table(
-            label + f"-{labels[label]}" * (labels[label] > 1), _caption(tasks, usual_n), rows
-        )
+        yield Table(label + f"-{labels[label]}" * (labels[label] > 1), caption, rows)
 
 
 def _methods(tasks: Sequence[Group], fallback: str) -> dict[Experiment, str]:

@@ -202,7 +202,7 @@ class Canvas:
                         f'<path stroke="{colour}" d="M{x:.0f} {y - 4:.0f}{_SWATCHES[mark]}"/>'
                     )
                 parts.append(f'<text x="{x + 19:.0f}" y="{y:.0f}">{_text(line)}</text>')
-                x += width + 10
+                x += WIDTH if row else width + 10
         return f'<g class="key">{"".join(parts)}</g>', y + (6 if parts else -12)
 
 

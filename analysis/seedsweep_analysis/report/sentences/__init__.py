@@ -6,10 +6,14 @@
 from dataclasses import dataclass
 
 from seedsweep_analysis.runs.experiments import Experiment
+from seedsweep_analysis.verdicts.overall import Overall
 from seedsweep_analysis.verdicts.ranking import Group
 
 RECOMMENDATION = "Recommendation"
 """The topic of the findings that come first."""
+
+Evidence = str | Experiment | Group | Overall
+"""What the page links a finding to. A string is the anchor of a section."""
 
 
 @dataclass(frozen=True)
@@ -17,5 +21,4 @@ class Finding:
     topic: str
     text: str
     warning: bool = False
-    evidence: str | Experiment | Group = ""
-    """Where the page shows why: a section's anchor, an experiment, or a group's comparisons."""
+    evidence: Evidence = ""

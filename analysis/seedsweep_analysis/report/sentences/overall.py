@@ -12,7 +12,7 @@ SETS_SPELLED_OUT = 3
 
 def findings(sets: Sequence[Overall]) -> Iterator[Finding]:
     for each in sets[:SETS_SPELLED_OUT]:
-        yield Finding(RECOMMENDATION, recommendation(each), bool(each.tied_by_seeds), "overall")
+        yield Finding(RECOMMENDATION, recommendation(each), bool(each.tied_by_seeds), each)
 
 
 def warnings(sets: Sequence[Overall]) -> Iterator[Finding]:
