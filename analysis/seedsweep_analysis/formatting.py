@@ -24,6 +24,8 @@ def number(value: float | None, spread: float | None = None, digits: int = 4) ->
         digits = max(digits, min(12, exponent(value) - exponent(spread) + 2))
     if 10**digits <= abs(value) < 1e9:
         return f"{value:.0f}"
+    if 1e-6 <= abs(value) < 1e-4:  # Beside 0.0037, 0.000084 is easier to read than 8.4e-05.
+        return f"{value:.{digits - 1 - exponent(value)}f}"
     return f"{value + 0.0:#.{digits}g}".removesuffix(".") if value else "0"
 
 

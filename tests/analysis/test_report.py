@@ -183,6 +183,15 @@ def test_print_shows_everything_that_is_folded(opened):
         assert ground == "rgb(255, 255, 255)"
 
 
+def test_a_lead_that_one_bad_seed_would_undo_is_not_called_close_beside_its_small_p():
+    noise = np.random.default_rng(0).normal(0, 0.01, (2, 20))
+    scores = {"risky": [*noise[0, 1:], 4], "steady": noise[1] + 0.75}
+    rows = [(model, seed, x) for model, each in scores.items() for seed, x in enumerate(each)]
+    analysis = analyze(pd.DataFrame(rows, columns=["model", "seed", "mae"]), "mae:min")
+    assert analysis.compare("risky", "steady").p < 0.05
+    assert 'data-label="Verdict">A leads, but not yet safely<' in html_of(analysis)
+
+
 def html_of(analysis):
     return report_page.render(analysis, analysis.findings)
 

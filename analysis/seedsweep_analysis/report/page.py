@@ -42,7 +42,7 @@ from seedsweep_analysis.verdicts.ranking import Group
 from seedsweep_core.user_text import printable
 
 # These keep the page under 10 MB.
-MOST_IN_DETAIL, MOST_OVERALL, MOST_ROWS, MOST_PLOT_BYTES = 200, 12, 2000, 5_000_000
+MOST_IN_DETAIL, MOST_OVERALL, MOST_ROWS, MOST_PLOT_BYTES = 200, 12, 2000, 4_000_000
 
 # The templates call the functions of these modules, as in `plots.density(experiment)`.
 _MODULES = (
