@@ -18,20 +18,34 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+from rich.console import Console
 
-from seedsweep._digest import Digester
 from seedsweep_analysis import Analysis
 from seedsweep_cli.local.run import run_sweep
 from seedsweep_cli.local.sweep import RunOptions
-from seedsweep_core.errors import InputError
+from seedsweep_cli.terminal import say
+from seedsweep_cli.terminal.summary import print_summary
+from seedsweep_core.errors import InputError, suggest
 from seedsweep_core.layout import STATE_FOLDER
 from seedsweep_core.spec import Goal
 from seedsweep_core.sweep_file import SweepSource, sweep_document, sweep_name_for
-from seedsweep_core.values import metric_and_goal
+from seedsweep_core.values import digest, metric_and_goal
 from seedsweep_jobs import call_function
+from seedsweep_jobs.function_digest import NOT_COPYABLE, Digester, SessionValue
 
+_NO_REPORT = 'For the full report, give seedsweep.sweep a folder, as in out="results".'
 Values = Iterable[Any] | Mapping[str, Any]
 _LONGEST_LABEL = 60
+_FIELDS = [
+    "timeout",
+    "retries",
+    "env",
+    "code",
+    "gpus",
+    "runs_per_gpu",
+    "check_determinism",
+    "warm_start",
+]
 
 
 def sweep(
@@ -65,10 +79,16 @@ def sweep(
         raise InputError(f"give seedsweep.sweep the function itself, not {function!r:.60}")
     scores = _metrics(metrics)
     title = getattr(getattr(function, "func", function), "__name__", "function").strip("<>")
-    digester, calls, experiments = Digester(), {}, []
+    for field in (field for field in fields if field not in _FIELDS):
+        known = [*inspect.signature(sweep).parameters][:-1] + _FIELDS
+        raise InputError(f"seedsweep.sweep has no argument '{field}'. {suggest(field, known)}")
+    if "seed" in (matrix or ()):
+        raise InputError("`seed` cannot be in `matrix`; give the seeds as `seeds=[1, 2]`")
+    session_values: list[SessionValue] = []
+    of_function, calls, experiments = _digest(function, session_values), {}, []
     for labels, settings in _combinations(matrix or {}):
         _check_arguments(function, title, settings)
-        key = _digest(digester, function, settings)
+        key = digest([of_function, _digest(sorted(settings.items()), session_values)])
         calls[key] = settings
         command = [sys.executable, "-m", call_function.__name__, key, "$(seed)"]
         experiment = {"name": title, "command": command, "params": labels, "metrics": scores}
@@ -83,11 +103,17 @@ def sweep(
         again=again,
         baseline=baseline,
     )
-    with _payload(call_function.Payload(function, calls, [each["name"] for each in scores])):
+    with _payload(
+        call_function.Payload(function, calls, [each["name"] for each in scores], session_values)
+    ):
         analysis = run_sweep(source, options).analysis
     assert analysis, "only a shard ends without an analysis"
     if out:
         analysis.write(out)
+    if "ipykernel" not in sys.modules:  # A notebook shows the report itself.
+        print_summary(analysis, Console(stderr=True))
+        where = f"Report: {Path(out, 'report.html').absolute()}" if out else _NO_REPORT
+        say(f"\n{where}", stderr=True)
     return analysis
 
 
@@ -142,14 +168,21 @@ def _check_arguments(function: Callable[..., Any], title: str, settings: dict[st
         inspect.signature(function).bind(*arguments, **keywords)
     except TypeError as error:
         call = ", ".join(["seed", *(f"{name}=..." for name in settings)])
-        raise InputError(f"each run calls {title}({call}), which would fail: {error}") from None
+        raise InputError(
+            f"each run calls {title}({call}), which would fail: {error}. The function needs a "
+            "parameter called `seed`, and one for each name in `matrix`."
+        ) from None
 
 
-def _digest(digester: Digester, function: Callable[..., Any], settings: dict[str, Any]) -> str:
+def _digest(value: Any, session_values: list[SessionValue]) -> str:
+    """Adds to `session_values` what the value uses of the user's own modules."""
+    digester = Digester()
     try:
-        return digester.digest([function, sorted(settings.items())]).hex()[:24]
-    except (TypeError, pickle.PicklingError, RecursionError) as error:
+        own = digester.digest(value)
+    except NOT_COPYABLE as error:
         raise InputError(_cannot_copy(error)) from None
+    session_values += (used := digester.session_values())
+    return digest([own.hex(), *((each.name, each.digest.hex()) for each in used)])
 
 
 def _cannot_copy(error: Exception) -> str:

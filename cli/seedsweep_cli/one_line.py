@@ -74,7 +74,10 @@ def sweep_source(args: argparse.Namespace) -> SweepSource:
             raise InputError("give a sweep file, or a command after `--`; --help has an example")
         return SweepSource.of_file(args.file)
     if args.file:
-        raise InputError(f"give either the sweep file {args.file} or a command, not both")
+        raise InputError(
+            f"'{args.file}' belongs to no option. Give a sweep file or a command, not both. If it "
+            "is part of a --metric or --vary that has a space, put quotes around the whole value."
+        )
     if not args.command:
         raise InputError("there is no command after `--`")
     document = _document(args)

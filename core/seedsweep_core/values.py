@@ -8,6 +8,7 @@ import hashlib
 import json
 import math
 import re
+import shlex
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -73,10 +74,10 @@ def metric_and_goal(text: str) -> tuple[str, Literal["min", "max"]]:
     name, goal = name.strip(), goal.strip().lower()
     if name and goal in ("min", "max"):
         return name, "min" if goal == "min" else "max"
-    name = name or text
+    low, high = (shlex.quote(f"{name or text}:{goal}") for goal in ("min", "max"))
     raise InputError(
-        f"The goal of '{text}' is unknown. Give --metric {name}:min if lower is better, "
-        f"or --metric {name}:max if higher is."
+        f"The goal of '{text}' is unknown. Give --metric {low} if lower is better, "
+        f"or --metric {high} if higher is."
     )
 
 

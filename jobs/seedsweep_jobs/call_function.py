@@ -8,9 +8,14 @@ import json
 import os
 import pickle
 import sys
+import traceback
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from seedsweep_jobs.function_digest import SessionValue
 
 PAYLOAD_VARIABLE = "SEEDSWEEP_FUNCTION"
 """Names a file with two pickles: the caller's `sys.path`, and the fields of a `Payload`."""
@@ -21,15 +26,19 @@ class Payload(NamedTuple):
     calls: dict[str, dict[str, Any]]
     """The function's settings, by the key in each experiment's command."""
     metrics: list[str]
+    session_values: list["SessionValue"]
 
 
 def arguments_for(
     function: Callable[..., Any], seed: int, settings: dict[str, Any]
 ) -> tuple[list[int], dict[str, Any]]:
-    """The seed goes to the parameter called `seed`, or else to the first one."""
-    parameter = inspect.signature(function).parameters.get("seed")
-    by_name = parameter and parameter.kind is not parameter.POSITIONAL_ONLY
-    return ([], {"seed": seed, **settings}) if by_name else ([seed], settings)
+    """The seed goes to the parameter called `seed`, or else to a first one with no default."""
+    parameters = inspect.signature(function).parameters
+    for first in list(parameters.values())[:1]:
+        is_required = first.default is first.empty and first.kind < first.KEYWORD_ONLY
+        if is_required and (first.name == "seed" or "seed" not in parameters):
+            return [seed], settings
+    return [], {"seed": seed, **settings}
 
 
 def _scores(returned: Any, metrics: list[str]) -> dict[str, Any]:
@@ -50,13 +59,36 @@ def _as_json(value: Any) -> Any:
     return float(value) if hasattr(value, "__float__") else f"<{type(value).__name__}>"
 
 
+def _restore(values: "list[SessionValue]") -> None:
+    """Replaces only what differs from a fresh import, so that other objects keep their identity."""
+    from seedsweep_jobs.function_digest import NOT_COPYABLE, Digester
+
+    digester = Digester()
+    for owner, name, value, digest in values:
+        with suppress(KeyError, *NOT_COPYABLE):
+            if digester.digest(vars(owner)[name]) == digest:
+                continue
+        setattr(owner, name, value)
+
+
 def main(key: str, seed: str) -> None:
     with Path(os.environ[PAYLOAD_VARIABLE]).open("rb") as file:
         sys.path[:] = pickle.load(file)
-        function, calls, metrics = Payload(*pickle.load(file))
+        function, calls, metrics, session_values = Payload(*pickle.load(file))
+    if session_values:
+        _restore(session_values)
     del sys.argv[1:]  # They would confuse a function that parses the command line.
     arguments, keywords = arguments_for(function, int(seed), calls[key])
-    scores = _scores(function(*arguments, **keywords), metrics)
+    try:
+        returned = function(*arguments, **keywords)
+    except Exception as error:
+        users_frames = error.__traceback__ and error.__traceback__.tb_next
+        traceback.print_exception(type(error), error, users_frames)
+        sys.exit(1)
+    scores = _scores(returned, metrics)
+    for name in metrics:
+        if name not in scores and name.partition(".")[0] not in scores:
+            sys.exit(f"The function returned no '{name}'. Its keys are: {', '.join(scores)}.")
     Path(os.environ["SEEDSWEEP_RESULT"]).write_text(json.dumps(scores, default=_as_json))
 
 

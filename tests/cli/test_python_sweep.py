@@ -17,7 +17,7 @@ from harness.manual import README, blocks_in
 CELL = """
 import dataclasses, enum, functools, re
 import numpy as np, pandas as pd, torch
-from seedsweep._digest import Digester
+from seedsweep_jobs.function_digest import Digester
 
 class Kind(enum.Enum):
     A = 1
@@ -107,6 +107,39 @@ def test_a_module_beside_the_script_counts_as_an_input(project):
         assert subprocess.check_output([sys.executable, "code/main.py"], text=True).strip() == total
 
 
+def test_values_that_were_set_in_an_imported_module_reach_the_runs(project, monkeypatch):
+    module = """
+        import enum, threading
+        LR, TABLE, UNSET, LOCK = 1, {"width": 0}, object(), threading.Lock()
+        class Kind(enum.Enum):
+            A = 1
+        class Defaults:
+            depth = 0
+            @property
+            def total(self):
+                return self.depth + TABLE["width"] + Kind.A.value - 1
+        def helper(given=UNSET):
+            assert given is UNSET and not LOCK.locked()
+            return Defaults().total
+    """
+    project.write("own_config.py", module)
+    monkeypatch.syspath_prepend(project.folder)
+    import own_config
+    from own_config import helper
+
+    def through_a_helper(seed):
+        return helper()
+
+    def scores(function):
+        return list(seedsweep.sweep(function, 1, metrics="a:max").runs.a)
+
+    own_config.LR = 50
+    assert scores(lambda seed: own_config.LR + own_config.helper()) == [50]
+    assert scores(through_a_helper) == [0]
+    own_config.TABLE["width"], own_config.Defaults.depth = 7, 100
+    assert scores(through_a_helper) == [107]
+
+
 LOCK = threading.Lock()
 
 
@@ -117,6 +150,7 @@ LOCK = threading.Lock()
         ((lambda seed: 1, 2, {"lr": [1]}, "a:max"), "unexpected keyword argument 'lr'"),
         ((lambda seed, lr: 1, 2, {"lr": 0.1}, "a:max"), "must be a list of values"),
         ((lambda seed, x: 1, 2, {"x": [object(), object()]}, "a:max"), "name them with a dict"),
+        ((lambda lr=0.5, state=0: 1, 2, None, "a:max"), "needs a parameter called `seed`"),
         ((lambda seed: 1, 2), "say which score"),
         (({"acc": 1}, 2, None, "a:max"), "the function itself"),
     ],

@@ -82,7 +82,7 @@ def _name(experiment: "Experiment", with_metric: bool) -> Text:
         name.append(" (take: best)", "yellow")
     for status, seeds in experiment.unscored.items():
         if seeds:
-            name.append(f" {len(seeds)} {status}", "yellow")
+            name.append(f" ({len(seeds)} {status})", "yellow")
     return name
 
 

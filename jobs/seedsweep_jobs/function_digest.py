@@ -6,12 +6,15 @@ the order of sets. This follows the same objects that cloudpickle sends to a run
 
 import dis
 import hashlib
+import inspect
 import io
+import pickle
 import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
 
@@ -28,11 +31,41 @@ _CLASS_NOISE = {
 }  # fmt: skip
 
 
+NOT_COPYABLE = (TypeError, ValueError, RuntimeError, NotImplementedError, pickle.PicklingError)
+
+
+class SessionValue(NamedTuple):
+    """An attribute of one of the user's own modules or classes, as it is in the caller."""
+
+    owner: ModuleType | type
+    name: str
+    value: Any
+    digest: bytes
+
+
 class Digester:
     def __init__(self) -> None:
         self._pickler = cloudpickle.Pickler(io.BytesIO())
         # Holds each object too, so that no other one gets its id.
         self._seen: dict[int, tuple[Any, bytes]] = {}
+        self._inside_modules = False
+        self._imported: list[Any] = []
+        """The user's own modules, and their functions and classes, that have been come across."""
+
+    def session_values(self) -> list[SessionValue]:
+        """The values in the user's own modules that what was digested so far can reach.
+
+        Runs import those modules afresh, which would lose an assignment such as `config.LR = 1`.
+        """
+        found, self._inside_modules = {}, True
+        for definition in self._imported:  # It grows meanwhile.
+            for owner, name, value in _attributes_used(definition):
+                with suppress(InputError, *NOT_COPYABLE):  # Such as a lock, which runs make anew.
+                    digest = self.digest(value)
+                    if owner and getattr(value, "__name__", "").rpartition(".")[2] != name:
+                        cloudpickle.dumps(value)
+                        found[owner, name] = SessionValue(owner, name, value, digest)
+        return list(found.values())
 
     def digest(self, value: Any) -> bytes:
         if type(value) in _PLAIN:
@@ -58,6 +91,7 @@ class Digester:
             yield from sorted(map(self.digest, value))
         elif isinstance(value, ModuleType | TypeVar):
             yield value.__name__
+            self._imported += [value] * _is_users(value.__name__)
         elif isinstance(value, CodeType):
             yield from (getattr(value, name, None) for name in _CODE_FIELDS)
         elif isinstance(value, FunctionType | type):
@@ -76,10 +110,10 @@ class Digester:
 
     def _definition(self, value: FunctionType | type) -> Iterator[Any]:
         yield from (value.__module__, value.__qualname__)
-        if (
-            self._pickler.reducer_override(value) is NotImplemented
-            or value.__module__ == "builtins"
-        ):
+        by_name = self._pickler.reducer_override(value) is NotImplemented
+        if (by_name or self._inside_modules) and _is_users(value.__module__):
+            self._imported.append(value)
+        if by_name or value.__module__ == "builtins":
             return  # Runs import it, and the file that they read is one of their inputs.
         if isinstance(value, type):
             yield value.__bases__
@@ -91,11 +125,32 @@ class Digester:
         for name, used in _variables_used(value).items():
             try:
                 yield from (name, self.digest(used))
-            except (TypeError, ValueError, RuntimeError, NotImplementedError) as error:
+            except NOT_COPYABLE as error:
                 raise InputError(
                     f"{value.__name__} uses `{name}`, which cannot be copied to another process "
                     f"({error}). Create it inside the function."
                 ) from None
+
+
+def _is_users(module: str) -> bool:
+    file = getattr(sys.modules.get(module), "__file__", None) or "-packages/"
+    is_installed = "-packages/" in file or file.startswith(sysconfig.get_path("stdlib"))
+    return not is_installed and not module.startswith(("seedsweep", "__main__"))
+
+
+def _attributes_used(definition: Any) -> Iterator[tuple[ModuleType | type | None, str, Any]]:
+    """Each with its owner, or with None if it cannot be assigned to, as in a closure."""
+    if isinstance(definition, FunctionType):
+        home = sys.modules.get(definition.__globals__.get("__name__", ""))
+        for name, value in _variables_used(definition).items():
+            yield None if name in definition.__code__.co_freevars else home, name, value
+        return
+    yield None, "", getattr(definition, "__bases__", ())
+    for name, value in list(vars(definition).items()):
+        if isinstance(value, property | staticmethod | classmethod):
+            yield None, name, value
+        elif inspect.isfunction(value) or not (name.startswith("__") or name in _CLASS_NOISE):
+            yield definition, name, value
 
 
 def _variables_used(function: FunctionType) -> dict[str, Any]:
