@@ -162,8 +162,8 @@ def test_each_plot_is_saved_in_three_formats_with_its_title_and_key(tmp_path):
         # A page without a font would have the marks, but no labels.
         assert re.match(rb"%PDF.*/FontFile", file.with_suffix(".pdf").read_bytes(), re.DOTALL)
         pixels = np.array(Image.open(file.with_suffix(".png")))
-        assert pixels.shape[1] == 1440 and (pixels[..., 3] == 255).all()
-        assert (pixels[:60, :, :3] < 100).any(), "the title is missing"
+        assert pixels.shape[1] == 1080 and (pixels[..., 3] == 255).all()
+        assert (pixels[:45, :, :3] < 100).any(), "the title is missing"
 
 
 def test_the_latex_compiles_and_fits_the_page(tmp_path):

@@ -231,7 +231,7 @@ def test_plots_and_tables_can_be_saved(opened):
         with page.expect_download() as picture:
             page.click("[data-file^=group] >> text=PNG")
         pixels = np.array(Image.open(picture.value.path()))
-        assert pixels.shape[1] == 1440 and 0.02 < (pixels[..., :3] < 200).any(-1).mean() < 0.5
+        assert pixels.shape[1] == 1080 and 0.02 < (pixels[..., :3] < 200).any(-1).mean() < 0.5
         page.click("nav >> text=For a paper")
         page.click("summary >> text=LaTeX")
         with page.expect_download() as table:

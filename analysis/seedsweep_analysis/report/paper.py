@@ -24,8 +24,8 @@ from seedsweep_core.user_text import printable
 # More tasks than this do not fit across a page, so they become the rows.
 MOST_TASKS_ACROSS = 8
 _ROWS_ON_A_PAGE = 55
-# A plot is 3.75 inches wide, at 96 pixels to the inch. This gives it 384 dots to the inch.
-_PNG_SCALE = 4
+# This gives 330 dots to the inch in a column of 3.25 inches.
+_PNG_SCALE = 3
 
 _LATEX = str.maketrans(
     {
@@ -95,7 +95,7 @@ def latex(groups: Sequence[Group], name: str = "results") -> str:
             lines += [*head, "\\endfirsthead", *head, "\\endhead", *rows, "\\bottomrule"]
             lines += ["\\end{longtable}}", ""]
         else:
-            lines += ["\\begin{table}", "\\centering\\footnotesize", caption]
+            lines += ["\\begin{table}", "\\centering\\footnotesize", caption, "\\smallskip"]
             lines += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
             lines += [f"\\begin{{tabular}}{{{columns}}}", *head, *rows, "\\bottomrule"]
             lines += ["\\end{tabular}}", "\\end{table}", ""]
