@@ -114,6 +114,11 @@ def test_runs_that_diverge_count_against_a_method():
         ("risky", 24),
     ]
     assert found["improvements"][0]["probability"] == approx(0.6)
+    runs = table({"risky": 4, "safe": 2, "poor": 0})
+    runs.loc[(runs.method == "risky") & (runs.seed < 2), "acc"] = np.inf
+    (found,), text = overall(runs)
+    assert found["methods"][-1]["name"] == "poor" and "poor" not in text
+    assert "no clear winner" in text and "16 of risky" in text
 
 
 def test_a_task_that_a_method_lacks_is_left_out_and_named():
@@ -122,7 +127,10 @@ def test_a_task_that_a_method_lacks_is_left_out_and_named():
     (found,) = analysis.summary()["overall"]
     assert (len(found["tasks"]), found["left_out"]) == (7, {"task3": ["cnn"]})
     assert "cnn has no runs on task3" in repr(analysis)
-    rare = overall(runs[(runs.method != "cnn") | (runs.task < "task2")])[0]
+    (most,), _ = overall(runs[(runs.method != "cnn") | (runs.task < "task4")])
+    assert (len(most["methods"]), len(most["tasks"])) == (3, 4)
+    rare, text = overall(runs[(runs.method != "cnn") | (runs.task < "task2")])
+    assert "leaving out cnn" in text
     assert [(len(each["methods"]), len(each["tasks"])) for each in rare] == [(2, 8), (3, 2)]
     assert overall(runs[runs.task == "task0"])[0] == []
 

@@ -38,7 +38,7 @@ def ranks(overall: Overall) -> Markup:
     )
     canvas.key("mean rank", INK, "dot")
     canvas.key(f"critical difference ({2 * half:.2f}): bars that overlap are tied", BLUE, "area")
-    canvas.key("end of the first method's bar", MUTED, "dashed")
+    canvas.key("a bar that crosses this line is tied with the first", MUTED, "dashed")
     return canvas.svg()
 
 

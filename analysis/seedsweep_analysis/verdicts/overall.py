@@ -17,7 +17,6 @@ from seedsweep_analysis.runs.reference import ReferenceScores
 from seedsweep_analysis.stats import Floats, aggregates
 from seedsweep_analysis.stats.intervals import ERROR, Interval
 from seedsweep_analysis.stats.significance import mid_ranks
-from seedsweep_analysis.verdicts.comparisons import rank_key
 from seedsweep_analysis.verdicts.ranking import ALL_PAIRS_UP_TO, Group
 
 _MAX_SETS_INTERSECTED = 40
@@ -55,6 +54,8 @@ class Overall:
     tasks: Sequence[Group]
     left_out: Mapping[str, Sequence[str]]
     """Each further task that some of these methods have, with the methods that lack it."""
+    other_methods: Sequence[str]
+    """Those that have runs on too few of these tasks to be compared here."""
     by_reference: bool
     friedman_p: float | None
 
@@ -86,6 +87,18 @@ class Overall:
     def tied_by_seeds(self) -> list[str]:
         """The methods that the leader is not shown to beat, given the spread over seeds."""
         return [each.b for each in self.leads if not each.significant]
+
+    @property
+    def contenders(self) -> list[str]:
+        """The leader, and those that tie with it and that no other method is shown to beat."""
+        beaten = {each.b for each in self.improvements if each.significant}
+        return [self.leader.name, *(name for name in self.tied_by_seeds if name not in beaten)]
+
+    @property
+    def wins_every_task(self) -> bool:
+        """Whether the leader is first on all tasks, and so many that chance cannot explain it."""
+        chance = len(self.methods) * (len(self.methods) - 1) / 2 ** min(len(self.tasks), 100)
+        return self.leader.first_places == len(self.tasks) and chance < ERROR
 
     @property
     def tied_by_tasks(self) -> list[str]:
@@ -126,7 +139,10 @@ class Overall:
 def compare_across_tasks(
     groups: Sequence[Group], reference: ReferenceScores | None = None
 ) -> list[Overall]:
-    """The largest complete table of methods by tasks, then those that add a method to it."""
+    """The largest complete table of methods by tasks, then those that add a method to it.
+
+    A table gives up as many as half of its tasks in order to include more methods.
+    """
     tasks = [
         (group, {name: each for each, name in group.methods.items() if len(_scores(each))})
         for group in groups
@@ -143,7 +159,9 @@ def compare_across_tasks(
     }
     found, covered = [], set[str]()
     for names in sorted(shared, key=lambda s: (-len(s) * shared[s], -len(s), sorted(s))):
-        if shared[names] > 1 and not names <= covered:
+        enough = max(shared[names] / 2, 2)
+        has_wider = any(names < others and count >= enough for others, count in shared.items())
+        if shared[names] > 1 and not has_wider and not names <= covered:
             covered |= names
             found.append(_overall(sorted(names), tasks, reference))
     return found
@@ -185,6 +203,14 @@ def _overall(
             for (group, _), absent in zip(tasks, lacking, strict=True)
             if 0 < len(absent) < len(names)
         },
+        other_methods=sorted(
+            {
+                name
+                for (_, present), absent in zip(tasks, lacking, strict=True)
+                for name in present.keys() - set(names)
+                if not absent
+            }
+        ),
         by_reference=reference is not None,
         friedman_p=aggregates.friedman_p(ranks),
     )
@@ -197,11 +223,15 @@ def _scores(experiment: Experiment) -> Floats:
 
 
 def _ranks(row: Sequence[Experiment]) -> Floats:
-    """As in the task's own ranking, from 1. Ties share the mean of their places."""
-    keys = [rank_key(each) for each in row]
-    places = {key: place for place, key in enumerate(sorted(set(keys)))}
-    values = np.array([places[key] for key in keys], dtype=float)
-    return mid_ranks(values, values) + 0.5
+    """By mean score, from 1, with the task's worst score for each run that has none.
+
+    As in a task's own ranking, a method is last if half of its runs have no score.
+    """
+    scores = [_scores(each) for each in row]
+    worst = min(each[np.isfinite(each)].min(initial=np.inf) for each in scores)
+    means = np.array([(np.sort(each).clip(min=worst) / len(each)).sum() for each in scores])
+    means[[np.isinf(each).mean() >= 0.5 for each in scores]] = -np.inf
+    return mid_ranks(-means, -means) + 0.5
 
 
 def _normalised(

@@ -61,9 +61,8 @@ def _on_rankings(results: Results, groups: list[Group]) -> tuple[list[Finding], 
     contests = [g for g in groups if g.experiments[1:] and g.experiments[0].scored]
     say_where = len(groups) > 1
     sets = results.overall[: overall.SETS_SPELLED_OUT]
-    covered = list(dict.fromkeys(group for each in sets for group in each.tasks))
-    left_out = {name for each in sets for name in each.left_out}
-    apart = [group for group in contests if group not in covered and group.name not in left_out]
+    names = {name for each in sets for name in (*each.left_out, *(g.name for g in each.tasks))}
+    covered, apart = ([g for g in contests if (g.name in names) is side] for side in (True, False))
     recommended = [*overall.findings(results.overall), *recommendation.findings(apart, say_where)]
     evidence = [*overall.warnings(results.overall)]
     if covered:

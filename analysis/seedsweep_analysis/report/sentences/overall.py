@@ -23,25 +23,31 @@ def warnings(sets: Sequence[Overall]) -> Iterator[Finding]:
 def recommendation(overall: Overall) -> str:
     """The best method, whether the seeds could explain its lead, and what limits the claim."""
     leader, closest = overall.leader, overall.leads[0]
+    across = f"Across {scope(overall)}"
+    if others := listed(overall.other_methods, 3):
+        across += f", and leaving out {others} for lack of runs"
     rank = f"its mean rank among {len(overall.methods)} methods is {leader.mean_rank:.1f}"
     low, high = map(percent, closest.interval)
     wins = f"{percent(closest.probability)} of the time (95% interval: {low} to {high})"
-    if tied := overall.tied_by_seeds:
+    if overall.tied_by_seeds:
         pairs = len(overall.methods) * (len(overall.methods) - 1) // 2
         why = f"among {pairs:,} pairs of methods could" if closest.interval.low > 0.5 else "could"
         why = "is less often than it loses" if closest.interval.high < 0.5 else f"{why} be chance"
+        names = overall.contenders if overall.contenders[1:] else [leader.name, closest.b]
         sentences = [
-            f"Across {scope(overall)}, there is no clear winner among "
-            f"{listed([leader.name, *tied], 4)}.",
+            f"{across}, there is no clear winner among {listed(names, 4)}.",
             f"{leader.name} comes first: {rank}. But a run of it beats a run of {closest.b} "
             f"{wins}, which {why}.",
         ]
+        lost = [each for each in overall.methods if each.name in names and each.runs_without_score]
+        if counts := listed((f"{e.runs_without_score:,} of {e.name}" for e in lost), 3):
+            sentences.append(f"Some runs diverged or failed: {counts}.")
     else:
+        hardest = ", the method that it beats least often," * (len(overall.methods) > 2)
         sentences = [
-            f"Across {scope(overall)}, {leader.name} is best overall: {rank}, and it comes "
-            f"first on {leader.first_places or 'none'} of the {len(overall.tasks)} tasks.",
-            f"A run of it beats a run of {closest.b}, its closest rival, {wins}, so its lead is "
-            "not due to the seeds.",
+            f"{across}, {leader.name} is best overall: {rank}.",
+            f"A run of it beats a run of {closest.b}{hardest} {wins}, so its lead is not due to "
+            "the seeds.",
             _limits(overall),
         ]
     if overall.baseline:
@@ -51,14 +57,17 @@ def recommendation(overall: Overall) -> str:
 
 
 def _limits(overall: Overall) -> str:
-    limits, leader = [], overall.leader
+    limits, leader, tasks = [], overall.leader, len(overall.tasks)
     if leader.runs_without_score:
         limits.append(f"{leader.runs_without_score:,} of its runs diverged or failed")
     if overall.best_iqm is not leader:
         limits.append(f"{overall.best_iqm.name} has the higher typical normalised score (IQM)")
-    if rivals := listed(overall.tied_by_tasks, 3):
-        few = f"{len(overall.tasks)} tasks are too few to be sure"
-        limits.append(f"{few} that it would also beat {rivals} on other tasks")
+    if (rivals := listed(overall.tied_by_tasks, 3)) and not overall.wins_every_task:
+        limits.append(
+            f"{tasks} tasks are too few to say whether it would also lead on other tasks"
+            if leader.first_places == tasks
+            else f"it is not first on every task, and {rivals} could be better on other tasks"
+        )
     if limits:
         return f"However, {', and '.join(limits)}."
     return "The tasks agree well enough to expect it to lead also on other tasks like these."
