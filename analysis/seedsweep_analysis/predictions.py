@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from seedsweep_analysis.questions.ensembles import SeedsTogether, accumulator_for
-from seedsweep_analysis.readers.predictions import Array, read_predictions
+from seedsweep_analysis.readers.predictions import Array, accuracies_in, agrees, read_predictions
 from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_core import layout
 from seedsweep_core.errors import InputError
@@ -18,6 +18,10 @@ from seedsweep_core.store import Store
 from seedsweep_core.values import file_name
 
 _REGRESSION_METRICS = {"mae", "mse", "rmse", "r2", "mape"}
+WHAT_PREDICT_RETURNS = (
+    '`predict` should return a dict such as {"logits": ..., "targets": ...}, with the classes on '
+    'the last axis, or with "probabilities" or (for labels and numbers) "predictions" as its key'
+)
 
 
 @dataclass(eq=False)
@@ -55,22 +59,42 @@ class KeptPredictions:
         """Why a file cannot be used. Leaving out its seed could hide a bad one."""
         return self._read[1]
 
+    @property
+    def mismatch(self) -> str | None:
+        """A warning if the predictions do not give the accuracy that their runs report."""
+        if not self.together or self.together.metric != "accuracy":
+            return None
+        runs = [run.scores for run in self.experiment.scored if run.seed in self.keys]
+        found, names = self.together.ensembles[0].mean, accuracies_in(runs[0])
+        means = {n: float(np.mean([each.get(n, np.nan) for each in runs])) for n in names}
+        if not means or any(agrees(found, mean) for mean in means.values()):
+            return None
+        name, mean = next(iter(means.items()))
+        return (
+            f"The predictions give a mean accuracy of {found:.4g}, but the runs report {name} "
+            f"{mean:.4g}. Check that both are of the same samples before you trust the ensembles."
+        )
+
     @cached_property
     def _read(self) -> tuple[SeedsTogether | None, str | None]:
         with tempfile.TemporaryDirectory(prefix="seedsweep-") as scratch:
             try:
                 return self._combine(Path(scratch)), None
             except InputError as error:
-                return None, str(error).rstrip(".")
+                hint = f". {WHAT_PREDICT_RETURNS}" * self.experiment.own_loss
+                return None, str(error).rstrip(".") + hint
 
     def _combine(self, scratch: Path) -> SeedsTogether | None:
         split, accumulator = self._split(scratch / "split.npz"), None
         headline = self.experiment.metric.name.lower().replace("/", " ").replace("_", " ").split()
         metric = next((word for word in headline if word in _REGRESSION_METRICS), "")
+        scores = {run.seed: run.scores for run in self.experiment.scored}
         for seed, key in self.keys.items():
             file = scratch / f"predictions{PurePosixPath(key).suffix}"
             self.store.download(key, file)
-            run = read_predictions(file, name := f"seed {seed}'s {file.name}", bool(metric))
+            source = "result of `predict`" if self.experiment.own_loss else file.name
+            name = f"seed {seed}'s {source}"
+            run = read_predictions(file, name, bool(metric), scores[seed])
             try:
                 accumulator = accumulator or accumulator_for(run, metric, split.get("classes"))
                 accumulator.add(run)

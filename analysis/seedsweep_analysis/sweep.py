@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,8 @@ def analyse_sweep(
     if rounds := _rounds(plan, stored):
         plan = plan.up_to(_round(plan, rounds).reach)
         stored = [each.among(plan.seeds_of(each.experiment.fingerprint)) for each in stored]
+    if not plan.gates:  # A gate is about the metrics that were planned.
+        stored = _without_unseen_metrics(stored)
     experiments = [experiment_of(runs, plan) for runs in stored]
     for each in experiments if command else ():
         each.command = [*command, *[f"--experiment={each.name}"] * (len(experiments) > 1)]
@@ -53,6 +56,24 @@ def analyse_sweep(
         # Reading them all for each interim report would take a time that grows as runs squared.
         predictions=() if interim else kept_predictions(store, plan, experiments),
     )
+
+
+def _without_unseen_metrics(stored: list[ExperimentRuns]) -> list[ExperimentRuns]:
+    """Only a finished run tells whether a user's module has its own loss. One that has no such run
+    is listed with those that do have one, unless some run has the engine's metric."""
+    finished = [each for each in stored if any(r.status != "failed" for r in each.records)]
+    if not any(record.own_loss for each in finished for record in each.records):
+        return stored
+    seen = {each.experiment.metrics[0].name for each in finished}
+
+    def settled(runs: ExperimentRuns) -> ExperimentRuns:
+        planned = runs.experiment
+        is_users = isinstance(planned.task, EngineTask) and planned.task.own_module
+        if not is_users or planned.metrics[0].name in seen:
+            return runs
+        return replace(runs, experiment=planned.with_own_loss())
+
+    return [settled(each) for each in stored]
 
 
 def next_round(store: Store, plan: Plan, attempt: str) -> Round:
@@ -128,6 +149,8 @@ def experiment_of(stored: ExperimentRuns, plan: Plan) -> Experiment:
         runs=[runs[seed] for seed in plan.seeds_of(planned.fingerprint)],
         traits=({"parameters": size} if size else {}) | _catalogue_traits(planned),
         check=stored.check,
+        own_loss=any(record.own_loss for record in stored.records),
+        lacks_predict=any(record.lacks_predict for record in stored.records),
     )
 
 

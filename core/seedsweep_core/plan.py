@@ -31,6 +31,8 @@ class EngineTask(Part):
     """The digest of the inputs' mean and scale, which anyone who uses a run's weights needs."""
     split: str | None = None
     """The digest of the arrays that name each split's samples, and the classes."""
+    engine_parameters: list[str] = Field(default_factory=list)
+    """The parameters that the sweep sets and the engine keeps from a user's factory."""
 
     @property
     def own_module(self) -> str | None:

@@ -37,6 +37,8 @@ class Outcome(Part):
     """The model's count of trainable parameters."""
     own_loss: bool = False
     """Whether a module trained on its own `loss`, whose figures are then the metrics."""
+    lacks_predict: bool = False
+    """Whether such a module has no `predict`, and so can give no predictions."""
     device: str = ""
     """The model of the GPU or CPU, where it is known."""
     environment: dict[str, str | int | bool | None] = Field(default_factory=dict)

@@ -103,12 +103,12 @@ def test_memory_grows_only_with_each_doubling_of_the_seeds():
 
 @pytest.fixture
 def read(tmp_path):
-    def predictions(content):
+    def predictions(content, **metrics):
         if isinstance(content, str):
             (file := tmp_path / "p.csv").write_text(content)
         else:
             np.savez(file := tmp_path / "p.npz", **content)
-        return read_predictions(file, "p", regression=False)
+        return read_predictions(file, "p", False, metrics)
 
     return predictions
 
@@ -124,6 +124,7 @@ P = np.array([[0.2, 0.8], [0.9, 0.1], [0.4, 0.6]])
         {"targets": [1, 0, 0], "logits": np.log(P) + 5},
         {"targets": [True, False, False], "logits": np.log(P[:, 1:] / P[:, :1])},
         {"targets": [1, 0, 0], "predictions": np.log(P)},
+        {"targets": [1, 0, 0], "logits": P},
         {"targets": np.eye(2)[[1, 0, 0]], "probabilities": P},
         {"targets": ["no", "no", "yes"], "classes": ["no", "yes"], "ids": [9, 5, 2]}
         | {"probabilities": P[::-1]},
@@ -131,7 +132,7 @@ P = np.array([[0.2, 0.8], [0.9, 0.1], [0.4, 0.6]])
         "target,probability_no,probability_yes\nyes,.2,.8\nno,.9,.1\nno,.4,.6\n",
         "\ufeffID;Target;Probability\r\n7;0;0,1\r\n8;0;0,6\r\n3;1;0,8\r\n",
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_probabilities_in_every_usual_form(read, content):
     found = read(content)
@@ -164,16 +165,33 @@ def test_labels_and_numbers(read, content, kind):
         ({"targets": [1, 0, 0], "probabilities": 2 * P}, "do not add up"),
         ({"targets": [1, 0, 0], "logits": P * np.nan}, "not finite"),
         ({"targets": [1, 0, 0], "predictions": P[:, 0]}, "whichever they are"),
+        ({"targets": [1, 0, 0], "logits": P[:, 1]}, "all lie between 0 and 1"),
+        ({"targets": [1, 0, 0], "logits": [1, 0, 1]}, "whole numbers"),
+        ({"targets": [[1, 0], [0, 0], [1, 1]], "logits": P[:, None] * P[..., None]}, "second axis"),
         ("target,prediction\n1.5,nan\n2,1\n", "not finite"),
         ("target,prediction\n1.5,\n2,1\n3,4\n", "empty cell"),
         ("target,prediction\n", "a row per sample"),
         ("target,prediction\ncat,0\ndog,1\n", "names classes in two ways"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_a_file_that_is_unclear_is_refused(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_the_runs_own_metrics_decide_between_two_readings(read):
+    content = {"targets": [1, 0, 0], "logits": P[:, 1]}
+    np.testing.assert_allclose(read(content, test_acc=66.7).values, P, atol=1e-6)
+    assert read(content, accuracy=0.33).values.argmax(1).tolist() == [1, 1, 1]
+    generator = np.random.default_rng(0)
+    targets = generator.integers(0, 4, (20, 4))
+    logits = generator.normal(size=(20, 4, 4)) + 2 * np.eye(4)[targets]
+    expected = softmax(logits, -1)
+    loss = -np.log(np.take_along_axis(expected, targets[..., None], -1)).mean()
+    for saved in (logits, logits.transpose(0, 2, 1)):
+        found = read({"targets": targets, "logits": saved}, loss=loss)
+        np.testing.assert_allclose(found.values, expected, atol=1e-6)
 
 
 def test_seeds_with_different_test_samples_are_not_combined(read):

@@ -252,15 +252,18 @@ def test_kept_weights_are_the_tested_ones_and_a_replay_makes_the_same(project, s
     scaling = (project.out / kept[1]["scaling_file"]).read_bytes()
     assert weights.with_name("scaling.npz").read_bytes() == scaling
 
-    arrays = dict.fromkeys(arrays, 4 * inputs)  # In other units: the same runs, another scaling.
-    np.savez(project.folder / "data.npz", **arrays, **{f"y{k[1:]}": targets for k in arrays})
     write(project, model, seeds={"count": 6}, keepWeights="all")
     output = seedsweep("run")
     assert "6 stored, 0 to train" in output
-    with np.load(project.out / summary(project.out)["weights"][0]["scaling_file"]) as scaling:
-        assert scaling["mean"] == pytest.approx(4 * inputs.mean(axis=0))
     assert "The weights of 2 runs are kept" in output
     assert "`seedsweep replay` trains a run again" in output
+
+    # A module may have its own loss, which gets unscaled arrays, so other units are other data.
+    arrays = dict.fromkeys(arrays, 4 * inputs)
+    np.savez(project.folder / "data.npz", **arrays, **{f"y{k[1:]}": targets for k in arrays})
+    assert "data changed" in seedsweep("run", "--workers", "1")
+    with np.load(project.out / summary(project.out)["weights"][0]["scaling_file"]) as scaling:
+        assert scaling["mean"] == pytest.approx(4 * inputs.mean(axis=0))
 
 
 def test_the_example_finds_that_data_order_makes_nlinears_tail(project, seedsweep, shared):

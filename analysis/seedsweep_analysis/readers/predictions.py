@@ -3,9 +3,11 @@
 docs/how-to/use-seeds-together.md describes the two formats. Nothing is ever unpickled.
 """
 
+import math
 import re
 import zipfile
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -26,6 +28,7 @@ _SCORES = ("logits", "probabilities", "predictions")
 _COLUMNS = {"id": "ids", "target": "targets", "prediction": "predictions"}
 _COLUMNS |= {"logit": "logits", "probability": "probabilities"}
 _BY_CLASS = re.compile(r"(logit|probability)[_ ](.+)", re.IGNORECASE)
+_ACCURACY = re.compile(r"(test[_/ -]?)?acc(uracy)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,14 @@ class Predictions:
     """The name of each class that has a probability, if the file gives it."""
 
 
-def read_predictions(file: Path, name: str, regression: bool) -> Predictions:
-    """With `regression`, whole numbers are amounts and not classes."""
+def read_predictions(
+    file: Path, name: str, regression: bool, metrics: Mapping[str, float] | None = None
+) -> Predictions:
+    """With `regression`, whole numbers are amounts and not classes. The run's own `metrics` decide
+    between two readings of its scores."""
     arrays = _read_csv(file, name) if file.suffix == ".csv" else _read_npz(file, name)
     try:
-        found = _interpret(arrays, regression)
+        found = _interpret(arrays, regression, metrics or {})
     except InputError as error:
         raise InputError(f"{name} {error}") from None
     if (found.ids[1:] >= found.ids[:-1]).all():
@@ -53,6 +59,15 @@ def read_predictions(file: Path, name: str, regression: bool) -> Predictions:
     order = np.argsort(found.ids, kind="stable")
     changes = {"ids": found.ids, "targets": found.targets, "values": found.values}
     return replace(found, **{field: array[order] for field, array in changes.items()})  # type: ignore[arg-type]
+
+
+def accuracies_in(metrics: Mapping[str, float]) -> list[str]:
+    return [name for name in metrics if _ACCURACY.fullmatch(name)]
+
+
+def agrees(accuracy: float, reported: float) -> bool:
+    """A script may round its accuracy to two digits, or give it in per cent."""
+    return min(abs(accuracy - reported), abs(accuracy - reported / 100)) <= 0.0051
 
 
 def too_many(count: int) -> InputError:
@@ -120,7 +135,9 @@ def _column(cells: list[str]) -> Array:
     return np.array(cells) if {*numbers} == {None} else np.array(numbers, np.float64)
 
 
-def _interpret(arrays: dict[str, Array], regression: bool) -> Predictions:
+def _interpret(
+    arrays: dict[str, Array], regression: bool, metrics: Mapping[str, float]
+) -> Predictions:
     role = next((each for each in _SCORES if each in arrays), None)
     if not role or "targets" not in arrays:
         raise InputError(
@@ -145,7 +162,52 @@ def _interpret(arrays: dict[str, Array], regression: bool) -> Predictions:
         return _same_shape(ids, targets, values, regression)
     if values.dtype.kind == "U":
         raise InputError(f"has {role} that are not numbers")
-    return _with_probabilities(ids, targets, values, role, arrays.get("classes"))
+    found = _with_probabilities(ids, targets, values, role, arrays.get("classes"))
+    if not (doubt := _other_reading(found, values, role)):
+        return found
+    scores, other_role, question = doubt
+    second = _with_probabilities(ids, targets, scores, other_role, arrays.get("classes"))
+    ours, theirs = (_metrics_explained(each, metrics) for each in (found, second))
+    if ours == theirs:
+        raise InputError(f"has `{role}` {question}")
+    return found if ours > theirs else second
+
+
+def _other_reading(found: Predictions, scores: Array, role: str) -> tuple[Array, str, str] | None:
+    """The scores and the role that the file might also mean, and what to ask about them."""
+    if role == "probabilities" or (scores.shape == found.values.shape and _sum_to_one(scores)):
+        return None
+    if scores.shape == found.targets.shape:
+        if _is_whole(scores):
+            raise InputError("has `logits` that are whole numbers. Call labels `predictions`")
+        if scores.min() < 0 or scores.max() > 1:
+            return None
+        question = "that all lie between 0 and 1. Call them `probabilities`, after a sigmoid if "
+        return scores, "probabilities", question + "they really are logits"
+    moved = np.moveaxis(scores, 1, -1)
+    if scores.ndim == 2 or moved.shape != scores.shape or scores.shape[:-1] != found.targets.shape:
+        return None
+    question = (
+        f"of shape {list(scores.shape)}, whose classes could be on the second axis or the last. "
+        "Give `probabilities` instead, with the classes on the last axis"
+    )
+    return moved, role, question
+
+
+def _metrics_explained(found: Predictions, metrics: Mapping[str, float]) -> int:
+    """How many of the run's metrics are the accuracy or the cross-entropy of this reading."""
+    counted = found.targets != IGNORED
+    rows, truth = found.values[counted], found.targets[counted]
+    if not len(truth):
+        return 0
+    accuracy = float((rows.argmax(1) == truth).mean())
+    entropy = -np.log(rows[np.arange(len(truth)), truth].clip(1e-37)).mean(dtype=np.float64)
+    same = [agrees(accuracy, metrics[name]) for name in accuracies_in(metrics)]
+    return sum(same) + sum(math.isclose(entropy, each, rel_tol=1e-3) for each in metrics.values())
+
+
+def _sum_to_one(scores: Array) -> bool:
+    return bool(scores.min() >= 0 and np.allclose(scores.sum(-1), 1, atol=0.02))
 
 
 def _without_lone_axes(array: Array) -> Array:
@@ -188,7 +250,7 @@ def _with_probabilities(
     if one_hot and targets.min() == 0 and (targets.sum(-1) == 1).all():
         targets = targets.argmax(-1)
         targets = targets if classes is None else classes[targets]
-    if scores.shape == targets.shape:  # Each is the score of class 1 against class 0.
+    if is_binary := scores.shape == targets.shape:  # Each is the score of class 1 against class 0.
         classes = classes if classes is not None and classes.size == 2 else None
         scores = np.stack([1 - scores if role == "probabilities" else 0 * scores, scores], -1)
     if scores.shape[:-1] != targets.shape:
@@ -196,10 +258,13 @@ def _with_probabilities(
             f"has {role} of shape {list(scores.shape)}, which do not fit its targets of shape "
             f"{list(targets.shape)}. Classes go on the last axis"
         )
-    sum_to_one = scores.min() >= 0 and np.allclose(scores.sum(-1), 1, atol=0.02)
+    sum_to_one = _sum_to_one(scores)
     if role == "probabilities" and not sum_to_one:
-        raise InputError("has `probabilities` that do not add up to 1. Are they `logits`?")
-    if role == "logits" or not sum_to_one:
+        raise InputError(
+            "has `probabilities` that do not add up to 1 along the last axis. Are they `logits`?"
+        )
+    # Scores that add up to 1 for every sample are probabilities, whatever they are called.
+    if not sum_to_one or (is_binary and role == "logits"):
         with np.errstate(invalid="ignore"):
             scores -= scores.max(-1, keepdims=True)
         np.exp(scores, out=scores)

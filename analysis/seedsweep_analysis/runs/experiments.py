@@ -104,6 +104,9 @@ class Experiment:
     check: "DeterminismCheck | None" = None
     command: Sequence[str] = ()
     """With `--seed N` after it, this replays a run or else shows its log. A table has none."""
+    own_loss: bool = False
+    """Whether its metrics are the figures of a module's own `loss`."""
+    lacks_predict: bool = False
 
     @property
     def metric(self) -> Metric:

@@ -113,6 +113,9 @@ def draft_model(config: Configuration, preprocessor: Preprocessor) -> Experiment
             weights=weights.digest if weights else None,
             scaling=data.scaling,
             split=data.split,
+            engine_parameters=[]
+            if model
+            else sorted(config.settings.keys() & _TRAINING_PARAMETERS),
         ),
         metrics=metrics,
         values={"framework": framework, **used, **arguments, **config.settings},

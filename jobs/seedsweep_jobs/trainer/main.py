@@ -6,6 +6,7 @@ import os
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
@@ -24,9 +25,9 @@ from seedsweep_jobs.trainer.common.loop import Loop, OutOfMemory
 from seedsweep_jobs.trainer.common.run import Run
 from seedsweep_jobs.trainer.common.streams import Array
 from seedsweep_jobs.trainer.common.task import Backend, TrainingTask
+from seedsweep_jobs.trainer.user_warnings import forward_warnings, is_users
 
 _ENGINES = {"pytorch": "torch_engine", "tensorflow": "keras_engine"}
-_LIBRARIES = {"seedsweep_jobs", "torch", "keras", "tensorflow", *sys.stdlib_module_names}
 # Checkpoints are sent this often, so that a stop need not wait for an epoch to end. If they are
 # slow to write, they are sent more seldom, so that they take about 1% of the time.
 _MIN_CHECKPOINT_SECONDS = 3.0
@@ -88,12 +89,15 @@ def _load_framework(channel: Channel, framework: str, use_gpus: bool) -> Backend
 
 def _serve(backend: Backend, channel: Channel) -> None:
     """A repeated request, as in each round of `until`, keeps its loop and skips the probes."""
-    previous, loop = None, None
+    previous, loop, show = None, None, warnings.showwarning
     while True:
         if (request := channel.receive(messages.TrainingRequest)) != previous or not loop:
             if loop:
                 loop = None
                 gc.collect()  # Steppers have reference cycles, and hold much memory.
+            warnings.showwarning = show
+            if not request.built_in:
+                forward_warnings(lambda text: channel.send(messages.Note(text)), show)
             backend.seed_imports()
             task = TrainingTask.load(request)
             previous, loop = request, backend.open_loop(task)
@@ -106,7 +110,7 @@ def _serve(backend: Backend, channel: Channel) -> None:
 def _from_users_code(trace: TracebackType | None) -> TracebackType | None:
     """Drops the frames before the user's own code, unless the traceback never reaches it."""
     step = trace
-    while step and step.tb_frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+    while step and not is_users(step.tb_frame):
         step = step.tb_next
     return step or trace
 

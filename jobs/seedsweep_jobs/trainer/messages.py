@@ -33,6 +33,7 @@ class TrainingRequest:
     keep_predictions: bool = False
     metrics: list[str] = field(default_factory=list)
     """The metrics that the sweep names, which a user's module must report."""
+    engine_parameters: list[str] = field(default_factory=list)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import io
 import math
+from operator import attrgetter
 from types import MethodType
 
 import numpy as np
@@ -191,6 +192,20 @@ def with_closure():
     return module
 
 
+def holding(kind, **attributes):
+    def factory():
+        module = kind()
+        for name, value in attributes.items():
+            setattr(module, name, value)
+        return module
+
+    return factory
+
+
+def crossed(self, batch):
+    return self.net(batch["x"])[:, 0], batch["x"][:, :1]
+
+
 def total(self, batch):
     return self.net(batch["x"]).square().mean()
 
@@ -204,6 +219,17 @@ def total(self, batch):
         (with_loss(lambda s, b: total(s, b).detach()), {}, "does not depend on its trainable"),
         (with_loss(lambda s, b: {"loss": total(s, b), "z": b["x"]}), {}, r"\[16, 4\] as `z`"),
         (with_loss(lambda s, b: b["image"]), {}, "for 'image', but .* are x, y"),
+        (
+            with_loss(lambda s, b: s.net(next(iter(b)))),
+            {},
+            r'as a tuple.*batch\["x"\], batch\["y"\]',
+        ),
+        (with_loss(lambda s, b: s.net(b)), {}, "as a tensor, but a batch is a dict"),
+        (with_loss(lambda s, b: functional.mse_loss(*crossed(s, b))), {}, r"size .*\[16, 1\]"),
+        (with_loss(lambda s, b: torch.sub(*crossed(s, b)).abs().mean()), {}, "every target"),
+        (with_loss(lambda s, b: (b["y"] - s.net(b["x"])[:, :1]).mean()), {}, "every target"),
+        (holding(Penalised, loss=nn.CrossEntropyLoss()), {}, "Rename the criterion"),
+        (holding(Penalised, loss=functional.cross_entropy), {}, "Rename the criterion"),
         (with_closure, {}, "Define it in the class"),
         (Penalised, {"label_smoothing": 0.1}, "Give the factory a parameter of that name"),
         (Penalised, {"validation": "full-batches"}, "not for a module's own loss"),
@@ -217,6 +243,78 @@ def test_mistakes_are_named(factory, recipe, message, setup_for):
     arrays = NAMED | {"needs_loss": np.array("it has no targets")}
     with pytest.raises(InputError, match=message):
         Pack(setup_for(factory, arrays, **recipe)).check_names([])
+
+
+def test_pairs_of_samples_and_a_layer_as_wide_as_the_batch_are_no_broadcast_mistake(setup_for):
+    def loss(self, batch):
+        score, y = self.net(batch["x"])[:, 0], batch["y"]
+        ranking = ((score[:, None] - score) * (y[:, None] - y)).mean()
+        return ranking + (batch["x"][:, :1] - self.net[0].bias).square().mean()
+
+    assert Pack(setup_for(with_loss(loss))).description["own_loss"]
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"loss": nn.CrossEntropyLoss(torch.tensor([1.0, 5.0]))},
+        {"criterion": nn.CrossEntropyLoss(label_smoothing=0.1)},
+        {"objective": nn.MultiMarginLoss()},
+        {"loss_fn": functional.multi_margin_loss},
+    ],
+)
+def test_a_criterion_that_is_not_the_engines_is_refused(attributes, setup_for):
+    factory = holding(lambda: nn.Linear(4, 2), **attributes)
+    with pytest.raises(
+        InputError, match=f"`self.{min(attributes)}`, which the engine would ignore"
+    ):
+        Pack(setup_for(factory))
+
+
+def test_a_parameter_that_the_factory_declares_is_not_withheld_silently(setup_for):
+    with pytest.raises(InputError, match="own `momentum` keeps its default"):
+        Pack(setup_for(Penalised)).check_withheld(["momentum"])
+    pack = Pack(setup_for(holding(lambda: nn.Linear(4, 2), loss=nn.CrossEntropyLoss())))
+    pack.check_withheld(["momentum"])
+    assert "own `momentum` keeps its default" in pack.notes[-1]
+
+
+def test_a_run_whose_monitor_is_never_finite_has_no_score(setup_for):
+    pack, waiting = Pack(setup_for(Scored, patience=1, monitor="undefined:max")), [1]
+    [run] = pack.train(lambda room: [waiting.pop()] if waiting else [])
+    assert (run.diverged, run.scores) == (True, {})
+    assert "`undefined` was not finite after any epoch" in pack.notes[-1]
+
+
+def test_a_lightning_module_may_not_rely_on_its_trainer(setup_for, train):
+    lightning = pytest.importorskip("lightning")
+
+    def module(weight, **methods):
+        def start(self):
+            lightning.LightningModule.__init__(self)
+            self.net = nn.Linear(4, 2)
+            self.register_buffer("steps", torch.zeros(()))
+
+        def loss(self, batch):
+            return {"loss": total(self, batch), "weight": weight(self)}
+
+        return type(
+            "Lit", (lightning.LightningModule,), {"__init__": start, "loss": loss} | methods
+        )
+
+    for name in ("current_epoch", "global_step", "trainer.max_epochs"):
+        with pytest.raises(InputError, match=f"reads `{name.split('.')[-1]}` from Lightning"):
+            Pack(setup_for(module(attrgetter(name))))
+    with pytest.raises(InputError, match="`on_train_epoch_start = None`"):
+        Pack(setup_for(module(lambda _: 1, on_train_epoch_start=lambda _: None)))
+
+    def counted(self):
+        if self.training:
+            self.steps += 1
+        return self.steps + self.global_rank
+
+    run = train(setup_for(module(counted, on_train_epoch_start=None)), [1, 2])[2]
+    assert run.series["val_weight"] == [5, 10]
 
 
 def test_a_factory_may_bind_the_method_and_take_the_smoothing(setup_for, train):
@@ -248,7 +346,7 @@ def test_on_a_series_the_batch_has_the_windows(make_setup, train):
     assert own.scores["loss"] == pytest.approx(engines.scores["mse"], rel=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:You are trying to `self.log")
+@pytest.mark.filterwarnings("ignore:`self.log` has no effect")
 def test_a_lightning_module_takes_the_three_lines_of_its_refusal(setup_for, train):
     lightning = pytest.importorskip("lightning")
 

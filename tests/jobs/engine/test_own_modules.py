@@ -103,7 +103,8 @@ def test_a_loss_that_would_be_ignored_is_refused(name, kind, make_setup):
 
 
 def test_a_loss_that_is_an_attribute_or_lightnings_stub_trains_as_before(make_setup, train):
-    base = type("LightningModule", (AlongTime,), {"training_step": lambda *_: None})
+    stub = {"training_step": lambda *_: None, "__module__": "lightning.pytorch.core.module"}
+    base = type("LightningModule", (AlongTime,), stub)
 
     def factory():
         module = type("Net", (base,), {})()

@@ -31,6 +31,7 @@ def findings_of(results: Results) -> list[Finding]:
     findings = [
         *recommended,
         *caveats.find(experiments, results.failures, results.interim),
+        *_on_own_losses(groups),
         *sweep.find(results),
         *evidence,
     ]
@@ -70,6 +71,21 @@ def _on_rankings(results: Results, groups: list[Group]) -> tuple[list[Finding], 
     if len(contests) <= GROUPS_SPELLED_OUT:
         evidence += [each for group in contests for each in on_group(group, say_where)]
     return recommended, evidence
+
+
+def _on_own_losses(groups: list[Group]) -> Iterator[Finding]:
+    names = []
+    for group in (each for each in groups if each.metric.name == "loss"):
+        scored = [each for each in group.experiments if each.scored]
+        if len({each.own_loss and each.value("model") for each in scored}) > 1:
+            names += [each.name for each in scored]
+    if names:
+        text = (
+            f"The ranking of {listed(names, 4)} is by `loss`, but their modules each define their "
+            "own, so the values may not be comparable. Unless the formula is the same, return a "
+            "common figure from each `loss`, and name it in `metrics`."
+        )
+        yield Finding("Own losses", text, True, "comparisons")
 
 
 def _across_experiments(results: Results) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from seedsweep_analysis.formatting import counted, listed, number
-from seedsweep_analysis.predictions import KeptPredictions
+from seedsweep_analysis.predictions import WHAT_PREDICT_RETURNS, KeptPredictions
 from seedsweep_analysis.questions.ensembles import SeedsTogether
 from seedsweep_analysis.report.sentences import Finding
 
@@ -34,19 +34,24 @@ def on_files(kept: KeptPredictions) -> str | None:
     if kept.problem:
         return f"The predictions are kept, but cannot be combined: {kept.problem}."
     if not (lacking := kept.seeds_without):
-        return None
+        return kept.mismatch
+    if kept.experiment.lacks_predict:
+        return (
+            "There are no predictions, because the module has its own `loss` and no "
+            f"`predict(self, batch)`. Add that method. {WHAT_PREDICT_RETURNS}."
+        )
     task = kept.planned.task
     cause = "They were trained without `keepPredictions`"
     if task.kind == "command":
         cause += ", or wrote no predictions.npz or predictions.csv to $(run_dir)"
-    elif task.own_module:
-        cause += ", or the module has its own `loss` and no `predict`"
+    elif task.own_module and kept.experiment.own_loss:
+        cause += ", or `predict` failed, as a note said at the time"
     return (
         f"There are no predictions for {len(lacking):,} of "
         f"{counted(len(kept.experiment.scored), 'seed')} ({listed(lacking, 3)}). {cause}. Stored "
         "runs are not trained again for their predictions: `seedsweep run --again` trains all "
         "seeds afresh, and `seedsweep replay` gives one seed's."
-    )
+    ) + (f" {kept.mismatch}" if kept.mismatch else "")
 
 
 def on_left_out(kept: KeptPredictions) -> str | None:

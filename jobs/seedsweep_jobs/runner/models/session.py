@@ -47,9 +47,11 @@ def training_request(
     """`file_of` gives the local path of the arrays that have a certain digest."""
     recipe = TrainingRecipe.of(task.recipe.model_dump())
     files = file_of(task.data), task.weights and file_of(task.weights)
-    return messages.TrainingRequest(
+    request = messages.TrainingRequest(
         task.factory, task.arguments, recipe, *files, not task.own_module, device
     )
+    request.engine_parameters = task.engine_parameters
+    return request
 
 
 class PackSession:

@@ -167,6 +167,13 @@ class Loop(ABC):
         return run.scores
 
     def _finish(self, lane: int, run: Run) -> None:
+        if self._settings_of(run).patience and not run.best_epoch and not run.stop_after:
+            run.diverged, run.scores = True, {}
+            self.notes.append(
+                f"a run counts as diverged, because `{self._recipe.monitored}` was not finite "
+                "after any epoch, so `monitor` had no weights to choose. Check how it is computed"
+            )
+            return
         scores = self._test_chosen_weights(lane, run)
         # Another metric may be undefined for a run that trained well, as a precision can be.
         run.diverged = not all(math.isfinite(scores.get(name, 0)) for name in ("loss", "mse"))

@@ -27,6 +27,8 @@ class TrainingTask:
     max_lanes: int | None = None
     built_in: bool = False
     metrics: Sequence[str] = ()
+    withheld: Sequence[str] = ()
+    """The factory's parameters that the sweep sets, but that only the engine gets."""
 
     @classmethod
     def load(cls, request: TrainingRequest) -> "TrainingTask":
@@ -35,7 +37,9 @@ class TrainingTask:
             arguments = arguments | {"weights": _load(request.weights_file)}
         shapes = shapes_of(arrays, recipe.lookback, recipe.horizon)
         factory = bind_factory(_find_factory(request.factory), arguments, shapes)
-        options = request.max_lanes, request.built_in, request.metrics
+        unset = inspect.signature(factory.func).parameters.keys() - factory.keywords.keys()
+        withheld = [name for name in request.engine_parameters if name in unset]
+        options = request.max_lanes, request.built_in, request.metrics, withheld
         return cls(factory, arrays, recipe, request.device, *options)
 
 
@@ -75,7 +79,7 @@ class _WithFreshArguments(partial[Any]):
 
 def bind_factory(
     factory: Callable[..., Any], arguments: dict[str, Any], shapes: dict[str, Any]
-) -> Callable[[], Any]:
+) -> partial[Any]:
     """A factory gets the sweep's parameters, and those of the data's shapes that it names."""
     accepted = inspect.signature(factory).parameters
     if "label_smoothing" not in accepted:  # It is a training parameter that a factory may share.

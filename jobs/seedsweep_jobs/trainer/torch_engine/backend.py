@@ -40,6 +40,7 @@ def open_loop(task: TrainingTask) -> Pack:
     pack = Pack(setup, task.max_lanes)
     if not task.built_in:
         pack.check_names(task.metrics)
+        pack.check_withheld(task.withheld)
     pack.changes_globals = not task.built_in and users_globals(task.factory) != before
     return pack
 

@@ -5,6 +5,7 @@ puts it under vmap. The other methods turn its outputs into figures, for one see
 at once, and keep the first `kept` dimensions of the batch.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -74,10 +75,12 @@ class OwnLoss(Objective):
     needs_gradients: bool = True
     needs_whole_batches: bool = False
     """Whether it fails on the short last batch of validation or test, which is then left out."""
+    predicts: bool = False
+    """Whether the module has a method `predict`."""
 
     def run(self, module: Any, batch: Batch, bf16: bool = False) -> Figures:
         with _precision(batch, bf16):
-            returned = module.loss(_NamedArrays(batch))
+            returned = _NamedArrays(batch).pass_to(module.loss)
         named = returned if isinstance(returned, Mapping) else {"loss": returned}
         if not isinstance(named.get("loss"), Tensor):
             found = f"a {type(named['loss']).__name__}" if "loss" in named else str([*named])
@@ -102,11 +105,31 @@ class OwnLoss(Objective):
                 "and return a tensor or a dict of tensors with a row for each sample"
             )
         with _precision(batch, bf16):
-            return module.predict(_NamedArrays(batch))
+            return _NamedArrays(batch).pass_to(module.predict)
 
 
 class _NamedArrays(Batch):
-    """A copy of a batch that the module may change, and that explains a wrong name."""
+    """A copy of a batch that the module may change, and that explains a wrong use."""
+
+    _iterated = False
+
+    def pass_to(self, method: Callable[[Batch], Any]) -> Any:
+        try:
+            return method(self)
+        except (TypeError, AttributeError, ValueError) as error:
+            # `x, y = batch` gives the names, and `self.net(batch)` passes on the dict itself.
+            unpacked = self._iterated and re.search(r"\bstr\b|values to unpack", str(error))
+            if not unpacked and type(self).__name__ not in str(error):
+                raise
+            example = ", ".join(f'batch["{name}"]' for name in self)
+            raise InputError(
+                f"the module uses its batch as a {'tuple' if unpacked else 'tensor'}, but a batch "
+                f"is a dict of the data set's arrays, so write {example}. The error was: {error}"
+            ) from error
+
+    def __iter__(self) -> Iterator[str]:
+        self._iterated = True
+        return super().__iter__()
 
     def __missing__(self, name: object) -> Tensor:
         raise InputError(

@@ -13,6 +13,7 @@ from seedsweep_jobs.trainer.common.run import Epoch, Run, Scores, State
 from seedsweep_jobs.trainer.common.streams import Array
 from seedsweep_jobs.trainer.torch_engine import devices
 from seedsweep_jobs.trainer.torch_engine.checks import own_modules
+from seedsweep_jobs.trainer.torch_engine.checks.broadcasts import refusing_broadcast_warnings
 from seedsweep_jobs.trainer.torch_engine.checks.selection import Selection
 from seedsweep_jobs.trainer.torch_engine.lanes import on_host
 from seedsweep_jobs.trainer.torch_engine.steps.evaluation import Evaluator
@@ -43,7 +44,7 @@ class Pack(Loop):
             },
         }
         if setup.own_loss:
-            self.description["own_loss"] = True
+            self.description |= {"own_loss": True, "lacks_predict": not setup.own_loss.predicts}
         self._stepper = selection.stepper_for(self.width)
         self._idle_seconds = 0.0
         """The time spent on empty lanes since the stepper last changed."""
@@ -59,7 +60,7 @@ class Pack(Loop):
     def check_names(self, metrics: Sequence[str]) -> None:
         """Refuses a metric or a `monitor` that no run would report, before any run trains."""
         setup = self._setup
-        with devices.memory_for(1):
+        with devices.memory_for(1), refusing_broadcast_warnings():
             others = self._evaluator.split_metrics(setup.build(0), "validation", 0)
         tested = [*setup.objective.tested, *others]
         monitored = {setup.recipe.monitored} - {"loss"}
@@ -68,6 +69,10 @@ class Pack(Loop):
                 raise InputError(
                     f"`{field}` names '{name}', but the module's metrics are {', '.join(tested)}"
                 )
+
+    def check_withheld(self, names: Sequence[str]) -> None:
+        if names:
+            own_modules.check_withheld(self._setup, names, self.notes)
 
     def train(self, more: Callable[[int], Sequence[int | Run]]) -> Iterator[Run]:
         with devices.memory_for(self.width):

@@ -17,6 +17,7 @@ from seedsweep_jobs.trainer.common.streams import Array, Purpose
 from seedsweep_jobs.trainer.torch_engine import objectives
 from seedsweep_jobs.trainer.torch_engine.devices import seed_globals
 from seedsweep_jobs.trainer.torch_engine.lanes import trainable
+from seedsweep_jobs.trainer.torch_engine.lightning import guard_trainer
 from seedsweep_jobs.trainer.torch_engine.objectives import Batch
 from seedsweep_jobs.trainer.torch_engine.problems import Labelled, Problem
 
@@ -93,6 +94,8 @@ class TrainingSetup:
         return self.ready(self.new_module(seed), seed)
 
     def ready(self, module: nn.Module, seed: int) -> nn.Module:
+        if not self.built_in:
+            guard_trainer(module)
         if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
             batch = self.problem.batch(self.order(seed, 1)[:2].to(self.device))
             with self.objective.grad_mode():

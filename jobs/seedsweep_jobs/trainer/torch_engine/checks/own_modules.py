@@ -4,21 +4,25 @@ import copy
 import inspect
 import site
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from seedsweep_core.errors import InputError
 from seedsweep_jobs.trainer.common.data import SPLITS
 from seedsweep_jobs.trainer.common.loop import first_line
 from seedsweep_jobs.trainer.common.streams import Purpose, stream
+from seedsweep_jobs.trainer.torch_engine.checks import broadcasts
 from seedsweep_jobs.trainer.torch_engine.checks.inspection import FEW_SAMPLES, summary
 from seedsweep_jobs.trainer.torch_engine.devices import require_deterministic_kernels, seed_globals
 from seedsweep_jobs.trainer.torch_engine.internals import is_wrapped
 from seedsweep_jobs.trainer.torch_engine.lanes import all_tensors, shape_and_dtype, trainable
+from seedsweep_jobs.trainer.torch_engine.lightning import is_lightnings, refuse_training_hooks
 from seedsweep_jobs.trainer.torch_engine.objectives import Batch, Figures, OwnLoss
 from seedsweep_jobs.trainer.torch_engine.problems import NamedArrays
 from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
@@ -26,6 +30,12 @@ from seedsweep_jobs.trainer.torch_engine.training_setup import TrainingSetup
 _LOSS_METHODS = (
     *("training_step", "train_step", "loss"),
     *("compute_loss", "get_loss", "loss_fn", "loss_function"),
+)
+# A LightningModule takes these for its optimiser or its loaders, which the engine replaces.
+_LOOP_PARAMETERS = ("lr", "weight_decay", "optimizer", "epochs", "batch_size")
+_RENAME = (
+    "`self.loss` is a criterion, and the engine needs that name for `loss(self, batch)`. "
+    "Rename the criterion, for example to `self.criterion`"
 )
 _SEED = 0
 
@@ -37,6 +47,7 @@ def checked(setup: TrainingSetup, notes: list[str]) -> TrainingSetup:
     if _has_own_loss(first):
         setup = replace(setup, problem=setup.problem.for_own_loss(), own_loss=OwnLoss())
         _refuse_unused_parameters(setup)
+        refuse_training_hooks(first)
         if _defines(first, "configure_optimizers"):
             notes.append("`configure_optimizers` is not called; `params` choose the optimiser")
     else:
@@ -52,6 +63,22 @@ def checked(setup: TrainingSetup, notes: list[str]) -> TrainingSetup:
     _refuse_differing_builds(setup, first, second)
     _refuse_failing_last_batch(setup, first)
     return setup
+
+
+def check_withheld(setup: TrainingSetup, names: Sequence[str], notes: list[str]) -> None:
+    """`names` are set by the sweep, kept by the engine, and also declared by the factory.
+
+    On the engine's losses, sweeps have always been promised that these mean the engine's.
+    """
+    has_loop = _defines(setup.new_module(_SEED), "configure_optimizers")
+    for name in names:
+        text = f"`{name}` goes to the engine, so the factory's own `{name}` keeps its default"
+        if setup.own_loss and not (has_loop and name in _LOOP_PARAMETERS):
+            raise InputError(
+                f"{text}. Rename the factory's parameter, and set it under its new name if the "
+                "module should get the value"
+            )
+        notes.append(f"{text}; rename that parameter if the module should get the value")
 
 
 def users_globals(factory: Callable[[], nn.Module]) -> dict[str, Any]:
@@ -94,6 +121,8 @@ def _takes(function: Any, count: int) -> bool:
 
 def _has_own_loss(module: nn.Module) -> bool:
     """A criterion, such as `self.loss = nn.MSELoss()` or `loss(self, output, y)`, is not one."""
+    if _defines(module, "loss") and "loss" in _criteria(module):
+        raise InputError(_RENAME)
     loss = getattr(module, "loss", None)
     if isinstance(loss, nn.Module) or not _takes(loss, 1):
         return False
@@ -110,11 +139,34 @@ def _has_own_loss(module: nn.Module) -> bool:
 def _defines(module: nn.Module, name: str) -> bool:
     # Lightning's base class has methods that only warn.
     owner = next((kind for kind in type(module).__mro__ if name in vars(kind)), nn.Module)
-    return inspect.isroutine(vars(owner).get(name)) and owner.__name__ != "LightningModule"
+    return inspect.isroutine(vars(owner).get(name)) and not is_lightnings(owner)
+
+
+def _criteria(module: nn.Module) -> dict[str, Any]:
+    """The loss functions that the module holds as attributes."""
+    return {
+        name: each
+        for name, each in (vars(module) | dict(module.named_children())).items()
+        if isinstance(each, nn.modules.loss._Loss)
+        or (name in (*_LOSS_METHODS, "criterion") and callable(each) and not inspect.ismethod(each))
+    }
+
+
+def _is_engines_loss(setup: TrainingSetup, criterion: Any) -> bool:
+    kind = type(criterion) if isinstance(criterion, nn.Module) else criterion
+    if "classes" not in setup.problem.shapes:
+        return kind in (nn.MSELoss, functional.mse_loss)
+    usual = {"weight": None, "ignore_index": -100, "label_smoothing": setup.recipe.label_smoothing}
+    kinds = nn.CrossEntropyLoss, nn.NLLLoss, functional.cross_entropy, functional.nll_loss
+    return kind in kinds and all(getattr(criterion, n, each) == each for n, each in usual.items())
 
 
 def _check_engines_loss_fits(setup: TrainingSetup, module: nn.Module) -> None:
-    for name in (each for each in _LOSS_METHODS if _defines(module, each)):
+    criteria = _criteria(module)
+    ignored = [name for name in _LOSS_METHODS if _defines(module, name)]
+    ignored += [f"self.{n}" for n, each in criteria.items() if not _is_engines_loss(setup, each)]
+    for name in ignored:
+        rename = f"{_RENAME}. " * ("loss" in criteria)
         step = 'self.training_step((batch["x"], batch["y"]), 0)'
         call = step if name == "training_step" else '...  # Your loss on batch["x"] and batch["y"].'
         raise InputError(
@@ -123,8 +175,8 @@ def _check_engines_loss_fits(setup: TrainingSetup, module: nn.Module) -> None:
             f"    class Swept({type(module).__name__}):\n"
             "        def loss(self, batch):\n"
             f"            return {call}\n"
-            "Or sweep your training script as a `command`. If you want the engine's loss (mean "
-            "squared error or cross-entropy), return nn.Sequential(module) from the factory"
+            f"{rename}Or sweep your training script as a `command`. If you want the engine's loss "
+            "(mean squared error or cross-entropy), return nn.Sequential(module) from the factory"
         )
     if isinstance(setup.problem, NamedArrays):
         raise InputError(
@@ -155,7 +207,8 @@ def _refuse_unused_parameters(setup: TrainingSetup) -> None:
 def _observed_loss(setup: TrainingSetup, notes: list[str]) -> OwnLoss:
     """Calls the loss to find its figures, which may differ between training and evaluation."""
     module, samples = setup.build(_SEED), setup.batch_sizes[0]
-    trained = _run(setup, module, samples)[0]
+    with broadcasts.refusing_broadcast_warnings():
+        trained = _run(setup, module, samples)[0]
     if not trained["loss"].requires_grad:
         raise InputError(
             "the module's loss does not depend on its trainable parameters. Return it without "
@@ -163,17 +216,21 @@ def _observed_loss(setup: TrainingSetup, notes: list[str]) -> OwnLoss:
         )
     names, needs_gradients = tuple(trained), False
     del trained  # Its graph may be large.
-    try:
-        for training in (True, False):
-            without = replace(setup, own_loss=OwnLoss(needs_gradients=False))
-            validated = tuple(_run(without, module.train(training), samples)[0])
-    except RuntimeError:  # If gradients are not what it lacks, the error is raised again.
-        validated, needs_gradients = tuple(_run(setup, module.eval(), samples)[0]), True
+    with broadcasts.refusing_broadcast_warnings():
+        try:
+            for training in (True, False):
+                without = replace(setup, own_loss=OwnLoss(needs_gradients=False))
+                validated = tuple(_run(without, module.train(training), samples)[0])
+        except RuntimeError:  # If gradients are not what it lacks, the error is raised again.
+            validated, needs_gradients = tuple(_run(setup, module.eval(), samples)[0]), True
+    for training in (True, False)[: 1 + (validated != names)]:
+        broadcasts.refuse_crossed_subtraction(partial(_run, setup, module.train(training)), samples)
     rests = {len(setup.problem.samples[split]) % samples for split in SPLITS[1:]}
     faults = (_fault_of_short_batch(setup, module.eval(), rest) for rest in sorted(rests))
     if cause := next(filter(None, faults), None):
         notes.append(f"validation and test leave out their short last batches, on which {cause}")
-    return OwnLoss(names, validated, validated, needs_gradients, cause is not None)
+    predicts = callable(getattr(module, "predict", None))
+    return OwnLoss(names, validated, validated, needs_gradients, cause is not None, predicts)
 
 
 def _refuse_shared_parameters(first: nn.Module, second: nn.Module) -> None:
