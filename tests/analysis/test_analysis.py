@@ -51,7 +51,7 @@ def test_the_worst_tail_need_not_be_the_worst_mean_and_its_seed_is_named():
     [group] = analysis.summary()["groups"]
     assert group["ranking"][0] == group["worst_tail"] == "risky"
     assert "risky is better, but it also has the worst run (1.500)" in analysis.findings[0].text
-    assert "in risky, with seed 39 (1.500)" in said(analysis, "Outliers")
+    assert "in risky, where seed 39 scored 1.500" in said(analysis, "Outliers")
 
 
 def test_a_run_that_blew_up_is_drawn_at_the_edge_of_a_readable_axis():
@@ -77,7 +77,7 @@ def test_scores_on_different_data_are_never_ranked(column, options):
         ["one", "one"],
         ["two", "two"],
     ]
-    assert f"within the same {column} and metric" in said(analysis, "Scope")
+    assert f"with the same {column} and metric" in said(analysis, "Scope")
     with pytest.raises(InputError, match="not comparable"):
         analysis.compare("aaa one", "aaa two")
 

@@ -192,4 +192,4 @@ def test_the_worst_seed_of_a_sweep_is_explained(sweep):
     assert worst["fails_to_learn"]["count"] == 1
     assert worst["fails_to_learn"]["interval"] == pytest.approx([0.00127, 0.24873], abs=1e-5)
     assert analysis.worst_seeds[0].fell_behind("val_loss") == 3
-    assert "1 of 20 seeds failed to learn" in repr(analysis)
+    assert "1 of 20 seeds scored far worse than the rest" in repr(analysis)

@@ -128,7 +128,7 @@ def test_a_lead_that_one_more_bad_seed_would_undo_is_not_trusted():
     analysis = analysed(a=STEADY + bell(40, 0.001), b=STEADY)
     assert analysis.compare("a", "b").p < 0.05
     assert said(analysis, "Recommendation").startswith("There is no clear winner")
-    assert "one more seed like its worst would" in said(analysis, "Recommendation")
+    assert "a single further run as bad as its worst would" in said(analysis, "Recommendation")
 
 
 def test_a_lead_that_comes_from_easier_seeds_is_not_trusted():

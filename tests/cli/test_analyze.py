@@ -35,7 +35,8 @@ def test_it_writes_three_outputs_beside_the_files_name_and_prints_the_findings(c
     assert (summary["format"], summary["compared_within"]) == (1, ["lang"])
     assert summary["experiments"][0]["factors"] == {"method": "ours", "lang": "german"}
     shown = capsys.readouterr().out
-    assert "On german, choose ours: its mean f1" in shown and str(folder / "report.html") in shown
+    assert "Across french and german, ours is best overall" in shown
+    assert str(folder / "report.html") in shown
 
 
 def test_paper_adds_the_tables_and_plots():

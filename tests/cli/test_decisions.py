@@ -280,7 +280,7 @@ def test_the_example_finds_that_data_order_makes_nlinears_tail(project, seedswee
     assert summary(project.out)["comparisons"] == []
     replayed = seedsweep("replay", *data, "-e", "seed_varies=all")
     assert "Seed 75 of nlinear etth1 seed_varies=all is identical" in replayed
-    assert next(project.out.glob("replay-*/report.html")).read_text().count("<svg") == 2
+    assert next(project.out.glob("replay-*/report.html")).read_text().count('role="img"') == 2
 
 
 def test_a_baseline_may_be_a_sweep_that_ended_on_a_cluster(project, seedsweep):

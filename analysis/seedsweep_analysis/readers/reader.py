@@ -64,7 +64,7 @@ def _read(
     experiments = _experiments(name, reader, by, members, roles)
 
     pooled = [c for c in columns if c not in (*by, RUN_DIR) and len(set(reader.values[c])) > 1]
-    notes = [f"An experiment is one combination of: {listed(by, 12)}."] if by else []
+    notes = [f"Runs with the same {_described(by)} count as one experiment."] if by else []
     if pooled and "by" not in options:
         notes.append(
             f"These columns vary but do not define an experiment: {listed(pooled, 8)}. If one is "
@@ -82,6 +82,10 @@ def _read(
             "for a mistyped setting."
         )
     return experiments, roles, notes
+
+
+def _described(columns: Sequence[str]) -> str:
+    return listed(("name" if column == "experiment" else column for column in columns), 12)
 
 
 def _factors(reader: RunReader) -> list[str]:
@@ -136,6 +140,8 @@ def _roles(reader: RunReader, by: Sequence[str]) -> Roles:
 
     usual = by if NONE in reader.options.get("within", ()) else reader.values
     within = _settings(reader, "within") + [c for c in usual if canonical(c) in known.PROBLEM]
+    if NONE not in reader.options.get("within", ()):
+        within += _likely_tasks(reader, by, within)
     return Roles(
         within=tuple(dict.fromkeys(within)),
         between=role("between", None),
@@ -144,6 +150,19 @@ def _roles(reader: RunReader, by: Sequence[str]) -> Roles:
         family=first_named(reader.values, ["family"]),
         pretrained=first_named(reader.values, ["pretrained"]),
     )
+
+
+def _likely_tasks(reader: RunReader, by: Sequence[str], within: Sequence[str]) -> list[str]:
+    """The settings with a name such as `game`, as long as they leave experiments to rank."""
+
+    def count(columns: Sequence[str]) -> int:
+        return len(set(grouping.row_keys(reader.values, columns, 1)))
+
+    tasks: list[str] = []
+    for column in (c for name in known.LIKELY_TASK for c in by if canonical(c) == name):
+        if count([*within, *tasks, column]) < count([*within, *by]):
+            tasks.append(column)
+    return tasks
 
 
 def _without_varying_roles(

@@ -153,6 +153,8 @@ class RunReader:
             device=device if isinstance(device := details.get("device"), str) else "",
             best_epoch=best_epoch if isinstance(best_epoch, int) else None,
         )
+        if self.progress_column and row in self.progress:
+            run.reached = self.progress_column, self.progress[row]
         if LOG in self.table.columns:
             own = self.table.logs[self.table.columns[LOG][row]]
             run.axis, run.steps, run.series = own.axis, own.steps, own.series

@@ -69,6 +69,8 @@ class Run:
     """The rising steps of each series. One that has none counts from 1."""
     axis: str = "epoch"
     """What the steps count."""
+    reached: tuple[str, float] | None = None
+    """The column in which a table counts steps or epochs, and the run's last value in it."""
     failure: "Failure | None" = None
     epoch_scores: Mapping[int, Mapping[str, float]] = field(default_factory=dict)
     """By epoch, the scores that the run would have had if it had ended there."""

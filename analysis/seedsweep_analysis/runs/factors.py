@@ -15,6 +15,12 @@ K = TypeVar("K", bound=Hashable)
 MODEL = ("model", "modelname", "method", "algorithm", "algo", "arch", "architecture", "variant")
 DATA = ("dataset", "datasetname", "data", "benchmark", "env", "envid", "envname", "environment")
 PROBLEM = (*DATA, "task", "taskname", "horizon", "predlen", "predictionlength")
+# These name a task beside a method, but a table with nothing else to rank compares their values.
+LIKELY_TASK = tuple(
+    name + suffix
+    for name in ("game", "problem", "scenario", "corpus", "environment", "task", "dataset")
+    for suffix in ("", "name", "id")
+)
 SIZE = ("parameters", "parametersm", "numparameters", "nparameters", "numparams", "nparams")
 EPOCH = ("epoch", "epochs", "numepochs", "nepochs", "maxepochs", "trainepochs")
 

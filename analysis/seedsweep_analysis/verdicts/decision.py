@@ -85,7 +85,9 @@ class Decision:
     def leader_interval(self) -> Interval | None:
         """The 95% interval of the leader's mean, allowing for its being picked as the best."""
         sign = self.leader.metric.sign
-        own, *rivals = (sign * each.scores for each in self.contenders)
+        # A rival that stays in the race only through the leader's lost runs is no source of luck.
+        behind = {e.b for e in self.unsettled if e.a.without_score and e.mean_winner is e.a}
+        own, *rivals = (sign * each.scores for each in self.contenders if each not in behind)
         interval = best_mean_interval(own, rivals)
         return interval and interval.times(sign)
 

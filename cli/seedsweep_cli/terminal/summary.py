@@ -9,6 +9,8 @@ from rich.text import Text
 
 from seedsweep_analysis.formatting import UNDEFINED, counted, number, p_value, span
 from seedsweep_analysis.report.sentences import RECOMMENDATION
+from seedsweep_analysis.report.sentences.comparisons import LABELS
+from seedsweep_analysis.stats.intervals import tail_size
 from seedsweep_core.user_text import printable
 
 if TYPE_CHECKING:
@@ -47,10 +49,18 @@ def _table(analysis: "Analysis") -> Table:
         for experiment in group.experiments[: MOST_ROWS - table.row_count]:
             table.add_row(_name(experiment, len(metrics) > 1), *_figures(experiment))
         table.add_section()
-    table.caption = "CVaR is the mean of the worst 5% of runs.\n"
+    table.caption = _on_cvar(analysis)
     if left_out := len(analysis.experiments) - table.row_count:
         table.caption = f"and {counted(left_out, 'more experiment')} in the report\n{table.caption}"
     return table
+
+
+def _on_cvar(analysis: "Analysis") -> str:
+    single = [tail_size(len(each.losses)) == 1 for each in analysis.experiments if each.losses]
+    if all(single):
+        return "With so few runs, CVaR is just the worst score.\n"
+    few = ", or the worst score where there are few runs" * any(single)
+    return f"CVaR is the mean of the worst 5% of runs{few}.\n"
 
 
 def _against_baseline(analysis: "Analysis") -> Table:
@@ -61,13 +71,14 @@ def _against_baseline(analysis: "Analysis") -> Table:
     pairs = [(g, each) for g in analysis.groups if g.baseline for each in g.comparisons]
     for group, each in pairs[:MOST_ROWS]:
         interval, won = each.mean_difference_interval, each.seeds_won
+        verdict = LABELS[each.outcome] if each.outcome == "survivors only" else each.outcome
         table.add_row(
             plain_text(group.methods[each.a] if len(analysis.groups) == 1 else each.a.name),
             number(each.mean_difference, digits=2),
             span(interval, digits=2) if interval else UNDEFINED,
             f"{won.wins} of {sum(won)}" if won else "not paired",
             p_value(each.p_holm).removeprefix("p ").removeprefix("= "),
-            f"{each.outcome} (capped)" if each.capped else each.outcome,
+            f"{verdict} (capped)" if each.capped else verdict,
         )
     if left_out := len(pairs) - table.row_count:
         table.caption = f"and {counted(left_out, 'more comparison')} in the report"

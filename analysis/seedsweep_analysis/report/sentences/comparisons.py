@@ -6,13 +6,14 @@ from seedsweep_analysis.formatting import counted, number, p_value, percent, spa
 from seedsweep_analysis.report.sentences import Finding
 from seedsweep_analysis.report.sentences.distributions import bad_seeds, unscored, worst_runs
 from seedsweep_analysis.verdicts.comparisons import Comparison, Outcome
+from seedsweep_analysis.verdicts.decision import Decision
 from seedsweep_analysis.verdicts.ranking import Group
 
 LABELS: dict[Outcome, str] = {
     "better": "A is better",
     "worse": "B is better",
     "too close": "too close to call",
-    "survivors only": "too many runs without a score",
+    "survivors only": "leads only if runs with no score are ignored",
     "identical": "the same scores",
     "constant": "one side never varies",
     "too few seeds": "too few seeds",
@@ -32,15 +33,25 @@ def on_group(group: Group, say_where: bool) -> Iterator[Finding]:
         text = f"The mean {group.metric.name} of {leader} is {number(stats.mean, stats.std)} "
         text += f"over {counted(stats.n, 'run')} with a score" if pair.a.without_score else ""
         text = f"{text.rstrip()} (95% interval {span(interval, stats.std)})."
-        if (count := len(decision.contenders)) > 1:
-            text += f" Luck flatters whichever of {count} close experiments comes first, so this "
-            text += "interval is widened on the worse side."
-        yield Finding("Score", where + text, evidence=pair.a)
+        yield Finding("Score", f"{where}{text} {luck(decision)}".rstrip(), evidence=pair.a)
     if min(len(pair.a.losses), len(pair.b.losses)) > 1:
         chosen = decision.choice or pair.a
         text = f"{worst_runs(pair.a, leader)} {worst_runs(pair.b, rival)} "
         text += bad_seeds(chosen, group.methods[chosen])
         yield Finding("Worst runs", where + text, evidence="distributions")
+
+
+def luck(decision: Decision) -> str:
+    """Why the leader's interval is wider than its plain one, if that shows."""
+    stats, interval = decision.leader.distribution, decision.leader_interval
+    if not (interval and stats.mean_interval and decision.contenders[1:]):
+        return ""
+    if span(interval, stats.std) == span(stats.mean_interval, stats.std):
+        return ""
+    return (
+        "It may have come first partly by luck, so this interval reaches further towards worse "
+        "scores than usual."
+    )
 
 
 def evidence(pair: Comparison, a: str, b: str) -> Iterator[str]:

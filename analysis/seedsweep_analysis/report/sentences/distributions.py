@@ -30,7 +30,7 @@ def on_experiment(experiment: Experiment) -> Iterator[Finding]:
     mean = mean_with_interval(experiment)
     text = f"{name} has a mean {metric} of {mean}. {spread}."
     if not stats.mean_interval:
-        text += f" It takes {intervals.MIN_SEEDS['mean']} seeds to say how certain the mean is."
+        text += f" A 95% interval for the mean needs at least {intervals.MIN_SEEDS['mean']} seeds."
     yield Finding("Score", text, evidence=experiment)
     text = f"{worst_runs(experiment, name)} {bad_seeds(experiment, name)}"
     yield Finding("Worst runs", text, evidence=experiment)
@@ -67,12 +67,13 @@ def on_outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
     if affected:
         extreme = max(affected, key=reach)
         spread = extreme.distribution.std
-        seeds = listed(f"{seed} ({number(x, spread)})" for seed, x in extreme.outliers(worse=True))
+        outliers = extreme.outliers(worse=True)
+        seeds = listed((f"seed {seed} scored {number(x, spread)}" for seed, x in outliers[:3]))
         runs = counted(sum(each.distribution.underperforming for each in affected), "run")
-        where = f" in {len(affected)} experiments. The most extreme is" * (len(affected) > 1)
-        noun = "seeds" if extreme.distribution.underperforming > 1 else "seed"
-        text = f"{runs} scored unusually badly{where} in {extreme.name}, with "
-        yield Finding("Outliers", f"{text}{noun} {seeds}.{also}", evidence=extreme)
+        text = f"{runs} scored unusually badly in "
+        if affected[1:]:
+            text += f"{len(affected)} experiments. The run that stands out most belongs to "
+        yield Finding("Outliers", f"{text}{extreme.name}, where {seeds}.{also}", evidence=extreme)
     # The outlier fences assume a roughly Gaussian shape, so only then is their silence good news.
     elif not any(e.distribution.substantively_non_gaussian for e in experiments) and any(
         each.n >= comparison.MIN_SEEDS and each.std for each in stats

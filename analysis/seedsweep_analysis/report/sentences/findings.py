@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-from seedsweep_analysis.formatting import counted, listed
+from seedsweep_analysis.formatting import listed
 from seedsweep_analysis.report.sentences import (
     Finding,
     caveats,
+    fairness,
     overall,
     predictions,
     recommendation,
@@ -19,6 +20,7 @@ from seedsweep_analysis.report.sentences.distributions import on_experiment, on_
 from seedsweep_analysis.report.sentences.recommendation import GROUPS_SPELLED_OUT
 from seedsweep_analysis.results import Results
 from seedsweep_analysis.stats.significance import SIGNIFICANCE
+from seedsweep_analysis.verdicts.overall import Overall
 from seedsweep_analysis.verdicts.ranking import Group
 
 
@@ -26,10 +28,12 @@ def findings_of(results: Results) -> list[Finding]:
     experiments = results.experiments
     groups = [group for group in results.groups if group.ranked]
     recommended, evidence = _on_rankings(results, groups)
+    recommended = [_with_lengths(each, groups) for each in recommended]
     if results.interim:
         recommended = [replace(each, text=f"Interim result. {each.text}") for each in recommended]
     findings = [
         *recommended,
+        *fairness.on_possible_tasks(groups),
         *caveats.find(experiments, results.failures, results.interim),
         *_on_own_losses(groups),
         *sweep.find(results),
@@ -49,12 +53,16 @@ def findings_of(results: Results) -> list[Finding]:
     findings += predictions.find(results.predictions)
     if verdict := caveats.on_determinism(experiments):
         findings.append(Finding("Determinism", verdict, evidence="distributions"))
-    if len(groups) > 1:
-        shared = dict.fromkeys(column for group in groups for column in group.within)
-        text = f"Experiments are compared only within the same {listed([*shared, 'metric'], 9)}"
-        text += f": {counted(len(groups), 'group')}, which the report calls tasks."
-        findings.append(Finding("Scope", text, evidence="comparisons"))
-    return findings
+    return [*findings, *fairness.on_tasks(groups)]
+
+
+def _with_lengths(finding: Finding, groups: list[Group]) -> Finding:
+    """A recommendation on several tasks, with the caution that one on a single task has already."""
+    if isinstance(finding.evidence, Group):
+        return finding
+    tasks = finding.evidence.tasks if isinstance(finding.evidence, Overall) else groups
+    caution = fairness.unequal_training(tasks, say_where=True)
+    return replace(finding, text=f"{finding.text} {caution}", warning=True) if caution else finding
 
 
 def _on_rankings(results: Results, groups: list[Group]) -> tuple[list[Finding], list[Finding]]:

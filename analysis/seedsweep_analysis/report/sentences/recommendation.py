@@ -1,4 +1,4 @@
-"""The recommendation: which experiment to choose, in at most three sentences.
+"""The recommendation: which experiment to choose, in a few sentences.
 
 It only words a group's `Decision`, and no other finding on that group says who is better.
 """
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from seedsweep_analysis.formatting import counted, listed, number
 from seedsweep_analysis.report.sentences import RECOMMENDATION, Finding
 from seedsweep_analysis.report.sentences.distributions import unscored
+from seedsweep_analysis.report.sentences.fairness import unequal_training
 from seedsweep_analysis.runs.experiments import Experiment
 from seedsweep_analysis.stats.comparison import MIN_SEEDS, MOST_SEEDS
 from seedsweep_analysis.verdicts.decision import Decision, riskier, runs_beyond
@@ -31,7 +32,8 @@ def findings(groups: Sequence[Group], say_where: bool) -> Iterator[Finding]:
         text = of_group(group)
         if say_where:
             text = f"On {group.name}, {text[0].lower()}{text[1:]}"
-        yield Finding(RECOMMENDATION, text, not (group.decision and group.decision.choice), group)
+        clear = group.decision and group.decision.choice and not unequal_training([group])
+        yield Finding(RECOMMENDATION, text, not clear, group)
 
 
 def by_task(groups: Sequence[Group], topic: str = "By task") -> Finding:
@@ -44,8 +46,10 @@ def by_task(groups: Sequence[Group], topic: str = "By task") -> Finding:
     if won and undecided:
         text += f" There is none on {listed((group.name for group in undecided), _NAMED)}."
     if few := sum(g.decision.kind == "too few seeds" for g in undecided if g.decision):
-        text += f" A verdict takes {MIN_SEEDS} seeds with a score, which is more than were run on "
-        text += f"{counted(few, 'task')}."
+        text += f" A verdict on a single task takes {MIN_SEEDS} seeds with a score, and "
+        text += f"{counted(few, 'task')} {'have' if few > 1 else 'has'} fewer."
+        if topic != RECOMMENDATION:
+            text += " The overall recommendation draws on all tasks together, so it needs fewer."
     if based := [g.decision.against_baseline for g in groups if g.decision and g.baseline]:
         beaten = sum(any(each.confirms for each in pairs) for pairs in based)
         text += f" The baseline is clearly beaten on {beaten} of its {counted(len(based), 'task')}."
@@ -63,7 +67,8 @@ def label(group: Group) -> str:
 
 def of_group(group: Group) -> str:
     if group.decision:
-        return " ".join(filter(None, _Words(group, group.decision).sentences()))
+        sentences = [*_Words(group, group.decision).sentences(), unequal_training([group])]
+        return " ".join(filter(None, sentences))
     only, *others = group.experiments
     return (
         f"There is nothing to compare: only {group.methods[only]} has a score. "
@@ -110,6 +115,15 @@ class _Words:
         pair, safe = self.decision.pair, self.decision.choice
         assert safe
         risky = pair.b if safe is pair.a else pair.a
+        if self._rerun and self._ahead is risky:
+            spread = max(each.distribution.std or 0 for each in (safe, risky))
+            far = "far" if abs(pair.mean_difference or 0) > _FAR * spread else "clearly"
+            return (
+                f"On the runs that finished, {self._name(risky)} is {far} ahead, by {self._gap} in "
+                f"{self._mean}, but {self._unscored()}.",
+                f"The safer choice is {self._name(safe)} for now, because a failed run counts "
+                f"against an experiment; {self._rerun}.",
+            )
         first, name = f"The safer choice is {self._name(safe)}", self._name(risky)
         if pair.outcome == "too close" and not pair.mean_winner:
             first += f", which ties with {name} on {self._mean} (the difference, {self._gap}, "
@@ -120,9 +134,10 @@ class _Words:
             return f"{first}.", f"The reason is that {self._unscored()}."
         tail = self._tail(risky, safe)
         if safe.lost[0]:
-            return f"{first}.", f"Although {self._unscored()}, for {name}, {tail}."
+            return f"{first}.", f"Although {self._unscored()}, {tail}."
         if pair.usual_winner is not risky or pair.a.without_score or pair.b.without_score:
-            return f"{first}.", f"For {name}, {tail}."
+            return f"{first}.", f"{tail[0].upper()}{tail[1:]}."
+        tail = self._tail(risky, safe, "its worst runs")
         typical = abs((risky.distribution.median or 0) - (safe.distribution.median or 0))
         slightly = "slightly " * (typical < _SLIGHTLY * (safe.distribution.std or 0))
         return f"{first}.", f"In a typical run {name} is {slightly}better, but {tail}."
@@ -160,7 +175,9 @@ class _Words:
             if runs_beyond(usual, pair.b if usual is pair.a else pair.a):
                 worst = number(usual.distribution.next_seed_bound, usual.distribution.std)
                 notes[0] += f", but it also has the worst run ({worst})"
-        if pair.outcome == "too close":
+        if self._rerun:
+            notes.append(self._rerun)
+        elif pair.outcome == "too close":
             notes.append(self._more_seeds)
         second = "; ".join(filter(None, notes))
         first = f"There is no clear winner{among}: {self._doubt}."
@@ -210,7 +227,7 @@ class _Words:
             return f"{self._lead}, which{many} could be chance"
         if (pair if pair.mean_winner is pair.a else pair.reversed).means.robust:
             return f"{self._lead}, but the test that allows for stopping early has not confirmed it"
-        return f"{self._lead}, but one more seed like its worst would put that in doubt"
+        return f"{self._lead}, but a single further run as bad as its worst would put that in doubt"
 
     @property
     def _lead(self) -> str:
@@ -247,6 +264,19 @@ class _Words:
         settle = "tell these two apart" if self.decision.contenders[2:] else "settle it"
         return f"if the difference holds, about {seeds:,} seeds each would {settle}"
 
+    @property
+    def _rerun(self) -> str:
+        """The advice if crashes, which the seed may not have caused, hold a lead back."""
+        pair = self.decision.pair
+        ahead = pair.mean_winner
+        if not ahead or ahead.unscored["diverged"] or not (seeds := ahead.unscored["failed"]):
+            return ""
+        sure = (pair if ahead is pair.a else pair.reversed).means.robust and pair.sequential is None
+        return (
+            f"running seed{'s' * (len(seeds) > 1)} {listed(seeds)} of {self._name(ahead)} again "
+            f"{'would' if sure else 'may'} settle it"
+        )
+
     def _wins(self, side: Experiment) -> str:
         pair = self.decision.pair
         won = (pair if side is pair.a else pair.reversed).seeds_won
@@ -257,11 +287,12 @@ class _Words:
         sides = (each for each in (pair.a, pair.b) if each.without_score)
         return ", and ".join(unscored(each, self._name(each)) for each in sides)
 
-    def _tail(self, risky: Experiment, safe: Experiment) -> str:
+    def _tail(self, risky: Experiment, safe: Experiment, runs: str = "") -> str:
         gap = abs((risky.distribution.cvar or 0) - (safe.distribution.cvar or 0))
         far = "far " * (gap > _FAR * (safe.distribution.std or 0))
+        runs = runs or f"the worst runs of {self._name(risky)}"
         return (
-            f"its worst runs are {far}worse: {runs_beyond(risky, safe):,} of its "
+            f"{runs} are {far}worse: {runs_beyond(risky, safe):,} of its "
             f"{len(risky.scored):,} scores are worse than any of {self._name(safe)}"
         )
 

@@ -13,7 +13,7 @@ from seedsweep_analysis.runs.experiments import Experiment
 
 def findings(worst: Sequence[WorstSeed]) -> Iterator[Finding]:
     if bad := [each for each in worst if each.failures.count or each.experiment.clusters]:
-        more = f" Bad seeds also stand out in {counted(len(bad) - 1, 'other experiment')}."
+        more = f" Bad seeds also stand out in {listed((e.experiment.name for e in bad[1:]), 3)}."
         yield Finding("Bad seeds", bad_seeds(bad[0]) + more * (len(bad) > 1), True, "worst-seed")
 
 
@@ -38,20 +38,18 @@ def bad_seeds(worst: WorstSeed) -> str:
     sentences = [two_groups(experiment)] if experiment.clusters else []
     if not found.count:
         sentences.append(
-            f"None of the {seeds} was seen to fail to learn, but up to {percent_at_most(high)} of "
-            "new seeds could."
+            f"None of the {seeds} did far worse than the rest, but up to "
+            f"{percent_at_most(experiment.bad_seed_rate)} of new seeds could."
         )
     elif experiment.clusters and found.count == found.far_worse == len(experiment.clusters[1]):
-        sentences.append(f"So {rate} fail to learn {interval}.")
+        sentences.append(f"So {rate} score far worse than the rest {interval}.")
     else:
         bound = number(found.least_bad, experiment.distribution.std)
         bound += " or worse" * (found.far_worse > 1)
-        ways = {"diverged": found.diverged, f"scored {bound}": found.far_worse}
-        how = " and ".join(f"{count:,} {way}" for way, count in ways.items() if count)
-        sentences.append(
-            f"In {experiment.name}, {found.count:,} of {seeds} failed to learn: {how}. That is "
-            f"{rate} {interval}."
-        )
+        far = f"scored far worse than the rest ({bound})"
+        ways = {"diverged": found.diverged, far: found.far_worse}
+        how = " and ".join(f"{n:,} of {seeds} {way}" for way, n in ways.items() if n)
+        sentences.append(f"In {experiment.name}, {how}. That is {rate} {interval}.")
     if found.crashed:
         sentences.append(
             f"The upper limit allows for {counted(found.crashed, 'run')} that crashed."
@@ -82,13 +80,13 @@ def explanation(worst: WorstSeed) -> str:
     if (kept := worst.kept(run)) is not None:
         unit = "epoch" if run.best_epoch is not None else run.axis
         usual_kept = [x for each in worst.others if (x := worst.kept(each)) is not None]
-        text = f"Its score is that of {unit} {step(kept)}, which was kept as its best"
+        text = f"Its best {unit} was {unit} {step(kept)}, so its score comes from there"
         if name and unit == run.axis:
-            text += f", and it trained until {unit} {step(values_of(run, name)[0][-1])}"
+            text += f"; it trained until {unit} {step(values_of(run, name)[0][-1])}"
         sentences.append(f"{text}.")
         if usual_kept:
             median = step(float(np.median(usual_kept)))
-            sentences.append(f"For the other seeds, the median of the {unit} kept is {median}.")
+            sentences.append(f"For the other seeds, the median best {unit} is {median}.")
     return " ".join(sentences)
 
 
