@@ -119,6 +119,24 @@ def test_a_source_counts_when_its_bytecode_is_cached(project, script, monkeypatc
     assert project.why_new() == {"e": "file lib.py changed"}
 
 
+@pytest.mark.parametrize("listed", [False, True], ids=["copied", "installed"])
+def test_a_package_that_changes_during_a_run_gives_no_score_to_its_new_version(
+    project, script, tmp_path, listed
+):
+    site = tmp_path / "site-packages"
+    project.write(f"{site}/used.py", "x = 1")
+    edit = f"open('{site}/used.py', 'w').write('x = 22')"
+    if listed:
+        project.write(f"{site}/used-1.dist-info/RECORD", "used.py,,\n")
+        edit += f"; os.rename('{site}/used-1.dist-info', '{site}/used-2.dist-info')"
+    start = "import os, time, used\nprint('score:', used.x)\ntime.sleep(0.02)\n"
+    text = f"{start}if used.x == 1 and os.environ['SEED'] == '0': {edit}"
+    script(text, env={"PYTHONPATH": "../site-packages"})
+    assert "while the sweep ran, package used" in project.call("run", expect=None)
+    project.call("run")
+    assert project.column("score") == [22] * 3
+
+
 def test_an_imported_package_counts_by_its_version(project, script, tmp_path):
     def install(name, version):
         for old in (site := tmp_path / "site-packages").glob(f"{name}-*"):

@@ -32,6 +32,8 @@ LIBRARY = """
     os.environ["SET_BY_LIBRARY"] = "yes"
     print("library: hello")
     warnings.warn("shown at import")
+    warnings.warn("shown at the script's line", DeprecationWarning, stacklevel=2)
+    OWN = {k: v for k, v in os.environ.items() if k.startswith("LIBRARY_")}
     warnings.warn("hidden by the script")
     warnings.filterwarnings("ignore", "hidden by the library")
     logging.getLogger().addHandler(logging.NullHandler())
@@ -194,12 +196,12 @@ def test_generators_that_nobody_seeded_differ_between_runs_and_seeded_ones_do_no
     lab.install(library=library)
     script = """
         import slow, library
-        with open("drawn", "a") as file:
+        with open(f"drawn-{os.getpid()}", "w") as file:
             print(*(each.random() for each in library.FREE + library.FIXED), file=file)
         print("score:", library.FREE[0].random())
     """
     assert lab.sweep(lab.experiment(script)).warm == WARM
-    rows = [line.split() for line in (lab.folder / "drawn").read_text().splitlines()]
+    rows = [file.read_text().split() for file in lab.folder.glob("drawn-*")]
     assert len(rows) == 10  # A score that is not deterministic takes two proofs.
     assert [len(set(column)) for column in zip(*rows, strict=True)] == [10] * 5 + [1] * 3
 
@@ -210,6 +212,41 @@ UNSAFE = {
         "import os; VALUE = int(dict(os.environ)['SEED'])",
         "",
         "leaves values in library that differ",
+    ),
+    "deep copy of the variables": (
+        "import os; KEPT = [[[[{k.lower(): v for k, v in os.environ.items()}]]]]; VALUE = 0",
+        "",
+        "copies SEED from the environment",
+    ),
+    "value made from a copy": (
+        "import os; VALUE = int(dict(os.environ)['SEED']) // 4",
+        "",
+        "copies SEED from the environment",
+    ),
+    "copy of a variable from the seed": (
+        "import os; VALUE = [int(v) // 4 for k, v in os.environ.items() if k == 'N'][0]",
+        "os.environ['N'] = sys.argv[1]",
+        "depends on the environment, which differs between runs",
+    ),
+    "file from the script": (
+        "VALUE = int(open('seed' + __import__('os').environ['N']).read())",
+        "os.environ['N'] = str(os.getpid()); open(f'seed{os.getpid()}', 'w').write('1')",
+        "which each run writes",
+    ),
+    "logs": (
+        "import logging; logging.getLogger('library').info('hello'); VALUE = 0",
+        "import logging; logging.basicConfig(level='INFO')",
+        "logs a message after the script has set up logging",
+    ),
+    "logs what the script hides": (
+        "import logging; logging.getLogger('library').warning('hello'); VALUE = 0",
+        "import logging; logging.getLogger('library').setLevel('ERROR')",
+        "depends on the level of the logger library",
+    ),
+    "sets a logger's level": (
+        "import logging; logging.getLogger('library').setLevel('INFO'); VALUE = 0",
+        "import logging; logging.getLogger('library').setLevel('ERROR')",
+        "depends on the level of the logger library",
     ),
     "arguments": ("import sys; VALUE = int('5' in sys.argv)", "", "reads the command's arguments"),
     "variable from the seed": (
@@ -250,7 +287,7 @@ UNSAFE = {
         "starts a process",
     ),
     "open file": ("file = open(__file__); VALUE = len(file.read(3))", "", "library.py open"),
-    "writes": ("open('log', 'a').close(); import os; os.utime('log'); VALUE = 0", "", "writes"),
+    "writes": ("open('log', 'w').close(); VALUE = 0", "", "writes"),
     "shared memory": ("import mmap; M = mmap.mmap(-1, 8); VALUE = 0", "", "creates shared memory"),
     "user's module": ("import mine; VALUE = mine.VALUE", "", "imports your module mine"),
     "hidden state": (
@@ -272,6 +309,48 @@ def test_an_unsafe_import_gives_plain_runs_and_a_note(lab, case):
     assert not seen.warm and None not in seen.scores
     assert note.startswith("Each run starts a new Python, because") and reason in note
     assert reason in seen.records[-1].plain_because
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("open('all.csv', 'a').write('row')", "adds to all.csv"),
+        ("open(name, 'a').write('row')", "adds to out1"),
+        ("open(name, 'x')", "creates out1, which must not exist yet"),
+        ("os.makedirs(name)", "creates out1, which must not exist yet"),
+        ("os.path.exists(name); open(name, 'w')", "looks for out1 and later writes it"),
+        ("glob.glob(name + '*'); open(name, 'w')", "looks for out1 and later writes it"),
+        ("open('count').read(); open('count', 'w')", "reads count and later writes it"),
+    ],
+)
+def test_a_seed_that_would_meet_its_own_files_is_not_repeated(lab, line, reason):
+    (lab.folder / "count").touch()
+    script = f"import glob, slow\nname = 'out' + sys.argv[1]\n{line}\nprint('score: 1')"
+    seen = lab.sweep(lab.experiment(script), seeds=5)
+    [note] = seen.notes
+    assert reason in note and "$(run_dir)" in note
+    assert not seen.warm and seen.scores == [1] * 5
+
+
+def test_fresh_folders_caches_and_overwritten_files_allow_a_repeat(lab):
+    script = """
+        import shutil, slow, tempfile, time
+        if not os.path.exists("logs"):
+            os.mkdir("logs")
+        if not os.path.exists("cache"):
+            open("cache", "w")
+        version, dated = f"logs/version_{len(os.listdir('logs'))}", time.strftime("%F/%H-%M-%S")
+        os.mkdir(version)
+        os.makedirs(dated, exist_ok=True)
+        for folder in (version, dated, tempfile.mkdtemp(dir="."), sys.argv[2]):
+            open(folder + "/log", "a").write("line")
+        open("model" + sys.argv[1], "w").write("weights")
+        shutil.copy("cache", "copy" + sys.argv[1])
+        print("score: 1")
+    """
+    command = [sys.executable, "train.py", "$(seed)", "$(run_dir)"]
+    seen = lab.sweep(lab.experiment(script, command=command))
+    assert (seen.warm, seen.notes) == (WARM, [])
 
 
 def test_the_imports_before_an_unsafe_one_are_still_shared(lab):

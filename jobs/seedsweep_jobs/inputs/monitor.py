@@ -48,6 +48,8 @@ class Observation:
     written: set[str] = field(default_factory=set)
     listings: dict[str, Event] = field(default_factory=dict)
     unwatched_paths: dict[str, Stamp] = field(default_factory=dict)
+    imported_at: dict[str, int] = field(default_factory=dict)
+    """When it first opened a file of each package."""
     read_count: int = 0
     contents: dict[str, bytes] = field(default_factory=dict)
     """Copies of the small files that it read."""
@@ -216,6 +218,8 @@ class Monitor:
             run.unwatched_paths.setdefault(path, event.stamp)
         else:
             run.other_events.setdefault(kind, set()).add(path)
+            if kind == "package":  # A warm run's packages were checked as it started.
+                run.imported_at.setdefault(path, max(event.time, run.started))
             if kind == "missing" and path not in run.written:
                 run.files.setdefault(path, ABSENT)
 

@@ -13,7 +13,7 @@ from seedsweep_jobs.inputs.evidence import OUR_FOLDERS, Evidence
 from seedsweep_jobs.inputs.project_files import folders_above, is_below
 from seedsweep_jobs.inputs.records import ABSENT, EXISTS, PATH_KINDS, UNKNOWN, Input, Inputs
 from seedsweep_jobs.inputs.shim.sitecustomize import LargeFolders
-from seedsweep_jobs.inputs.staleness import IGNORED_VARIABLES
+from seedsweep_jobs.inputs.staleness import IGNORED_VARIABLES, installed_package
 
 _OUR_PACKAGES = re.compile(r"/seedsweep(_core|_jobs)?(/|$)")
 
@@ -148,10 +148,11 @@ def _any_below(paths: Iterable[str], folder: str) -> bool:
 def _environment(evidence: Evidence) -> Iterator[Input]:
     """The packages, programs and variables."""
     run, declared, current = evidence.run, evidence.declared, evidence.staleness.current
-    for path in run.reported("package"):
+    for path, imported_at in run.imported_at.items():
         if not _OUR_PACKAGES.search(path) and not path.endswith(("-info", "/site-packages/")):
             name = evidence.workspace.name_of(path) if is_below(path, evidence.root) else path
-            yield current.input("package", name, declared.code)
+            version, changed_at = installed_package(path)
+            yield Input("package", name, version if changed_at < imported_at else UNKNOWN)
     pythons = map(os.path.basename, run.reported("python")) if evidence.wrapped else ()
     for name in {declared.program, *pythons}:
         if name and "/" not in name:

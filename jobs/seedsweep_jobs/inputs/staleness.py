@@ -62,6 +62,7 @@ _MAX_FILES_READ, _MAX_BYTES_READ = 20_000, 2**30
 # The result of a slow check is trusted for this many times as long as the check took, unless the
 # kernel reports a write.
 TRUST_FACTOR, QUICK_CHECK_SECONDS = 100, 0.01
+_NO_VERSION = "the copy of "  # Begins the stored value of a package that no installer lists.
 _IGNORED_NAMES = {*SKIPPED_FOLDERS, STATE_FOLDER, ".git", ".ipynb_checkpoints", ".DS_Store"}
 # These say where and when a run happens, or seedsweep sets them itself.
 IGNORED_VARIABLES = re.compile(
@@ -137,7 +138,7 @@ class StalenessChecker:
         elif (now := self.current.input(each.kind, each.name, code).value) != each.value:
             if now == ABSENT:
                 yield _describe(each, "is gone")
-            elif each.kind in ("package", "program"):
+            elif each.kind in ("package", "program") and not now.startswith(_NO_VERSION):
                 yield _describe(each, f"is now {now}")
             else:
                 yield _describe(each, "is new" if each.value == ABSENT else "changed")
@@ -226,7 +227,7 @@ class CurrentInputs:
             case "project":
                 return self.project(path, code, watched=False)
             case "package":
-                return _package_version(path)
+                return installed_package(path)[0]
             case "program":
                 return program_path(name) or ABSENT
             case "variable":
@@ -307,24 +308,38 @@ def _variable_digest(name: str) -> str:
     return digest(found) if found else ABSENT
 
 
-def _package_version(entry: str) -> str:
-    """The names and versions of the distributions that installed an entry of site-packages."""
+def installed_package(entry: str) -> tuple[str, int]:
+    """The version of an entry of site-packages, and the time in nanoseconds since which it holds.
+
+    The version names the distributions that installed it, or is its mtime if none did.
+    """
     site, name = os.path.split(entry)
     try:
-        version = _distributions(site, os.stat(site).st_mtime_ns).get(name)
-        return version or f"the copy of {os.stat(entry).st_mtime_ns}"
+        folder = os.stat(site)
     except OSError:
-        return ABSENT
+        return ABSENT, 0
+    if owners := _distributions(site, folder.st_mtime_ns).get(name):
+        return ", ".join(label for label, _ in owners), max(since for _, since in owners)
+    try:
+        status = os.stat(entry)
+    except OSError:
+        return ABSENT, folder.st_ctime_ns
+    since = status.st_ctime_ns
+    with suppress(OSError):  # The first import changes a folder, by making this one in it.
+        if os.stat(f"{entry}/__pycache__").st_ctime_ns >= since:
+            files = (each for each in os.scandir(entry) if each.is_file())
+            since = max((each.stat().st_ctime_ns for each in files), default=0)
+    return f"{_NO_VERSION}{status.st_mtime_ns}", since
 
 
 @cache
-def _distributions(site: str, _mtime: int) -> dict[str, str]:
+def _distributions(site: str, _mtime: int) -> dict[str, list[tuple[str, int]]]:
     owners = defaultdict(list)
     for info in sorted(Path(site).glob("*.dist-info")):
         with suppress(OSError):
-            label = info.stem.replace("-", " ")
+            label, since = info.stem.replace("-", " "), info.stat().st_ctime_ns
             if (source := info / "direct_url.json").exists():  # Git commits share a version.
                 label += f" ({digest(os.fsdecode(source.read_bytes()))[:8]})"
             for entry in set(re.findall(rb"\n([^/,\n]+)", b"\n" + (info / "RECORD").read_bytes())):
-                owners[os.fsdecode(entry)].append(label)
-    return {entry: ", ".join(labels) for entry, labels in owners.items()}
+                owners[os.fsdecode(entry)].append((label, since))
+    return dict(owners)

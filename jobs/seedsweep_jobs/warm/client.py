@@ -60,17 +60,18 @@ class Server:
         self._retired = False
         self.steps: Sequence[Step] = ()
 
-    def preload(self, steps: Sequence[Step]) -> Limit | None:
+    def preload(self, steps: Sequence[Step], per_run: set[str]) -> Limit | None:
         """Waits for the imports. Where one is not as in the plain run, the server is of no use."""
         self.steps = steps
-        fields = ("name", "by_user", "program", "needs", "context")
+        fields = ("name", "by_user", "program", "place", "needs", "context")
         planned = [{field: getattr(step, field) for field in fields} for step in steps]
         seconds = _SLOWEST_IMPORTS * sum(step.seconds for step in steps) + _SPARE_SECONDS
         timer = threading.Timer(seconds, self._process.kill)
         timer.daemon = True
         timer.start()
         try:
-            self._send(steps=planned, forwards_signals=not self._launcher.signals_descendants)
+            forwards = not self._launcher.signals_descendants
+            self._send(steps=planned, per_run=sorted(per_run), forwards_signals=forwards)
             limit = self._check_imports()
         finally:
             timer.cancel()

@@ -23,6 +23,8 @@ class Step(NamedTuple):
     """Whether the user's code asked for it. Packages also import parts of themselves on demand."""
     program: str = ""
     """sys.argv[0] at that time."""
+    place: tuple[str, int, str] = ("", 1, "")
+    """The file, line and module that asked for it."""
     needs: dict[Any, Any] = {}  # noqa: RUF012
     """The variables and other settings on which it depends."""
     context: dict[Any, Any] = {}  # noqa: RUF012
@@ -33,6 +35,8 @@ class Observation(NamedTuple):
     arguments: list[str]
     """sys.argv as Python started."""
     steps: list[Step]
+    leftover: str | None
+    """What a repeat of the seed would trip over. None if Python did not exit in the usual way."""
 
 
 class Limit(NamedTuple):
@@ -45,7 +49,9 @@ class Limit(NamedTuple):
 def read_observation(log: bytes) -> Observation | None:
     try:
         first, *others = map(ast.literal_eval, log.decode().splitlines())
-        return Observation(first["arguments"], [Step(**each) for each in others])
+        steps = [Step(**each) for each in others if "leftover" not in each]
+        leftover = next((each["leftover"] for each in others if "leftover" in each), None)
+        return Observation(first["arguments"], steps, leftover)
     except (ValueError, SyntaxError, TypeError, KeyError):
         return None
 

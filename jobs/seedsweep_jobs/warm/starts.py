@@ -68,16 +68,21 @@ class Start:
 
 
 class _ObservedStart(Start):
-    def __init__(self, starts: "WarmStarts", experiment: PlannedExperiment) -> None:
+    leftover: str | None
+
+    def __init__(self, starts: "WarmStarts", experiment: PlannedExperiment, is_first: bool) -> None:
         super().__init__(starts.launcher, _OBSERVED)
         self._starts, self.experiment = starts, experiment
+        self.is_first = is_first
+        """Whether it began before any run had ended, and so may have had to fill a cache."""
 
     def launch(self, argv: Sequence[str], env: Mapping[str, str]) -> Process:
         self.argv, self.env = list(argv), self._starts.with_shim(env)
         self.per_run = self._starts.per_run_variables(self.experiment, env)
         self._file = self._starts.new_path()
+        private = [f"{self.launcher.scratch}/", f"/{self.experiment.fingerprint}/"]
         with self._file.open("x") as file:
-            file.write(" ".join(self.per_run))
+            file.write(ascii((sorted(self.per_run), private)))
         return super().launch(argv, {**self.env, VARIABLE: f"observer:{self._file}"})
 
     def ended(self, outcome: Outcome) -> None:
@@ -131,6 +136,17 @@ class _Program:
     def run_seconds(self) -> float:
         return mean(run.outcome.seconds for run in self.runs)
 
+    @property
+    def run_to_repeat(self) -> _ObservedStart | None:
+        """It has another seed than the server, in case C code reads that at import."""
+        others = (run for run in self.runs[::-1] if run.outcome.seed != self.runs[0].outcome.seed)
+        return next((run for run in others if run.leftover == ""), None)
+
+    @property
+    def is_observed(self) -> bool:
+        has_two_seeds = len({run.outcome.seed for run in self.runs}) > 1
+        return bool(self.run_to_repeat) or (has_two_seeds and not self.runs[-1].is_first)
+
     def restrict(self, limit: Limit | None) -> None:
         if limit and limit.position < len(self.steps):
             self.steps, self.limited_because = self.steps[: limit.position], limit.reason
@@ -182,10 +198,10 @@ class WarmStarts:
         program = self._known.get(experiment.fingerprint)
         if isinstance(program, str):
             return Start(self.launcher, program)
-        if not program or len({run.outcome.seed for run in program.runs}) < 2:
+        if not program or not program.is_observed:
             counts = itertools.accumulate(len(seeds) for _, seeds in self.waiting)
             if any(count > 2 for count in counts):
-                return _ObservedStart(self, experiment)
+                return _ObservedStart(self, experiment, is_first=not program)
             return Start(self.launcher, _FEW_RUNS)
         if program.ready_at is not None:
             # Waiting pays while the server is due sooner than a plain run's imports would end.
@@ -215,6 +231,13 @@ class WarmStarts:
         # Each slot starts one more plain run while the server is prepared.
         if (self._remaining(program) + 1 - len(self.slots)) * saved <= COST_IN_RUNS * seconds:
             return _FEW_RUNS
+        if not program.run_to_repeat:
+            if not (leftover := program.runs[-1].leftover):
+                return "the script ends without running Python's exit handlers"
+            return (
+                f"the script {leftover}, so no seed can be repeated to check a warm start. "
+                "Writing such files to $(run_dir) allows warm starts"
+            )
         busy = [each for each in self._programs.values() if each.server or each.ready_at]
         idle = [each for each in busy if each.server and not self._remaining(each)]
         if len(busy) - len(idle) >= MAX_SERVERS:
@@ -228,14 +251,12 @@ class WarmStarts:
 
     def _prepare(self, experiment: PlannedExperiment, program: _Program, prove: Prove) -> None:
         with self._changed:
-            if not program.runs:
+            if not (plain := program.run_to_repeat):
                 return
-            # The proof has another seed than the server, in case C code reads it at import.
             first, steps = program.runs[0], program.steps
-            plain = next(r for r in program.runs[::-1] if r.outcome.seed != first.outcome.seed)
         arguments = first.argv[len(program.command) :]
         server = Server(self.launcher, self.new_path(), program.command, arguments, first.env)
-        limit, proved = server.preload(steps), False
+        limit, proved = server.preload(steps, first.per_run), False
         if not limit:
             proved, limit = self._prove(program, server, plain, prove)
         with self._changed:
@@ -264,8 +285,9 @@ class WarmStarts:
             if not start.is_warm:
                 return False, None
             if outcome.failure:
-                reason = f"seed {seed} failed after a warm start ({outcome.failure.message})"
-                return False, Limit(0, reason)
+                last_line = outcome.failure.log_tail.strip().splitlines()[-1:]
+                error = ": ".join([outcome.failure.message, *last_line])
+                return False, Limit(0, f"seed {seed} failed after a warm start ({error})")
             scores = _scores(outcome)
             if wrong is None:
                 wrong = {name: each for name, each in scores.items() if each != expected[name]}
@@ -296,6 +318,7 @@ class WarmStarts:
             else:
                 program.steps, program.import_seconds = seen.steps, seconds
                 program.restrict(first_problem(seen.steps))
+            run.leftover = seen.leftover
             program.runs.append(run)
             self._known[experiment.fingerprint] = program
 

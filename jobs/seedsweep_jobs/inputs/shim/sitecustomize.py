@@ -48,6 +48,7 @@ _counted_whole: set[str] = set()
 _copy_bytes_left = _MAX_TOTAL_COPY_BYTES
 _copying_environment: object = None
 _variable_listener: Callable[[Any], None] | None = None
+missing_listener: Callable[[str], None] | None = None
 _globs: dict[str, set[str]] = {}  # The parts of glob patterns, by the folder where each begins.
 
 
@@ -173,6 +174,8 @@ def _on_open(name: Any, _: object, flags: int) -> None:
     # Most opens are imports of a library, so those are dealt with first and cheaply.
     path = name if isinstance(name, str) and _package(name) else _absolute(name)
     package = _package(path)
+    if package.endswith("/__pycache__"):  # It is shared by all packages that are a single file.
+        package = source_of(path)
     if package:
         return _report_once("package", package if package[0] == "/" else os.path.abspath(package))
     if path.rpartition("/")[0] in _counted_whole and not (flags & _WRITING or path.endswith(".py")):
@@ -215,6 +218,8 @@ def _on_read(path: str, status: os.stat_result | None) -> None:
 
 
 def _on_missing(path: str) -> None:
+    if missing_listener:
+        missing_listener(path)
     near = path.startswith(_project) or _project.startswith(os.path.dirname(path) + "/")
     if _is_users(path) and (near or _called_by_user(sys._getframe())):
         _report_once("missing", path)
@@ -537,6 +542,8 @@ if __name__ == "sitecustomize":
         _begin_warm_start = _load_warm_start()
         if trace:
             install()
+        elif _begin_warm_start:  # It needs to know which files a run looks for.
+            os.stat = _WatchedFunction("os", os.stat, lambda _: None)
     _load_next_sitecustomize()
     if _begin_warm_start:
         _begin_warm_start()

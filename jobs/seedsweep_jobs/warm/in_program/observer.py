@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 import time
 
 from . import generators, modules, settings
+from .leftovers import Leftovers
 from .steps import OTHER_VARIABLES, Step, Watcher, set_since
 
 TYPE_CHECKING = False
@@ -22,28 +24,38 @@ _IMPORT_INSTRUCTIONS = (
 
 
 def begin(file: str, shim: Any) -> None:
-    """The runner has put the names of the variables that differ between runs into `file`."""
+    """The runner has put into `file` which variables and folders are the run's own."""
     try:
         with open(file, "rb") as source:
-            per_run = set(source.read().split())
+            per_run, private = eval(source.read(), {})
         os.rename(file, file + ".log")  # So only the first Python of a command is observed.
-        Observer(file + ".log", per_run, shim)
+        Observer(file + ".log", {*map(os.fsencode, per_run)}, private, shim)
     except Exception:  # Without a log, the runs stay plain.
         return
 
 
 class Observer(Watcher):
-    def __init__(self, file: str, per_run: set[bytes], shim: Any) -> None:
+    def __init__(self, file: str, per_run: set[bytes], private: list[str], shim: Any) -> None:
         self._file, self._per_run = file, per_run
         self._start, self._settings = dict(settings.variables()), settings.current()
         self._generators = generators.states(sys.modules)
         """Their states as imports have left them. Any other state is the script's doing."""
         self._knows_run = False
         """Whether the script has read something that differs between runs."""
-        self._has_package = self._may_have_configured = False
+        self._has_package = self._may_have_configured = self._has_set_up_logging = False
         self._place: tuple[int, int] | None = None
         self._write({"arguments": sys.argv}, os.O_TRUNC)
         super().__init__(shim)
+        self._leftovers = Leftovers(shim, private, self._on_reread)
+        atexit.register(shim._guarded, self._at_exit, os.getpid())  # The first runs last.
+
+    def _at_exit(self, pid: int) -> None:
+        if os.getpid() == pid:
+            self._write({"leftover": self._leftovers.first()})
+
+    def _on_reread(self, path: str) -> None:
+        if self.step and self.in_package():
+            self.step.problem = f"reads {self._leftovers.name_of(path)}, which each run writes"
 
     def on_arguments(self) -> None:
         super().on_arguments()
@@ -78,7 +90,7 @@ class Observer(Watcher):
             self._note_place(frame)
             self._has_package |= bool(step.modules)
         needs = step.needs()
-        if by_user and step.is_native():
+        if step.reads_all_variables or (by_user and step.is_native()):
             needs[OTHER_VARIABLES] = self._set_before
         if by_user and self._may_have_configured:
             step.problem = "comes after the script has begun to use other packages"
@@ -91,12 +103,16 @@ class Observer(Watcher):
                 self._generators[name] = state
         by_script = settings.changes(self._settings, step.before)
         self._settings = settings.current()
+        self._has_set_up_logging |= any(kind in settings.LOGGING_KINDS for kind, _ in by_script)
+        if step.logs and self._has_set_up_logging:
+            step.problem = "logs a message after the script has set up logging"
         self._write(
             {
                 **step.summary(),
                 "seconds": seconds,
                 "by_user": by_user,
                 "program": sys.argv[0],
+                "place": _importing_line(),
                 "needs": needs,
                 "context": {k: v for k, v in by_script.items() if k[0] in settings.LITERAL_KINDS},
             }
@@ -127,6 +143,14 @@ def _callers() -> tuple[FrameType | None, bool]:
         directly &= owner != "package"
         frame = frame.f_back
     return None, False
+
+
+def _importing_line() -> tuple[str, int, str]:
+    """Its file, number and module, to which a warning with `stacklevel=2` refers."""
+    frame, hidden = sys._getframe(), (os.path.dirname(__file__), "<frozen importlib")
+    while frame.f_back and frame.f_code.co_filename.startswith(hidden):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno or 1, str(frame.f_globals.get("__name__"))
 
 
 def _are_imports(instructions: bytes) -> bool:

@@ -15,7 +15,7 @@ import select
 import sys
 import time
 
-from . import child, generators, hazards, modules, settings
+from . import child, generators, hazards, modules, settings, stand_ins
 from .steps import OTHER_VARIABLES, Step, Watcher, set_since
 
 TYPE_CHECKING = False
@@ -55,21 +55,28 @@ class Importer(Watcher):
         step, variables = Step(planned["name"], 0), set_since(self._start)
         handlers = self.preloaded.exit_handlers_from_now()
         patches = modules.Patches() if planned["by_user"] else None
+        file, line, module = planned["place"]
+        statement = compile("\n" * (line - 1) + f"__import__({step.name!r})", file, "exec")
+        failed = False
         try:
-            __import__(step.name)
+            exec(statement, {"__name__": module})
         except Exception:  # The script may catch it too. If not, the modules will differ.
-            pass
+            failed = True
         except BaseException:
             step.problem = "exits"
         for each in self._closed:
             step.read |= each.read
+            step.logs |= each.logs
             step.generators = {**each.generators, **step.generators}
             step.problem = step.problem or each.problem
         step.close()
-        step.problem = step.problem or self.hazards.first()
+        step.problem = step.problem or stand_ins.problem(failed) or self.hazards.first()
         needs = step.needs()
         if OTHER_VARIABLES in planned["needs"]:
             needs[OTHER_VARIABLES] = variables
+        if step.logs:  # The message is printed as it was here, so logging must be set up alike.
+            names = [*step.before, *((settings.LOGGER, name) for name in settings.loggers())]
+            needs.update({n: step.before.get(n) for n in names if n[0] in settings.LOGGING_KINDS})
         patched = patches.found() if patches else []
         shared = child.SharedStep(
             step, planned["by_user"], needs, self._printed(), handlers, patched
@@ -88,6 +95,7 @@ class Importer(Watcher):
 
     def finish(self, shim: Any) -> None:
         self.stop()
+        stand_ins.take_out()
         shim.watch_variables(None)
         self.hazards.watching = False
         self.preloaded.arguments = self.arguments
@@ -113,7 +121,7 @@ class Server:
         while b"\n" not in self._unread:
             self._read()
         plan = self._next_order()
-        preloaded = self._preload(plan["steps"])
+        preloaded = self._preload(plan["steps"], plan["per_run"])
         self._wake, waker = os.pipe()
         os.set_blocking(waker, False)
         _signal.set_wakeup_fd(waker)
@@ -136,10 +144,11 @@ class Server:
             os.close(descriptor)
         child.become_run(preloaded, order, file)
 
-    def _preload(self, steps: list[dict[str, Any]]) -> child.Preloaded:
+    def _preload(self, steps: list[dict[str, Any]], per_run: list[str]) -> child.Preloaded:
         atexit.register(child.before_teardown)  # The first to be registered runs last.
         unseeded, initial = generators.Unseeded(), settings.current()
         importer = Importer(self._folder, self._shim)
+        stand_ins.put_in(per_run)
         for planned in steps:
             summary = importer.run(planned)
             self._send("imported", summary)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     Settings = dict[tuple[str, Any], Any]
 
 PATH, FILTERS = ("sys.path", ""), ("warning filters", "")
+LOGGER = "level of the logger"
+LOGGING_KINDS = ("logging", LOGGER)
 LITERAL_KINDS = ("variable", PATH[0], FILTERS[0])
 """The kinds whose values can be sent to another process."""
 _SYS = ("stdout", "stderr", "excepthook", "displayhook", "dont_write_bytecode")
@@ -42,7 +44,16 @@ def current() -> Settings:
     root = getattr(sys.modules.get("logging"), "root", None)
     found["logging", "handlers"] = root.handlers[:] if root else []
     found["logging", "level"] = root.level if root else _WARNING
+    found["logging", "threshold"] = root.manager.disable if root else 0
+    for name, logger in loggers().items():
+        if getattr(logger, "level", 0):
+            found[LOGGER, name] = logger.level
     return found
+
+
+def loggers() -> dict[str, Any]:
+    root = getattr(sys.modules.get("logging"), "root", None)
+    return root.manager.loggerDict.copy() if root else {}
 
 
 def changes(before: Settings, after: Settings) -> Settings:
@@ -77,6 +88,10 @@ def apply(settings: Settings) -> None:
             sys.setrecursionlimit(value)
         elif kind == "working folder":
             os.chdir(value)
+        elif kind == LOGGER:
+            sys.modules["logging"].getLogger(key).setLevel(value or 0)
+        elif key == "threshold":
+            sys.modules["logging"].disable(value)
         elif key == "handlers":
             sys.modules["logging"].root.handlers[:] = value
         else:

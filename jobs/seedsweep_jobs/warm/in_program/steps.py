@@ -82,6 +82,7 @@ class Step:
         self.generators = generators.states(sys.modules)
         self.threads = _thread._count()
         self.read: set[bytes] = set()
+        self.reads_all_variables = self.logs = False
         self.problem = ""
 
     def close(self) -> None:
@@ -128,6 +129,8 @@ class Watcher:
         self.arguments = sys.argv = Arguments(sys.argv)
         self.arguments.on_read = self.on_arguments
         shim.watch_variables(self.on_variable)
+        if "logging" in sys.modules:
+            self._watch_logging()
         self.stop = on_imports(self._guarded(self._before), self._guarded(self._after))
 
     def opened(self) -> None: ...
@@ -144,8 +147,21 @@ class Watcher:
             self.step.problem = "reads the command's arguments"
 
     def on_variable(self, name: Any) -> None:
+        if self.step and name is None:
+            self.step.reads_all_variables = True
         if self.step and isinstance(name, (str, bytes)):
             self.step.read.add(name if isinstance(name, bytes) else name.encode(errors="replace"))
+
+    def _watch_logging(self) -> None:
+        record = sys.modules["logging"].LogRecord
+        original = record.__init__
+
+        def __init__(*arguments: Any, **options: Any) -> None:
+            if self.step and self.in_package():
+                self.step.logs = True
+            original(*arguments, **options)
+
+        record.__init__ = __init__
 
     def _in_users_module(self) -> bool:
         return self.step is not None and modules.owner_of(self.step.name) == "user"
@@ -170,6 +186,8 @@ class Watcher:
             return
         self.stack.pop()
         step = self.step
+        if name == "logging" and step and name not in step.known:
+            self._watch_logging()
         if name in generators.SHARED and step and name not in step.generators:
             step.generators.update(generators.states(sys.modules, [name]))
             self.loaded(name)
