@@ -14,6 +14,8 @@ MAX_EXPERIMENTS_IN_STATUS = 20
 MAX_FAILURES = 5
 MAX_FINDINGS = 3
 MAX_NOTES = 3
+MAX_RUNNING = 10
+MAX_BAD_GPUS = 3
 EXPECTATIONS_MET = "ExpectationsMet"
 
 
@@ -141,6 +143,30 @@ class FailedRun(StatusModel):
     """The end of the run's output."""
 
 
+class RunningRunStatus(StatusModel):
+    experiment: Annotated[str, _keep_start(100)]
+    """The experiment's name."""
+    seed: Annotated[int, Field(json_schema_extra={"format": "int64"})]
+    """The run's seed."""
+    node: Annotated[str, _keep_start(100)]
+    """The node on which it runs."""
+    pod: Annotated[str, _keep_start(100)]
+    """The pod in which it runs."""
+    since: str
+    """When it began."""
+    overdue: bool = False
+    """Whether it has taken far longer than any finished run of its experiment."""
+
+
+class BadGpu(StatusModel):
+    node: Annotated[str, _keep_start(253)]
+    """The node's name."""
+    device: Annotated[str, _keep_start(100)] = ""
+    """The GPU's UUID, if the pod could read it."""
+    message: Sentence
+    """What was seen there."""
+
+
 class Interim(StatusModel):
     runs: Count
     """The number of runs that the interim statistics cover."""
@@ -193,6 +219,10 @@ class Status(StatusModel):
     """Present while the sweep waits to retry pods that could not start."""
     notes: list[Sentence] = Field(default_factory=list)
     """Up to three warnings, about GPUs that runs could not use or about the sweep's inputs."""
+    running: list[RunningRunStatus] = Field(default_factory=list)
+    """Up to ten runs that are being trained: the overdue ones, and then the oldest."""
+    bad_gpus: list[BadGpu] = Field(default_factory=list)
+    """Up to three places where a GPU did not start, or where runs failed that work elsewhere."""
     verdict: Verdict | None = None
     """The verdict on `expect`, once the report is written."""
     interim: Interim | None = None

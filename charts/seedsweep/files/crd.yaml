@@ -539,6 +539,56 @@ spec:
                   inputs.
                 items:
                   type: string
+              running:
+                type: array
+                description: 'Up to ten runs that are being trained: the overdue ones, and then the oldest.'
+                items:
+                  type: object
+                  required:
+                  - experiment
+                  - seed
+                  - node
+                  - pod
+                  - since
+                  properties:
+                    experiment:
+                      type: string
+                      description: The experiment's name.
+                    seed:
+                      type: integer
+                      description: The run's seed.
+                      format: int64
+                    node:
+                      type: string
+                      description: The node on which it runs.
+                    pod:
+                      type: string
+                      description: The pod in which it runs.
+                    since:
+                      type: string
+                      description: When it began.
+                    overdue:
+                      type: boolean
+                      description: Whether it has taken far longer than any finished run of its experiment.
+              badGpus:
+                type: array
+                description: Up to three places where a GPU did not start, or where runs failed that work
+                  elsewhere.
+                items:
+                  type: object
+                  required:
+                  - node
+                  - message
+                  properties:
+                    node:
+                      type: string
+                      description: The node's name.
+                    device:
+                      type: string
+                      description: The GPU's UUID, if the pod could read it.
+                    message:
+                      type: string
+                      description: What was seen there.
               verdict:
                 type: string
                 description: The verdict on `expect`, once the report is written.

@@ -132,7 +132,10 @@ class KubeClient:
 def _pod_view(pod: Manifest) -> PodView:
     head = pod["metadata"]
     deletion_time = parse_time(head["deletionTimestamp"]) if "deletionTimestamp" in head else None
-    return PodView(pod["status"], head["name"], head["uid"], deletion_time)
+    created = parse_time(head["creationTimestamp"])
+    return PodView(
+        pod["status"], head["name"], head["uid"], deletion_time, "", created, pod["spec"]
+    )
 
 
 def _owner(child: Manifest) -> str | None:

@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum
 from typing import Final
@@ -50,6 +50,13 @@ class PodView:
     """The end of its grace period, if it is being deleted."""
     warning: str = ""
     """Its latest event, if that is a warning. It is looked up only for a pod that seems stuck."""
+    created: datetime | None = None
+    spec: Manifest = field(default_factory=dict)
+
+    @property
+    def node(self) -> str:
+        """Empty until the pod has been given one."""
+        return str(self.spec.get("nodeName", ""))
 
     @property
     def phase(self) -> str:
