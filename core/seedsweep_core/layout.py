@@ -83,6 +83,21 @@ def snapshot_arrays_key(digest: str) -> str:
     return f"snapshots/{digest}.npz"
 
 
+def image_contents_key(digest: str) -> str:
+    """The Python and the packages that `submit` found in a training image."""
+    return f"environments/images/{digest}.json"
+
+
+def pins_key(digest: str) -> str:
+    """The wheels that were chosen for a requirements file and an image."""
+    return f"environments/pins/{digest}.json"
+
+
+def wheel_prefix(sha256: str) -> str:
+    """A wheel's bytes, in numbered parts. A snapshot names the wheels that it needs."""
+    return f"environments/wheels/{sha256}/"
+
+
 def sweep_prefix(name: str) -> str:
     """Plans, assignments and outputs."""
     return f"{SWEEPS_PREFIX}{name}/"
