@@ -209,8 +209,10 @@ class Status(StatusModel):
     """`secondsLeft` as readable text."""
     training_pods: int = 0
     """Training pods that are running."""
+    gpus: Count = 0
+    """The GPUs that the sweep's pods hold now."""
     gpu_seconds: Annotated[int, Field(json_schema_extra={"format": "int64"})] = 0
-    """GPU time so far: each training pod's running time multiplied by its GPUs."""
+    """GPU time so far: each pod's time from getting a node to ending, multiplied by its GPUs."""
     retries: Count = 0
     """How many times a failed command has been tried again."""
     preemptions: Count = 0

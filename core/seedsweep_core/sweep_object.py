@@ -20,6 +20,7 @@ PLURAL: Final = "seedsweeps"
 SWEEP_LABEL: Final = f"{GROUP}/sweep"
 STEP_LABEL: Final = f"{GROUP}/step"
 RETRY_ANNOTATION: Final = f"{GROUP}/retry"
+OWNER_ANNOTATION: Final = f"{GROUP}/owner"
 
 # Changing one of these fields does not count as an edit, so it does not retry failed runs.
 _NOT_EDITS = ("suspend", "startupSeconds", "keepJobsSeconds")
@@ -63,6 +64,11 @@ class SweepObject:
     @property
     def labels(self) -> dict[str, str]:
         return dict(self.body["metadata"].get("labels", {}))
+
+    @property
+    def owner(self) -> str:
+        """Empty if nobody is named."""
+        return str(self.body["metadata"].get("annotations", {}).get(OWNER_ANNOTATION, ""))
 
     def option(self, name: str) -> Any:
         """Reads a simple field that the CRD has checked, even if the spec is otherwise invalid."""

@@ -122,7 +122,10 @@ def main() -> None:
     gauges = Gauges()
     prometheus_client.REGISTRY.register(gauges)
     prometheus_client.start_http_server(args.metrics_port, args.listen)
-    handle = timings.timed(Controller(settings, kube, gauges, store_of).handle)
+    controller = Controller(settings, kube, gauges, store_of)
+    prometheus_client.REGISTRY.register(controller.usage)
+    controller.usage.load_in_background(settings.stores)
+    handle = timings.timed(controller.handle)
     _watch(credentials, {namespace: WorkQueue(handle, _WORKERS) for namespace in settings.stores})
     kopf.run(
         settings=_kopf_settings(args.watch_seconds),

@@ -15,6 +15,7 @@ from seedsweep_core.store import Store
 from seedsweep_operator.kube.api import ApiError
 from seedsweep_operator.kube.client import KubeClient, RefusedError
 from seedsweep_operator.metrics.gauges import Gauges
+from seedsweep_operator.metrics.usage import Usage
 from seedsweep_operator.model import actions as do
 from seedsweep_operator.model.actions import Action, SweepState
 from seedsweep_operator.model.observation import Observation
@@ -56,6 +57,7 @@ class Controller:
         self._settings, self._kube, self._gauges = settings, kube, gauges
         self._store_of, self._clock = store_of, clock
         self._caches: dict[Key, _SweepCache] = {}
+        self.usage = Usage(settings.gpu_resource, store_of, kube.pods_of)
 
     def handle(self, key: Key) -> float | None:
         """Returns the seconds until the next pass, or None if only a change needs one."""
@@ -64,7 +66,8 @@ class Controller:
         if found is None:
             self._gauges.forget(key)
             self._caches.pop(key, None)
-            return None
+            self.usage.count(key, None, now)
+            return self.usage.delay(key)
         seen, store = Observation(found[0], now, found[1]), self._store_of(key[0])
         try:
             delay = self._pass(key, seen, store)
@@ -78,6 +81,7 @@ class Controller:
     def _pass(self, key: Key, seen: Observation, store: Store) -> float | None:
         cache = self._cache_for(key, seen, store)
         seen = cache.reader.observe(seen)
+        self.usage.count(key, seen, seen.now)
         decision = reconcile(self._settings, seen)
         state = decision.state
         try:
@@ -90,8 +94,9 @@ class Controller:
         except RefusedError as error:
             state = _refused(state, error)
 
-        status = build_status(seen, state, store.url)
+        status = self.usage.counted(key, seen, build_status(seen, state, store.url))
         delays = [cache.publisher.publish(seen, status, state), _poll_delay(seen, status)]
+        delays.append(self.usage.delay(key))
         try:
             statistics = (
                 seen.statistics or seen.interim_statistics or _final_statistics(seen, status, store)
@@ -140,7 +145,7 @@ class Controller:
             f"{type(error).__name__}: {error}"
         )
         state = waiting(seen.sweep, Reason.OPERATOR_ERROR, message)
-        status = build_status(seen, state, store.url)
+        status = self.usage.counted(key, seen, build_status(seen, state, store.url))
         self._gauges.show(key, status, None)
         with suppress(ApiError):
             self._cache_for(key, seen, store).publisher.publish(seen, status, state)

@@ -108,6 +108,9 @@ class Surroundings:
     def read_sweep(self, namespace, name, now):
         return self.sweep, self.views()
 
+    def pods_of(self, namespace, name):
+        return [pod for pods in self.pods.values() for pod in pods]
+
     def sweeps(self, namespace):
         return [self.sweep, *self.neighbours]
 

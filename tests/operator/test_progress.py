@@ -23,7 +23,7 @@ def test_epochs_count_and_give_the_time_left():
     status = history.sweep.status
     assert (status.progress, status.fraction_done, status.training_pods) == ("0/100", 0.2, 2)
     assert (status.seconds_left, status.time_left) == (2400, "40m0s")
-    assert (status.gpu_seconds, status.retries, status.preemptions) == (2400, 2, 0)
+    assert (status.retries, status.preemptions) == (2, 0)
 
     history.train(job, 0)
     history.beat(job, 0, begun=49)  # written just before its runs ended
@@ -40,7 +40,7 @@ def test_stopped_and_lost_pods_are_counted_through_edits_and_restarts():
     history.edit(experiments=scripts(1), seeds={"count": 1})
     history.operators.clear()
     status = history.finish()
-    assert (status.preemptions, status.gpu_seconds, status.fraction_done) == (2, 320, 1)
+    assert (status.preemptions, status.fraction_done) == (2, 1)
 
 
 @pytest.mark.parametrize(("seconds", "text"), [(59, "59s"), (3725, "1h2m"), (180_000, "2d2h")])

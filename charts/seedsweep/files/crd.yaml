@@ -502,9 +502,13 @@ spec:
               trainingPods:
                 type: integer
                 description: Training pods that are running.
+              gpus:
+                type: integer
+                description: The GPUs that the sweep's pods hold now.
               gpuSeconds:
                 type: integer
-                description: 'GPU time so far: each training pod''s running time multiplied by its GPUs.'
+                description: 'GPU time so far: each pod''s time from getting a node to ending, multiplied
+                  by its GPUs.'
                 format: int64
               retries:
                 type: integer

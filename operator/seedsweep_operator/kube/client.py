@@ -60,6 +60,11 @@ class KubeClient:
         views = (JobView(job, pods[job["metadata"]["uid"]]) for job in jobs)
         return sweep, [self._with_warnings(namespace, view, now) for view in views]
 
+    def pods_of(self, namespace: str, name: str) -> list[PodView]:
+        """Includes the pods that have outlived their Job or their sweep."""
+        pods = self._api.list(namespace, "pods", labelSelector=f"{SWEEP_LABEL}={name}")
+        return [_pod_view(pod) for pod in pods]
+
     def _with_warnings(self, namespace: str, job: JobView, now: datetime) -> JobView:
         """Adds warning events, which alone say why a pod was not created or cannot mount."""
         if not job.active or job.suspended or job.age(now) < NORMAL_START_SECONDS:

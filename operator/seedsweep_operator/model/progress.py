@@ -10,8 +10,6 @@ from seedsweep_core.status import Runs
 from seedsweep_operator.model.job_view import JobKind
 from seedsweep_operator.model.observation import Heartbeats, Observation
 
-_MAX_GPU_SECONDS = 2**53
-
 
 @dataclass(frozen=True)
 class Progress:
@@ -21,7 +19,6 @@ class Progress:
 
 @dataclass(frozen=True)
 class Cost:
-    gpu_seconds: int
     retries: int
     preemptions: int
 
@@ -70,7 +67,6 @@ def cost(heartbeats: Heartbeats) -> Cost:
     beats = [beat for each in heartbeats.values() for beat in each]
     lost = sum(beat.state == "running" for each in heartbeats.values() for beat in each[:-1])
     return Cost(
-        gpu_seconds=min(round(sum(beat.seconds * beat.gpus for beat in beats)), _MAX_GPU_SECONDS),
         retries=sum(beat.retries for beat in beats),
         preemptions=lost + sum(beat.state == "stopped" for beat in beats),
     )

@@ -25,7 +25,7 @@ from seedsweep_operator.model.observation import Observation
 from seedsweep_operator.model.progress import cost, count_runs, duration, estimate_progress, finite
 
 _STATISTICS = ("mean", "std", "median", "min", "max", "skewness", "cvar")
-_COSTS = ("gpu_seconds", "retries", "preemptions")
+_COSTS = ("retries", "preemptions")
 _VERDICT_BYTES = 500
 
 _ConditionValue = tuple[Literal["True", "False", "Unknown"], str, str]
