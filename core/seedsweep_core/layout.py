@@ -41,6 +41,15 @@ def predictions_key(fingerprint: str, seed: int, suffix: str) -> str:
     return f"{predictions_prefix(fingerprint)}{seed}{suffix}"
 
 
+def files_prefix(fingerprint: str) -> str:
+    """What commands left in $(run_dir) in a pod, as `SEED/TRY/PATH`. A record names its try."""
+    return f"files/{fingerprint}/"
+
+
+def try_prefix(fingerprint: str, seed: int, name: str) -> str:
+    return f"{files_prefix(fingerprint)}{seed}/{name}/"
+
+
 def versions_prefix(family: str) -> str:
     """`N.json` is a version, and `N/DIGEST` says that its runs read those inputs."""
     return f"versions/{family}/"

@@ -9,7 +9,7 @@ from pydantic import Field
 from seedsweep_core.catalogue import Recipe
 from seedsweep_core.documents import Document, Part
 from seedsweep_core.lane_settings import LANE_FIELDS
-from seedsweep_core.spec import EnvVar, Expectation, Framework, Keeping, Metric, Question
+from seedsweep_core.spec import EnvVar, Expectation, Framework, KeepFiles, Keeping, Metric, Question
 from seedsweep_core.values import as_text, digest
 
 
@@ -131,6 +131,7 @@ class Plan(Document):
     gates: list[Gate] = Field(default_factory=list)
     keep_weights: Keeping | None = None
     keep_predictions: bool = False
+    keep_files: KeepFiles = Field(default_factory=KeepFiles)
     reach: dict[str, int] | None = Field(default=None, exclude=True)
     """By fingerprint, how many of the first seeds are wanted so far. None is all of them."""
 

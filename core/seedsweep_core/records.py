@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from seedsweep_core.documents import Document, Part
+from seedsweep_core.run_files import KeptFiles
 
 Status = Literal["ok", "diverged", "failed"]
 
@@ -67,6 +68,8 @@ class RunRecord(Outcome, Document):
     host: str = ""
     finished_at: str = ""
     """In UTC, as ISO 8601."""
+    files: KeptFiles | None = None
+    """What a command left in its $(run_dir) in a pod. A trainer has no say in this."""
 
 
 class RunLog(Document):

@@ -16,6 +16,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from seedsweep_core.errors import suggest
+from seedsweep_core.sizes import parse_size
 from seedsweep_core.values import INT64_MAX, Value, as_text, canonical
 
 GROUP: Final = "seedsweep.dev"
@@ -72,6 +73,7 @@ def _instead(name: str, known: list[str]) -> str:
         "`metadata`": list(Metadata.model_fields),
         "`spec`": SweepSpec.field_names(),
         "`spec.seeds`": Seeds.field_names(),
+        "`spec.keepFiles`": KeepFiles.field_names(),
         "an experiment": Experiment.field_names(),
         "one of an experiment's `metrics`": Metric.field_names(),
     }
@@ -113,6 +115,15 @@ def _has_a_word(label: str) -> str:
     if not re.search(r"\w", label):
         raise ValueError(f"'{label}' has no letter or digit; give the words before the number")
     return label
+
+
+def _is_a_glob(glob: str) -> str:
+    from pathspec import GitIgnoreSpec  # Few sweeps need it.
+
+    GitIgnoreSpec.from_lines([glob])  # Its error is a ValueError that names the glob.
+    if "$(" in glob:
+        raise ValueError(f"'{glob}' has a placeholder; write a path inside $(run_dir), as *.ckpt")
+    return glob
 
 
 def _env_as_list(env: Any) -> Any:
@@ -253,8 +264,8 @@ class Experiment(Section):
     """Whether a Python command's packages may be imported once for many runs, where that is safe
     and saves time. With false, every run starts a new Python."""
     run_dir: str | None = None
-    """The folder in which each run's $(run_dir) is created. On a cluster, put it on a volume to
-    keep the files after the pod ends."""
+    """The folder in which each run's $(run_dir) is created. On a cluster, put it on a volume so
+    that a run can resume in another pod."""
     check_determinism: bool | None = None
     """Train one seed twice, and report whether the results match. It is on by default for models,
     where it costs one epoch, and off for commands, where it costs a whole run."""
@@ -295,6 +306,27 @@ class Expectation(Section):
         return self
 
 
+class KeepFiles(Section):
+    runs: Literal["all", "extremes", "failed", "none"] = "all"
+    """Whose files are kept. `failed` means the runs that failed or diverged, and `extremes` adds
+    each experiment's best and worst seed by its first metric."""
+    globs: Annotated[list[Annotated[Name, AfterValidator(_is_a_glob)]], Field(max_length=100)] = (
+        Field(default_factory=list)
+    )
+    """Which files are kept, in the syntax of .gitignore, such as `*.ckpt`. `!glob` excludes files.
+    The default is all of them."""
+    max_size: Annotated[int, Field(ge=1), BeforeValidator(parse_size), Untyped] = 100 * 2**20
+    """The most that is kept of one run, in bytes or written like 500Mi or 2Gi. The default is
+    100Mi. Smaller files come first, and those that do not fit are named."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_fields(cls, given: Any) -> Any:
+        if isinstance(given, str | bool | list):
+            raise ValueError("give its fields, as in {runs: extremes, globs: ['*.ckpt']}")
+        return given
+
+
 class SweepSpec(Section):
     seeds: Seeds
     """The seeds under which every experiment is trained."""
@@ -312,6 +344,9 @@ class SweepSpec(Section):
     keep_predictions: bool = False
     """Save each seed's test predictions, and report on seed ensembles and on where seeds disagree.
     A command writes predictions.npz or predictions.csv to $(run_dir)."""
+    keep_files: KeepFiles = Field(default_factory=KeepFiles)
+    """What a cluster stores of the files that commands leave in $(run_dir). `seedsweep run` ignores
+    it, and leaves all files where they are."""
     parallelism: Annotated[int, Field(ge=1, le=10_000)] = 4
     """The most training pods that run at once. `seedsweep run` ignores it and uses the whole
     machine."""

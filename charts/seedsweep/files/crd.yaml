@@ -252,7 +252,7 @@ spec:
                     runDir:
                       type: string
                       description: The folder in which each run's $(run_dir) is created. On a cluster,
-                        put it on a volume to keep the files after the pod ends.
+                        put it on a volume so that a run can resume in another pod.
                     checkDeterminism:
                       type: boolean
                       description: Train one seed twice, and report whether the results match. It is on
@@ -364,6 +364,33 @@ spec:
                 type: boolean
                 description: Save each seed's test predictions, and report on seed ensembles and on where
                   seeds disagree. A command writes predictions.npz or predictions.csv to $(run_dir).
+              keepFiles:
+                type: object
+                description: What a cluster stores of the files that commands leave in $(run_dir). `seedsweep
+                  run` ignores it, and leaves all files where they are.
+                properties:
+                  runs:
+                    type: string
+                    description: Whose files are kept. `failed` means the runs that failed or diverged,
+                      and `extremes` adds each experiment's best and worst seed by its first metric.
+                    enum:
+                    - all
+                    - extremes
+                    - failed
+                    - none
+                  globs:
+                    type: array
+                    description: Which files are kept, in the syntax of .gitignore, such as `*.ckpt`.
+                      `!glob` excludes files. The default is all of them.
+                    maxItems: 100
+                    items:
+                      type: string
+                      minLength: 1
+                      maxLength: 200
+                  maxSize:
+                    description: The most that is kept of one run, in bytes or written like 500Mi or 2Gi.
+                      The default is 100Mi. Smaller files come first, and those that do not fit are named.
+                    x-kubernetes-preserve-unknown-fields: true
               parallelism:
                 type: integer
                 description: The most training pods that run at once. `seedsweep run` ignores it and uses

@@ -90,6 +90,7 @@ def make_plan(sweep: Sweep, store: Store, site: OnMachine | OnCluster, write: bo
         precision=spec.seeds.precision,
         keep_weights=spec.keep_weights,
         keep_predictions=spec.keep_predictions,
+        keep_files=spec.keep_files,
     )
     _check_sweep_options(plan)
     gates = plan_gates(spec, plan.experiments, baselines, store if write else None)
