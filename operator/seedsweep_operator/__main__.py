@@ -28,6 +28,7 @@ from seedsweep_operator.kube.api import Api, Credentials
 from seedsweep_operator.kube.client import KubeClient
 from seedsweep_operator.metrics import timings
 from seedsweep_operator.metrics.gauges import Gauges
+from seedsweep_operator.metrics.server import serve_metrics
 from seedsweep_operator.settings import Settings
 from seedsweep_operator.work_queue import Key, WorkQueue
 
@@ -82,17 +83,22 @@ def _kopf_settings(watch_seconds: int) -> kopf.OperatorSettings:
     return settings
 
 
+def _in_url(address: str) -> str:
+    return f"[{address}]" if ":" in address else address
+
+
 def _arguments() -> argparse.Namespace:
     host = os.environ.get("KUBERNETES_SERVICE_HOST", "")
     port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
-    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    server = f"https://{_in_url(host)}:{port}"
     parser = argparse.ArgumentParser(prog="python -m seedsweep_operator")
     add = parser.add_argument
     add("settings", type=Path, help="the JSON file that the chart writes")
     add("--server", default=server, required=not host, help="the API server's URL")
     add("--account", type=Path, default=_SERVICE_ACCOUNT, help="a folder with ca.crt and token")
     add("--watch-seconds", type=int, default=50, help="how often each watch is renewed")
-    add("--listen", default="0.0.0.0", help="the address for metrics and health")
+    add("--listen", default="", help="the address for metrics and health (default: all)")
+    add("--metrics-token", type=Path, help="a file with the token that a scraper must send")
     add("--metrics-port", type=int, default=9090)
     add("--health-port", type=int, default=8080)
     return parser.parse_args()
@@ -121,17 +127,19 @@ def main() -> None:
 
     gauges = Gauges()
     prometheus_client.REGISTRY.register(gauges)
-    prometheus_client.start_http_server(args.metrics_port, args.listen)
+    serve_metrics(args.listen, args.metrics_port, args.metrics_token)
     controller = Controller(settings, kube, gauges, store_of)
     prometheus_client.REGISTRY.register(controller.usage)
     controller.usage.load_in_background(settings.stores)
     handle = timings.timed(controller.handle)
     _watch(credentials, {namespace: WorkQueue(handle, _WORKERS) for namespace in settings.stores})
+    # Kopf listens in one family only, which must be that of the address that the kubelet probes.
+    probed = args.listen or ("::" if ":" in os.environ.get("POD_IP", "") else "0.0.0.0")
     kopf.run(
         settings=_kopf_settings(args.watch_seconds),
         namespaces=list(settings.stores),
         standalone=True,
-        liveness_endpoint=f"http://{args.listen}:{args.health_port}/healthz",
+        liveness_endpoint=f"http://{_in_url(probed)}:{args.health_port}/healthz",
     )
 
 

@@ -10,10 +10,12 @@ from harness import tools
 from harness.cluster.release import CHART
 from harness.sweeps import sweep_object
 from seedsweep_operator.generate import generated_files
+from seedsweep_operator.manifests import pods
 from seedsweep_operator.manifests.training_pod import shape_of, training_pod
 from seedsweep_operator.settings import Settings
 
 ARGO_CD = "--api-versions=argoproj.io/v1alpha1/Application"
+SPOT = "cloud.google.com/gke-spot"
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +65,8 @@ def test_a_bucket_of_your_own_replaces_the_bundled_server(render):
         ("s3://mine/sweeps/lab", None),
     ]
     assert settings.store_secret is None
-    assert not {"Secret", "PersistentVolumeClaim"}.intersection(each["kind"] for each in objects)
+    held = [each for each in objects if each["kind"] in ("Secret", "PersistentVolumeClaim")]
+    assert held == named(objects, "Secret", "seedsweep-metrics")
     accounts = [each["metadata"] for each in named(objects, "ServiceAccount", "seedsweep")]
     assert {each["namespace"]: each["annotations"] for each in accounts} == {"lab": role, "123": {}}
 
@@ -107,7 +110,7 @@ def test_with_an_existing_secret_every_rendering_is_the_same(render):
     assert objects == render(ARGO_CD, store=store)
     volumes = [volume for spec in pod_specs(objects).values() for volume in spec["volumes"]]
     mounted = {volume["secret"]["secretName"] for volume in volumes if "secret" in volume}
-    assert mounted == {"mine", "mine-servers"}
+    assert mounted == {"mine", "mine-servers", "seedsweep-metrics"}
     assert settings_in(objects).store_secret == "mine"
     with pytest.raises(RuntimeError, match="each sync would replace them"):
         render(ARGO_CD)
@@ -115,7 +118,8 @@ def test_with_an_existing_secret_every_rendering_is_the_same(render):
 
 def test_what_holds_sweeps_results_and_keys_is_never_deleted(render):
     kinds = ("CustomResourceDefinition", "PersistentVolumeClaim", "Secret")
-    kept = [each["metadata"]["annotations"] for each in render() if each["kind"] in kinds]
+    heads = [each["metadata"] for each in render() if each["kind"] in kinds]
+    kept = [each["annotations"] for each in heads if each["name"] != "seedsweep-metrics"]
     assert len(kept) == 5
     for annotations in kept:
         assert annotations["helm.sh/resource-policy"] == "keep"
@@ -139,6 +143,29 @@ def test_namespaces_are_kept_from_each_others_servers_and_gauges(render):
     assert admitted(objects, "store-a") == {"matchLabels": {label: "a"}}
     others = {"key": label, "operator": "NotIn", "values": ["a", "b"]}
     assert admitted(objects, "seedsweep-operator") == {"matchExpressions": [others]}
+
+
+def test_the_metrics_need_a_token_unless_they_are_made_public(render):
+    def arguments(**values):
+        [operator] = pod_specs(render(**values))["seedsweep", "seedsweep-operator"]["containers"]
+        return operator.get("args", [])
+
+    assert arguments() == ["--metrics-token=/etc/seedsweep-metrics/token"]
+    assert arguments(monitoring={"publicMetrics": True}) == []
+
+
+def test_queued_steps_tolerate_what_the_gpu_nodes_have(render):
+    def tolerated(settings, **labels):
+        sweep = sweep_object()
+        sweep.body["metadata"] |= {"namespace": "research", "labels": labels}
+        steps = (pods.prepare_pod(settings, sweep), pods.analysis_pod(settings, sweep, "out"))
+        return [[each["key"] for each in pod["spec"].get("tolerations", [])] for pod in steps]
+
+    gke, taints = f"--values={CHART}/examples/gke.yaml", ["nvidia.com/gpu", SPOT]
+    plain = settings_in(render(gke))
+    assert tolerated(plain) == [[], []]
+    assert tolerated(plain, **{"kueue.x-k8s.io/queue-name": "gpus"}) == [taints] * 2
+    assert tolerated(settings_in(render(gke, kueue={"queueName": "gpus"}))) == [taints] * 2
 
 
 def test_settings_reach_the_operator_and_the_pods(render):

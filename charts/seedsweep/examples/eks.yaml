@@ -15,12 +15,14 @@ store:
     research:
       eks.amazonaws.com/role-arn: arn:aws:iam::111122223333:role/seedsweep-research
 
+# Karpenter's default root volume of 20 GiB is too small for the training image and its data.
+# Give the GPU nodes' EC2NodeClass a larger one:
+#   blockDeviceMappings:
+#     - {deviceName: /dev/xvda, ebs: {volumeSize: 100Gi, volumeType: gp3}}
 training:
+  # Do not add karpenter.sh/do-not-disrupt. On a spot notice Karpenter would not stop the pod, so
+  # it would store no last checkpoint.
   podTemplate:
-    metadata:
-      annotations:
-        # Karpenter would otherwise move running pods to save nodes. Spot reclaims still happen.
-        karpenter.sh/do-not-disrupt: "true"
     spec:
       # One kind of GPU, as scores differ between kinds, and a checkpoint resumes only on its own.
       nodeSelector:

@@ -23,6 +23,8 @@ spec:
       interval: {{ quote .interval }}
       # Otherwise Prometheus would replace each sweep's namespace label with the operator's.
       honorLabels: true
+      authorization:
+        credentials: {name: seedsweep-metrics, key: token}
 {{- end }}
 {{- end }}
 

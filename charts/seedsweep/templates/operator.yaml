@@ -30,10 +30,15 @@ spec:
         - name: operator
           image: {{ include "seedsweep.image" (list . "control") | quote }}
           command: [python, -m, seedsweep_operator, /etc/seedsweep/settings.json]
+          {{- if not .Values.monitoring.publicMetrics }}
+          args: [--metrics-token=/etc/seedsweep-metrics/token]
+          {{- end }}
           {{- include "seedsweep.clientEnv" (list . (dict "MALLOC_ARENA_MAX" "2")) | nindent 10 }}
             # Without it Kopf looks up the user's name, and this user has none.
             - name: POD_ID
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
           ports:
             - {name: metrics, containerPort: 9090}
             - {name: health, containerPort: 8080}
@@ -50,9 +55,12 @@ spec:
           {{- include "seedsweep.containerSecurity" . | nindent 10 }}
           volumeMounts:
             - {name: settings, mountPath: /etc/seedsweep}
+            - {name: metrics-token, mountPath: /etc/seedsweep-metrics}
             {{- include "seedsweep.clientMounts" . | nindent 12 }}
       volumes:
         - {name: settings, configMap: {name: seedsweep-operator}}
+        - name: metrics-token
+          secret: {secretName: seedsweep-metrics, items: [{key: token, path: token}]}
         {{- include "seedsweep.clientVolumes" . | nindent 8 }}
 ---
 apiVersion: v1

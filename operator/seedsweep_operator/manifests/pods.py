@@ -9,6 +9,7 @@ from seedsweep_core.spec import Experiment
 from seedsweep_core.store.mounted_keys import KEYS_VARIABLE
 from seedsweep_core.sweep_object import Manifest, SweepObject
 from seedsweep_operator.manifests.pod_template import KEYS, TRAIN, containers, merge, user_template
+from seedsweep_operator.model.job_view import QUEUE_LABEL
 from seedsweep_operator.settings import Settings
 
 # The id that images most often give their own user, so that its files stay readable.
@@ -99,7 +100,13 @@ def _mounted(name: str, volume: Manifest, variable: str, file: str = "") -> Mani
 
 
 def _step_pod(settings: Settings, sweep: SweepObject, name: str, *arguments: str) -> Manifest:
-    return merge(control_pod(settings, sweep, name, *arguments), {"spec": settings.step_placement})
+    own = merge(control_pod(settings, sweep, name, *arguments), {"spec": settings.step_placement})
+    if QUEUE_LABEL not in settings.job_labels | sweep.labels:
+        return own
+    # Kueue sends the pod to a flavor's nodes, which may all have GPUs, and adds no toleration.
+    training = user_template(settings, sweep.spec, sweep.spec.experiments[0])["spec"]
+    tolerations = {"spec": {"tolerations": training.get("tolerations", [])}}
+    return merge(own, gpu_toleration(settings), tolerations)
 
 
 def withhold_role(template: Manifest, holders: Sequence[str]) -> Manifest:
