@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -42,8 +41,7 @@ class DataFinder:
 
         Its key differs from that of a user's copy, which must be fetched and hashed for each plan.
         """
-        from http.client import HTTPException
-        from urllib.request import urlopen
+        from seedsweep_jobs.datasets.download import DownloadError, download_to, sources_of
 
         name, url = published.file, published.url
         key = layout.dataset_key(f"downloads/{digest_of([url, published.sha256])}/{name}")
@@ -53,18 +51,20 @@ class DataFinder:
         fix = f"put {name} at {self.store.url}/{layout.dataset_key(name)}"
         if self.folder:
             fix = f"give --data with a folder that holds {name}, or {fix}"
-        try:
-            with urlopen(url, timeout=30) as response, file.open("wb") as copy:
-                shutil.copyfileobj(response, copy)
-                if response.length:  # A broken connection looks like the end of the file.
-                    raise HTTPException("the connection broke")
-        except (OSError, HTTPException) as error:
-            raise InputError(f"cannot download {url} ({error}); {fix}") from None
-        if published.sha256 and file_digest(file) != published.sha256:
-            raise InputError(f"{url} does not have the published checksum; {fix}")
-        if published.sha256:  # An unchecked file may be a proxy's error page.
-            self.store.upload(key, file)
-        return file
+        problems = []
+        for source in sources_of(published):
+            try:
+                download_to(file, source)
+            except DownloadError as error:
+                problems.append(f"cannot download {source} ({error})")
+                continue
+            if not published.sha256:  # An unchecked file may be a proxy's error page.
+                return file
+            if file_digest(file) == published.sha256:
+                self.store.upload(key, file)
+                return file
+            problems.append(f"{source} does not have the published checksum")
+        raise InputError("; ".join([*problems, fix]))
 
     def find(self, location: str) -> Path | None:
         if location.startswith("s3://"):
