@@ -1,17 +1,30 @@
 """What `helm install` gives: who may do what, what is refused early, and what outlasts it."""
 
+import base64
+import json
 import ssl
 from urllib.parse import urlsplit
 
 import pytest
 from botocore.exceptions import ClientError
 
-from harness.cluster.release import HOME, condition, restricted_namespace, sweep_file
+from harness import prometheus
+from harness.cluster import images
+from harness.cluster.release import HOME, VALUES, condition, restricted_namespace, sweep_file
+from harness.cluster.terminal import Terminal
 from harness.polling import wait_for
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("decisions")]
 
 NLINEAR = [{"model": "nlinear", "dataset": "etth1"}]
+SCRAPE = """
+import http.client, sys
+for headers in ({}, {"Authorization": f"Bearer {sys.argv[2]}"}):
+    connection = http.client.HTTPConnection(sys.argv[1], 9090, timeout=30)
+    connection.request("GET", "/metrics", headers=headers)
+    answer = connection.getresponse()
+    print(answer.status, b"seedsweep_score" in answer.read())
+"""
 
 
 def test_a_namespace_reaches_only_its_own_results(release):
@@ -122,8 +135,44 @@ def test_a_sweep_where_no_operator_looks_is_refused(release, namespace):
     assert "does not serve this namespace" in release.cluster.apply(sweep, check=False).stderr
 
 
+def test_a_pod_reads_the_metrics_only_with_the_service_monitors_token(release):
+    monitor = prometheus.monitoring_objects(*prometheus.WITH_CRDS)["ServiceMonitor"]
+    [endpoint] = monitor["spec"]["endpoints"]
+    source = endpoint["authorization"]["credentials"]
+    secret = release.cluster.read(f"/api/v1/namespaces/{HOME}/secrets/{source['name']}")
+    token = base64.b64decode(secret["data"][source["key"]]).decode()
+    program = ("python", "-c", SCRAPE, f"seedsweep-operator.{HOME}.svc", token)
+    in_pod = ("exec", "-n", "neighbours", "deployment/seedsweep-courier", "--", *program)
+    answers = wait_for("the operator", lambda: release.cluster.kubectl(*in_pod))
+    assert answers.splitlines() == ["401 False", "200 True"]
+
+
+def test_doctor_tries_everything_for_a_user_with_edit_and_names_the_missing_gpu(release, tmp_path):
+    said = Terminal(release.cluster, tmp_path).seedsweep("doctor", status=1).stdout
+    for line in (
+        "Installation: seedsweep serves this namespace",
+        "Quota",
+        f"Control image: {images.CONTROL} runs.",
+        "Store: s3://seedsweep-default writes",
+        "Operator: the trial sweep was",
+        f"Training image: {images.TORCH} runs.",
+        "Problem: Pods hold a GPU (nvidia.com/gpu), but the training image has no CUDA.",
+        "Problems found: 1.",
+    ):
+        assert line in said, said
+    assert "doctor-" not in release.cluster.kubectl("get", "seedsweeps")
+
+
+def test_doctor_says_why_a_user_cannot_start(release, tmp_path):
+    release.cluster.apply(restricted_namespace("unserved"))
+    user = Terminal(release.cluster, tmp_path, "unserved")
+    assert "`seedsweep install --namespaces`" in user.seedsweep("doctor", status=1).stdout
+    elsewhere = user.run("seedsweep", "doctor", "-n", "neighbours", check=False)
+    assert "--clusterrole=edit --user=YOU -n neighbours" in elsewhere.stdout
+
+
 @pytest.mark.alone
-def test_results_sweeps_and_credentials_outlast_the_release(release):
+def test_results_sweeps_and_credentials_outlast_the_release(release, tmp_path):
     cluster = release.cluster
     kept = {"Bucket": "seedsweep-default", "Key": "notes/kept"}
     with release.s3() as s3:
@@ -135,7 +184,13 @@ def test_results_sweeps_and_credentials_outlast_the_release(release):
     for name in ("waits", "leaves"):
         cluster.apply(sweep_file(name, seeds={"count": 1}, experiments=misspelt))
     cluster.kubectl("delete", "seedsweep/leaves", "--timeout=30s")
-    release.helm("install")
+    user = Terminal(cluster, tmp_path)
+    assert "There is no seedsweep-courier pod" in user.seedsweep("doctor", status=1).stdout
+    refused = release.install_command("--set=namspaces=lab")
+    assert refused.returncode == 2 and "namspaces" in refused.stderr
+    (tmp_path / "values.json").write_text(json.dumps(VALUES))
+    installed = release.install_command(f"--values={tmp_path}/values.json")
+    assert installed.returncode == 0, installed.stderr
 
     assert release.credentials("default") == credentials
     with release.s3() as s3:
@@ -144,3 +199,10 @@ def test_results_sweeps_and_credentials_outlast_the_release(release):
     assert failed["reason"] == "InvalidSweep"
     assert "Did you mean 'nlinear'?" in failed["message"]
     wait_for("a warning", lambda: cluster.get("events", "--field-selector=reason=InvalidSweep"))
+
+    cluster.kubectl("create", "quota", "strict", "--hard=limits.memory=100Gi")
+    try:
+        said = user.seedsweep("doctor", status=1).stdout
+    finally:
+        cluster.kubectl("delete", "quota", "strict")
+    assert "Quota strict: limits.memory" in said and "Set `limits` for each container" in said

@@ -63,11 +63,11 @@ def own_bucket(release, tmp_path):
             for each in ("elsewhere", HOME, *NAMESPACES)
         ),
     )
-    release.helm(
-        "upgrade",
-        f"--set-json=store={json.dumps(STORE)}",
-        f"--set-file=store.caBundle={certificate}",
-    )
+    values = {"store": STORE | {"caBundle": certificate.read_text()}}
+    (tmp_path / "values.json").write_text(json.dumps(values))
+    upgraded = release.install_command(f"--values={tmp_path}/values.json")
+    assert upgraded.returncode == 0, upgraded.stderr
+    assert "default, neighbours" in upgraded.stdout  # The earlier values are kept.
     yield
     cluster.kubectl("delete", "namespace/elsewhere", "--wait=false")
     release.helm("upgrade")

@@ -1,4 +1,4 @@
-"""`seedsweep doctor`: says what this machine can run, and trains for a moment on each GPU."""
+"""`seedsweep doctor`: tries this machine and each of its GPUs, or a cluster, and names fixes."""
 
 import argparse
 import csv
@@ -17,7 +17,11 @@ from typing import Any
 
 import psutil
 
+from seedsweep_cli.cluster import checks
+from seedsweep_cli.cluster.kubectl import Kubectl, KubectlError
+from seedsweep_cli.cluster.trial import Trial
 from seedsweep_cli.local.training import PACKAGES
+from seedsweep_cli.options import KUBECTL_OPTIONS
 from seedsweep_cli.terminal import say
 from seedsweep_core.errors import GpuError
 from seedsweep_core.spec import Framework
@@ -31,22 +35,48 @@ _MOST_SECONDS = 300
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    add = parser.add_argument_group("to check a cluster instead of this machine").add_argument
+    add("-n", "--namespace", help="the namespace in which you want to run sweeps")
+    add("--context", help="the kubeconfig context (default: the current one)")
+    add("--kubeconfig", metavar="FILE", help="the kubeconfig file (default: $KUBECONFIG)")
+    add(
+        "--wait",
+        type=int,
+        default=600,
+        metavar="SECONDS",
+        help="how long the trial sweep may take, with its image pulls (default: 600)",
+    )
 
 
 def main(args: argparse.Namespace) -> int:
-    memory = psutil.virtual_memory().total / 2**30
     say(f"seedsweep {version('seedsweep')} on Python {platform.python_version()}")
-    say(f"This machine has {cpu_allowance()} usable cores and {memory:.0f} GiB of memory.")
-    say("It can sweep your own scripts and analyse tables, which needs no framework.")
-    problems = list(_problems())
+    on_cluster = any(getattr(args, name) for name in KUBECTL_OPTIONS)
+    problems = _cluster_problems(Kubectl(args), args.wait) if on_cluster else list(_problems())
     for problem in problems:
         say(f"\nProblem: {problem}")
     say(f"\nProblems found: {len(problems)}." if problems else "\nNo problem was found.")
     return int(bool(problems))
 
 
+def _cluster_problems(kubectl: Kubectl, seconds: int) -> list[str]:
+    """Each check needs what the one before it has shown to work."""
+    try:
+        if problems := list(checks.check_installation(kubectl)):
+            return problems
+        checks.show_quotas(kubectl)
+        return (
+            list(checks.check_courier(kubectl))
+            or list(checks.check_store(kubectl))
+            or list(Trial(kubectl, seconds).problems())
+        )
+    except KubectlError as error:
+        return [f"The checks cannot go on. They need the `edit` role in the namespace.\n{error}"]
+
+
 def _problems() -> Iterator[str]:
+    memory = psutil.virtual_memory().total / 2**30
+    say(f"This machine has {cpu_allowance()} usable cores and {memory:.0f} GiB of memory.")
+    say("It can sweep your own scripts and analyse tables, which needs no framework.")
     try:
         gpus = visible_gpus()
         say(f"GPUs: {', '.join(map(_name, gpus))}." if gpus else "It has no NVIDIA GPU in view.")

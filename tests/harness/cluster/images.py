@@ -193,10 +193,10 @@ def scientific_base():
         return build_from("localhost/scientific-base:test", recipe, {"pins.txt": pins})
 
 
-def product(tag, containerfile, packages, **build_arguments):
+def product(tag, containerfile, packages, source=tools.REPO, **build_arguments):
     """One of the project's own images, with the bytecode for these packages of ours."""
     file = f"images/{containerfile}.Containerfile"
-    image = build(f"{tag}-as-released", tools.REPO, file, **build_arguments)
+    image = build(f"{tag}-as-released", source, file, **build_arguments)
     return with_bytecode(tag, image, "-c", _IMPORT_EVERY_MODULE, *packages)
 
 

@@ -5,12 +5,15 @@ import contextlib
 import csv
 import io
 import json
+import os
+import sys
 import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness import tools
 from harness.cluster import images
+from harness.cluster.state import STATE
 from harness.polling import wait_for
 from harness.s3 import s3_client
 
@@ -27,11 +30,7 @@ VALUES = {
         for name in ("prepare", "train", "analysis")
     },
 }
-_PATHS = {
-    "pods": "/api/v1/namespaces/default/pods",
-    "jobs": "/apis/batch/v1/namespaces/default/jobs",
-    "seedsweeps": "/apis/seedsweep.dev/v1alpha1/namespaces/default/seedsweeps",
-}
+_APIS = {"pods": "/api/v1", "jobs": "/apis/batch/v1", "seedsweeps": "/apis/seedsweep.dev/v1alpha1"}
 
 
 def sweep_file(name, **spec):
@@ -68,8 +67,24 @@ def install(cluster):
 
 
 class Release:
-    def __init__(self, cluster):
-        self.cluster = cluster
+    def __init__(self, cluster, namespace="default"):
+        self.cluster, self.namespace = cluster, namespace
+        self._bucket = f"seedsweep-{namespace}"
+
+    def _path(self, kind):
+        return f"{_APIS[kind]}/namespaces/{self.namespace}/{kind}"
+
+    def _kubectl(self, *arguments, **options):
+        return self.cluster.kubectl("-n", self.namespace, *arguments, **options)
+
+    def install_command(self, *options):
+        """`seedsweep install` with the images that the cluster has, as its administrator."""
+        programs = os.pathsep.join(str(each.parent) for each in (tools.helm(), tools.kubectl()))
+        environment = {"PATH": programs, "HOME": str(STATE / "home")}
+        environment["KUBECONFIG"] = str(self.cluster.kubeconfig)
+        command = (sys.executable, "-m", "seedsweep_cli", "install", f"--source={tools.REPO}")
+        loaded = ("--only=chart", "--registry=localhost", "--tag=test")
+        return tools.run(*command, *loaded, *options, env=environment, check=False)
 
     def helm(self, verb, *options):
         """`verb` is install or upgrade."""
@@ -83,11 +98,11 @@ class Release:
         self.cluster.kubectl("delete", "seedsweeps", "--all", "--all-namespaces")
 
     def sweep(self, name):
-        return self.cluster.read(f"{_PATHS['seedsweeps']}/{name}")
+        return self.cluster.read(f"{self._path('seedsweeps')}/{name}")
 
     def of_sweep(self, kinds, name, step=None):
         selector = f"seedsweep.dev/sweep={name}" + (f",seedsweep.dev/step={step}" if step else "")
-        lists = (self.cluster.read(_PATHS[k], labelSelector=selector) for k in kinds.split(","))
+        lists = (self.cluster.read(self._path(k), labelSelector=selector) for k in kinds.split(","))
         return [
             {"kind": listed["kind"].removesuffix("List")} | each
             for listed in lists
@@ -112,7 +127,7 @@ class Release:
         """The sweep's status, after the `kubectl wait` that the docs give."""
         sweep = self.wait(name, "Complete", "Failed")
         assert sweep["status"]["phase"] == "Complete", self.explain(name)
-        self.cluster.kubectl("wait", "--for=condition=Complete", f"seedsweep/{name}")
+        self._kubectl("wait", "--for=condition=Complete", f"seedsweep/{name}")
         return sweep["status"]
 
     def explain(self, name):
@@ -123,7 +138,7 @@ class Release:
             ("logs", pods, "--all-containers", "--prefix", "--tail=20", "--ignore-errors"),
             ("logs", "-n", HOME, "deployment/seedsweep-operator", "--tail=30"),
         ]
-        return "\n".join(self.cluster.kubectl(*look, check=False).stdout for look in looks)
+        return "\n".join(self._kubectl(*look, check=False).stdout for look in looks)
 
     def credentials(self, namespace):
         data = self.cluster.read(f"/api/v1/namespaces/{namespace}/secrets/seedsweep-store")["data"]
@@ -131,23 +146,23 @@ class Release:
         return [base64.b64decode(data[name]).decode() for name in names]
 
     @contextlib.contextmanager
-    def s3(self, namespace="default", server=None):
+    def s3(self, namespace=None, server=None):
         """A client with a namespace's credentials, of its own bundled server or another's."""
+        namespace = namespace or self.namespace
         with self.cluster.forwarded(HOME, f"service/store-{server or namespace}", 8333) as endpoint:
             yield s3_client(endpoint, *self.credentials(namespace))
 
     def upload(self, key, file):
         with self.s3() as s3:
-            s3.put_object(Bucket="seedsweep-default", Key=key, Body=file.read_bytes())
+            s3.put_object(Bucket=self._bucket, Key=key, Body=file.read_bytes())
 
     def stored(self, prefix):
         """The JSON documents under a prefix, by key."""
         with self.s3() as s3:
-            listed = s3.list_objects_v2(Bucket="seedsweep-default", Prefix=prefix)
+            listed = s3.list_objects_v2(Bucket=self._bucket, Prefix=prefix)
             keys = [entry["Key"] for entry in listed.get("Contents", [])]
             return {
-                key: json.load(s3.get_object(Bucket="seedsweep-default", Key=key)["Body"])
-                for key in keys
+                key: json.load(s3.get_object(Bucket=self._bucket, Key=key)["Body"]) for key in keys
             }
 
     def output(self, status, file):
