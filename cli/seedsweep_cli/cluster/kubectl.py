@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -12,9 +13,7 @@ from typing import IO, Any
 
 from pydantic import ValidationError
 
-from seedsweep_cli.options import (
-    KUBECTL_OPTIONS,
-)
+from seedsweep_cli.options import KUBECTL_OPTIONS
 from seedsweep_cli.terminal import say
 from seedsweep_core.errors import InputError
 from seedsweep_core.history import Revision, numbered, revisions
@@ -57,6 +56,10 @@ class Kubectl:
     @property
     def flags(self) -> list[str]:
         return [f"--{name}={value}" for name, value in self.options.items()]
+
+    def command(self, *words: str) -> str:
+        """A seedsweep command for the user to type, which reaches the same namespace."""
+        return shlex.join(["seedsweep", *words, *self.flags])
 
     @contextmanager
     def start(self, *arguments: str) -> Iterator[Running]:
@@ -116,9 +119,16 @@ def find_sweep(kubectl: Kubectl, name: str) -> SweepObject | None:
     return SweepObject(body) if body else None
 
 
+def require_sweep(kubectl: Kubectl, name: str) -> SweepObject:
+    sweep = find_sweep(kubectl, name)
+    if sweep is None:
+        raise no_such_sweep(name)
+    return sweep
+
+
 def no_such_sweep(name: str) -> InputError:
     return InputError(
-        f"there is no sweep '{name}' in this namespace; see `kubectl get seedsweeps`, or give -n"
+        f"there is no sweep '{name}' in this namespace; see `seedsweep ps`, or give -n"
     )
 
 

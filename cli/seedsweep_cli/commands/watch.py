@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import shlex
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -16,11 +15,18 @@ from seedsweep_cli.cluster.kubectl import (
     KubectlError,
     current_status,
     find_sweep,
-    no_such_sweep,
+    require_sweep,
 )
+from seedsweep_cli.cluster.lifecycle import is_cancelled
 from seedsweep_cli.options import add_cluster_arguments
 from seedsweep_cli.terminal import say, say_json
-from seedsweep_cli.terminal.status import per_cent, progress_line, status_view
+from seedsweep_cli.terminal.status import (
+    gpu_lines,
+    overdue_lines,
+    per_cent,
+    progress_line,
+    status_view,
+)
 from seedsweep_core.exit_codes import VERDICT_EXIT_CODES
 from seedsweep_core.status import Phase, Status
 from seedsweep_core.sweep_object import SweepObject
@@ -38,10 +44,8 @@ def main(args: argparse.Namespace) -> int:
 
 
 def watch(kubectl: Kubectl, name: str, as_json: bool) -> int:
-    """Returns the exit status: 1 if the sweep fails or is deleted, or else that of its verdict."""
-    sweep = find_sweep(kubectl, name)
-    if sweep is None:
-        raise no_such_sweep(name)
+    """Returns the exit status: that of its verdict if the sweep completes, or else 1."""
+    sweep = require_sweep(kubectl, name)
     console = Console()
     with closing(_statuses(kubectl, sweep)) as statuses:
         if as_json:
@@ -52,9 +56,11 @@ def watch(kubectl: Kubectl, name: str, as_json: bool) -> int:
             status = _as_lines(statuses, name)
     if not as_json:
         console.print(status_view(name, status))
-        for line in _next_steps(name, status, shlex.join(kubectl.flags)):
-            say(line.rstrip(), stderr=True)
-    if not status.phase.is_final:
+        for line in _next_steps(name, status, kubectl):
+            say(line, stderr=True)
+    if status.phase is Phase.SUSPENDED and find_sweep(kubectl, name):
+        say(f"The sweep was cancelled. To go on: {kubectl.command('retry', name)}", stderr=True)
+    elif not status.phase.is_final:
         say(f"The sweep {name} was deleted.", stderr=True)
     return VERDICT_EXIT_CODES[status.verdict or "met"] if status.phase is Phase.COMPLETE else 1
 
@@ -74,36 +80,47 @@ def _as_table(statuses: Iterator[Status], name: str, console: Console) -> Status
 
 def _as_lines(statuses: Iterator[Status], name: str) -> Status:
     """For a log: a line when the phase, the whole per cent or the cause of a wait changes."""
-    last = None
+    last, warned = None, set[str]()
     for status in statuses:
         causes = [each.message for each in status.conditions if each.status == "True"]
         now = status.phase, per_cent(status), causes
         if now != last and not status.phase.is_final:
             say(" ".join([f"{name}: {progress_line(status)}", *causes]), stderr=True)
         last = now
+        warnings = [*gpu_lines(status), *overdue_lines(status, with_age=False)]
+        for line in warnings:
+            if line not in warned:
+                say(f"{name}: {line}", stderr=True)
+        warned = set(warnings)
     return status
 
 
-def _next_steps(name: str, status: Status, flags: str) -> Iterator[str]:
+def _next_steps(name: str, status: Status, kubectl: Kubectl) -> Iterator[str]:
     for failure in status.failures[:1]:
-        run = f"--seed {failure.seed} --experiment {shlex.quote(failure.experiment)}"
-        yield f"A failed run's output: seedsweep logs {name} {run} {flags}"
+        run = ("--seed", str(failure.seed), "--experiment", failure.experiment)
+        yield f"A failed run's output: {kubectl.command('logs', name, *run)}"
+    if status.failures and status.phase is Phase.FAILED:
+        yield f"To train the failed runs again: {kubectl.command('retry', name)}"
     if status.report:
-        yield f"The report: seedsweep fetch {name} {flags}"
+        yield f"The report: {kubectl.command('fetch', name, '--open')}"
 
 
 def _statuses(kubectl: Kubectl, sweep: SweepObject) -> Generator[Status, None, None]:
-    """The present status and each new one, until the sweep ends or is deleted."""
+    """The present status and each new one, until the sweep ends, is cancelled or is deleted."""
     status = current_status(sweep)
     yield status
-    if status.phase.is_final:
+    if _is_over(sweep, status):
         return
     with closing(_changes(kubectl, sweep)) as changes:
         for changed in changes:
             if (new := current_status(changed)) != status:
                 yield (status := new)
-            if status.phase.is_final:
+            if _is_over(changed, status):
                 return
+
+
+def _is_over(sweep: SweepObject, status: Status) -> bool:
+    return status.phase.is_final or (status.phase is Phase.SUSPENDED and is_cancelled(sweep))
 
 
 def _changes(kubectl: Kubectl, sweep: SweepObject) -> Generator[SweepObject, None, None]:

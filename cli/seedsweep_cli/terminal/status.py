@@ -1,6 +1,7 @@
 """A sweep's status for a terminal. Users' text goes in as `Text`, in which rich reads no markup."""
 
 from collections.abc import Iterator
+from datetime import datetime, timezone
 from textwrap import indent
 
 from rich import box
@@ -11,6 +12,8 @@ from rich.table import Column, Table
 from seedsweep_analysis.formatting import counted, number
 from seedsweep_cli.terminal.summary import plain_text
 from seedsweep_core.status import EXPECTATIONS_MET, ExperimentStatus, Phase, Status
+from seedsweep_operator.model.job_view import parse_time
+from seedsweep_operator.model.progress import duration
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _TAIL_LINES = 3
@@ -19,6 +22,36 @@ _TAIL_LINES = 3
 def per_cent(status: Status) -> int:
     """Rounded down, so that 100 means done. In floats, 100 * 0.29 is below 29."""
     return int(round(100 * (status.fraction_done or 0), 6))
+
+
+def age(since: str) -> str:
+    """A cluster's clock may be ahead of this machine's."""
+    return duration(max(int((datetime.now(timezone.utc) - parse_time(since)).total_seconds()), 0))
+
+
+def troubles(status: Status) -> list[str]:
+    """What needs attention, in a word or two each."""
+    held = (status.condition(kind) for kind in ("Waiting", "Failed"))
+    notes = [each.reason for each in held if each and each.status == "True"]
+    if status.runs and status.runs.failed:
+        notes.append(f"{status.runs.failed} failed")
+    if overdue := sum(run.overdue for run in status.running):
+        notes.append(f"{overdue} overdue")
+    nodes = dict.fromkeys(gpu.node for gpu in status.bad_gpus)
+    return notes + [f"bad GPU on {node}" for node in nodes]
+
+
+def gpu_lines(status: Status) -> Iterator[str]:
+    for gpu in status.bad_gpus:
+        device = f" ({gpu.device})" if gpu.device else ""
+        yield f"Bad GPU on node {gpu.node}{device}: {gpu.message}"
+
+
+def overdue_lines(status: Status, with_age: bool = True) -> Iterator[str]:
+    for run in status.running:
+        if run.overdue:
+            time = f"for {age(run.since)}" if with_age else f"since {run.since}"
+            yield f"{run.experiment}, seed {run.seed} is overdue: it has run on {run.node} {time}."
 
 
 def progress_line(status: Status) -> str:
@@ -89,6 +122,7 @@ def _messages(status: Status) -> Iterator[RenderableType]:
                 yield plain_text(each.message, "" if each.status == "True" else "yellow")
         elif each.status == "True" and each.type != "Complete":
             yield plain_text(f"{each.reason}: {each.message}", "yellow")
+    yield from (plain_text(line, "yellow") for line in [*gpu_lines(status), *overdue_lines(status)])
     for failure in {(each.experiment, each.message): each for each in status.failures}.values():
         tail = "\n".join(failure.log_tail.splitlines()[-_TAIL_LINES:])
         title = f"{failure.experiment}, seed {failure.seed} failed: {failure.message}"
