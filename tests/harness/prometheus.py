@@ -75,7 +75,7 @@ class Prometheus:
 
     def problems(self, dashboard, **chosen):
         """The variables and queries of a dashboard that give no number."""
-        values, empty = {"__rate_interval": "2m"}, []
+        values, empty = {"__rate_interval": "2m", "__range": "3h"}, []
         for variable in dashboard["templating"]["list"]:
             if variable["type"] == "query":
                 series, label = re.fullmatch(
@@ -100,7 +100,7 @@ def _filled(query, values):
             return '"{}"'.format(values[match["quoted"]].replace('"', r"\""))
         return values[match["plain"]]
 
-    return re.sub(r"\$\{(?P<quoted>\w+):doublequote\}|\$(?P<plain>\w+)", value, query)
+    return re.sub(r"\$\{(?P<quoted>\w+):doublequote\}|\$(?P<plain>[a-z_]\w*)", value, query)
 
 
 @contextlib.contextmanager

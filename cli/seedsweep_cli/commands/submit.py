@@ -6,13 +6,14 @@ from typing import Any
 
 from seedsweep_cli.cluster.bundle import CodeBundle, gather, size_in_words
 from seedsweep_cli.cluster.kubectl import Kubectl
+from seedsweep_cli.cluster.lifecycle import after_submit
 from seedsweep_cli.one_line import add_one_line_arguments, sweep_source
 from seedsweep_cli.options import add_cluster_arguments
 from seedsweep_cli.terminal import first_few, say, say_json
 from seedsweep_core import layout
 from seedsweep_core.errors import InputError
 from seedsweep_core.spec import KIND
-from seedsweep_core.sweep_object import RETRY_ANNOTATION, SweepObject
+from seedsweep_core.sweep_object import SweepObject
 from seedsweep_jobs.prepare.snapshot import CodeSnapshot
 
 
@@ -64,6 +65,7 @@ def main(args: argparse.Namespace) -> int:
         wanted["spec"]["snapshot"] = bundle.snapshot.digest
     listed = {"apiVersion": "v1", "kind": "List", "items": objects}
     applied = _the_sweep(kubectl.objects("apply", "--filename=-", given=listed))
+    applied = after_submit(kubectl, wanted, applied)
 
     if not args.output:
         _announce(kubectl, before, SweepObject(applied), args.watch)
@@ -126,7 +128,6 @@ def _announce(
     say(f"seedsweep/{sweep.name} {'unchanged' if same else 'configured' if before else 'created'}")
     flags = shlex.join(kubectl.flags)
     if same and sweep.body.get("status", {}).get("phase") == "Failed":
-        retry = f'seedsweep/{sweep.name} {RETRY_ANNOTATION}="$(date +%s)"'
-        say(f"To retry its failed runs: kubectl annotate --overwrite {retry} {flags}", stderr=True)
+        say(f"To retry its failed runs: {kubectl.command('retry', sweep.name)}", stderr=True)
     elif not watching:
         say(f"Follow it with: seedsweep watch {sweep.name} {flags}".rstrip(), stderr=True)
