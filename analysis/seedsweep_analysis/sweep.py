@@ -45,7 +45,7 @@ def analyse_sweep(
         plan.name,
         experiments,
         roles_of(experiments, plan),
-        plan.notes,
+        [*plan.notes, *_on_lost_files(stored)],
         plan.precision,
         interim=interim,
         rounds=rounds,
@@ -56,6 +56,16 @@ def analyse_sweep(
         # Reading them all for each interim report would take a time that grows as runs squared.
         predictions=() if interim else kept_predictions(store, plan, experiments),
     )
+
+
+def _on_lost_files(stored: list[ExperimentRuns]) -> list[str]:
+    left_out = (r.files.left_out for each in stored for r in each.records if r.files)
+    if not (lost := [files[0] for files in left_out if files and files[0].is_a_loss]):
+        return []
+    runs = f"{len(lost):,} run{'s' * (len(lost) > 1)}"
+    return [
+        f"Files of {runs} are not kept, such as {lost[0]}. `seedsweep fetch --files` names them."
+    ]
 
 
 def _without_unseen_metrics(stored: list[ExperimentRuns]) -> list[ExperimentRuns]:

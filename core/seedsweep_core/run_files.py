@@ -13,11 +13,13 @@ MAX_FILES = 1000
 # S3 allows 1,024 bytes for the whole key.
 MAX_NAME_BYTES = 700
 _MAX_NAMED = 50
+NOT_KEPT = "seedsweep: not kept: "
+"""Begins the lines at the end of a run's log that name what was left out."""
 
 Reason = Literal["store", "size", "unreadable", "name", "count", "link", "globs", "runs"]
 # The ones that matter most come first.
 _REASONS: dict[Reason, str] = {
-    "store": "the store had no room",
+    "store": "the store did not take it",
     "size": "over `keepFiles.maxSize`",
     "unreadable": "not readable as a file",
     "name": "the name is too long or has unsafe characters",
@@ -48,9 +50,13 @@ class LeftOut(Part):
         """Whether the user may have wanted it. A link holds no data of its own."""
         return self.reason not in ("link", "globs", "runs")
 
+    @property
+    def why(self) -> str:
+        return _REASONS[self.reason]
+
     def __str__(self) -> str:
         size = "" if self.size is None else f" ({size_text(self.size)})"
-        return f"{self.name}{size}: {_REASONS[self.reason]}"
+        return f"{self.name}{size}: {self.why}"
 
 
 class KeptFiles(Part):

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 from seedsweep_jobs.launch.secrets import Secrets
 
@@ -57,6 +58,18 @@ class Usage:
     cpu_seconds: float
 
 
+@dataclass(frozen=True)
+class Leftover:
+    """Something other than a folder that a run has left in its $(run_dir)."""
+
+    name: str
+    """Its path inside that folder."""
+    kind: Literal["file", "link", "other"]
+    size: int | None = None
+    """Only a file has one."""
+    modified: float = 0
+
+
 def gpu_memory(listing: str) -> tuple[int, int]:
     """The used and the free bytes, from GPU_MEMORY_QUERY. A MIG slice raises ValueError."""
     rows = [[int(cell) * 2**20 for cell in line.split(",")] for line in listing.splitlines()]
@@ -73,6 +86,10 @@ class Files(ABC):
     @abstractmethod
     def read(self, path: str) -> bytes:
         """Reads at most MAX_FILE_BYTES + 1 bytes, so that the caller can detect a larger file."""
+
+    @abstractmethod
+    def open(self, path: str) -> AbstractContextManager[IO[bytes]]:
+        """For a file of any size. If it cannot be read, it raises OSError or ends early."""
 
 
 class Launcher(Files):
@@ -140,6 +157,10 @@ class Launcher(Files):
 
     @abstractmethod
     def remove_folder(self, path: str) -> None: ...
+
+    def leftovers(self, run_dir: str) -> list[Leftover]:
+        """What must be stored of a run's folder, which is nothing on a machine that keeps it."""
+        return []
 
     @abstractmethod
     def release_folder(self, path: str) -> str:

@@ -15,7 +15,7 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from seedsweep_core.errors import GpuError
 from seedsweep_jobs.launch import reaper
@@ -54,8 +54,11 @@ class LocalFiles(Files):
         return found
 
     def read(self, path: str) -> bytes:
-        with (self._folder / path).open("rb") as file:
+        with self.open(path) as file:
             return file.read(min(os.fstat(file.fileno()).st_size, MAX_FILE_BYTES + 1))
+
+    def open(self, path: str) -> IO[bytes]:
+        return (self._folder / path).open("rb")
 
 
 class LocalLauncher(LocalFiles, Launcher):

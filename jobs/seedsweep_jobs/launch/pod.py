@@ -1,7 +1,8 @@
 """Runs processes in a pod's `train` container, through named pipes to seedsweep_core/driver.sh.
 
-The runner holds the store's credentials, so it never opens a path that user code chose: even
-result files are read by the other container, and arrive through a pipe.
+The runner holds the store's credentials, so it never follows a link or a path that user code chose.
+It reads only plain files in the folder that the containers share. Any other file is read by the
+other container, and arrives through a pipe.
 """
 
 import os
@@ -13,9 +14,10 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -26,13 +28,16 @@ from seedsweep_jobs.launch.base import (
     MAX_FILE_BYTES,
     Interrupted,
     Launcher,
+    Leftover,
     Process,
     Slot,
     Usage,
     gpu_memory,
 )
 from seedsweep_jobs.launch.secrets import Secrets
+from seedsweep_jobs.launch.shared_folder import SharedFolder
 
+_MAX_LEFTOVERS = 20_000
 # An image may have no program but the shell, so `stat` and `cat` are used only if present.
 _STAMPS = """
 visit() {
@@ -44,6 +49,22 @@ if [ "$2" ]; then IFS=; for match in $1; do visit "$match"; done; else visit "$1
 _READ = """
 command -v cat >/dev/null && exec cat <"$1"
 while IFS= read -r line || [ -n "$line" ]; do printf '%s\\n' "$line"; done <"$1"
+"""
+_LEFTOVERS = f"""
+visit() {{
+  for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+    if [ -L "$entry" ]; then about=link
+    elif [ -d "$entry" ] && [ -r "$entry" ] && [ -x "$entry" ]; then visit "$entry"; continue
+    elif [ -f "$entry" ]; then about=$(command -v cat >/dev/null && stat -c '%s %Y' "$entry")
+    elif [ -e "$entry" ]; then about=
+    else continue; fi
+    printf '%s\\0%s\\0' "${{entry#./}}" "$about"
+    [ $((count += 1)) -lt {_MAX_LEFTOVERS} ] || exit 0
+  done
+}}
+exec 2>/dev/null
+count=0 CDPATH=
+if [ -e "$1" ]; then cd -- "$1" && visit .; fi
 """
 # GKE mounts nvidia-smi outside most images' PATH. Without nvidia-smi, look for a device file.
 _FIND_GPU = """
@@ -79,7 +100,7 @@ class PodLauncher(Launcher):
     def __init__(self, exchange: Path, gpus: int, cpus: int) -> None:
         """Blocks until driver.sh has started in the other container."""
         self.scratch, self.cpus, self.run_dirs = exchange, cpus, exchange / "runs"
-        self.private = Path(tempfile.gettempdir())
+        self.private, self._shared = Path(tempfile.gettempdir()), SharedFolder(exchange)
         self._gpus, self.secrets = gpus, Secrets()
         self.idle_gpu: str | None = None
         """Why the pod's runs cannot use the GPU that it holds, once that has been seen."""
@@ -233,7 +254,37 @@ class PodLauncher(Launcher):
         return dict(zip(words[::2], words[1::2], strict=False))
 
     def read(self, path: str) -> bytes:
+        with suppress(OSError), self._shared.open(path) as file:
+            return file.read(min(os.fstat(file.fileno()).st_size, MAX_FILE_BYTES + 1))
         return self._output(["/bin/sh", "-c", _READ, "sh", path])
+
+    def open(self, path: str) -> AbstractContextManager[IO[bytes]]:
+        try:
+            return self._shared.open(path)
+        except OSError:  # It is on a volume, or only the other container's user may read it.
+            return self._piped(path)
+
+    @contextmanager
+    def _piped(self, path: str) -> Iterator[IO[bytes]]:
+        process = self.start(["/bin/sh", "-c", 'exec cat <"$1"', "sh", path], {})
+        with process.stdout, process.stderr:
+            yield process.stdout
+        process.exit_code.result()  # A file that was cut short by a stop is not the run's fault.
+
+    def leftovers(self, run_dir: str) -> list[Leftover]:
+        with suppress(OSError):
+            return list(islice(self._shared.walk(run_dir), _MAX_LEFTOVERS))
+        try:
+            listing = self._output(["/bin/sh", "-c", _LEFTOVERS, "sh", run_dir])
+        except OSError:
+            return [Leftover("$(run_dir)", "other")]
+        words = os.fsdecode(listing).split("\0")
+        return [
+            Leftover(name, "file", *map(int, about.split()))
+            if re.fullmatch(r"[0-9]+ -?[0-9]+", about)
+            else Leftover(name, "link" if about == "link" else "other")
+            for name, about in zip(words[::2], words[1::2], strict=False)
+        ]
 
     def _output(self, argv: list[str]) -> bytes:
         process = self.start(argv, {})

@@ -9,6 +9,7 @@ from pathlib import Path
 from seedsweep_core import layout
 from seedsweep_core.plan import CommandTask, PlannedExperiment
 from seedsweep_core.records import RunLog, RunRecord
+from seedsweep_core.run_files import NOT_KEPT
 from seedsweep_core.score_files import NoScore, points_in_file
 from seedsweep_core.spec import Metric
 from seedsweep_core.store import FolderStore, Store
@@ -100,7 +101,8 @@ class Rescorer:
             raise NoScore
         whole = log.length == len(log.head) + len(log.tail)
         text = f"\n{log.head}{log.tail}" if whole else log.tail
-        lines = text.rpartition(f"\n{START_OF_TRY}")[2].split("\n")[1:]
+        # A file's name, as `acc=0.93.ckpt`, must not pass for a score.
+        lines = text.rpartition(f"\n{START_OF_TRY}")[2].partition(NOT_KEPT)[0].split("\n")[1:]
         # The log has lost the order of a progress bar's updates, and any text that was masked.
         unclear = {line for line in lines if "\r" in line or MASK in line}
         if _scan(metric, "\n".join(unclear).replace("\r", "")).count:

@@ -4,11 +4,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from functools import partial
 from typing import TypeVar
 
 from seedsweep_core.errors import StoreError
 from seedsweep_core.ledger import save_run
 from seedsweep_core.records import Outcome, RunRecord
+from seedsweep_core.run_files import NOT_KEPT
 from seedsweep_core.store import Store
 from seedsweep_jobs.launch.base import Files
 from seedsweep_jobs.launch.machine import node_name
@@ -16,6 +18,7 @@ from seedsweep_jobs.runner.backlog import SeedQueue, TakenRun
 from seedsweep_jobs.runner.checkpoints import Checkpoints
 from seedsweep_jobs.runner.hooks import InputTracker, Observer
 from seedsweep_jobs.runner.predictions import Predictions
+from seedsweep_jobs.runner.run_files import RunFiles
 from seedsweep_jobs.runner.weights import Weights
 
 # A finished run may be hours of work, so wait out a store's restart before giving up on it.
@@ -33,6 +36,7 @@ class Recorder:
     checkpoints: Checkpoints
     weights: Weights
     predictions: Predictions
+    files: RunFiles
 
     def track(self, queue: SeedQueue, outcome: Outcome) -> RunRecord:
         """Tells the tracker that a run has ended, also one that is not to be stored."""
@@ -52,21 +56,30 @@ class Recorder:
         self._with_retries(queue, self._save, queue, record)
         if record.status != "failed":  # A failed run may resume once its cause is fixed.
             self.checkpoints.discard((record.fingerprint, record.seed))
+        if not queue.repeat:
+            self.files.recorded(queue.experiment, record.seed)
         self.observer.ended(queue.experiment, record, queue.repeat)
 
-    def collect_predictions(self, run: TakenRun, files: Files, run_dir: str) -> None:
-        """Call this when a command has succeeded, before its $(run_dir) is released."""
-        experiment = run.queue.experiment
-        if self.predictions.wanted and not run.queue.repeat:
+    def collect(self, run: TakenRun, files: Files, run_dir: str, outcome: Outcome) -> None:
+        """Call this when a command has ended, before its $(run_dir) is released."""
+        queue, experiment = run.queue, run.queue.experiment
+        if queue.repeat:
+            return
+        if self.predictions.wanted and not outcome.failure:
             key = experiment.fingerprint, run.seed
             if note := self.predictions.collect(key, files, run_dir):
                 self.observer.note(experiment, note)
+        kept = self.files.collect(experiment, outcome, run_dir, partial(self._with_retries, queue))
+        for line in kept.lines_on_left_out() if kept else ():
+            self.observer.printed(experiment, run.seed, f"{NOT_KEPT}{line}\n")
 
     def _save(self, queue: SeedQueue, record: RunRecord) -> None:
         # The files come first, since a stored run is never trained again.
         self.weights.save(record)
         if not queue.repeat:
-            self.predictions.save((queue.experiment.fingerprint, record.seed), record)
+            run = queue.experiment.fingerprint, record.seed
+            self.predictions.save(run, record)
+            record = record.model_copy(update={"files": self.files.unrecorded.get(run)})
         save_run(self.store, record, self.attempt, queue.repeat)
 
     def _with_retries(self, queue: SeedQueue, step: Callable[..., T], *arguments: object) -> T:

@@ -25,6 +25,7 @@ from seedsweep_jobs.runner.models.session import TrainerFiles
 from seedsweep_jobs.runner.models.trainer_client import Trainer
 from seedsweep_jobs.runner.predictions import Predictions
 from seedsweep_jobs.runner.recorder import Recorder
+from seedsweep_jobs.runner.run_files import RunFiles
 from seedsweep_jobs.runner.weights import Weights
 from seedsweep_jobs.warm.starts import Start, WarmStarts
 
@@ -48,7 +49,8 @@ class Runner:
         self._experiments = {each.fingerprint: each for each in plan.experiments}
         self._checkpoints = Checkpoints(store, launcher.private, tracker.may_checkpoint)
         kept = Weights(store, plan, launcher.private), Predictions(store, plan, launcher.private)
-        self._recorder = Recorder(store, attempt, observer, tracker, self._checkpoints, *kept)
+        left = RunFiles(store, plan, launcher)
+        self._recorder = Recorder(store, attempt, observer, tracker, self._checkpoints, *kept, left)
         files = TrainerFiles(store, launcher.scratch, self._checkpoints)
         self._trainers = TrainerPool(launcher, self._recorder, files, started)
         self._warm_starts = WarmStarts(launcher, observer.note)
@@ -150,8 +152,8 @@ class Runner:
         names = {"SEEDSWEEP_SWEEP": self._plan.name, "SEEDSWEEP_EXPERIMENT": experiment.name}
         printed = None if queue.repeat else partial(recorder.observer.printed, experiment, seed)
         arguments = (experiment, seed, slot, queue.repeat, printed, {**names, **variables})
-        succeeded = partial(recorder.collect_predictions, run, self._launcher, run_dir)
-        once = partial(run_command, self._launcher, *arguments, succeeded=succeeded, start=start)
+        ended = partial(recorder.collect, run, self._launcher, run_dir)
+        once = partial(run_command, self._launcher, *arguments, ended=ended, start=start)
         outcome = sharing.run(slot, once) if sharing else once()
         # Ctrl-C also reaches a command that is just starting, and has no session yet.
         code = outcome.failure and outcome.failure.exit_code

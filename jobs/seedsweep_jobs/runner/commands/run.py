@@ -39,12 +39,12 @@ def run_command(
     repeat: bool,
     printed: Callable[[str], None] | None = None,
     variables: Mapping[str, str] | None = None,
-    succeeded: Callable[[], None] = lambda: None,
+    ended: Callable[[Outcome], None] = lambda _: None,
     start: Start | None = None,
 ) -> Outcome:
     """`printed` gets whole lines of output as they come. `variables` override the environment.
 
-    `succeeded` is called after a try that gave its scores, while its $(run_dir) is still there.
+    `ended` is called after the last try, while its $(run_dir) is still there.
     """
     task = experiment.task
     assert isinstance(task, CommandTask)
@@ -68,10 +68,10 @@ def run_command(
     for retries in range(task.retries + 1):  # noqa: B007
         outcome = one_try()
         if not outcome.failure:
-            succeeded()
             break
         if printed:
             printed(f"seedsweep: {outcome.failure.message}\n")
+    ended(outcome)
     if start.is_proof:
         launcher.remove_folder(run_dir)
     kept = launcher.release_folder(run_dir)
