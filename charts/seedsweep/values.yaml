@@ -68,6 +68,9 @@ courier:
   enabled: true
 
 monitoring:
+  # The metrics hold every namespace's scores, so a scraper must send the token in the Secret
+  # seedsweep-metrics, as the ServiceMonitor does. With true, they need no token.
+  publicMetrics: false
   # Here and under `alerts`, `enabled` is true, false or auto. With auto, the object is created if
   # the cluster has the Prometheus Operator's CRD. Set the `labels` that your Prometheus selects.
   serviceMonitor: {enabled: auto, interval: 5s, labels: {}}

@@ -4,14 +4,12 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import subprocess
 import urllib.error
 import urllib.parse
 import urllib.request
 
 import yaml
-from filelock import FileLock
 
 from harness import tools
 from harness.cluster.release import CHART
@@ -26,23 +24,8 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def program(name):
-    """`prometheus` or `promtool`. Debian's package is unpacked: installing it starts a service."""
-    folder = tools.TOOLS / "prometheus"
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(tools.TOOLS / "prometheus.lock"):
-        if not (folder / "root").exists():
-            if not shutil.which("apt-get"):
-                raise tools.UnavailableError("apt-get is needed to get Prometheus")
-
-            def downloaded():
-                if os.geteuid() == 0:
-                    tools.run("apt-get", "update")
-                return tools.run("apt-get", "download", "prometheus", cwd=folder) is not None
-
-            wait_for("Debian's Prometheus", downloaded, seconds=300, every=5)
-            tools.run("dpkg-deb", "--extract", max(folder.glob("*.deb")), folder / "draft")
-            (folder / "draft").rename(folder / "root")
-    return folder / "root/usr/bin" / name
+    """`prometheus` or `promtool`."""
+    return tools.unpacked("prometheus") / "usr/bin" / name
 
 
 def monitoring_objects(*options, **monitoring):

@@ -57,6 +57,26 @@ def weed():
     return conda_bin("seaweedfs", "seaweedfs=4.18") / "weed"
 
 
+def unpacked(package):
+    """The files of a Debian package. Installing one with a server would start a service."""
+    folder = TOOLS / package
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(TOOLS / f"{package}.lock"):
+        if not (folder / "root").exists():
+            if not shutil.which("apt-get"):
+                raise UnavailableError(f"apt-get is needed to get {package}")
+
+            def downloaded():
+                if os.geteuid() == 0:
+                    run("apt-get", "update")
+                return run("apt-get", "download", package, cwd=folder) is not None
+
+            wait_for(f"Debian's {package}", downloaded, seconds=300, every=5)
+            run("dpkg-deb", "--extract", max(folder.glob("*.deb")), folder / "draft")
+            (folder / "draft").rename(folder / "root")
+    return folder / "root"
+
+
 def install_debian_packages(*packages):
     if not shutil.which("apt-get"):
         raise UnavailableError(f"apt-get is needed to install {', '.join(packages)}")
