@@ -1,4 +1,4 @@
-# A tag such as v0.2.0 publishes the images and the chart to the owner's GitHub registry, and the
+# A tag such as v0.3.0 publishes the images and the chart to the owner's GitHub registry, and the
 # wheel as a GitHub release. Started by hand on a branch, it builds them all and publishes nothing.
 # Nothing is built or published until the tests have passed.
 name: release

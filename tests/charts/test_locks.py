@@ -5,6 +5,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from harness.tools import REPO
+from seedsweep_core.values import digest
+from seedsweep_jobs.prepare.planner import TRAINING_LIBRARIES
 
 try:
     import tomllib
@@ -49,3 +51,9 @@ def test_tensorflow_has_cuda_12_3_and_the_same_versions_without_it():
     assert cuda["nvidia-cuda-runtime-cu12"].startswith("12.3.")
     assert "torch" not in cuda
     assert pins("tensorflow-cpu") == {k: v for k, v in cuda.items() if not k.startswith("nvidia-")}
+
+
+def test_stored_runs_are_not_pooled_with_runs_on_other_libraries():
+    locks = digest([pins(lock) for lock in ("torch-cuda", "torch-cpu", "tensorflow-cuda")])
+    advice = "If a pin has moved, change TRAINING_LIBRARIES. If one is new, change only the digest."
+    assert (TRAINING_LIBRARIES, locks) == ("seedsweep 0.2.0", "6eb2bf97b702066eb7e8c4f8"), advice

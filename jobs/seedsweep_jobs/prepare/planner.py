@@ -3,7 +3,6 @@
 import math
 import tempfile
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +29,10 @@ from seedsweep_jobs.prepare.models import draft_model
 from seedsweep_jobs.prepare.snapshot import UnpackedSnapshot
 
 MAX_PAIRS = 10_000
+
+TRAINING_LIBRARIES = "seedsweep 0.2.0"
+"""Stands for the chart's training images in fingerprints: the last release that moved a pin of
+theirs. So an upgrade that moves none trains nothing again."""
 
 
 @dataclass(frozen=True)
@@ -209,7 +212,7 @@ def _add_cluster_inputs(
         )
     templates = (site.pod_template, spec.pod_template, config.spec.pod_template)
     readable = [part for template in templates for part in _pod_inputs(template.get("spec", {}))]
-    inputs.image = image.rpartition("@")[2] if image else _own_image()
+    inputs.image = image.rpartition("@")[2] if image else TRAINING_LIBRARIES
     inputs.snapshot = site.code.name if site.code else None
     # With another runDir, the files of stored runs would not be where the sweep says.
     inputs.run_dir = config.spec.run_dir or None
@@ -218,14 +221,6 @@ def _add_cluster_inputs(
     unhashable = any(f'"{word}"' in text for word in ("volumeMounts", "envFrom", "valueFrom"))
     if unhashable or any(variable.value_from for variable in config.spec.env):
         inputs.sweep_object = site.uid
-
-
-@cache
-def _own_image() -> str:
-    """The chart's training image has this release's version, which also fixes its libraries."""
-    from importlib.metadata import version
-
-    return f"seedsweep {version('seedsweep')}"
 
 
 def _pod_inputs(pod: Any) -> list[Any]:
