@@ -4,6 +4,10 @@ STATE_FOLDER = ".seedsweep"
 """Beside a sweep file: the default store, and what is known of this machine's files."""
 LAST_LOCAL_PLAN = "last-local-plan.json"
 SWEEPS_PREFIX = "sweeps/"
+HOLDS_PREFIX = "holds/"
+"""The processes that are using the store, or removing things from it; see `store.holds`."""
+SPACE_KEY = "space.json"
+"""How full a bundled store is. Its server writes this."""
 LEADING_COLUMNS = ("experiment", "seed", "status")
 """The first columns of results.csv, by which its readers recognise it."""
 PREDICTIONS_SUFFIXES = (".npz", ".csv")
@@ -119,6 +123,15 @@ def plan_key(name: str, attempt: str) -> str:
 def revisions_prefix(name: str) -> str:
     """A note on each state of the sweep that has results. They outlast the sweep object."""
     return f"{sweep_prefix(name)}revisions/"
+
+
+def deletions_prefix(name: str) -> str:
+    return f"{sweep_prefix(name)}deleted/"
+
+
+def deletion_key(name: str, plan_key: str) -> str:
+    """An empty key which says that a plan, and the revision that has it, has been deleted."""
+    return deletions_prefix(name) + plan_key.rpartition("/")[2]
 
 
 def figures_key(output_prefix: str) -> str:

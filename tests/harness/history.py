@@ -57,6 +57,9 @@ class MemoryStore(Store):
     def keys(self, prefix):
         return sorted(key for key in self._reached() if key.startswith(prefix))
 
+    def entries(self, prefix):
+        return [(key, len(self.contents[key]), 0) for key in self.keys(prefix)]
+
     def upload(self, key, file):
         self.put(key, file.read_bytes())
 

@@ -244,7 +244,8 @@ class Versions:
         if staleness.changes(inputs, code) or staleness.conflicts(inputs, code):
             return None
         key = f"{_version_key(_as_version(experiment, '', number))}.json"
-        return StoredVersion(Version.load(self._store, key), inputs)
+        version = Version.find(self._store, key)  # `gc` removes this first, and keeps `afresh`.
+        return StoredVersion(version, inputs) if version else None
 
     def _copy(self, record: RunRecord, fingerprint: str, sweep: str) -> None:
         """Copies a run with its log, weights, predictions and its determinism check."""
