@@ -50,6 +50,9 @@ training:
   gpuResource: nvidia.com/gpu
   # The runtime class of GPU pods. On k3s and RKE2, set it to `nvidia`, or pods cannot see their GPU.
   runtimeClassName: ""
+  # After this time a pod finishes its runs and gives up its GPUs, so that other work gets a turn.
+  # It does so sooner for a sweep that is waiting for its first GPU.
+  turnSeconds: 600
   # How much time a stopping pod gets to store its checkpoint.
   terminationGracePeriodSeconds: 120
   # A default PodTemplateSpec for all training pods. A sweep's own is merged over it.

@@ -32,6 +32,15 @@ def checkpoints_prefix(fingerprint: str) -> str:
     return f"checkpoints/{fingerprint}/"
 
 
+def checkpoint_key(fingerprint: str, seed: int) -> str:
+    return f"{checkpoints_prefix(fingerprint)}{seed}.npz"
+
+
+def set_aside_key(fingerprint: str, seed: int, pod: str) -> str:
+    """The record of a run that was trained again, because its GPU was in doubt."""
+    return f"set-aside/{fingerprint}/{seed}-{pod}.json"
+
+
 def logs_prefix(fingerprint: str) -> str:
     """What each seed's command printed, the last time that it ran."""
     return f"logs/{fingerprint}/"

@@ -104,6 +104,16 @@ def save_run(store: Store, record: RunRecord, attempt: str, repeat: bool = False
     return record.save_if_absent(store, layout.seed_key(prefix, record.seed))
 
 
+def set_aside(store: Store, key: str, pod: str) -> None:
+    """Makes a run that went wrong in this pod missing again. Its record is kept elsewhere."""
+    record = RunRecord.find(store, key)
+    if record and record.pod == pod and record.status != "ok":
+        fingerprint = key.split("/")[1]
+        record.save(store, layout.set_aside_key(fingerprint, record.seed, pod))
+        store.delete(layout.checkpoint_key(fingerprint, record.seed))  # The GPU may have spoilt it.
+        store.delete(key)
+
+
 def adopt_failures(store: Store, groups: list[SeedGroup], attempt: str) -> None:
     """Counts these seeds' latest failures in this attempt too. Each shard is its own attempt."""
     for group in groups:

@@ -98,6 +98,15 @@ class PlannedExperiment(Part):
         return self.model_copy(update={"metrics": named + loss})
 
     @property
+    def worker_kind(self) -> tuple[object, ...]:
+        """Equal for experiments whose runs can follow each other in the same worker."""
+        if self.task.kind == "engine":
+            return self.task.framework, self.gpus != 0
+        # What fits on a GPU is measured for each entry, since they may run other programs.
+        entry = self.entry if self.task.runs_per_gpu == "auto" else None
+        return self.gpus, self.task.runs_per_gpu, entry
+
+    @property
     def varies_one_source(self) -> bool:
         return self.factors.get("seed_varies") not in (None, "all")
 

@@ -66,6 +66,7 @@ class Outcome(Part):
 class RunRecord(Outcome, Document):
     fingerprint: str
     host: str = ""
+    pod: str = ""
     finished_at: str = ""
     """In UTC, as ISO 8601."""
     files: KeptFiles | None = None

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import tempfile
-import uuid
 from contextlib import closing
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from seedsweep_core.messages import Assignment, Prepared, PrepareRequest, load_p
 from seedsweep_core.store import open_store
 from seedsweep_core.sweep_file import parse_sweep
 from seedsweep_jobs.launch.base import Interrupted
-from seedsweep_jobs.launch.machine import node_name
+from seedsweep_jobs.launch.machine import node_name, pod_name
 from seedsweep_jobs.launch.pod import PodLauncher
 from seedsweep_jobs.prepare.planner import OnCluster, make_plan
 from seedsweep_jobs.prepare.snapshot import UnpackedSnapshot, unpack
@@ -23,6 +22,7 @@ from seedsweep_jobs.reuse.pod_tracker import PodTracker, choose_versions
 from seedsweep_jobs.runner.heartbeat import PodObserver
 from seedsweep_jobs.runner.hooks import InputTracker
 from seedsweep_jobs.runner.runner import Runner
+from seedsweep_jobs.runner.worker import Worker
 
 
 def prepare(args: argparse.Namespace) -> None:
@@ -56,11 +56,23 @@ def run(args: argparse.Namespace) -> None:
             launcher.folder = root / unpack(store, plan.snapshot, root).folder
             code = UnpackedSnapshot(store, plan.snapshot, Path(tempfile.mkdtemp(), "code"))
             tracker = PodTracker(store, code, root, *launcher.variables(["PYTHONPATH"]))
-        key = f"{assignment.heartbeats}{index}-{uuid.uuid4().hex[:8]}.json"
-        observer = PodObserver(store, key, args.gpus, lambda: launcher.idle_gpu)
+        pod = {
+            "pod": pod_name(),
+            "node": node_name(),
+            "gpus": args.gpus,
+            "device": launcher.gpu_ids(),
+            "attempt": assignment.attempt,
+            "avoided": assignment.avoided,
+        }
+        key = f"{assignment.heartbeats}{index}-{pod['pod']}.json"
+        arguments = store, key, lambda: pod | {"idle_gpu": launcher.idle_gpu}
+        observer = PodObserver(*arguments) if assignment.indexes else Worker(*arguments, plan)
         with observer.sending_heartbeats(), observer.kept(), closing(tracker):
             runner = Runner(store, plan, assignment.attempt, launcher, observer, tracker)
-            runner.run(assignment.indexes[index])
+            if isinstance(observer, Worker):
+                observer.serve(runner.train)
+            else:
+                runner.run(assignment.indexes[index])
         launcher.release_driver()
     finally:
         launcher.stop()

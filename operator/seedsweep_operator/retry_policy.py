@@ -5,7 +5,8 @@ whole Job fails, `outcome_of` says whose fault that was. A failure of the cluste
 free: the Job is deleted and created again, as often as it takes. The Job's own failure uses up a
 try, and `next_training_try` says how many of those training gets. The other Jobs get one.
 
-A user's command that fails inside a healthy pod is retried by the runner, not here.
+A user's command that fails inside a healthy pod is retried by the runner, not here. A run that
+kills its pod is found by `reconcile/deadly_runs.py`, and a bad GPU by `reconcile/bad_gpus.py`.
 """
 
 from collections.abc import Iterable, Sequence
@@ -86,15 +87,20 @@ def awaits_new_pod(job: JobView, now: datetime) -> bool:
     return disrupted and max(map(parse_time, changes)) + _LONGEST_WAIT_FOR_A_POD <= now
 
 
-def next_training_try(earlier: Sequence[JobView], layouts: int) -> int | None:
-    """Which layout of the missing runs to try next, counted from 0, or None to give up.
+def fruitless_jobs(jobs: Iterable[JobView], last_run: datetime | None) -> list[JobView]:
+    """The Jobs that were created after the last run was stored, and have failed."""
+    failed = (job for job in jobs if used_a_try(job) and not job.succeeded)
+    return [job for job in failed if last_run is None or job.created >= last_run]
 
-    `earlier` holds the Jobs that were given exactly these runs, and so stored none of them. Each
-    layout gets one try, which a kill from outside does not use up.
+
+def next_training_try(earlier: Sequence[JobView], tries: int) -> int | None:
+    """Which of the `tries` comes next, counted from 0, or None to give up.
+
+    `earlier` holds the Jobs that stored none of their runs. A kill from outside uses up no try.
     """
     from_outside = (JobOutcome.TRAINING_KILLED, JobOutcome.INTERRUPTED)
     used = sum(outcome_of(job) not in from_outside for job in earlier)
-    return used if used < layouts and len(earlier) < _MAX_TRAINING_TRIES else None
+    return used if used < tries and len(earlier) < _MAX_TRAINING_TRIES else None
 
 
 def backoff_limit(kind: JobKind) -> int:

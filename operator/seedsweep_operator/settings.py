@@ -38,6 +38,8 @@ class Settings(BaseModel):
     """The base template, into which each sweep's podTemplate is merged."""
     grace_seconds: int = 120
     """How long a training pod that is told to stop has to store its checkpoint."""
+    turn_seconds: int = 600
+    """How long a training pod takes new runs before it gives up its GPUs."""
     step_placement: Manifest = {}
     """Fields of the pod's spec for prepare and analysis, such as a node selector."""
     job_labels: dict[str, str] = {}

@@ -153,8 +153,7 @@ def test_two_gpus_hold_two_pods_and_an_evicted_pod_costs_no_run(release, shell):
 
     assert scores(release, release.completed("gated"), "gated") == [0, 1, 2, 3]
     assert max(counts) == GPUS
-    [job] = release.of_sweep("jobs", "gated", step="train")
-    assert "failed" not in job["status"]
+    assert not any("failed" in job["status"] for job in release.of_sweep("jobs", "gated", "train"))
     cluster.kubectl("delete", "pvc/gate", "--wait=false")
 
 

@@ -11,13 +11,13 @@ from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
 
+from harness.pods import Pod
 from harness.sweeps import NOW, SETTINGS, plan_of
 from seedsweep_analysis.sweep import next_round
 from seedsweep_core import layout, ledger
 from seedsweep_core.errors import StoreError
-from seedsweep_core.messages import Assignment, Heartbeat, Prepared, PrepareRequest, load_plan
+from seedsweep_core.messages import Assignment, Prepared, PrepareRequest, load_plan
 from seedsweep_core.published import ExperimentStatistics, PublishedStatistics
-from seedsweep_core.records import Failure, RunRecord
 from seedsweep_core.store import Store
 from seedsweep_core.sweep_file import parse_sweep
 from seedsweep_core.sweep_object import SweepObject
@@ -71,11 +71,6 @@ def command_of(job):
     return job["spec"]["template"]["spec"]["containers"][0]["command"]
 
 
-def score_of(experiment, seed):
-    """Experiments with longer names score higher, except under some seeds."""
-    return len(experiment) + 3 * (seed % 7 == len(experiment))
-
-
 def option(job, name):
     """An option on the command line of a Job's first container."""
     command = command_of(job)
@@ -94,7 +89,8 @@ class Surroundings:
         self.jobs, self.pods, self.warnings = {}, {}, {}
         self.created, self.writes, self.events, self.shown = [], [], [], None
         self.assigned = Counter()
-        """How often each (fingerprint, seed) was handed to a Job after it was stored for good."""
+        """How often each run was granted although it was stored, or held by a pod."""
+        self.granted = []
         self.writes_left, self.neighbours = None, []
         self._uids = itertools.count()
 
@@ -135,18 +131,12 @@ class Surroundings:
         job["metadata"] |= {"creationTimestamp": timestamp(self.now), "uid": next(self._uids)}
         self.jobs[name] = job | {"status": {"succeeded": 0}}
         self.created.append(JobView(self.jobs[name]))
-        if JobView(job).kind is JobKind.TRAIN:
-            indexes = Assignment.load(self.store, option(job, "--assignment")).indexes
-            for pack in itertools.chain(*indexes):
-                prefix = layout.runs_prefix(pack.fingerprint)
-                stored = [
-                    s for s in pack.seeds if layout.seed_key(prefix, s) in self.store.contents
-                ]
-                self.assigned.update((pack.fingerprint, seed) for seed in stored)
 
     def resize_job(self, namespace, name, parallelism):
         self._write("resize", name)
         self.jobs[name]["spec"]["parallelism"] = parallelism
+        if any(pod.node for pod in self.pods.get(name, [])):
+            self.pods[name][:] = [pod for pod in self.pods[name] if pod.node]
 
     def delete_job(self, namespace, job):
         self._write("delete", job.name)
@@ -170,6 +160,9 @@ class History(Surroundings):
         super().__init__(sweep)
         self.fails, self.settings, self.tags = fails, settings, {}
         self.operators, self.judgement = {}, None
+        self.workers, self.busy_seconds = [], 0
+        self.seconds_of = lambda pod, experiment, seed: 0
+        self.status_of = lambda pod, name, seed: "failed" if self.fails(name, seed) else "ok"
         self.delay = None
         """After which the last pass asked for the next."""
 
@@ -197,10 +190,13 @@ class History(Surroundings):
         del self.jobs[name]
         self.pods.pop(name, None)
 
+    def mark(self, name, kind):
+        condition = {"type": kind, "status": "True", "lastTransitionTime": timestamp(self.now)}
+        self.jobs[name]["status"]["conditions"] = [condition]
+
     def end(self, name, kind="Complete", container="train", **terminated):
         time = timestamp(self.now)
-        condition = {"type": kind, "status": "True", "lastTransitionTime": time}
-        self.jobs[name]["status"]["conditions"] = [condition]
+        self.mark(name, kind)
         image = self.jobs[name]["spec"]["template"]["spec"]["containers"][0]["image"]
         state = {"terminated": {"exitCode": 0, "finishedAt": time} | terminated}
         ended = {"name": container, "state": state, "imageID": self.tags.get(image, "sha256:1")}
@@ -208,7 +204,7 @@ class History(Surroundings):
         self.pods[name] = [PodView({"phase": phase, "containerStatuses": [ended]})]
 
     def step(self, view):
-        """Lets a Job finish one index, or go, if it is being deleted."""
+        """Lets a Job take its next step, or go, if it is being deleted."""
         job = view.job
         if view.deleting:
             return self.remove(view.name)
@@ -222,8 +218,11 @@ class History(Surroundings):
             answer.save_if_absent(self.store, option(job, "--round"))
         elif view.kind in (JobKind.ANALYZE, JobKind.INTERIM):
             self._analyze(job)
-        elif view.trains:
-            self.train(view, job["status"]["succeeded"])
+        elif view.kind is JobKind.TRAIN:
+            return [pod.tick() for pod in self.start_pods(view)]
+        elif view.kind is JobKind.REPEAT:
+            for group in self.assignment(view).indexes[job["status"]["succeeded"]]:
+                Pod(self, view, 0, "repeat").store(group.fingerprint, group.seeds[0], repeat=True)
         job["status"]["succeeded"] += 1
         return None if view.open_indexes else self.end(view.name)
 
@@ -242,35 +241,32 @@ class History(Surroundings):
     def assignment(self, view):
         return Assignment.load(self.store, option(view.job, "--assignment"))
 
-    def train(self, view, index, runs=None):
-        """Stores an index's first `runs` runs, or all of them."""
-        assignment = self.assignment(view)
-        plan = load_plan(self.store, assignment.plan_key)
-        names = {experiment.fingerprint: experiment.name for experiment in plan.experiments}
-        todo = [(pack, seed) for pack in assignment.indexes[index] for seed in pack.seeds][:runs]
-        for pack, seed in todo:
-            outcome = {
-                "status": "ok",
-                "metrics": {"score": score_of(names[pack.fingerprint], seed)},
-            }
-            if self.fails(names[pack.fingerprint], seed):
-                failure = Failure(message="é" * 9999, exit_code=3, log_tail="é" * 9999 + "end")
-                outcome = {"status": "failed", "failure": failure}
-            record = RunRecord(fingerprint=pack.fingerprint, seed=seed, host="first", **outcome)
-            ledger.save_run(self.store, record, assignment.attempt, pack.repeat)
-        self.beat(view, index, stored=len(todo), state="running" if runs else "finished")
+    def live_pods(self, view=None):
+        names = [view.name] if view else self.jobs
+        there = {id(pod) for name in names for pod in self.pods.get(name, []) if not pod.ended}
+        return [pod for pod in self.workers if id(pod.view) in there]
 
-    def beat(self, view, index, pod="a", **fields):
-        usual = {
-            "seconds": 60,
-            "gpus": 1,
-            "stored": 0,
-            "begun": 0,
-            "retries": 0,
-            "state": "running",
-        }
-        key = f"{self.assignment(view).heartbeats}{index}-{pod}.json"
-        Heartbeat(at=self.now, **usual | fields).save(self.store, key)
+    def start_pods(self, view, place=True):
+        """Creates the pods that a Job lacks, and returns all its live ones."""
+        pods = self.pods.setdefault(view.name, [])
+        view = JobView(view.job, pods)
+        for _ in range(view.max_pods - len(self.live_pods(view))):
+            pod = Pod(self, view, 0, f"{view.name}-{next(self._uids)}")
+            self.workers.append(pod)
+            pods.append(pod.view)
+        for pod in self.live_pods(view) if place else ():
+            if not pod.node:
+                pod.place()
+        return self.live_pods(view)
+
+    def hand_out(self, view, seconds=3600):
+        """Starts a Job's pods and lets them begin runs that take this long. Returns the pods."""
+        before, self.seconds_of = self.seconds_of, lambda *_: seconds
+        self.step(view)
+        self.reconcile(after=1)
+        self.step(view)
+        self.seconds_of = before
+        return self.live_pods(view)
 
     def run_pods(self, view, count):
         self.pods[view.name] = [PodView({"phase": "Running"})] * count

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness.history import History
-from harness.sweeps import MODEL, plan_of, sweep_object
+from harness.sweeps import MODEL, NOW, plan_of, sweep_object
 from seedsweep_core import layout
 from seedsweep_core.messages import Prepared
 from seedsweep_core.published import ExperimentStatistics, PublishedStatistics
@@ -13,6 +13,8 @@ from seedsweep_core.records import Failure, RunRecord
 from seedsweep_operator import controller
 from seedsweep_operator.generate import custom_resource_definition
 from seedsweep_operator.model.job_view import JobKind
+
+STRAY = {"fingerprint": "../other", "seed": -1}
 
 
 def with_experiment(plan, **fields):
@@ -49,14 +51,16 @@ def test_a_wrong_plan_is_named_and_the_sweep_goes_on_once_it_is_removed(spoil):
         {"gpus": 10**30},
         {"begun": 1e300},
         {"stored": 10**9},
+        {"pod": "../other"},
+        {"wanted": 10**30},
+        {"running": [STRAY | {"since": NOW}], "bad": [STRAY | {"diverged": True}] * 9, "streak": 9},
     ],
 )
 def test_a_heartbeat_that_makes_no_sense_changes_no_result(fields):
     history = History(sweep_object())
     [job] = history.start_training()
-    history.run_pods(job, 1)
-    history.beat(job, 0, "odd", **fields)
-    history.beat(job, 999, "beyond")
+    [pod] = history.start_pods(job)
+    pod.report(**fields)
     history.reconcile()
     assert (history.sweep.status.fraction_done, history.waiting()) == (0, None)
     assert history.finish().progress == "10/10"

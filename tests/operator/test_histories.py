@@ -2,7 +2,6 @@
 
 import os
 import random
-from itertools import chain
 
 import pytest
 from hypothesis import given, settings
@@ -12,14 +11,12 @@ from harness.history import History
 from harness.sweeps import MODEL, plan_of, sweep_object
 from seedsweep_analysis.sweep import next_round
 from seedsweep_core import ledger
-from seedsweep_core.catalogue import Recipe
 from seedsweep_core.exit_codes import STORE_EXIT_CODE
-from seedsweep_core.plan import EngineTask
 from seedsweep_core.status import Phase
-from seedsweep_operator.model.job_view import JobKind
-from seedsweep_operator.reconcile.packing import INDEXES_PER_POD, into_indexes, share_pods
+from seedsweep_operator.reconcile.packing import share_pods
 
 HISTORIES = int(os.environ.get("SEEDSWEEP_HISTORIES", 200))
+EVICTED = {"type": "DisruptionTarget", "status": "True"}
 POOL = [
     MODEL | {"name": "model", "checkDeterminism": True},
     MODEL | {"name": "wide", "gpus": 2},
@@ -50,7 +47,6 @@ def reconcile_within_limits(history, **how):
     started = {name for verb, name in writes if verb in ("create", "resize")}
     if started.intersection(view.name for view in training):
         assert sum(view.max_pods for view in training) <= history.sweep.spec.parallelism
-    assert len({view.series for view in training}) == len(training)
     after = history.sweep
     if finished or after.option("suspend"):
         assert not started
@@ -63,7 +59,7 @@ def reconcile_within_limits(history, **how):
 
 def disturb(history, draw):
     weights = {"pass": 8, "step": 10, "crash": 2, "edit": 1, "suspend": 1, "outage": 1}
-    weights |= {"lose": 1, "fail": 1, "part": 1}
+    weights |= {"lose": 1, "fail": 1, "part": 3, "evict": 1}
     [event] = draw.choices(list(weights), list(weights.values()))
     training = [view for view in history.running() if view.trains]
     if event in ("pass", "crash"):
@@ -77,7 +73,10 @@ def disturb(history, draw):
     elif event == "fail" and training and (view := draw.choice(training)).number == 0:
         history.end(view.name, "Failed", exitCode=1)
     elif event == "part" and training:
-        history.train(view := draw.choice(training), view.job["status"]["succeeded"], runs=1)
+        for pod in history.live_pods(draw.choice(training))[:1]:
+            pod.tick(runs=draw.randint(0, 1))
+    elif event == "evict" and history.live_pods():
+        draw.choice(history.live_pods()).die(conditions=[EVICTED])
     elif event == "edit":
         history.edit(**dict([draw.choice(list(random_spec(draw).items()))]))
     elif event == "suspend":
@@ -105,10 +104,13 @@ def test_every_history_ends_with_each_run_stored_and_none_assigned_again(batch):
 
 
 def check_no_seed_beyond_the_rounds(history, plan):
-    for view in history.created:
-        if view.kind is JobKind.TRAIN and view.attempt == history.sweep.attempt:
-            for pack in chain(*history.assignment(view).indexes):
-                assert set(pack.seeds) <= set(plan.seeds_of(pack.fingerprint))
+    for pod in history.workers:
+        if pod.assignment.attempt == history.sweep.attempt:
+            for name, outcomes in pod.outcomes.items():
+                assert outcomes.ok + outcomes.bad <= len(plan.seeds_of(name))
+    stored = ledger.read_tallies(history.store, plan.model_copy(update={"reach": None}), "")
+    if history.body["metadata"]["generation"] == 2:  # Only the last edit, which changes nothing.
+        assert all(tally.done <= set(plan.seeds_of(name)) for name, tally in stored.items())
 
 
 def check_ending(history):
@@ -131,58 +133,6 @@ def check_ending(history):
     assert not history.assigned
     history.run_until(lambda: not history.jobs, after=3600)
     assert history.delay is None
-
-
-@settings(derandomize=True, deadline=None)
-@given(
-    st.lists(st.integers(1, 3000), min_size=4, max_size=4), st.integers(1, 50), st.integers(0, 8)
-)
-def test_packing_places_each_seed_once_in_few_indexes(counts, pods, gpus):
-    experiments = {each.fingerprint: each for each in plan_of(sweep_object(*POOL).spec).experiments}
-    packs = [
-        ledger.SeedGroup(fingerprint=fingerprint, seeds=list(range(count)))
-        for fingerprint, count in zip(experiments, counts, strict=True)
-    ]
-    indexes = into_indexes(packs, experiments, pods, gpus)
-    placed = [
-        (pack.fingerprint, seed) for index in indexes for pack in index for seed in pack.seeds
-    ]
-    assert sorted(placed) == sorted((pack.fingerprint, s) for pack in packs for s in pack.seeds)
-    assert all(indexes)
-    assert len(indexes) <= pods * INDEXES_PER_POD
-
-
-@pytest.mark.parametrize(
-    ("seeds", "pods", "sizes"),
-    [(100, 1, [100]), (100, 2, [50, 50]), (10, 8, [10]), (384, 1, [128, 128, 128])],
-)
-def test_engine_packs_are_as_large_as_keeps_the_pods_busy(seeds, pods, sizes):
-    [model] = plan_of(sweep_object().spec).experiments
-    pack = ledger.SeedGroup(fingerprint=model.fingerprint, seeds=list(range(seeds)))
-    indexes = into_indexes([pack], {model.fingerprint: model}, pods, gpus=1)
-    assert [len(pack.seeds) for index in indexes for pack in index] == sizes
-
-
-@pytest.mark.parametrize(
-    ("varied", "pods", "sizes"),
-    [("lr", 1, [100]), ("lr", 3, [33, 33, 34]), ("batch_size", 1, [35, 35, 30])],
-)
-def test_experiments_that_can_share_a_pack_share_a_pod(varied, pods, sizes):
-    [model] = plan_of(sweep_object().spec).experiments
-    task = EngineTask(factory="nets:net", arguments={}, recipe=Recipe(), data="d")
-    experiments = {
-        str(value): model.model_copy(
-            update={"task": task.model_copy(update={"recipe": Recipe(**{varied: value})})}
-        )
-        for value in range(1, 21)
-    }
-    packs = [ledger.SeedGroup(fingerprint=name, seeds=list(range(5))) for name in experiments]
-    indexes = into_indexes(packs, experiments, pods, gpus=1)
-    assert [sum(len(pack.seeds) for pack in index) for index in indexes] == sizes
-    placed = {
-        (pack.fingerprint, seed) for index in indexes for pack in index for seed in pack.seeds
-    }
-    assert len(placed) == 100
 
 
 @settings(derandomize=True, deadline=None)

@@ -4,7 +4,7 @@ import pytest
 
 from harness.history import History
 from harness.sweeps import MODEL, plan_of, sweep_object
-from seedsweep_core.messages import Prepared
+from seedsweep_core.messages import Prepared, RunningRun
 from seedsweep_operator.model.job_view import JobKind
 from seedsweep_operator.model.progress import duration
 
@@ -16,17 +16,18 @@ def scripts(count):
 def test_epochs_count_and_give_the_time_left():
     history = History(sweep_object(MODEL, seeds={"count": 100}, parallelism=2))
     [job] = history.start_training()
-    history.run_pods(job, 2)
-    for index in (0, 1):
-        history.beat(job, index, begun=10, seconds=600, gpus=2, retries=1)
+    pods = history.hand_out(job)
+    for pod in pods:
+        pack = [RunningRun(fingerprint=n, seed=s, since=history.now) for n, s in pod.held]
+        pod.report(running=pack, waiting=[], begun=10, seconds=600, retries=1)
     history.reconcile()
     status = history.sweep.status
     assert (status.progress, status.fraction_done, status.training_pods) == ("0/100", 0.2, 2)
     assert (status.seconds_left, status.time_left) == (2400, "40m0s")
     assert (status.retries, status.preemptions) == (2, 0)
 
-    history.train(job, 0)
-    history.beat(job, 0, begun=49)  # written just before its runs ended
+    pods[1].tick()
+    pods[1].report(running=pack, begun=49)  # written just before its runs ended
     history.reconcile()
     assert history.sweep.status.fraction_done == 0.6
 
@@ -34,9 +35,12 @@ def test_epochs_count_and_give_the_time_left():
 def test_stopped_and_lost_pods_are_counted_through_edits_and_restarts():
     history = History(sweep_object())
     [job] = history.start_training()
-    for pod, state in (("c", "stopped"), ("b", "running"), ("a", "running")):
-        history.beat(job, 0, pod, state=state, seconds=100)
+    for state in ("stopped", "running"):
+        [pod] = history.start_pods(job)
+        pod.report(state=state)
+        history.pods[job.name].clear()
         history.reconcile()
+    history.remove(job.name)
     history.edit(experiments=scripts(1), seeds={"count": 1})
     history.operators.clear()
     status = history.finish()
@@ -51,7 +55,9 @@ def test_durations(seconds, text):
 def test_a_gpu_that_a_pods_runs_cannot_use_is_named_with_its_node():
     history = History(sweep_object())
     [job] = history.start_training()
-    history.beat(job, 0, "b", node="gpu-7", idle_gpu="The container was given no GPU device")
+    [pod] = history.start_pods(job)
+    pod.report(node="gpu-7", idle_gpu="The container was given no GPU device")
+    history.pods[job.name].clear()
     [note] = history.finish().notes
     assert "node gpu-7 held a GPU" in note and "no GPU device" in note
 
@@ -67,9 +73,9 @@ def test_the_plans_notes_are_shown():
 def test_a_run_shows_in_the_next_pass_for_a_few_requests_at_any_size(experiments):
     history = History(sweep_object(*scripts(experiments), seeds={"count": 2}, parallelism=1))
     [job] = history.start_training()
-    history.reconcile()
+    [pod] = history.hand_out(job)
     for runs in range(1, 12):
-        history.train(job, 2, runs)
+        pod.tick(runs=1)
         before = history.store.requests
         history.reconcile(after=4)
         assert history.sweep.status.runs.done == runs
@@ -80,8 +86,9 @@ def test_api_writes_follow_the_clock_and_not_the_runs():
     def writes(seeds):
         history = History(sweep_object(*scripts(1), seeds={"count": seeds}, parallelism=1))
         [job] = history.start_training()
-        for runs in range(1, seeds // 3):
-            history.train(job, 0, runs)
+        [pod] = history.hand_out(job)
+        for _ in range(1, seeds // 3):
+            pod.tick(runs=1)
             history.reconcile(after=12 / (seeds // 3))
         history.finish()
         return len(history.writes)
@@ -92,7 +99,7 @@ def test_api_writes_follow_the_clock_and_not_the_runs():
 def test_the_analysis_starts_with_the_last_record_and_not_with_the_end_of_its_job():
     history = History(sweep_object())
     [job] = history.start_training()
-    history.train(job, 0)
+    history.hand_out(job, seconds=0)
     history.reconcile()
     assert [view.kind for view in history.running()] == [JobKind.TRAIN, JobKind.ANALYZE]
 
@@ -102,7 +109,8 @@ def interim_jobs(history):
 
 
 def test_interim_figures_come_at_doubling_counts_outlast_a_restart_and_give_way():
-    history = History(sweep_object(*scripts(1), seeds={"count": 96}, parallelism=32))
+    history = History(sweep_object(*scripts(1), seeds={"count": 96}, parallelism=1))
+    history.seconds_of = lambda *_: 30
     history.start_training()
     covered = set()
 
@@ -137,9 +145,10 @@ def test_a_short_sweep_gets_no_interim_job():
 
 def test_an_interim_job_that_fails_is_not_repeated_and_fails_no_sweep():
     history = History(sweep_object(*scripts(1), seeds={"count": 100}))
+    history.seconds_of = lambda *_: 30
     history.run_until(lambda: interim_jobs(history), after=30)
     history.end(interim_jobs(history)[0].name, "Failed", exitCode=137, reason="OOMKilled")
     for _ in range(3):
         history.reconcile()
     assert (len(interim_jobs(history)), history.waiting()) == (1, None)
-    assert history.finish().phase == "Complete"
+    assert history.finish(after=30).phase == "Complete"

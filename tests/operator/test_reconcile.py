@@ -14,9 +14,10 @@ from seedsweep_operator.model.job_view import JobKind
 SCRIPT = {"name": "script", "command": ["train"], "image": "mine:1"}
 
 
-def assigned_seeds(history, view):
-    assignment = history.assignment(view)
-    return sorted(seed for index in assignment.indexes for pack in index for seed in pack.seeds)
+def assigned_seeds(history):
+    history.granted.clear()
+    history.finish()
+    return sorted(history.granted)
 
 
 def steps(history):
@@ -40,21 +41,21 @@ def test_more_seeds_train_only_the_new_ones_and_complete_is_withdrawn_at_once():
     history.reconcile()
     complete = history.sweep.status.condition("Complete")
     assert (complete.status, complete.observed_generation) == ("False", 2)
-    [job] = history.start_training()
-    assert assigned_seeds(history, job) == [10, 11, 12]
+    assert assigned_seeds(history) == [10, 11, 12]
 
 
 def test_an_edit_spares_work_that_is_still_wanted():
-    history = History(sweep_object(seeds={"count": 100}, parallelism=2))
+    history = History(sweep_object(SCRIPT, seeds={"count": 4}, parallelism=2))
     [job] = history.start_training()
-    history.edit(seeds={"count": 120})
+    pods = history.hand_out(job)
+    history.edit(seeds={"count": 6})
     history.reconcile()
     [prepare] = [view for view in history.running() if view.kind is JobKind.PREPARE]
     history.step(prepare)
     history.reconcile()
-    assert not job.deleting
-    assert history.finish().progress == "120/120"
-    assert assigned_seeds(history, history.created[-2]) == list(range(100, 120))
+    assert not job.deleting and all(pod.running for pod in pods)
+    assert assigned_seeds(history) == [2, 3, 4, 5]
+    assert history.sweep.status.progress == "6/6"
 
 
 @pytest.mark.parametrize(
@@ -69,6 +70,7 @@ def test_an_edit_spares_work_that_is_still_wanted():
 def test_an_edit_stops_work_that_it_makes_obsolete(change):
     history = History(sweep_object(seeds={"count": 100}))
     [job] = history.start_training()
+    history.hand_out(job)
     history.edit(**change)
     history.reconcile()
     history.step(history.created[-1])
@@ -79,9 +81,10 @@ def test_pods_pass_from_a_finished_shape_to_one_that_still_runs():
     history = History(sweep_object(MODEL, SCRIPT, seeds={"count": 16}, parallelism=4))
     short, long = history.start_training()
     assert (short.parallelism, long.parallelism) == (1, 3)
-    history.step(short)
-    history.reconcile()
-    assert long.parallelism == 4
+    while not short.finished:
+        history.step(short)
+        history.reconcile()
+    assert [view.max_pods for view in history.running() if view.series == long.series] == [3, 1]
 
 
 def test_failed_runs_get_a_report_and_only_they_are_retried():
@@ -94,8 +97,7 @@ def test_failed_runs_get_a_report_and_only_they_are_retried():
 
     history.fails = lambda *_: False
     history.body["metadata"]["annotations"] = {RETRY_ANNOTATION: "1"}
-    [job] = history.start_training()
-    assert assigned_seeds(history, job) == [4, 7]
+    assert assigned_seeds(history) == [4, 7]
     assert history.finish().phase is Phase.COMPLETE
 
 
@@ -115,14 +117,6 @@ def test_pods_that_keep_dying_end_the_sweep_with_the_cause_and_a_report():
     assert steps(history) == ["prepare", "train", "train", "analyze"]
     assert "container train ran out of memory" in status.condition("Failed").message
     assert status.report
-
-
-def test_after_a_job_that_stored_nothing_each_group_gets_a_pod_of_its_own():
-    history = History(sweep_object(*(MODEL | {"name": name} for name in "abcde"), parallelism=1))
-    [first] = history.start_training()
-    history.end(first.name, "Failed", exitCode=1)
-    [second] = history.start_training()
-    assert (first.open_indexes, second.open_indexes) == (1, 5)
 
 
 def test_an_image_keeps_its_first_digest_through_edits():
@@ -148,7 +142,7 @@ def test_a_repeat_prefers_another_node():
     [repeat] = [view for view in history.created if view.kind is JobKind.REPEAT]
     affinity = repeat.job["spec"]["template"]["spec"]["affinity"]["nodeAffinity"]
     [wish] = affinity["preferredDuringSchedulingIgnoredDuringExecution"]
-    [term] = wish["preference"]["matchFields"]
+    [term] = wish["preference"]["matchExpressions"]
     assert (term["operator"], term["values"]) == ("NotIn", ["first"])
 
 

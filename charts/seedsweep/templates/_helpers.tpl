@@ -77,6 +77,7 @@ annotations:
   "resources" (omit .Values.resources "operator" "courier")
   "podTemplate" .Values.training.podTemplate
   "graceSeconds" .Values.training.terminationGracePeriodSeconds
+  "turnSeconds" (.Values.training.turnSeconds | default 600)
   "stepPlacement" .Values.placement.steps
   "jobLabels" $labels
   | toPrettyJson }}

@@ -21,6 +21,10 @@ def node_name() -> str:
     return os.environ.get("NODE_NAME") or socket.gethostname()
 
 
+def pod_name() -> str:
+    return os.environ.get("POD_NAME", "")
+
+
 def cpu_allowance() -> int:
     """Cores within the affinity mask (Slurm, taskset) and the cgroup's quota (containers)."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

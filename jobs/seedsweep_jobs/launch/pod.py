@@ -76,6 +76,7 @@ else
   [ -e /dev/nvidiactl ] || [ -e /dev/dxg ] || [ -e /dev/kfd ]
 fi
 """
+_LIST_GPUS = "PATH=$PATH:/usr/local/nvidia/bin; nvidia-smi -L"
 _USAGE = f"""
 PATH=$PATH:/usr/local/nvidia/bin
 {GPU_MEMORY_QUERY} && echo -- && cd /sys/fs/cgroup || exit
@@ -213,6 +214,13 @@ class PodLauncher(Launcher):
             self.idle_gpu = f"nvidia-smi fails with: {cause}" if cause else _NO_DEVICE
             return ""
         return listing.decode(errors="replace").partition("\n")[0]
+
+    def gpu_ids(self) -> str:
+        """The UUIDs of the pod's GPUs, or '' if nvidia-smi does not give them."""
+        with suppress(OSError):
+            listing = self._output(["/bin/sh", "-c", _LIST_GPUS]) if self._gpus else b""
+            return ",".join(re.findall(r"UUID: ([\w-]+)", listing.decode(errors="replace")))
+        return ""
 
     def usage(self, slots: Sequence[Slot]) -> Usage | None:
         try:

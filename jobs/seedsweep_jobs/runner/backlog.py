@@ -4,12 +4,12 @@ import math
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from seedsweep_core.ledger import gives_up
-from seedsweep_core.plan import PlannedExperiment
+from seedsweep_core.plan import CommandTask, PlannedExperiment
 
 
 @dataclass(eq=False)
@@ -33,6 +33,23 @@ class SeedQueue:
     """How long its most recently finished run took."""
     first_seeds: dict[int, int] = field(default_factory=dict)
     """For each worker, the seed of the first run that it stored."""
+    expected: int = 0
+    """How many more seeds the operator is likely to send."""
+
+    @classmethod
+    def of(cls, experiment: PlannedExperiment, seeds: Iterable[int]) -> "SeedQueue":
+        pack_key = experiment.task.pack_key if experiment.task.kind == "engine" else None
+        return cls(experiment, deque(seeds), False, 0, 0, pack_key)
+
+
+@dataclass
+class Remaining:
+    """Its length is the number of a queue's runs that are still to come."""
+
+    queue: SeedQueue
+
+    def __len__(self) -> int:
+        return len(self.queue.waiting) + self.queue.expected
 
 
 class TakenRun(NamedTuple):
@@ -40,9 +57,31 @@ class TakenRun(NamedTuple):
     seed: int
 
 
+class Supply:
+    """Adds runs to backlogs while they are being trained. This base adds none."""
+
+    def is_open(self, backlog: "Backlog") -> bool:
+        """Whether the next runs to come may be for this backlog."""
+        return False
+
+    def wait(self, backlog: "Backlog") -> bool:
+        """Blocks until there are more runs or none will come. True if they are this backlog's."""
+        return False
+
+    def taken(self, runs: Sequence[TakenRun]) -> None: ...
+
+
+def into_backlogs(queues: Sequence[SeedQueue], supply: Supply | None = None) -> list["Backlog"]:
+    """Puts together the queues that can share a runner's workers. Models come first."""
+    alike: dict[object, list[SeedQueue]] = defaultdict(list)
+    for queue in sorted(queues, key=lambda each: isinstance(each.experiment.task, CommandTask)):
+        alike[queue.experiment.worker_kind].append(queue)
+    return [Backlog(each, supply) for each in alike.values()]
+
+
 class Backlog:
-    def __init__(self, queues: list[SeedQueue]) -> None:
-        self._queues = queues
+    def __init__(self, queues: list[SeedQueue], supply: Supply | None = None) -> None:
+        self.queues, self._supply = queues, supply or Supply()
         self._packs: dict[object, list[SeedQueue]] = defaultdict(list)
         for queue in queues:
             self.sharing_pack(queue).append(queue)
@@ -56,12 +95,38 @@ class Backlog:
 
     def next_queue(self) -> SeedQueue | None:
         with self._lock:
-            return next((queue for queue in self._queues if _has_work(queue)), None)
+            return next((queue for queue in self.queues if _has_work(queue)), None)
+
+    def may_have_work(self) -> bool:
+        return bool(self.next_queue()) or self._supply.is_open(self)
+
+    def wait_for_work(self) -> bool:
+        return bool(self.next_queue()) or self._supply.wait(self)
 
     def longest_queue(self) -> SeedQueue | None:
         """The queue that is furthest behind, so that a sweep stopped halfway can be compared."""
         with self._lock:
-            return max(filter(_has_work, self._queues), key=lambda b: len(b.waiting), default=None)
+            return max(filter(_has_work, self.queues), key=lambda b: len(b.waiting), default=None)
+
+    def waiting(self) -> list[TakenRun]:
+        with self._lock:
+            return [TakenRun(queue, seed) for queue in self.queues for seed in queue.waiting]
+
+    def add(self, queue: SeedQueue, seeds: Sequence[int]) -> None:
+        with self._lock:
+            queue.waiting.extend(seeds)
+            self.unfinished += len(seeds)
+
+    def withdraw(self, everything: bool) -> list[TakenRun]:
+        """Removes the waiting runs, or only those of experiments that have been given up."""
+        runs = []
+        with self._lock:
+            for queue in self.queues:
+                if queue.waiting and (everything or not _has_work(queue)):
+                    runs += [TakenRun(queue, seed) for seed in queue.waiting]
+                    queue.waiting.clear()
+            self.unfinished -= len(runs)
+        return runs
 
     def take(
         self, queue: SeedQueue, room: int = 1, held: Sequence[TakenRun] = (), workers: int = 1
@@ -81,6 +146,8 @@ class Backlog:
                 if each.one_at_a_time and count:
                     break
             self._taken_at |= dict.fromkeys(taken, time.monotonic())
+        if taken:
+            self._supply.taken(taken)
         return taken
 
     def take_repeats(self, queue: SeedQueue, room: int, worker: int) -> list[TakenRun]:
@@ -100,7 +167,7 @@ class Backlog:
                     each.needs_repeat = False
                     repeat = SeedQueue(each.experiment, deque(), True, each.done, 0, each.pack_key)
                     repeat.max_lanes = each.max_lanes
-                    self._queues.append(repeat)
+                    self.queues.append(repeat)
                     sharing_pack.append(repeat)
                     taken.append(TakenRun(repeat, min(seeds)))
             self._taken_at |= dict.fromkeys(taken, time.monotonic())

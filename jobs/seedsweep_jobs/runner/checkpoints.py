@@ -3,6 +3,7 @@
 import re
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from seedsweep_core.errors import StoreError
 from seedsweep_core.store import Store
 
 SAVE_EVERY_SECONDS = 180
+_SURVEY_LASTS_SECONDS = 1
 
 RunKey = tuple[str, int]
 """A fingerprint and a seed."""
@@ -26,6 +28,7 @@ class Checkpoints:
         self._store, self._folder, self._may_save = store, folder, may_save
         self._unsaved: dict[RunKey, Path] = {}
         self._stored: set[RunKey] = set()
+        self._surveyed_at: dict[str, float] = {}
         self._lock, self._saving = threading.Lock(), threading.RLock()
         self._closing, self._closed = threading.Event(), threading.Event()
 
@@ -48,11 +51,20 @@ class Checkpoints:
                 if name := re.fullmatch(r"(\d+)\.npz", key.removeprefix(prefix)):
                     self._stored.add((fingerprint, int(name[1])))
                     self._discard_if_ended((fingerprint, int(name[1])))
+        self._surveyed_at[fingerprint] = time.monotonic()
+
+    def survey_again(self) -> None:
+        """A runner that was presumed lost may have saved more checkpoints in the meantime."""
+        self._store.map(self.survey, [*self._surveyed_at])
 
     def fetch(self, run: RunKey, file: Path) -> bool:
+        """The run may come from a pod that has only just been stopped."""
+        surveyed_at = self._surveyed_at.get(run[0])
+        if surveyed_at is None or time.monotonic() - surveyed_at > _SURVEY_LASTS_SECONDS:
+            self.survey(run[0])
         if run in self._stored:
             with suppress(StoreError):
-                self._store.download(_key(run), file)
+                self._store.download(layout.checkpoint_key(*run), file)
                 return True
         return False
 
@@ -68,7 +80,7 @@ class Checkpoints:
             file.unlink()
         if run in self._stored:
             with self._saving, suppress(StoreError):
-                self._store.delete(_key(run))
+                self._store.delete(layout.checkpoint_key(*run))
                 self._stored.discard(run)
 
     def save(self) -> None:
@@ -80,7 +92,7 @@ class Checkpoints:
         if not (file := self._take(run)):
             return
         try:
-            self._store.upload(_key(run), file)
+            self._store.upload(layout.checkpoint_key(*run), file)
             self._discard_if_ended(run)  # Another runner may have had the same seed.
         except StoreError:
             with self._lock:
@@ -94,7 +106,7 @@ class Checkpoints:
 
     def _discard_if_ended(self, run: RunKey) -> None:
         if self._store.exists(layout.seed_key(layout.runs_prefix(run[0]), run[1])):
-            self._store.delete(_key(run))
+            self._store.delete(layout.checkpoint_key(*run))
             self._stored.discard(run)
 
     def _save_until_closed(self) -> None:
@@ -118,7 +130,3 @@ def receive_file(source: IO[bytes], size: int, folder: Path) -> Path | None:
         return Path(file.name)
     Path(file.name).unlink()
     return None
-
-
-def _key(run: RunKey) -> str:
-    return f"{layout.checkpoints_prefix(run[0])}{run[1]}.npz"

@@ -13,7 +13,7 @@ from seedsweep_core.records import Outcome, RunRecord
 from seedsweep_core.run_files import NOT_KEPT
 from seedsweep_core.store import Store
 from seedsweep_jobs.launch.base import Files
-from seedsweep_jobs.launch.machine import node_name
+from seedsweep_jobs.launch.machine import node_name, pod_name
 from seedsweep_jobs.runner.backlog import SeedQueue, TakenRun
 from seedsweep_jobs.runner.checkpoints import Checkpoints
 from seedsweep_jobs.runner.hooks import InputTracker, Observer
@@ -44,6 +44,7 @@ class Recorder:
             **dict(outcome),
             fingerprint=queue.experiment.fingerprint,
             host=node_name(),
+            pod=pod_name(),
             finished_at=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         )
         return self._with_retries(

@@ -15,7 +15,7 @@ from seedsweep_core.records import Outcome
 from seedsweep_core.spec import Framework
 from seedsweep_core.store import Store
 from seedsweep_jobs.launch.base import Interrupted, Launcher, Slot
-from seedsweep_jobs.runner.backlog import Backlog, SeedQueue, TakenRun
+from seedsweep_jobs.runner.backlog import Backlog, Remaining, SeedQueue, TakenRun, into_backlogs
 from seedsweep_jobs.runner.checkpoints import Checkpoints
 from seedsweep_jobs.runner.commands.gpu_sharing import GpuSharing
 from seedsweep_jobs.runner.commands.run import run_command, run_dir_of
@@ -61,24 +61,23 @@ class Runner:
         fingerprints = [*{group.fingerprint for group in groups}]
         tallies = dict(zip(fingerprints, self._store.map(self._tally, fingerprints), strict=True))
         queues = [self._queue(group, tallies[group.fingerprint]) for group in groups]
-        models: dict[tuple[Framework, bool], list[SeedQueue]] = {}
-        commands: dict[object, list[SeedQueue]] = {}
-        for queue in queues:
-            task, gpus = queue.experiment.task, queue.experiment.gpus
-            if isinstance(task, CommandTask):
-                # What fits on a GPU is measured for each entry, since they may run other programs.
-                entry = queue.experiment.entry if task.runs_per_gpu == "auto" else None
-                commands.setdefault((gpus, task.runs_per_gpu, entry), []).append(queue)
-            else:
-                models.setdefault((task.framework, gpus != 0), []).append(queue)
-        for (framework, use_gpus), similar in models.items():
-            self._train_models(similar, framework, use_gpus)
-        for similar in commands.values():
-            if first := (backlog := Backlog(similar)).next_queue():
-                waiting = [(q.experiment.fingerprint, q.waiting) for q in similar if not q.repeat]
-                self._warm_starts.waiting = waiting
-                self._trainers.close()  # Its trainers hold GPU memory.
-                self._run_workers(self._command_workers(backlog, first.experiment))
+        for backlog in into_backlogs(queues):
+            self.train(backlog)
+
+    def train(self, backlog: Backlog) -> None:
+        if not (first := backlog.next_queue()):
+            return
+        experiment = first.experiment
+        if experiment.task.kind == "engine":
+            self._train_models(backlog, experiment.task.framework, experiment.gpus != 0)
+            return
+        self._warm_starts.waiting = [
+            (each.experiment.fingerprint, Remaining(each))
+            for each in backlog.queues
+            if not each.repeat
+        ]
+        self._trainers.close()  # Its trainers hold GPU memory.
+        self._run_workers(self._command_workers(backlog, experiment))
 
     def _command_workers(
         self, backlog: Backlog, experiment: PlannedExperiment
@@ -95,25 +94,22 @@ class Runner:
         sharing = GpuSharing(gpus, launcher.cpus, partial(launcher.usage, gpus), note)
         return sharing.workers(partial(self._run_commands, backlog, sharing=sharing))
 
-    def _train_models(self, queues: list[SeedQueue], framework: Framework, use_gpus: bool) -> None:
-        backlog, fingerprints = Backlog(queues), [*{b.experiment.fingerprint for b in queues}]
-        self._store.map(self._checkpoints.survey, fingerprints)
+    def _train_models(self, backlog: Backlog, framework: Framework, use_gpus: bool) -> None:
         with self._checkpoints:
             while backlog.next_queue():
                 self._run_workers(self._trainers.workers(backlog, framework, use_gpus))
-        # A runner that was presumed lost may have saved more checkpoints in the meantime.
-        self._store.map(self._checkpoints.survey, fingerprints)
+        self._checkpoints.survey_again()
 
     def _tally(self, fingerprint: str) -> Tally:
         return read_tally(self._store, fingerprint, self._plan.seeds, self._attempt)
 
     def _queue(self, group: SeedGroup, tally: Tally) -> SeedQueue:
         stored = [tally.repeated] if group.repeat else [tally.done, tally.failed]
-        waiting = deque(seed for seed in group.seeds if not any(seed in each for each in stored))
+        waiting = (seed for seed in group.seeds if not any(seed in each for each in stored))
         experiment = self._experiments[group.fingerprint]
-        queue = SeedQueue(experiment, waiting, group.repeat, len(tally.done), len(tally.failed))
+        queue = SeedQueue.of(experiment, waiting)
+        queue.repeat, queue.done, queue.failed = group.repeat, len(tally.done), len(tally.failed)
         if experiment.task.kind == "engine":
-            queue.pack_key = experiment.task.pack_key
             unchecked = experiment.check_determinism and not (group.repeat or tally.repeated)
             queue.needs_repeat = unchecked and self._launcher.repeats_runs
         return queue
@@ -121,8 +117,10 @@ class Runner:
     def _run_commands(
         self, backlog: Backlog, slot: Slot, sharing: GpuSharing | None = None
     ) -> None:
-        while queue := backlog.longest_queue():
+        while backlog.may_have_work():
             with sharing.turn(slot) if sharing else nullcontext():
+                if not (backlog.wait_for_work() and (queue := backlog.longest_queue())):
+                    continue
                 for run in backlog.take(queue):
                     prove = partial(self._prove_warm_start, slot)
                     start = self._warm_starts.choose(queue.experiment, queue.repeat, prove)

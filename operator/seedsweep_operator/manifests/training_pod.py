@@ -1,5 +1,7 @@
 """The training pod: our runner, which talks to the store, beside the container that trains."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -24,6 +26,7 @@ from seedsweep_operator.settings import Settings
 
 EXCHANGE = "/seedsweep"
 _HOME = "/home/seedsweep"
+_LABEL_VALUE = re.compile(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?")
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ def training_pod(
     sweep: SweepObject,
     shape: PodShape,
     assignment_key: str,
-    avoid_node: str = "",
+    avoided: Sequence[str] = (),
 ) -> Manifest:
     resources = _resources(settings, shape)
     cpus = resources["limits"].get("cpu", resources["requests"].get("cpu", 1))
@@ -89,7 +92,7 @@ def training_pod(
         layers.append(pods.gpu_toleration(settings, _gpu_resource(settings, shape.template)))
         if settings.runtime_class_name:
             layers.append({"spec": {"runtimeClassName": settings.runtime_class_name}})
-    template = merge(*layers, _avoiding(avoid_node) if avoid_node else {}, shape.template)
+    template = merge(*layers, _avoiding(avoided), shape.template)
     containers(template)[TRAIN]["resources"] = resources
     return pods.withhold_role(pods.allow_chosen_root(template), _role_holders(settings, template))
 
@@ -108,8 +111,9 @@ def _role_holders(settings: Settings, template: Manifest) -> list[str]:
 
 def _train_container(settings: Settings, shape: PodShape) -> Manifest:
     exchange = {"name": "seedsweep-exchange", "mountPath": EXCHANGE}
-    node = {"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
-    runner = {"name": RUNNER, "env": [node], "volumeMounts": [exchange]}
+    fields = {"NODE_NAME": "spec.nodeName", "POD_NAME": "metadata.name"}
+    place = [{"name": k, "valueFrom": {"fieldRef": {"fieldPath": v}}} for k, v in fields.items()]
+    runner = {"name": RUNNER, "env": place, "volumeMounts": [exchange]}
     ours = settings.torch_image if shape.framework == "pytorch" else settings.tensorflow_image
     train = pods.container(TRAIN, shape.image or ours, driver_command(EXCHANGE), {})
     environment = {"HOME": _HOME, "USER": "seedsweep"}
@@ -148,9 +152,14 @@ def _resources(settings: Settings, shape: PodShape) -> Manifest:
     return merge(defaults, gpus, chosen)
 
 
-def _avoiding(node: str) -> Manifest:
-    elsewhere = {"key": "metadata.name", "operator": "NotIn", "values": [node]}
-    preference = {"weight": 100, "preference": {"matchFields": [elsewhere]}}
+def _avoiding(nodes: Sequence[str]) -> Manifest:
+    """It is only a wish, so that a sweep also ends where there is no other node."""
+    # The names come from the store, and Kubernetes refuses a Job with an invalid label value.
+    if not (names := [node for node in nodes if _LABEL_VALUE.fullmatch(node)]):
+        return {}
+    # Karpenter before 1.5 adds no node for a pod that uses `matchFields` here.
+    elsewhere = {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": names}
+    preference = {"weight": 100, "preference": {"matchExpressions": [elsewhere]}}
     affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [preference]}}
     return {"spec": {"affinity": affinity}}
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from seedsweep_core.documents import Document
+from seedsweep_core.records import RunRecord
 from seedsweep_core.status import Pause, Phase, Reason
 from seedsweep_core.sweep_object import Manifest
 
@@ -13,6 +14,31 @@ class Save:
 
     key: str
     document: Document
+
+
+@dataclass(frozen=True)
+class Put:
+    """Store a document, in place of any that has its key."""
+
+    key: str
+    document: Document
+
+
+@dataclass(frozen=True)
+class FailRun:
+    """Store the failure of a run whose pod could not."""
+
+    record: RunRecord
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """Make a run missing again, if its record still comes from this pod."""
+
+    fingerprint: str
+    seed: int
+    pod: str
+    diverged: bool
 
 
 @dataclass(frozen=True)
@@ -38,7 +64,7 @@ class DeleteJob:
     name: str
 
 
-Action = Save | DeletePrefix | CreateJob | ResizeJob | DeleteJob
+Action = Save | Put | FailRun | SetAside | DeletePrefix | CreateJob | ResizeJob | DeleteJob
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,18 @@ class PodView:
         return not explained and any(end["exitCode"] == 128 + signal.SIGKILL for end in ends)
 
     @property
+    def crashed(self) -> bool:
+        """Whether it died of something that its own runs may have done."""
+        if self.phase != "Failed" or self.status.get("reason") == "Evicted":
+            return self.phase == "Failed"
+        if self.disrupted or self.rejected or self.killed:
+            return False
+        ends = self.states("terminated")
+        codes = {end["exitCode"] for name, end in ends.items() if name in OWN_CONTAINERS}
+        lost = any("Unknown" in end.get("reason", "") for end in ends.values())  # in a reboot
+        return not lost and codes.isdisjoint((STORE_EXIT_CODE, GPU_EXIT_CODE))
+
+    @property
     def containers(self) -> list[Manifest]:
         kinds = ("initContainerStatuses", "containerStatuses")
         return [container for kind in kinds for container in self.status.get(kind, [])]
@@ -228,7 +240,10 @@ class JobView:
         for span in filter(None, (self._status.get("failedIndexes") or "").split(",")):
             first, _, last = span.partition("-")
             failed += int(last or first) - int(first) + 1
-        return int(self.job["spec"]["completions"] - self._status.get("succeeded", 0) - failed)
+        # The Job's status lags behind its pods by a second or two.
+        succeeded = sum(pod.phase == "Succeeded" and not pod.deleting for pod in self.pods)
+        succeeded = max(succeeded, self._status.get("succeeded", 0))
+        return max(int(self.job["spec"]["completions"] - succeeded - failed), 0)
 
     @property
     def max_pods(self) -> int:
@@ -239,8 +254,25 @@ class JobView:
     def running_pods(self) -> int:
         return sum(pod.live and pod.phase == "Running" and not pod.start_error for pod in self.pods)
 
+    @property
+    def placed_pods(self) -> int:
+        return sum(pod.live and bool(pod.node) for pod in self.pods)
+
+    @property
+    def gpus(self) -> set[str]:
+        """The names of the extended resources that its pods ask for."""
+        containers = self.job["spec"]["template"]["spec"]["containers"]
+        limits = (each.get("resources", {}).get("limits", {}) for each in containers)
+        return {
+            name for each in limits for name, n in each.items() if "/" in name and str(n) != "0"
+        }
+
+    @property
+    def created(self) -> datetime:
+        return parse_time(self.job["metadata"]["creationTimestamp"])
+
     def age(self, now: datetime) -> float:
-        return (now - parse_time(self.job["metadata"]["creationTimestamp"])).total_seconds()
+        return (now - self.created).total_seconds()
 
     def pulled_image(self) -> str | None:
         """The reference by digest of the image in which an image Job's shell has run."""

@@ -22,8 +22,9 @@ from seedsweep_core.spec import MAX_EXPERIMENTS, MAX_RUNS
 from seedsweep_core.status import MAX_FAILURES
 from seedsweep_core.store import Store
 from seedsweep_core.sweep_object import SweepObject
+from seedsweep_operator.model.actions import FailRun, SetAside
 from seedsweep_operator.model.observation import Observation, PinnedImage
-from seedsweep_operator.observe.heartbeats import HeartbeatReader
+from seedsweep_operator.observe.heartbeats import WorkerReader
 from seedsweep_operator.observe.tally_cache import TallyCache
 from seedsweep_operator.reconcile.reconciler import MAX_ROUNDS, MILESTONES
 
@@ -38,16 +39,27 @@ class StoreReader:
         """`list_sweeps` returns all the sweeps in the namespace."""
         self.attempt = sweep.attempt
         self._store, self._list_sweeps = store, list_sweeps
-        self._heartbeats = HeartbeatReader(store, sweep.heartbeats_prefix)
+        self._workers = WorkerReader(store, sweep.heartbeats_prefix)
         self._used: set[str] = set()
         self._nodes: dict[str, str] = {}
         self._checkpoints_cleared = False
+        self._set_aside: set[SetAside] = set()
         self.forget()
 
     def forget(self) -> None:
         """Drops the cache, so that the next pass reads the plan and the runs again."""
         self._tally_cache: TallyCache | None = None
         self._documents: dict[str, Any] = {}
+
+    def note(self, done: FailRun | SetAside) -> None:
+        """The operator has changed a run, so its experiment must be read again."""
+        run = done.record if isinstance(done, FailRun) else done
+        if isinstance(done, SetAside):
+            self._set_aside.add(done)
+        if self._tally_cache:
+            self._tally_cache.forget(run.fingerprint)
+        prefix = layout.failures_prefix(run.fingerprint, self.attempt)
+        self._documents.pop(layout.seed_key(prefix, run.seed), None)
 
     def observe(self, seen: Observation) -> Observation:
         """Adds what the store holds to an observation of the cluster."""
@@ -94,23 +106,19 @@ class StoreReader:
             j.assignment_id: self._find(Assignment, sweep.assignment_key(j.assignment_id))
             for j in jobs
         }
-        heartbeats = self._heartbeats.read(set(assignments))
-        indexes = [
-            (assignment.indexes[index], sum(beat.stored for beat in beats))
-            for (assignment_id, index), beats in heartbeats.items()
-            if (assignment := assignments.get(assignment_id)) and index < len(assignment.indexes)
-        ]
-        tallies = self._tally_cache.tallies({job.uid for job in jobs}, indexes)
+        workers = self._workers.read([job for job in seen.jobs if job.trains])
+        tallies = self._tally_cache.tallies({job.uid for job in jobs}, workers)
         if plan.until:
             seen = replace(seen, rounds=self._rounds(sweep))
             plan = seen.plan or plan
             tallies = {name: each.among(plan.seeds_of(name)) for name, each in tallies.items()}
-        seen = replace(seen, tallies=tallies, assignments=assignments, heartbeats=heartbeats)
+        seen = replace(seen, tallies=tallies, assignments=assignments, workers=workers)
         milestone, interim_statistics = self._latest_interim(
             sweep, max(len(seen.rounds), len(MILESTONES))
         )
         return replace(
             seen,
+            set_aside=frozenset(self._set_aside),
             first_nodes=self._first_nodes(seen, plan),
             failures=self._some_failures(seen),
             statistics=self._find(
@@ -139,8 +147,7 @@ class StoreReader:
     def _first_nodes(self, seen: Observation, plan: Plan) -> dict[str, str]:
         def read(group: ledger.SeedGroup) -> None:
             key = layout.seed_key(layout.runs_prefix(group.fingerprint), group.seeds[0])
-            host = RunRecord.load(self._store, key).host
-            self._nodes[group.fingerprint] = host if _is_node_name(host) else ""
+            self._nodes[group.fingerprint] = RunRecord.load(self._store, key).host
 
         skipped = self._nodes.keys() | {
             p.fingerprint for p in ledger.missing_runs(plan, seen.tallies)
@@ -191,11 +198,6 @@ class StoreReader:
     def _fingerprints(self, plan_keys: Iterable[str]) -> set[str]:
         plans = (found.plan for key in plan_keys if (found := Prepared.find(self._store, key)))
         return {each.fingerprint for plan in plans if plan for each in plan.experiments}
-
-
-def _is_node_name(host: str) -> bool:
-    label = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
-    return len(host) <= 253 and re.fullmatch(rf"{label}(\.{label})*", host) is not None
 
 
 def _matches_sweep(plan: Plan, sweep: SweepObject) -> bool:

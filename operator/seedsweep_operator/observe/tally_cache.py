@@ -1,17 +1,18 @@
 """Tracks which runs are stored, with a number of listings that does not grow with the sweep.
 
-Within an attempt, runs are only ever added. So a complete experiment is never listed again, and the
-others are listed in turn, or when a heartbeat shows that their pod has stored a run.
+Within an attempt, runs are added, and only the operator takes one away. So a complete experiment is
+not listed again, and the others are listed in turn, or when a pod may have added to them.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable
 
 from seedsweep_core import ledger
-from seedsweep_core.ledger import SeedGroup, Tally
+from seedsweep_core.ledger import Tally
 from seedsweep_core.plan import Plan
 from seedsweep_core.store import Store
-from seedsweep_operator.model.progress import count_finished
+from seedsweep_operator.model.worker import Worker
 
 _LISTED_IN_TURN = 8
 
@@ -23,26 +24,25 @@ class TallyCache:
         self._listed_at: dict[str, int] = {}
         self._clock = itertools.count(1)
         self._running: set[str] = set()
+        self._reported: Counter[str] = Counter()
 
-    def tallies(
-        self, running: set[str], indexes: Sequence[tuple[Sequence[SeedGroup], int]]
-    ) -> dict[str, Tally]:
-        """The tallies are exact if no Job is `running`, or one has ended since the last call.
+    def forget(self, fingerprint: str) -> None:
+        self._tallies.pop(fingerprint, None)
 
-        `indexes` gives, for each index of those Jobs, its seeds and how many runs it has reported.
+    def tallies(self, running: set[str], workers: Iterable[Worker]) -> dict[str, Tally]:
+        """They include every run that the `workers` have stored and no longer hold.
+
+        They are exact if no Job is `running`, or one has ended since the last call.
         """
-        unread = [
-            e.fingerprint for e in self._plan.experiments if e.fingerprint not in self._tallies
-        ]
+        reported = _reported(workers)
+        names = [each.fingerprint for each in self._plan.experiments]
+        due = [n for n in names if n not in self._tallies or reported[n] != self._reported[n]]
         growing = self._growing()
         if running and self._running <= running:
             growing = growing[:_LISTED_IN_TURN]
-        self._store.map(self._list, unread + growing)
-        self._store.map(lambda index: self._catch_up(*index), indexes)
-        self._running = running
-        return {
-            each.fingerprint: self._tallies[each.fingerprint] for each in self._plan.experiments
-        }
+        self._store.map(self._list, [*dict.fromkeys(due + growing)])
+        self._running, self._reported = running, reported
+        return {name: self._tallies[name] for name in names}
 
     def _growing(self) -> list[str]:
         """The incomplete experiments, starting with the one that was listed longest ago."""
@@ -62,13 +62,14 @@ class TallyCache:
         self._listed_at[fingerprint] = next(self._clock)
         self._tallies[fingerprint] = tally
 
-    def _catch_up(self, groups: Sequence[SeedGroup], stored: int) -> None:
-        """A pod trains its groups in order, so its new runs are in the first incomplete ones."""
-        behind = stored - count_finished(groups, self._tallies)
-        for group in groups:
-            if behind <= 0:
-                return
-            before = count_finished([group], self._tallies)
-            if before < len(group.seeds) and group.fingerprint in self._tallies:
-                self._list(group.fingerprint)
-                behind -= count_finished([group], self._tallies) - before
+
+def _reported(workers: Iterable[Worker]) -> Counter[str]:
+    """A number for each experiment, which grows when a pod stores a run or ends with one."""
+    counts: Counter[str] = Counter()
+    for worker in workers:
+        beat = worker.beat
+        counts.update({name: each.ok + each.bad for name, each in beat.outcomes.items()})
+        if worker.gone:
+            counts.update(run.fingerprint for run in beat.running)
+            counts.update(group.fingerprint for group in beat.waiting)
+    return counts

@@ -13,6 +13,8 @@ from seedsweep_operator.retry_policy import should_recreate
 from seedsweep_operator.settings import Settings
 
 _MAX_PAUSED_SERIES = 20
+# Enough to count the tries of a series. Older Jobs would only slow down each pass.
+_FINISHED_JOBS_KEPT = 12
 
 
 def cleanup_time(sweep: SweepObject, status: Status) -> datetime | None:
@@ -35,16 +37,30 @@ def jobs_to_delete(settings: Settings, seen: Observation, phase: Phase) -> list[
         if should_recreate(job, seen.now):
             return True
         if job.finished:
-            return outdated
+            later = (j for j in seen.jobs if j.series == job.series and j.number > job.number)
+            return outdated or sum(each.finished for each in later) >= _FINISHED_JOBS_KEPT
         if sweep.option("suspend") or (job.suspended and queue and job.queue != queue):
             return True
         if job.trains:  # an invalid edit ends the sweep without a report, and must not stop it
-            return expired and sweep.status.report is not None
+            return sweep.finished and sweep.status.report is not None
         if job.kind is JobKind.INTERIM and phase is not Phase.TRAINING:
             return True
         return outdated or (phase.is_final and job.kind is JobKind.IMAGE)
 
     return [job for job in seen.jobs if not job.deleting and unwanted(job)]
+
+
+def drop_unplaced_pods(job: JobView, older_than: datetime | None = None) -> list[Action]:
+    """Removes the Job's pods that have no node. Under Kueue it can only be removed as a whole."""
+    unplaced = [pod for pod in job.pods if pod.live and not pod.node]
+    if older_than and not any(pod.created and pod.created <= older_than for pod in unplaced):
+        return []
+    if not job.placed_pods:
+        busy = any(pod.node and not pod.ended for pod in job.pods)
+        return [DeleteJob(job.name)] if job.open_indexes and not busy else []
+    # When a Job shrinks, Kubernetes first removes the pods that have not started.
+    shrinks = unplaced and job.placed_pods < job.parallelism and not job.queue
+    return [ResizeJob(job.name, job.placed_pods)] if shrinks else []
 
 
 def stop_stuck_pods(seen: Observation) -> tuple[Pause | None, list[Action]]:
@@ -67,7 +83,6 @@ def stop_stuck_pods(seen: Observation) -> tuple[Pause | None, list[Action]]:
         if not job.running_pods:
             actions.append(DeleteJob(job.name))
         elif job.running_pods < job.parallelism and not job.queue:
-            # When a Job shrinks, Kubernetes first removes the pods that have not started.
             actions.append(ResizeJob(job.name, job.running_pods))
         else:
             continue

@@ -17,6 +17,7 @@ from seedsweep_operator.model.job_view import (
     PodView,
     parse_time,
 )
+from seedsweep_operator.model.observation import Observation
 from seedsweep_operator.retry_policy import JobOutcome, awaits_new_pod, outcome_of, used_a_try
 
 _NORMAL_WAIT_REASONS = (None, "ContainerCreating", "PodInitializing")
@@ -34,11 +35,28 @@ def explain_wait(jobs: Iterable[JobView], now: datetime) -> Wait | None:
     """Causes that the user can fix are reported before those that only take time."""
     needed = [job for job in jobs if job.kind is not JobKind.INTERIM]
     fixable = (_cannot_start, _not_admitted, _store_failed, _gpu_failed, _ran_out_of_memory)
-    for check in (_stuck_terminating, *fixable, _killed, _unschedulable, _evicted, _not_replaced):
+    # While any pod trains, the others are only waiting for their turn.
+    no_room = () if any(job.trains and job.placed_pods for job in needed) else (_unschedulable,)
+    for check in (_stuck_terminating, *fixable, _killed, *no_room, _evicted, _not_replaced):
         for job in needed:
             if (check is _stuck_terminating or not job.deleting) and (wait := check(job, now)):
                 return wait
     return None
+
+
+def waiting_for_first_gpu(seen: Observation) -> dict[str, datetime]:
+    """If no training pod has a node: since when one has waited, for each kind of GPU."""
+    jobs = [job for job in seen.training_jobs if job.active]
+    since: dict[str, datetime] = {}
+    for job in [] if any(job.placed_pods for job in jobs) else jobs:
+        for pod in job.pods:
+            if pod.live and pod.created and _is_unschedulable(pod):
+                since |= {gpu: min(since.get(gpu, pod.created), pod.created) for gpu in job.gpus}
+    return since
+
+
+def _is_unschedulable(pod: PodView) -> bool:
+    return pod.condition("PodScheduled").get("reason") == "Unschedulable"
 
 
 def explain_start_failure(pod: PodView) -> str | None:
@@ -82,6 +100,22 @@ def out_of_memory(job: JobView, since: datetime | None = None) -> str | None:
                 place = "the podTemplate" if job.trains else f"the chart's resources.{name}"
                 return f"The container {name} ran out of memory. Raise its memory in {place}."
     return None
+
+
+def explain_crash(pod: PodView) -> str | None:
+    """What killed a pod, if one of its runs may be to blame."""
+    if not pod.crashed:
+        return None
+    if pod.status.get("reason") == "Evicted":
+        words = str(pod.status.get("message", "")).strip()[:300]
+        return f"The node evicted the pod. Give it more memory or disk in the podTemplate. {words}"
+    ends = pod.states("terminated")
+    for name, end in ends.items():
+        if end.get("reason") == "OOMKilled":
+            return f"The container {name} ran out of memory. Raise its memory in the podTemplate."
+    exits = (f"The container {name} exited with {end['exitCode']}." for name, end in ends.items())
+    last_words = (end.get("message", "").strip().rpartition("\n")[2] for end in ends.values())
+    return " ".join([*exits, *last_words]).strip()[:400]
 
 
 def explain_failure(job: JobView) -> str:

@@ -7,15 +7,18 @@ from seedsweep_core.plan import Plan
 from seedsweep_core.published import HISTOGRAM_BINS, PublishedStatistics
 from seedsweep_core.status import (
     EXPECTATIONS_MET,
+    MAX_BAD_GPUS,
     MAX_EXPERIMENTS_IN_STATUS,
     MAX_FAILURES,
     MAX_FINDINGS,
     MAX_NOTES,
+    MAX_RUNNING,
     Condition,
     ExperimentStatus,
     FailedRun,
     Interim,
     Phase,
+    RunningRunStatus,
     Status,
     truncate,
 )
@@ -23,6 +26,7 @@ from seedsweep_operator.model.actions import SweepState
 from seedsweep_operator.model.job_view import timestamp
 from seedsweep_operator.model.observation import Observation
 from seedsweep_operator.model.progress import cost, count_runs, duration, estimate_progress, finite
+from seedsweep_operator.reconcile.bad_gpus import judge_gpus
 
 _STATISTICS = ("mean", "std", "median", "min", "max", "skewness", "cvar")
 _COSTS = ("retries", "preemptions")
@@ -41,13 +45,13 @@ def build_status(seen: Observation, state: SweepState, store_url: str) -> Status
         return before.model_copy(update=current | {"conditions": conditions})
     fields = {name: getattr(before, name) for name in _COSTS}
     if seen.plan:
-        costs = asdict(cost(seen.heartbeats))
+        costs = asdict(cost(seen))
         fields = {name: max(fields[name], costs[name]) for name in _COSTS}
         fields |= _progress(seen, seen.plan) | _results(seen, store_url)
     elif before.attempt == sweep.attempt:  # the store is out of reach: keep what was known
         fields = dict(before)
     if state.phase is not Phase.TRAINING or not seen.plan:
-        fields |= {"seconds_left": None, "time_left": None}
+        fields |= {"seconds_left": None, "time_left": None, "running": []}
     fields["training_pods"] = (
         0 if state.phase.is_final else sum(job.running_pods for job in seen.training_jobs)
     )
@@ -62,14 +66,33 @@ def _progress(seen: Observation, plan: Plan) -> dict[str, Any]:
         "progress": f"{runs.done}/{runs.total}",
         "time_left": None if speed.seconds_left is None else duration(speed.seconds_left),
         "failures": _failures(seen, plan),
+        "running": _running(seen, plan),
+        "bad_gpus": judge_gpus(seen).named[:MAX_BAD_GPUS],
         "notes": [*_idle_gpu(seen), *plan.notes][:MAX_NOTES],
     }
 
 
+def _running(seen: Observation, plan: Plan) -> list[RunningRunStatus]:
+    names = {experiment.fingerprint: experiment.name for experiment in plan.experiments}
+    beats = (each.beat for each in seen.workers if not each.gone)
+    runs = [(run, beat) for beat in beats for run in beat.running if seen.is_missing(run.key)]
+    runs.sort(key=lambda each: (not seen.overdue(each[0]), each[0].since))
+    return [
+        RunningRunStatus(
+            experiment=names[run.fingerprint],
+            seed=run.seed,
+            node=beat.node,
+            pod=beat.pod,
+            since=timestamp(run.since),
+            overdue=seen.overdue(run),
+        )
+        for run, beat in runs[:MAX_RUNNING]
+    ]
+
+
 def _idle_gpu(seen: Observation) -> list[str]:
     """A note on the pod that most recently reported a GPU that it could not use."""
-    beats = [beat for each in seen.heartbeats.values() for beat in each if beat.idle_gpu]
-    if not (beat := max(beats, key=lambda beat: beat.at.timestamp(), default=None)):
+    if not (beat := next((w.beat for w in reversed(seen.workers) if w.beat.idle_gpu), None)):
         return []
     return [f"A pod on node {beat.node} held a GPU that its runs could not use. {beat.idle_gpu}."]
 

@@ -22,7 +22,20 @@ def _without_progress(status: Status) -> object:
         status.spec_digest,
         status.attempt,
         status.interim,
+        _warnings(status),
     )
+
+
+def _warnings(status: Status) -> list[tuple[str, str]]:
+    """The reason and the message of an event for each bad GPU and each overdue run."""
+    overdue = (
+        f"Seed {run.seed} of {run.experiment}, on node {run.node}, has taken far longer than any "
+        f"finished run. See its output with `seedsweep logs`, or give the experiment a `timeout`."
+        for run in status.running
+        if run.overdue
+    )
+    bad_gpus = [("BadGpu", each.message) for each in status.bad_gpus]
+    return bad_gpus + [("RunOverdue", message) for message in overdue]
 
 
 class Publisher:
@@ -32,6 +45,7 @@ class Publisher:
         self._kube = kube
         self._written: datetime | None = None
         self._posted: dict[tuple[str, str], datetime] = {}
+        self._warned: set[tuple[str, str]] = set()
 
     def publish(self, seen: Observation, status: Status, state: SweepState) -> float | None:
         """Returns the seconds after which to try again, if the status could not be written yet."""
@@ -51,6 +65,10 @@ class Publisher:
         self._written = seen.now
         if not seen.sweep.finished:
             self._post_event(seen, status, state)
+            for warning in _warnings(status):
+                if warning not in self._warned and warning not in _warnings(before):
+                    self._kube.post_event(seen.sweep, *warning, timestamp(seen.now), warning=True)
+                self._warned.add(warning)
         return None
 
     def _post_event(self, seen: Observation, status: Status, state: SweepState) -> None:

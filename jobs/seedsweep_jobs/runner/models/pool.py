@@ -90,7 +90,9 @@ class TrainerPool:
         return trainer
 
     def _work(self, backlog: Backlog, slot: int) -> None:
-        while slot in self._devices and (queue := backlog.next_queue()):
+        while slot in self._devices and backlog.wait_for_work():
+            if not (queue := backlog.next_queue()):
+                continue
             if self._can_restart_slots(queue):
                 return
             # A run is taken first, so that no trainer is set up for a queue that others empty.

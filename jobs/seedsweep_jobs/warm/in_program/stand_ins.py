@@ -36,7 +36,7 @@ class _StandIn:
         raise TypeError(f"{self._name} differs between runs")
 
     __getattr__ = _use
-    __class__ = property(_use)  # type: ignore[assignment]  # isinstance() asks for this.
+    __class__ = property(_use)  # isinstance() asks for this.
 
     def __eq__(self, other: object) -> bool:
         return other is not None and self._use()
