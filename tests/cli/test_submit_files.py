@@ -149,6 +149,25 @@ def test_links_are_copied_only_if_they_lead_to_what_is_sent(tmp_path):
     assert "out/keys.txt" in sent(file)
 
 
+def test_data_that_stays_behind_is_named_until_it_is_sent_or_listed(tmp_path):
+    folder = tmp_path / "study"
+    write(tmp_path, "corpus/a.txt", "scratch/a.bin", "mounted/a.bin")
+    quiet = ["logs/run.log", "venv/pyvenv.cfg", "venv/a.py", "a.egg-info/PKG-INFO", ".cache/a"]
+    write(folder, "train.py", "data/raw/a.csv", "data/README.md", "lib/a.py", "lib/b.csv", *quiet)
+    write(folder, **{".gitignore": "/data/raw\n*.csv\nlogs\nvenv\n*.egg-info\nimages"})
+    (folder / "images").symlink_to("../scratch")
+    command = ["python", "train.py", "lib", "--text=../corpus", str(tmp_path / "mounted")]
+    file = sweep_in(folder, {"command": command, "metrics": METRICS})
+    relative, absolute = bundle(file).notes
+    assert relative.startswith("Runs will not find ../corpus/, data/, images, lib/b.csv, which")
+    assert "such as !../corpus/ to .seedsweepignore" in relative
+    assert f"is not sent: {tmp_path}/mounted." in absolute
+
+    write(folder, **{".seedsweepignore": "!../corpus/\n!data/\n!images\nlib/b.csv"})
+    assert sent(file) >= {"../corpus/a.txt", "data/raw/a.csv", "images/a.bin"}
+    assert bundle(file).notes == [absolute]
+
+
 def test_a_script_above_the_sweep_file_runs_from_the_same_place(tmp_path):
     write(tmp_path / "project", "src/train.py", "src/lib.py", "other/a.py", "shared/b.py")
     experiment = {"command": ["python", "../src/train.py", "/etc/passwd"], "metrics": METRICS}

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cache
 from operator import attrgetter
@@ -88,6 +88,32 @@ class IgnoreRules:
                 yield path
             elif not _is_hidden(name):
                 self.withheld.add(path)
+
+    def left_behind(self, path: str, sent: Collection[str]) -> Iterator[str]:
+        """What may be data at or below a path, and is neither sent nor listed in the ignore file.
+
+        `sent` also has the folders above those files. Any other folder is named as a whole.
+        """
+        file = self._folder / path
+        name = path + "/" * file.is_dir()
+        if path in sent and (not file.is_dir() or file.is_symlink()):
+            return
+        if path not in sent and (
+            _is_private(path, "")
+            or _UNWANTED.match_file(name.lower())
+            or name.endswith(".egg-info/")
+            or self._own.match_file(name)
+            or not os.access(file, os.R_OK)
+            or not self.may_send(path)
+        ):
+            return
+        if not file.is_dir() or file.is_symlink():
+            yield path
+        elif not holds_no_code(contents := self._contents(Path(path))) or path in sent:
+            inside = (each for each in sorted(contents) if not is_our_output(each, contents))
+            below = (os.path.normpath(f"{path}/{each}") for each in inside)
+            found = (each for inner in below for each in self.left_behind(inner, sent))
+            yield from found if path in sent else [name] * any(found)
 
     def re_included(self) -> Iterator[str]:
         """What a `!` line of the ignore file names, whether or not git ignores it."""

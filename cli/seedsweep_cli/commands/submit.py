@@ -4,7 +4,8 @@ import argparse
 import shlex
 from typing import Any
 
-from seedsweep_cli.cluster.bundle import CodeBundle, gather, size_in_words
+from seedsweep_cli.cluster import pins, training_image
+from seedsweep_cli.cluster.bundle import CodeBundle, gather
 from seedsweep_cli.cluster.kubectl import Kubectl
 from seedsweep_cli.cluster.lifecycle import after_submit
 from seedsweep_cli.one_line import add_one_line_arguments, sweep_source
@@ -12,8 +13,10 @@ from seedsweep_cli.options import add_cluster_arguments
 from seedsweep_cli.terminal import first_few, say, say_json
 from seedsweep_core import layout
 from seedsweep_core.errors import InputError
+from seedsweep_core.sizes import size_text
 from seedsweep_core.spec import KIND
 from seedsweep_core.sweep_object import SweepObject
+from seedsweep_jobs.packages.environment import Environment, ImageContents
 from seedsweep_jobs.prepare.snapshot import CodeSnapshot
 
 
@@ -21,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-w", "--watch", action="store_true", help="then follow the sweep until it ends")
     add("--dry-run", action="store_true", help="list the files that would be sent, and stop")
+    add("--upgrade", action="store_true", help="choose the versions for requirements.txt afresh")
     add(
         "-n",
         action="append",
@@ -61,7 +65,14 @@ def main(args: argparse.Namespace) -> int:
     before = kubectl.sweep(name)
     wanted["spec"].pop("snapshot", None)
     if bundle:
-        _send(kubectl, bundle, before["spec"].get("snapshot") if before else None)
+        last = _last_snapshot(kubectl, before)
+        if bundle.requirements:
+            image = training_image.contents(kubectl, sweep.spec.pod_template, args.upgrade)
+            earlier = last.environment if last else None
+            chosen = pins.pinned(kubectl.store, bundle.requirements, image, earlier, args.upgrade)
+            say(_describe_packages(chosen, image), stderr=True)
+            bundle.snapshot = bundle.snapshot.with_environment(chosen)
+        _send(kubectl, bundle, last)
         wanted["spec"]["snapshot"] = bundle.snapshot.digest
     listed = {"apiVersion": "v1", "kind": "List", "items": objects}
     applied = _the_sweep(kubectl.objects("apply", "--filename=-", given=listed))
@@ -84,8 +95,20 @@ def _the_sweep(objects: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _describe(snapshot: CodeSnapshot) -> str:
     count = len(snapshot.files)
-    size = size_in_words(snapshot.size)
+    size = size_text(snapshot.size)
     return f"Snapshot {snapshot.digest}: {count:,} file{'s' * (count != 1)}, {size}"
+
+
+def _describe_packages(environment: Environment, image: ImageContents) -> str:
+    added = [
+        f"{name} {version}"
+        + (f" (the image has {image.packages[name].version})" if name in image.packages else "")
+        for name, version in pins.versions(environment).items()
+    ]
+    if not added:
+        return "Packages: the training image has all that requirements.txt asks for"
+    size = size_text(sum(each.size for each in environment.wheels))
+    return f"Packages added to the training image, {size}: {', '.join(added)}"
 
 
 def _list_files(bundle: CodeBundle | None, as_json: bool) -> None:
@@ -97,13 +120,21 @@ def _list_files(bundle: CodeBundle | None, as_json: bool) -> None:
     for name in files:
         say(name)
     say(_describe(bundle.snapshot) if bundle else "The sweep needs no files.", stderr=True)
+    if bundle and bundle.requirements:
+        say(f"The packages of {bundle.requirements.file} would be added.", stderr=True)
 
 
-def _send(kubectl: Kubectl, bundle: CodeBundle, earlier: str | None) -> None:
+def _last_snapshot(kubectl: Kubectl, sweep: dict[str, Any] | None) -> CodeSnapshot | None:
+    if not sweep or not (name := sweep["spec"].get("snapshot")):
+        return None
+    with kubectl.store() as store:
+        return CodeSnapshot.find(store, layout.snapshot_key(name))
+
+
+def _send(kubectl: Kubectl, bundle: CodeBundle, last: CodeSnapshot | None) -> None:
     snapshot = bundle.snapshot
     with kubectl.store() as store:
         snapshot.upload(store, bundle.paths, bundle.arrays)
-        last = CodeSnapshot.find(store, layout.snapshot_key(earlier)) if earlier else None
     line = _describe(snapshot)
     if last:
         old, new = last.from_folder, snapshot.from_folder
@@ -117,6 +148,8 @@ def _send(kubectl: Kubectl, bundle: CodeBundle, earlier: str | None) -> None:
             for name, digest in snapshot.datasets.items()
             if last.datasets.get(name) != digest
         ]
+        if len({each.environment and each.environment.digest for each in (last, snapshot)}) > 1:
+            changes.insert(0, "the packages changed")
         line += f"; {first_few(changes) or 'no file changed'}"
     say(line, stderr=True)
 

@@ -9,7 +9,6 @@ spec:
   gpus: 0
   experiments:
     - name: mlp
-      image: registry.example.com/me/digits:1
       command: [python, train.py, --seed, $(seed), --hidden, $(hidden)]
       matrix:
         hidden: [8, 64]

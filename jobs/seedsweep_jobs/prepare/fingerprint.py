@@ -7,7 +7,7 @@ from typing import Any
 # How fields are spelled in a stored plan's `ingredients`. Changing these changes every fingerprint.
 _STORED_NAMES = {
     **{name: name for name in ("command", "model", "engine", "data", "weights", "pending")},
-    **{name: name for name in ("gpus", "code", "image", "snapshot")},
+    **{name: name for name in ("gpus", "code", "image", "packages", "snapshot")},
     "score_readers": "score readers",
     "run_dir": "runDir",
     "pod_template": "pod template",
@@ -38,6 +38,8 @@ class FingerprintInputs:
     gpus: str | None = None
     code: str | None = None
     image: str | None = None
+    packages: str | None = None
+    """The wheels that pods add to the default image, for a requirements.txt."""
     snapshot: str | None = None
     run_dir: str | None = None
     pod_template: str | None = None

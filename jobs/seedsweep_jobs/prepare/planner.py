@@ -70,6 +70,9 @@ def make_plan(sweep: Sweep, store: Store, site: OnMachine | OnCluster, write: bo
             for config in configs
         ]
         baselines = read_baselines(sweep, finder)
+    if isinstance(site, OnCluster) and site.code and site.code.environment:
+        for each in _with_packages(configs, drafts):
+            each.inputs.packages = site.code.environment.digest
     named = {name: None for config in configs for name in config.settings}
     columns = sorted(named, key=lambda name: (name != "model", name != "dataset", name))
     _check_columns(spec, configs, drafts, columns)
@@ -98,6 +101,20 @@ def make_plan(sweep: Sweep, store: Store, site: OnMachine | OnCluster, write: bo
     _check_sweep_options(plan)
     gates = plan_gates(spec, plan.experiments, baselines, store if write else None)
     return plan.model_copy(update={"gates": gates})
+
+
+def _with_packages(
+    configs: list[Configuration], drafts: list[ExperimentDraft]
+) -> list[ExperimentDraft]:
+    """Built-in models get them only beside the user's modules, whose trainers they share."""
+    in_default_image = [
+        each
+        for config, each in zip(configs, drafts, strict=True)
+        if not config.spec.image
+        and (each.task.kind == "command" or each.task.framework == "pytorch")
+    ]
+    shared = any(each.own_code and each.task.kind == "engine" for each in in_default_image)
+    return [each for each in in_default_image if shared or each.own_code]
 
 
 def _check_sweep_options(plan: Plan) -> None:

@@ -19,6 +19,7 @@ from seedsweep_core.store.base import checked
 from seedsweep_core.values import digest
 from seedsweep_jobs.datasets.finder import file_digest
 from seedsweep_jobs.inputs.project_files import CodePatterns, is_below
+from seedsweep_jobs.packages.environment import Environment
 
 MAX_BYTES = 100 * 2**20
 MAX_FILES = 20_000
@@ -36,6 +37,8 @@ class CodeSnapshot(Document):
     files: dict[str, FileEntry]
     datasets: dict[str, str] = Field(default_factory=dict)
     """By data function, the digest of the file with what it returned."""
+    environment: Environment | None = None
+    """What pods add to the default image."""
 
     @classmethod
     def of(cls, folder: str, paths: Mapping[str, Path], datasets: dict[str, str]) -> "CodeSnapshot":
@@ -50,7 +53,13 @@ class CodeSnapshot(Document):
     @cached_property
     def digest(self) -> str:
         files = {name: each.model_dump() for name, each in self.files.items()}
-        return digest([self.folder, files, *filter(None, [self.datasets])])
+        more = [self.datasets, self.environment and self.environment.digest]
+        return digest([self.folder, files, *filter(None, more)])
+
+    def with_environment(self, environment: Environment) -> "CodeSnapshot":
+        """One that adds no wheel to the image leaves the snapshot as it is."""
+        fields = dict(self.model_dump(), environment=environment if environment.wheels else None)
+        return CodeSnapshot(**fields)
 
     @property
     def size(self) -> int:
@@ -89,6 +98,7 @@ class UnpackedSnapshot:
         self.name, self.root = name, root.parent.resolve() / root.name
         snapshot = unpack(store, name, self.root)
         self.folder, self.datasets = self.root / snapshot.folder, snapshot.datasets
+        self.environment = snapshot.environment
 
     def may_contain(self, pattern: str) -> bool:
         """False if this pattern of `code` points into the image or a volume instead."""

@@ -26,7 +26,9 @@ from seedsweep_jobs.inputs.records import Input, Inputs, Kind
 from seedsweep_jobs.inputs.staleness import StalenessChecker
 from seedsweep_jobs.inputs.trace import SHIM, Event, EventKind, events_in, shim_variables
 from seedsweep_jobs.inputs.workspace import Workspace
-from seedsweep_jobs.launch.base import MAX_FILE_BYTES
+from seedsweep_jobs.launch.base import MAX_FILE_BYTES, Launcher
+from seedsweep_jobs.packages.installation import install
+from seedsweep_jobs.prepare.fingerprint import FingerprintInputs
 from seedsweep_jobs.prepare.snapshot import UnpackedSnapshot
 from seedsweep_jobs.reuse.versions import ChosenVersion, Versions
 from seedsweep_jobs.runner.hooks import InputTracker
@@ -75,21 +77,33 @@ class PodTracker(InputTracker):
         self._sees_all, self._saw_any = True, False
         self._chosen: dict[str, ChosenVersion] = {}
         self._lock, self._numbers = threading.Lock(), itertools.count()
+        self._store, self._programs, self._path, self._trainers_get_packages = store, "", "", False
+
+    def install_packages(self, plan: Plan, launcher: Launcher) -> None:
+        """For a pod of the default image: adds the snapshot's wheels."""
+        if environment := self._code.environment:
+            self._programs = str(install(self._store, environment, launcher, self._folder))
+            [self._path] = launcher.variables(["PATH"])
+            self._trainers_get_packages = any(
+                each.task.kind == "engine"
+                and FingerprintInputs.from_stored(each.ingredients).packages
+                for each in plan.experiments
+            )
 
     def trainer_variables(self) -> Mapping[str, str]:
         trace, variables = self._follow(self._python_path)
         self._trainers.append(trace)
-        return variables
+        return variables | (self._packages(self._path) if self._trainers_get_packages else {})
 
     def command_starting(
         self, experiment: PlannedExperiment, seed: int, repeat: bool, run_dir: str
     ) -> Mapping[str, str]:
         assert experiment.task.kind == "command"
         values = {**experiment.task.params, "seed": seed, "run_dir": run_dir}
-        own = (v.value for v in experiment.task.env if v.name == "PYTHONPATH" and not v.value_from)
-        trace, variables = self._follow(fill(next(own, self._python_path), values))
+        own = {v.name: fill(v.value, values) for v in experiment.task.env if not v.value_from}
+        trace, variables = self._follow(own.get("PYTHONPATH", self._python_path))
         self._traces[experiment.fingerprint, seed, repeat] = trace
-        return variables
+        return variables | self._packages(own.get("PATH", self._path))
 
     def record_to_store(
         self, experiment: PlannedExperiment, record: RunRecord, repeat: bool
@@ -109,6 +123,9 @@ class PodTracker(InputTracker):
 
     def close(self) -> None:
         self._inotify.close()
+
+    def _packages(self, path: str) -> dict[str, str]:
+        return {"PATH": f"{self._programs}:{path}"} if self._programs else {}
 
     def _follow(self, python_path: str) -> tuple[Path, dict[str, str]]:
         with self._lock:
