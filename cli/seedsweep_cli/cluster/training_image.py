@@ -53,7 +53,8 @@ def _pod(courier: dict[str, Any], template: dict[str, Any]) -> dict[str, Any]:
         "command": in_image.command("describe"),
         "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
     }
-    spec = {key: courier[key] for key in ("imagePullSecrets", "securityContext") if key in courier}
+    shared: list[str] = ["imagePullSecrets", "securityContext"]
+    spec = {key: courier[key] for key in shared if key in courier}
     # Best where the sweep will run, since the image is pulled there anyway.
     wanted = template.get("spec")
     placed = wanted if isinstance(wanted, dict) and wanted.keys() & _PLACEMENT else courier
@@ -93,5 +94,5 @@ def _output_of(kubectl: Kubectl, manifest: dict[str, Any]) -> str:
 def _why_waiting(status: dict[str, Any]) -> tuple[str, str]:
     causes = [each["state"].get("waiting") for each in status.get("containerStatuses", ())]
     causes += [each for each in status.get("conditions", ()) if each["status"] == "False"]
-    cause = next(filter(None, causes), {})
+    cause: dict[str, str] = next(filter(None, causes), {})
     return cause.get("reason", ""), cause.get("message") or "its image is being pulled or started"

@@ -58,8 +58,8 @@ class CodeSnapshot(Document):
 
     def with_environment(self, environment: Environment) -> "CodeSnapshot":
         """One that adds no wheel to the image leaves the snapshot as it is."""
-        fields = dict(self.model_dump(), environment=environment if environment.wheels else None)
-        return CodeSnapshot(**fields)
+        added = environment if environment.wheels else None
+        return CodeSnapshot.model_validate(self.model_dump() | {"environment": added})
 
     @property
     def size(self) -> int:
