@@ -13,6 +13,8 @@ from harness.cluster import images
 from harness.cluster.release import HOME, VALUES, condition, restricted_namespace, sweep_file
 from harness.cluster.terminal import Terminal
 from harness.polling import wait_for
+from harness.sweeps import SETTINGS
+from seedsweep_operator.manifests import pods
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("decisions")]
 
@@ -186,6 +188,14 @@ def test_results_sweeps_and_credentials_outlast_the_release(release, tmp_path):
     cluster.kubectl("delete", "seedsweep/leaves", "--timeout=30s")
     user = Terminal(cluster, tmp_path)
     assert "There is no seedsweep-courier pod" in user.seedsweep("doctor", status=1).stdout
+    unpushed = pods.container("courier", "localhost/unpushed:1", ["true"], {})
+    head = {"name": "unpushed", "labels": {"app.kubernetes.io/component": "courier"}}
+    pod = pods.pod(SETTINGS, unpushed | {"imagePullPolicy": "Never"})
+    del pod["spec"]["serviceAccountName"]
+    cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": head} | pod)
+    complaint = "localhost/unpushed:1 cannot be pulled"
+    wait_for(complaint, lambda: complaint in user.seedsweep("doctor", status=1).stdout, every=1)
+    cluster.kubectl("delete", "pod/unpushed", "--now")
     refused = release.install_command("--set=namspaces=lab")
     assert refused.returncode == 2 and "namspaces" in refused.stderr
     (tmp_path / "values.json").write_text(json.dumps(VALUES))
@@ -206,3 +216,12 @@ def test_results_sweeps_and_credentials_outlast_the_release(release, tmp_path):
     finally:
         cluster.kubectl("delete", "quota", "strict")
     assert "Quota strict: limits.memory" in said and "Set `limits` for each container" in said
+
+    operator = ("-n", HOME, "deployment/seedsweep-operator")
+    cluster.kubectl("scale", *operator, "--replicas=0")
+    try:
+        said = user.seedsweep("doctor", "--wait=1", status=1).stdout
+    finally:
+        cluster.kubectl("scale", *operator, "--replicas=1")
+        cluster.kubectl("rollout", "status", *operator)
+    assert "The operator does not answer" in said
