@@ -12,6 +12,10 @@ class StoreError(Exception):
     """The store cannot be reached, refuses the request, or holds something unreadable."""
 
 
+class StoreFull(StoreError):
+    """The store has no room. It can still be read, and things can be deleted from it."""
+
+
 class GpuError(Exception):
     """The machine's GPU cannot be used. No run is at fault, so none is recorded as failed."""
 

@@ -2,6 +2,8 @@
 
 from datetime import datetime, timezone
 
+from pydantic import Field
+
 from seedsweep_core import layout
 from seedsweep_core.documents import Document
 from seedsweep_core.errors import InputError
@@ -30,6 +32,11 @@ class Revision(Document):
     """The sweep file on the machine that ran it, so that a report can say how to replay a run."""
     data: str | None = None
     """The folder that --data named."""
+    deleted: bool = Field(default=False, exclude=True)
+    """A deleted revision keeps its place, so that the later ones keep their numbers."""
+
+    def store_for(self, store: Store, name: str) -> None:
+        self.save(store, layout.revisions_prefix(name) + self.plan_key.rpartition("/")[2])
 
 
 def sweep_names(store: Store) -> list[str]:
@@ -45,13 +52,24 @@ def revisions(store: Store, name: str) -> list[Revision]:
     old = layout.last_local_plan_key(name)
     if all(each.plan_key != old for each in found) and (plan := Plan.find(store, old)):
         found.append(_revision_of(store, plan, old))
+    marks = set(store.keys(layout.deletions_prefix(name))) if found else set()
+    for place, each in enumerate(found):
+        if layout.deletion_key(name, each.plan_key) in marks:
+            found[place] = each.model_copy(update={"deleted": True})
     return sorted(found, key=lambda revision: revision.at)
+
+
+def kept(known: list[Revision]) -> dict[int, Revision]:
+    """The revisions that were not deleted, by number."""
+    return {number: each for number, each in enumerate(known, 1) if not each.deleted}
 
 
 def numbered(known: list[Revision], name: str, number: int) -> Revision:
     if not 1 <= number <= len(known):
         choice = f"choose from 1 to {len(known)}" if known else "it has had no report yet"
         raise InputError(f"{name} has no revision {number}; {choice}")
+    if known[number - 1].deleted:
+        raise InputError(f"revision {number} of {name} has been deleted")
     return known[number - 1]
 
 

@@ -43,18 +43,15 @@ spec:
           image: {{ quote $.Values.store.bundled.image }}
           workingDir: /data
           command:
-            - weed
-            - -logtostderr
-            - server
-            - -dir=/data
+            - /bin/sh
+            - -c
+            - {{ $.Files.Get "files/store.sh" | replace "$" "$$" | quote }}
+            - store.sh
             # The master, volume and filer servers ask for no credentials, so they stay on loopback.
             - -ip=127.0.0.1
             - -ip.bind=127.0.0.1
             - -master.peers=none
             - -master.telemetry=false
-            - -master.volumeSizeLimitMB=256
-            # Each round of a vacuum takes 10 s, however small its volumes.
-            - -master.maxParallelVacuumPerServer=4
             - -volume.max=10000
             - -volume.preStopSeconds=0
             - -s3
@@ -64,12 +61,13 @@ spec:
             - -s3.port.iceberg=0
           env:
             - {name: WEED_MASTER_VOLUME_GROWTH_COPY_1, value: "1"}
-            # Deleted checkpoints keep their space until a vacuum, by default every 15 minutes.
-            - {name: WEED_MASTER_MAINTENANCE_SLEEP_MINUTES, value: "1"}
+            - {name: BUCKET, value: {{ $bucket }}}
+            - {name: WEED_MASTER_MAINTENANCE_SLEEP_MINUTES, value: "10"}
+            # The filer logs every write and deletion, and by default keeps that log for ever.
             - name: WEED_MASTER_MAINTENANCE_SCRIPTS
               value: |-
                 s3.clean.uploads -timeAgo=1h
-                volume.vacuum -garbageThreshold=0.3
+                fs.log.purge -daysAgo=2
             # The gateway's gRPC port manages identities and cannot be moved to loopback. With these
             # it asks for a client certificate, which nobody has.
             - {name: WEED_GRPC_CA, value: /etc/seedsweep/tls.crt}

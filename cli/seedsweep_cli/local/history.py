@@ -11,7 +11,7 @@ from pathlib import Path
 
 from seedsweep_core import layout
 from seedsweep_core.errors import InputError, suggest
-from seedsweep_core.history import Revision, numbered, plan_of, revisions, sweep_names
+from seedsweep_core.history import Revision, kept, numbered, plan_of, revisions, sweep_names
 from seedsweep_core.layout import STATE_FOLDER
 from seedsweep_core.messages import Prepared
 from seedsweep_core.plan import Plan, PlannedExperiment
@@ -37,7 +37,7 @@ class LocalHistory:
 
         If that has the fingerprint `unless`, an earlier one is taken only if it was not finished.
         """
-        for revision in reversed(self.revisions):
+        for revision in self._latest_first():
             found = self._planned(revision).get(experiment)
             if found and found.fingerprint == unless:
                 if revision.done == revision.total:
@@ -47,8 +47,11 @@ class LocalHistory:
         return None
 
     def has_planned(self, experiment: PlannedExperiment) -> bool:
-        earlier = (self._planned(each).get(experiment.name) for each in reversed(self.revisions))
+        earlier = (self._planned(each).get(experiment.name) for each in self._latest_first())
         return any(each and each.fingerprint == experiment.fingerprint for each in earlier)
+
+    def _latest_first(self) -> list[Revision]:
+        return [each for each in reversed(self.revisions) if not each.deleted]
 
     def _planned(self, revision: Revision) -> dict[str, PlannedExperiment]:
         if revision.plan_key not in self._plans:
@@ -59,7 +62,8 @@ class LocalHistory:
     def prepare(self, plan: Plan, attempt: str, file: Path | None, data: Path | None) -> None:
         """Finds or makes the plan's revision. Call it before runs are observed: git opens files."""
         last = self.revisions[-1] if self.revisions else None
-        if last and _results_of(plan_of(self._store, last)) == _results_of(plan):
+        before = plan_of(self._store, last) if last and not last.deleted else None
+        if last and before and _results_of(before) == _results_of(plan):
             self._earlier, self._revision = self.revisions[:-1], last
         else:
             # Shards that start together come to the same name.
@@ -83,6 +87,8 @@ class LocalHistory:
         """Stores the revision once it has a result or a log. An earlier stop leaves no trace."""
         with self._lock:
             if self._unsaved:
+                # A `delete` that was cut short may have left a mark on this name.
+                self._store.delete(layout.deletion_key(self._name, self._revision.plan_key))
                 if self._revision.plan_key != layout.last_local_plan_key(self._name):
                     Prepared(plan=self._unsaved).save(self._store, self._revision.plan_key)
                 for each in [
@@ -90,7 +96,7 @@ class LocalHistory:
                     self._revision,
                 ]:  # A 0.2.0 one is slow to work out.
                     if each is self._revision or each.plan_key.endswith(layout.LAST_LOCAL_PLAN):
-                        self._save(each)
+                        each.store_for(self._store, self._name)
                 self._unsaved = None
 
     def conclude(self, done: int, total: int) -> list[Revision]:
@@ -100,12 +106,8 @@ class LocalHistory:
         if self._unsaved:
             self.record()
         elif was != self._revision:
-            self._save(self._revision)
+            self._revision.store_for(self._store, self._name)
         return [*self._earlier, self._revision]
-
-    def _save(self, revision: Revision) -> None:
-        name = revision.plan_key.rpartition("/")[2]
-        revision.save(self._store, layout.revisions_prefix(self._name) + name)
 
 
 def _results_of(plan: Plan) -> str:
@@ -137,7 +139,7 @@ def describe(revision: Revision, number: int) -> str:
 
 def note_on(known: list[Revision]) -> str:
     """A sentence for the report on the last of these revisions."""
-    texts = [describe(each, number) for number, each in enumerate(known, 1)]
+    texts = [describe(each, number) for number, each in kept(known).items()]
     earlier = "; ".join(reversed(texts[:-1][-_EARLIER_SHOWN:]))
     return f"This is {texts[-1]}." + f" Before it came {earlier}." * bool(earlier)
 
@@ -174,12 +176,13 @@ class NamedRevision:
     @classmethod
     def named(cls, text: str, store: str | None, number: int | None = None) -> "NamedRevision":
         """`FILE_OR_NAME`, or `FILE_OR_NAME@REVISION`."""
-        subject, at, given = text.rpartition("@")
-        if at and given.isdecimal() and not Path(text).is_file():
-            text, number = subject, int(given)
+        text, given = split_revision(text)
+        number = number if given is None else given
         name, found = locate(text, store)
-        if not (known := revisions(found, name)):
+        if not kept(known := revisions(found, name)):
             raise no_results(found, name)
+        while known[-1].deleted and len(known) != number:  # The last that is left is the latest.
+            known.pop()
         numbered(known, name, number := len(known) if number is None else number)
         return cls(found, name, known, number)
 
@@ -190,6 +193,12 @@ class NamedRevision:
     @cached_property
     def plan(self) -> Plan:
         return plan_of(self.store, self.revision)
+
+
+def split_revision(text: str) -> tuple[str, int | None]:
+    subject, at, given = text.rpartition("@")
+    named = at and given.isdecimal() and not Path(text).is_file()
+    return (subject, int(given)) if named else (text, None)
 
 
 def locate(text: str, store: str | None) -> tuple[str, Store]:

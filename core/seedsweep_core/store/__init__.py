@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from seedsweep_core.errors import InputError
-from seedsweep_core.store.base import Store, StoreRefusal
+from seedsweep_core.store.base import Entry, Store, StoreRefusal
 from seedsweep_core.store.folder import FolderStore
 
-__all__ = ["FolderStore", "Store", "StoreRefusal", "open_store"]
+__all__ = ["Entry", "FolderStore", "Store", "StoreRefusal", "open_store"]
 
 
 def open_store(location: str | Path, endpoint: str | None = None, untrusted: bool = False) -> Store:

@@ -2,9 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from seedsweep_core.errors import StoreError
 
@@ -14,6 +14,13 @@ R = TypeVar("R")
 
 class StoreRefusal(StoreError):
     """Waiting will not help: the credentials, the bucket or the certificate must be fixed."""
+
+
+class Entry(NamedTuple):
+    key: str
+    size: int
+    modified: float
+    """When it was last written, in seconds since 1970 by the store's clock."""
 
 
 class Store(ABC):
@@ -43,21 +50,40 @@ class Store(ABC):
         """All keys below a prefix that ends in a slash, sorted."""
 
     @abstractmethod
+    def entries(self, prefix: str) -> list[Entry]:
+        """What takes room below a prefix, or in the whole store if that is empty. In any order."""
+
+    @abstractmethod
     def upload(self, key: str, file: Path) -> None: ...
 
     @abstractmethod
     def download(self, key: str, file: Path) -> None: ...
 
+    def entry_pages(self, prefix: str) -> Iterator[list[Entry]]:
+        """`entries` in parts, for a reader that cannot hold them all."""
+        yield self.entries(prefix)
+
+    def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        return self.map(self.get, keys)
+
+    def delete_many(self, keys: Sequence[str]) -> None:
+        self.map(self.delete, keys)
+
     def delete_below(self, prefix: str) -> None:
-        self.map(self.delete, self.keys(prefix))
+        self.delete_many(self.keys(prefix))
 
     def map(self, request: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Make many small requests in the way that is fastest for this store."""
         return [request(item) for item in items]
 
 
-def checked(key: str) -> str:
+def is_key(key: str) -> bool:
     # Some S3 servers read a backslash as a slash.
-    if {"", ".", ".."} & {*key.removesuffix("/").split("/")} or ".." in re.split(r"[/\\]", key):
+    parts = key.removesuffix("/").split("/")
+    return not ({"", ".", ".."} & {*parts} or ("\\" in key and ".." in re.split(r"[/\\]", key)))
+
+
+def checked(key: str) -> str:
+    if not is_key(key):
         raise ValueError(f"'{key}' is not a key inside the store")
     return key

@@ -2,15 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError
 
 from seedsweep_core.errors import InputError, StoreError
-from seedsweep_core.store.base import R, Store, T, checked
+from seedsweep_core.store.base import Entry, R, Store, T, checked
 from seedsweep_core.store.s3_client import CONNECTIONS, code_of, connect, explain, status_of
+from seedsweep_core.store.space import read_space
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3.type_defs import ObjectTypeDef
 
 _ABSENT = {"NoSuchKey", "404"}
 _RACE_LOST = {409, 412}
@@ -42,7 +48,7 @@ class S3Store(Store):
         return None
 
     def put(self, key: str, content: bytes) -> None:
-        with self._explained():
+        with self._writing():
             self._client.put_object(Bucket=self._bucket, Key=self._full(key), Body=content)
 
     def put_if_absent(self, key: str, content: bytes) -> bool:
@@ -61,7 +67,7 @@ class S3Store(Store):
     def _create(self, key: str, content: bytes) -> bool:
         """False if another write came first or is under way; that one may yet fail."""
         if self._takes_conditions:
-            with self._explained():
+            with self._writing():
                 try:
                     self._client.put_object(
                         Bucket=self._bucket, Key=self._full(key), Body=content, IfNoneMatch="*"
@@ -87,21 +93,33 @@ class S3Store(Store):
         return False
 
     def keys(self, prefix: str) -> list[str]:
+        start = len(self._prefix)
+        return sorted(each["Key"][start:] for page in self._pages(prefix) for each in page)
+
+    def entries(self, prefix: str) -> list[Entry]:
+        return [each for page in self.entry_pages(prefix) for each in page]
+
+    def entry_pages(self, prefix: str) -> Iterator[list[Entry]]:
+        start = len(self._prefix)
+        for page in self._pages(prefix):
+            yield [Entry(e["Key"][start:], e["Size"], _seconds(e["LastModified"])) for e in page]
+
+    def _pages(self, prefix: str) -> Iterator[list["ObjectTypeDef"]]:
         pages = self._client.get_paginator("list_objects_v2").paginate(
-            Bucket=self._bucket, Prefix=self._full(prefix)
+            Bucket=self._bucket, Prefix=self._full(prefix) if prefix else self._prefix
         )
-        full: list[str] = []
+        count = 0
         with self._explained():
             for page in pages:
-                full += [entry["Key"] for entry in page.get("Contents", [])]
-                if self._untrusted and len(full) > MAX_UNTRUSTED_KEYS:
+                count += len(listed := page.get("Contents", []))
+                if self._untrusted and count > MAX_UNTRUSTED_KEYS:
                     raise StoreError(
                         f"{self.url}/{prefix} has over {MAX_UNTRUSTED_KEYS} keys; remove some"
                     )
-        return sorted(key[len(self._prefix) :] for key in full if not key.endswith("/"))
+                yield [each for each in listed if not each["Key"].endswith("/")]
 
     def upload(self, key: str, file: Path) -> None:
-        with self._explained():
+        with self._writing():
             self._client.upload_file(str(file), self._bucket, self._full(key))
 
     def download(self, key: str, file: Path) -> None:
@@ -131,8 +149,27 @@ class S3Store(Store):
                 raise
 
     @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """The bundled server gives no cause when it is full, but it has left a note."""
+        with self._explained():
+            try:
+                yield
+            except (ClientError, Boto3Error):
+                space = None
+                with suppress(StoreError):
+                    space = read_space(self)
+                if space and space.full:
+                    raise space.complaint(self) from None
+                raise
+
+    @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except (ClientError, BotoCoreError, Boto3Error) as error:
             raise explain(self.url, error) from error
+
+
+def _seconds(time: object) -> float:
+    """Our clients leave times as text; see `s3_client._session`."""
+    return datetime.fromisoformat(str(time).replace("Z", "+00:00")).timestamp()

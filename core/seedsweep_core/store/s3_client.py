@@ -77,7 +77,7 @@ def connect(endpoint: str | None, untrusted: bool) -> "S3Client":
 def _session(_settings: frozenset[tuple[str, str]]) -> boto3.Session:
     """One for all stores while the variables stay the same, as each takes megabytes."""
     core = botocore.session.get_session()
-    # Parsing the time of each key is most of the cost of a listing, and nothing reads it.
+    # Parsing the time of each key is most of the cost of a listing, and few callers read it.
     core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
     if folder := os.environ.get(KEYS_VARIABLE):
         core.get_component("credential_provider").providers.insert(0, MountedKeys(Path(folder)))
