@@ -1,17 +1,32 @@
+import os
+import queue
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
 from harness.s3 import s3_server, s3_url  # noqa: F401
 from seedsweep_core.errors import InputError, StoreError
 from seedsweep_core.records import RunRecord
-from seedsweep_core.store import open_store
+from seedsweep_core.store import holds, open_store
+from seedsweep_core.store.proxy import ProxyStore
 
 
 @pytest.fixture(params=["folder", "s3"])
 def store(request, tmp_path):
     in_s3 = request.param == "s3"
     return open_store(request.getfixturevalue("s3_url") if in_s3 else tmp_path / "store")
+
+
+@contextmanager
+def through_the_courier(store):
+    command, pipe = [sys.executable, "-m", "seedsweep.courier"], subprocess.PIPE
+    variables = os.environ | {"SEEDSWEEP_STORE": store.url}
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=variables) as courier:
+        yield ProxyStore(courier.stdin, courier.stdout, lambda: "the courier has ended")
 
 
 def test_keys_hold_their_bytes(store, tmp_path):
@@ -46,6 +61,45 @@ def test_listing_goes_past_a_page(store):
     keys = [f"many/{number:04}" for number in range(1010)]
     store.map(lambda key: store.put(key, b"x"), keys)
     assert store.keys("many/") == keys
+    with through_the_courier(store) as proxy:
+        entries = sorted(proxy.entries(""))
+        assert [(each.key, each.size) for each in entries] == [(key, 1) for key in keys]
+        assert all(abs(each.modified - time.time()) < 600 for each in entries)
+        proxy.delete_many(keys[1:50])
+        assert proxy.get_many(keys[:52]) == [b"x", *[None] * 49, b"x", b"x"]
+        with pytest.raises(StoreError, match="not a key inside"):
+            proxy.entries("../")
+        assert proxy.exists(keys[0])
+
+
+def test_a_collector_gives_way_to_a_sweep_that_starts(store):
+    def start():
+        with holds.hold(store, waiting.put) as lease:
+            with pytest.raises(holds.StoreBusy), holds.turn(store, patience=0):
+                pass
+            lease.narrow(b"its needs")
+            with holds.turn(store, patience=0) as turn:
+                return turn.may_remove()
+
+    waiting = queue.Queue()
+    with ThreadPoolExecutor(1) as pool:
+        with holds.turn(store, patience=0) as turn:
+            started = pool.submit(start)
+            assert "Waiting for" in waiting.get(timeout=60)
+            assert not turn.may_remove() and not started.done()
+        assert started.result()
+    assert not store.keys("holds/")
+
+
+def test_the_keys_of_killed_processes_stop_counting(tmp_path):
+    store = open_store(tmp_path)
+    for kind, seconds in holds.LASTS_SECONDS.items():
+        store.put(key := f"holds/{kind}-killed", b"")
+        os.utime(tmp_path / key, (time.time() - seconds - 1,) * 2)
+    with holds.hold(store, pytest.fail):
+        pass
+    with holds.turn(store, patience=0) as turn:
+        assert turn.may_remove()
 
 
 @pytest.mark.parametrize("key", ["../a", "/a", "a/../../b", "a//b", "a\\..\\..\\b"])

@@ -29,7 +29,7 @@ from seedsweep_core.upkeep.garbage import DAY, Retention
 from seedsweep_core.upkeep.needs import Needs
 from seedsweep_core.values import digest
 
-HISTORIES = 2000 if os.environ.get("SEEDSWEEP_SOAK") else 40
+HISTORIES = int(os.environ.get("SEEDSWEEP_HISTORIES", 60))
 NOT_OURS = {
     "datasets/mine.csv",
     "usage/a-1.json",
@@ -97,6 +97,10 @@ class RacedStore(Store):
     def put(self, key, content):
         self._request()[key], self.times[key] = content, time.time()
 
+    def put_if_absent(self, key, content):
+        if key not in self._request():
+            self.contents[key], self.times[key] = content, time.time()
+
     def delete(self, key):
         self._request().pop(key, None)
 
@@ -120,7 +124,7 @@ class RacedStore(Store):
         rest = [key for key in self.keys(prefix) if key >= "s"]
         return page + [Entry(key, len(self.contents[key]), self.times[key]) for key in rest]
 
-    put_if_absent = upload = download = None
+    upload = download = None
 
 
 def plan_of(name, fingerprints, data="", snapshot=None, baseline=None):
@@ -158,8 +162,7 @@ class World:
 
     def use(self, used, key, content=b"x"):
         """As the product does with all that is named by its content: writes it only if absent."""
-        if not self.store.exists(key):
-            self.store.put(key, content)
+        self.store.put_if_absent(key, content)
         used.add(key)
 
     def submit(self, name, used):
@@ -186,7 +189,7 @@ class World:
             key, source = (layout.seed_key(layout.runs_prefix(f), seed) for f in (own, other))
             if record := store.get(key) or store.get(source):
                 self.use(used, key, record)
-                used.add(json.loads(record)["file"])
+                used.add(json.loads(store.contents[key])["file"])
         return plan_of(name, [own], data, snapshot, baseline)
 
     def train(self, fingerprint, used):
@@ -298,8 +301,8 @@ def test_nothing_needed_is_ever_removed_and_all_else_is(seed, monkeypatch):
     foreseen = collect(store, AT_ONCE, world.list_sweeps, dry_run=True)
     assert sorted(collect(store, AT_ONCE, world.list_sweeps)) == sorted(foreseen)
     world.check()
-    for name in {key.split("/")[1] for key in store.keys(layout.SWEEPS_PREFIX)}:
-        Deletion(store, [Target(name)], world.list_sweeps).carry_out()
+    names = {key.split("/")[1] for key in store.keys(layout.SWEEPS_PREFIX)}
+    Deletion(store, [*map(Target, names)], world.list_sweeps).carry_out()
     collect(store, AT_ONCE, world.list_sweeps)
     assert store.contents.keys() == NOT_OURS
 

@@ -54,19 +54,18 @@ class Deletion:
 
     def _plans_of(self, target: Target) -> Iterator[str]:
         name, stored = target.name, self._collector.inventory["sweeps"]
-        if name not in stored:
-            advice = f" {suggest(name, stored)}" if stored else ""
-            raise InputError(f"{self._store.url} has nothing of the sweep '{name}'.{advice}")
-        if target.number is not None:
+        if target.number is not None and name in stored:
             yield numbered(revisions(self._store, name), name, target.number).plan_key
             return
         # A request is named like its plan, and is all that a sweep has until it is prepared.
         folders = ("plans", "revisions", "requests", layout.LAST_LOCAL_PLAN)
-        yield from [e.key for e in stored[name] if folder_of(e) in folders] or ["nothing"]
+        yield from [e.key for e in stored.get(name, ()) if folder_of(e) in folders] or ["nothing"]
 
     def _check(self, sweeps: Mapping[str, StoredSweep]) -> None:
         for target, plans in self._plans.items():
-            sweep = sweeps.get(target.name) or StoredSweep(target.name)
+            if (sweep := sweeps.get(target.name)) is None:
+                advice = f" {suggest(target.name, sweeps)}" if sweeps else ""
+                raise InputError(f"{self._store.url} has no sweep '{target.name}'.{advice}")
             if sweep.held:
                 raise InputError(
                     f"{target.name} is running; stop it first. A run that was killed counts for "
