@@ -8,11 +8,9 @@
 # It must run in the upstream image, which has BusyBox. Sizes are in KiB.
 
 CLOSED_WHEN_FULL=".uploads checkpoints data datasets environments files logs predictions snapshots weights"
-MASTER=${MASTER:-127.0.0.1:9333}
-FILER=${FILER:-127.0.0.1:8888}
 NOTE=${TMPDIR:-/tmp}/space.json
 
-weed_shell() { weed shell -master="$MASTER" 2>&1; }
+weed_shell() { weed shell -master=127.0.0.1:9333 2>&1; }
 
 measure() {
   set -- $(stat -f -c '%S %b %a' .)
@@ -26,17 +24,21 @@ measure() {
   used=$((size - free)) capacity=$((size - margin - largest))
 }
 
-set_closed() {
-  for folder in $CLOSED_WHEN_FULL; do
-    [ "$1" = true ] && rule=-readOnly || rule=-delete
-    echo "fs.configure -locationPrefix=/buckets/$BUCKET/$folder/ $rule -apply"
-  done | weed_shell >"$NOTE.log"
+# Only this changes the filer's rules, since two writers would undo each other's changes.
+set_rules() {
+  [ "$1" = true ] && rule=-readOnly || rule=-delete
+  {
+    echo fs.configure -locationPrefix=/buckets/ -fsync -apply
+    for folder in $CLOSED_WHEN_FULL; do
+      echo "fs.configure -locationPrefix=/buckets/$BUCKET/$folder/ $rule -apply"
+    done
+  } | weed_shell >"$NOTE.log"
   grep -q locations "$NOTE.log" && ! grep -q '^error' "$NOTE.log"
 }
 
 publish() {
   echo "{\"used\": $((used * 1024)), \"capacity\": $((capacity * 1024)), \"full\": $1}" >"$NOTE"
-  weed filer.copy -collection="$BUCKET" "$NOTE" "http://$FILER/buckets/$BUCKET/" 2>&1 | grep -q copied
+  weed filer.copy -collection="$BUCKET" "$NOTE" "http://127.0.0.1:8888/buckets/$BUCKET/" 2>&1 | grep -q copied
 }
 
 watch_space() {
@@ -48,7 +50,7 @@ watch_space() {
     # It opens only with some room to spare, or the next run would close it again.
     [ "$closed" = true ] && spare=$((margin / 4)) || spare=0
     [ $((used + spare)) -ge "$capacity" ] && full=true || full=false
-    if [ "$full" != "$closed" ] && set_closed "$full"; then
+    if [ "$full" != "$closed" ] && set_rules "$full"; then
       closed=$full
       echo "seedsweep: full=$full, with $used of $capacity KiB in use" >&2
     fi

@@ -77,6 +77,7 @@ spec:
             - {name: s3, containerPort: 8333}
           # Creates the bucket before the pod is ready, because no S3 identity is allowed to.
           # The gateway answers before the volume server has joined, and reads would fail until then.
+          # store.sh writes space.json once it has set the bucket's rules.
           startupProbe:
             exec:
               command:
@@ -84,13 +85,13 @@ spec:
                 - -ec
                 - |
                   weed shell -master=127.0.0.1:9333 >/tmp/setup <<END
-                  fs.configure -locationPrefix=/buckets/ -fsync -apply
                   s3.bucket.create -name {{ $bucket }}
                   s3.bucket.list
                   volume.list
                   END
                   grep -q DataNode /tmp/setup
                   grep -q '{{ $bucket }}[[:space:]].*size' /tmp/setup
+                  test -e /tmp/space.json
             periodSeconds: 2
             timeoutSeconds: 30
             failureThreshold: 150
