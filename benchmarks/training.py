@@ -118,7 +118,9 @@ def run_seedsweep(sweep: Path) -> tuple[Result, TrainingRequest, list[RunRecord]
     records = [record for runs in read_runs(store, plan, "") for record in runs.records]
     task = plan.experiments[0].task
     request = training_request(task, lambda data: f"{store.url}/{layout.data_key(data)}", DEVICE)
-    scores = [record.metrics[plan.experiments[0].metrics[0].name] for record in records]
+    headline = plan.experiments[0].metrics[0].name
+    request.metrics = [headline]  # The peers must be scored by the same figure.
+    scores = [record.metrics[headline] for record in records]
     return Result(reading, scores), request, records
 
 

@@ -35,14 +35,16 @@ def best_rate(device: str) -> float:
 def operations(task: TrainingTask, epochs: list[int]) -> float:
     """Of runs that trained for so many epochs each."""
     recipe, arrays, module = task.recipe, task.arrays, task.factory()
+    rows = 2
     if hasattr(module, "loss"):
-        inputs, module = [first_rows(task, "cpu")], measures(module, task)[0]
+        rows = recipe.batch_size  # Some of its work may not grow with the batch.
+        inputs, module = [first_rows(task, "cpu", rows)], measures(module, task)[0]
     elif "series" in arrays:
-        inputs = [torch.zeros(2, recipe.lookback, arrays["series"].shape[1])]
+        inputs = [torch.zeros(rows, recipe.lookback, arrays["series"].shape[1])]
         if "calendar" in inspect.signature(module.forward).parameters:
-            inputs.append(torch.zeros(2, recipe.lookback + recipe.horizon, 5))
+            inputs.append(torch.zeros(rows, recipe.lookback + recipe.horizon, 5))
     else:
-        inputs = [torch.zeros(2, *arrays["inputs"].shape[1:])]
+        inputs = [torch.zeros(rows, *arrays["inputs"].shape[1:])]
     # The counter knows neither oneDNN's recurrent layers nor the CPU's fused attention.
     plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
     counter = FlopCounterMode(display=False)
@@ -50,8 +52,8 @@ def operations(task: TrainingTask, epochs: list[int]) -> float:
     counter.mod_tracker.parents = {"Global"}
     with plain, sdpa_kernel(SDPBackend.MATH), counter:
         total = module(*inputs).sum()
-        forward = counter.get_total_flops() / 2
+        forward = counter.get_total_flops() / rows
         total.backward()
-    step = counter.get_total_flops() / 2
+    step = counter.get_total_flops() / rows
     train, validation, test = map(len, samples_of(arrays, recipe.lookback, recipe.horizon).values())
     return sum(epochs) * (train * step + validation * forward) + len(epochs) * test * forward

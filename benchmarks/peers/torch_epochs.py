@@ -71,7 +71,7 @@ def measures(module: nn.Module, task: TrainingTask) -> list[Callable[[Batch], Te
         return function(module(*batch[:-1]), batch[-1])
 
     if hasattr(module, "loss"):
-        return [partial(own, name) for name in ("loss", next(iter(task.metrics), "loss"))]
+        return [partial(own, name) for name in ("loss", task.metrics[0])]
     if "series" in task.arrays:
         return [partial(compared, each) for each in (functional.mse_loss, functional.l1_loss)]
     return [partial(compared, each) for each in (functional.cross_entropy, accuracy)]
@@ -86,9 +86,9 @@ def needs_gradients(module: nn.Module, task: TrainingTask) -> bool:
     return False
 
 
-def first_rows(task: TrainingTask, device: str) -> dict[str, Tensor]:
+def first_rows(task: TrainingTask, device: str, rows: int = 2) -> dict[str, Tensor]:
     named = named_in(task.arrays).items()
-    return {name: torch.from_numpy(each[:2]).to(device) for name, each in named}
+    return {name: torch.from_numpy(each[:rows]).to(device) for name, each in named}
 
 
 def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
