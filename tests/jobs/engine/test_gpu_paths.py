@@ -69,6 +69,10 @@ def test_an_epochs_host_work_does_not_grow_with_the_lanes(make_setup, monkeypatc
     monkeypatch.setattr(
         "seedsweep_jobs.trainer.torch_engine.cpu.rewrites.has_remainder", lambda *_: False
     )
+    # On some processors a wide pack would switch to oneDNN, which needs copies of the weights.
+    monkeypatch.setattr(
+        "seedsweep_jobs.trainer.torch_engine.cpu.matmul.onednn_is_faster", lambda: False
+    )
     monkeypatch.setattr(
         "seedsweep_jobs.trainer.torch_engine.checks.probe.agrees_in_every_lane", lambda *_: True
     )

@@ -50,7 +50,8 @@ def private_names(file):
 
 def test_only_one_module_has_private_names():
     files = [*JOBS.glob("trainer/**/*.py"), *JOBS.glob("models/*.py")]
-    harmless = {"_replace", "_exit", "_backward"}  # Python's own, and the end of an f-string.
+    # Python's own, Lightning's, and the end of an f-string.
+    harmless = {"_replace", "_exit", "_getframe", "_trainer", "_backward"}
     found = {file.name for file in files if {*private_names(file)} - harmless}
     assert found == {"internals.py"}
 

@@ -20,7 +20,7 @@ from seedsweep_jobs.trainer.common.streams import Purpose, stream
 from seedsweep_jobs.trainer.torch_engine.checks import broadcasts
 from seedsweep_jobs.trainer.torch_engine.checks.inspection import FEW_SAMPLES, summary
 from seedsweep_jobs.trainer.torch_engine.devices import require_deterministic_kernels, seed_globals
-from seedsweep_jobs.trainer.torch_engine.internals import is_wrapped
+from seedsweep_jobs.trainer.torch_engine.internals import Criterion, is_wrapped
 from seedsweep_jobs.trainer.torch_engine.lanes import all_tensors, shape_and_dtype, trainable
 from seedsweep_jobs.trainer.torch_engine.lightning import is_lightnings, refuse_training_hooks
 from seedsweep_jobs.trainer.torch_engine.objectives import Batch, Figures, OwnLoss
@@ -147,7 +147,7 @@ def _criteria(module: nn.Module) -> dict[str, Any]:
     return {
         name: each
         for name, each in (vars(module) | dict(module.named_children())).items()
-        if isinstance(each, nn.modules.loss._Loss)
+        if isinstance(each, Criterion)
         or (name in (*_LOSS_METHODS, "criterion") and callable(each) and not inspect.ismethod(each))
     }
 
