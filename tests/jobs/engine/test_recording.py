@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -29,6 +30,12 @@ OPERATIONS = [
     lambda a, b: torch.cat([a, b])[3 : 3 + SIDE],
     lambda a, b: (a > b).float(),
     lambda a, b: (torch.complex(a, b).conj() * 1j).real,
+    lambda a, b: (a * 2) * (a * 2) - (a * 3) + (a.T * 2),
+    lambda a, b: (a + b).mul_(0.5) + (a + b),
+    lambda a, b: a * b + a.add_(0.1) * b,
+    lambda a, b: torch.ones_like(a) - torch.zeros_like(b).add_(a),
+    lambda a, b: (1 - a) / 0.7 - a**2 + (-b) ** 1,
+    lambda a, b: a.clone() / b,
 ]
 PROGRAMS = st.lists(
     st.tuples(st.sampled_from(OPERATIONS), st.integers(1, 6), st.integers(1, 6)), max_size=25
@@ -36,8 +43,8 @@ PROGRAMS = st.lists(
 
 
 @settings(max_examples=150)
-@given(PROGRAMS)
-def test_a_replay_gives_the_bits_of_any_program(program):
+@given(PROGRAMS, st.sampled_from([0, 1]))
+def test_a_replay_gives_the_bits_of_any_program(program, numpy_lanes):
     def stepping(total):
         def step(first, second):
             values = [first * 1, second * 1]
@@ -49,7 +56,7 @@ def test_a_replay_gives_the_bits_of_any_program(program):
 
     torch.manual_seed(0)
     expected, found = torch.zeros(2, SIDE, SIDE).unbind()
-    replay = RecordedStep(stepping(found))
+    replay = RecordedStep(stepping(found), numpy_lanes)
     for inputs in torch.randn(3, 2, SIDE, SIDE) / 3:
         stepping(expected)(*inputs)
         replay(*inputs)
@@ -86,6 +93,44 @@ def test_what_is_unused_or_constant_is_not_replayed():
         replay(torch.ones(SIDE))
     ((_, calls),) = replay._recordings.values()
     assert len(calls) == 2 and total.tolist() == [*range(0, 2 * SIDE, 2)]
+
+
+def test_what_is_computed_twice_is_replayed_once():
+    total = torch.zeros(SIDE)
+    replay = RecordedStep(lambda values: total.add_((values * 2).relu() + (values * 2).relu()))
+    for value in (1.0, 2.0):
+        replay(torch.full((SIDE,), value))
+    ((_, calls),) = replay._recordings.values()
+    assert len(calls) == 4 and total.tolist() == [12] * SIDE
+
+
+IN_NUMPY = {
+    **{name: getattr(torch, name) for name in ("tanh", "exp", "log", "sin", "cos")},
+    "strided": lambda x: x[..., 1::2].mT.tanh() + x[..., 1::2].mT.exp() * x[..., 1::2].mT.sin(),
+    "product": lambda x: x @ x.mT,
+    "product with a vector": lambda x: x @ x[:, :1].mT,
+    "outer product": lambda x: x[..., :1] @ x[:, :1],
+}
+
+
+@pytest.mark.parametrize("name", IN_NUMPY)
+def test_numpys_kernels_round_a_lane_alike_in_any_place_and_in_the_recording(name):
+    def results(values):
+        """Of the step that is recorded, and of a replay."""
+        place = torch.empty_like(IN_NUMPY[name](values))
+        step = RecordedStep(lambda given: place.copy_(IN_NUMPY[name](given)), len(values))
+        return [(step(values), place.clone())[1] for _ in range(2)]
+
+    torch.manual_seed(0)
+    values = 3 * torch.randn(23, 7, 19)
+    values[0, 0, :4] = torch.tensor([0, 1e30, torch.inf, torch.nan])  # These must raise no warning.
+    recorded, replayed = results(values)
+    torch.testing.assert_close(
+        replayed, IN_NUMPY[name](values), rtol=1e-5, atol=1e-4, equal_nan=True
+    )
+    alone = torch.cat([results(lane[None])[1] for lane in values])
+    for other in (recorded, alone):
+        torch.testing.assert_close(other, replayed, rtol=0, atol=0, equal_nan=True)
 
 
 def test_rewritten_kernels_compute_what_torchs_do():

@@ -8,15 +8,18 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from seedsweep_jobs.trainer.torch_engine import internals
+from seedsweep_jobs.trainer.torch_engine.cpu.numpy_kernels import NumpyCall, numpy_call
 from seedsweep_jobs.trainer.torch_engine.cpu.replay import (
     Kernel,
     address_of,
     share_memory,
     without_constants,
+    without_repeats,
     without_unused,
 )
 from seedsweep_jobs.trainer.torch_engine.cpu.rewrites import map_tensors, rewrite_of, tensors_in
@@ -30,9 +33,11 @@ _DIRECT: dict[Any, Callable[[Tensor, Tensor], Any]] = {
     _aten.relu.default: lambda values, out: torch.clamp_min(values, 0, out=out),
 }
 _ALLOCATING = {_aten.empty, _aten.empty_like, _aten.new_empty}
+_FILLING = {_aten.ones_like, _aten.zeros_like, _aten.new_ones, _aten.new_zeros}
 # These read each value of an operand before they write the result's value of the same place.
 _OVERWRITING = {
     *(_aten.add.Tensor, _aten.sub.Tensor, _aten.mul.Tensor, _aten.div.Tensor),
+    *(_aten.mul.Scalar, _aten.neg.default),
     *(_aten.relu.default, _aten.sigmoid.default, _aten.tanh.default, _aten.gelu.default),
     *(_aten.threshold_backward.default, _aten.sigmoid_backward.default),
     *(_aten.tanh_backward.default, _aten.gelu_backward.default),
@@ -42,8 +47,9 @@ _OVERWRITING = {
 class RecordedStep:
     """A step with a recording per batch size."""
 
-    def __init__(self, step: Callable[..., object]) -> None:
-        self._step = step
+    def __init__(self, step: Callable[..., object], numpy_lanes: int = 0) -> None:
+        """`numpy_lanes` is the number of lanes, if the step may use NumPy's kernels."""
+        self._step, self._numpy_lanes = step, numpy_lanes
         self._recordings: dict[torch.Size, tuple[list[Tensor], list[Callable[[], Any]]]] = {}
 
     def __call__(self, *given: Tensor) -> None:
@@ -51,24 +57,29 @@ class RecordedStep:
         if shape in self._recordings:
             inputs, calls = self._recordings[shape]
             internals.copy_all(inputs, given)
-            for call in calls:
-                call()
+            with np.errstate(all="ignore"):
+                for call in calls:
+                    call()
             return
         inputs = [each.clone() for each in given]
-        with _Recorder() as recorder:
+        with _Recorder(self._numpy_lanes) as recorder:
             self._step(*inputs)
-        share_memory(kernels := without_constants(without_unused(recorder.kernels)))
-        self._recordings[shape] = inputs, [each.call for each in kernels]
+        kernels = without_constants(without_repeats(without_unused(recorder.kernels)))
+        share_memory(kernels)
+        calls = [each.call for each in kernels]
+        calls = [each.bound() if isinstance(each, NumpyCall) else each for each in calls]
+        self._recordings[shape] = inputs, calls
 
 
 class _Recorder(internals.KernelWatcher):
-    def __init__(self) -> None:
+    def __init__(self, numpy_lanes: int = 0) -> None:
         super().__init__()
+        self._numpy_lanes = numpy_lanes
         self.kernels: list[Kernel] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if rewritten := rewrite_of(func, args, kwargs):
+        if rewritten := rewrite_of(func, args, kwargs, self._numpy_lanes):
             with self:
                 return rewritten()
         result = func(*args, **kwargs)
@@ -83,6 +94,14 @@ class _Recorder(internals.KernelWatcher):
         call: Callable[[], Any] = partial(kernel_of(func), *args, **kwargs)
         if func.overloadpacket in _ALLOCATING:
             call = lambda: None  # noqa: E731
+        elif (
+            self._numpy_lanes
+            and places
+            and (faster := numpy_call(func, args, kwargs, places[0], self._numpy_lanes))
+        ):
+            call = faster
+            if new:  # This step must round as its replays will.
+                call()
         elif new and func in _DIRECT:
             call = partial(_DIRECT[func], args[0], places[0])
         elif new and (writer := _out_form(func)):
@@ -90,10 +109,17 @@ class _Recorder(internals.KernelWatcher):
             call = partial(kernel_of(writer), *args, **kwargs, **out)
         elif new:
             call = partial(_call_and_copy, call, places)
-        tensors, changed = tensors_in([args, values, places]), _changed(func, args, kwargs)
+        read = [] if func.overloadpacket in _FILLING else [args, values]
+        tensors, changed = tensors_in([read, places]), _changed(func, args, kwargs)
         is_random = torch.Tag.nondeterministic_seeded in func.tags
-        self.kernels.append(Kernel(call, tensors, new, changed, func in _OVERWRITING, is_random))
+        operation = repr([func, *kwargs, map_tensors(_placeholder, [args, values])])
+        flags = func in _OVERWRITING, is_random
+        self.kernels.append(Kernel(call, tensors, new, changed, *flags, operation))
         return result
+
+
+def _placeholder(tensor: Tensor) -> Any:
+    return ("zeros", tensor.shape, tensor.dtype) if internals.is_zeros(tensor) else ...
 
 
 def _changed(func: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:

@@ -1,6 +1,6 @@
 """Makes a recorded list of kernels cheaper to replay, without changing any bit of its results."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +21,32 @@ class Kernel:
     may_overwrite: bool
     """Whether its result can take the place of an operand that is laid out alike."""
     is_random: bool
+    operation: str = ""
+    """The operator and its arguments, with a placeholder for each of `tensors`."""
+
+
+def without_repeats(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """Drops what an earlier kernel has computed, as two derivatives of one output do."""
+    changing = {address for kernel in kernels for address in _by_address(kernel.changed)}
+    kept, writes = [], Counter[int]()
+    earlier: dict[object, list[Tensor]] = {}
+    moves: dict[int, UntypedStorage] = {}
+    for kernel in kernels:
+        for view in kernel.tensors:
+            if (place := moves.get(address_of(view))) is not None:
+                _move(view, place)
+        results = _by_address(kernel.results).keys()
+        writes.update(_by_address(kernel.changed).keys())
+        if results and not (kernel.is_random or kernel.changed or results & changing):
+            sources = (None if at in results else at for at in map(address_of, kernel.tensors))
+            states = ((at, writes[at or 0]) for at in sources)
+            key = kernel.operation, *states, *map(_layout, kernel.tensors)
+            if (first := earlier.setdefault(key, kernel.results)) is not kernel.results:
+                pairs = zip(kernel.results, first, strict=True)
+                moves |= {address_of(a): b.untyped_storage() for a, b in pairs if a.numel()}
+                continue
+        kept.append(kernel)
+    return kept
 
 
 def without_unused(kernels: Sequence[Kernel]) -> list[Kernel]:
@@ -68,8 +94,7 @@ def share_memory(kernels: Sequence[Kernel]) -> None:
         used = operands[number]
         moves = {address: places[address] for address in used if address in places}
         for address in moves if kernel.may_overwrite else ():
-            views = used[address] + kernel.results
-            layouts = {(v.dtype, v.storage_offset(), v.shape, v.stride()) for v in views}
+            layouts = {*map(_layout, used[address] + kernel.results)}
             if last_uses[address] == number and len(layouts) == 1:
                 release(address)
         for address, (result, *_) in results[number].items():
@@ -78,9 +103,18 @@ def share_memory(kernels: Sequence[Kernel]) -> None:
             places[address] = moves[address] = place
         for address, place in moves.items():
             for view in used[address]:
-                view.set_(place, view.storage_offset(), view.shape, view.stride())
+                _move(view, place)
             if last_uses[address] == number and address in places:
                 release(address)
+
+
+def _layout(view: Tensor) -> tuple[object, ...]:
+    flags = view.is_conj(), view.is_neg()
+    return view.dtype, view.storage_offset(), view.shape, view.stride(), *flags
+
+
+def _move(view: Tensor, place: UntypedStorage) -> None:
+    view.set_(place, view.storage_offset(), view.shape, view.stride())
 
 
 def address_of(tensor: Tensor) -> int:

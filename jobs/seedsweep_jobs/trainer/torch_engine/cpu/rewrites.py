@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from seedsweep_jobs.trainer.torch_engine.cpu.matmul import matmul_library
+from seedsweep_jobs.trainer.torch_engine.cpu.numpy_kernels import is_function, is_small_product
 from seedsweep_jobs.trainer.torch_engine.internals import is_zeros, schema_of
 
 MIN_COLUMNS = 16  # MKL is several times slower on a product whose rows do not fill its vectors.
@@ -19,7 +20,7 @@ ALIGNMENT = 64
 _EXACT = {
     *("add", "sub", "mul", "div", "neg", "abs", "sqrt", "eq", "ne", "ge", "gt", "le", "lt"),
     *("clamp", "clamp_max", "clamp_min", "relu", "threshold_backward"),
-    *("clone", "masked_fill", "where"),
+    *("clone", "masked_fill", "where", "__rshift__"),
 }
 # Elementwise, though torch does not tag them so.
 _UNTAGGED = {"gelu", "mish", "hardswish"} | {
@@ -27,8 +28,14 @@ _UNTAGGED = {"gelu", "mish", "hardswish"} | {
 }
 
 
-def rewrite_of(func: Any, args: Any, kwargs: dict[str, Any]) -> Callable[[], Any] | None:
+def rewrite_of(
+    func: Any, args: Any, kwargs: dict[str, Any], numpy_lanes: int = 0
+) -> Callable[[], Any] | None:
     """The choice does not depend on the number of lanes, so that a narrower pack rounds alike."""
+    if numpy_lanes and func is torch.ops.aten.bmm.default and args[0].shape[2] == 1:
+        return lambda: (args[0] * args[1]).contiguous()
+    if numpy_lanes and (is_function(func, args) or is_small_product(func, args, numpy_lanes)):
+        return None
     if has_remainder(func, args, kwargs):
         return partial(_padded_call, func, args, kwargs)
     if func is torch.ops.aten.bmm.default and matmul_library() == "default":
@@ -66,12 +73,18 @@ def has_remainder(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     if exact or not single or not (torch.Tag.pointwise in func.tags or name in _UNTAGGED):
         return False
     first, *others = _operands(args) or [torch.empty(ALIGNMENT)]
+    if name == "remainder" and not any(map(_is_fractional, args)):
+        return False
     if not first.is_contiguous():
         return True
     if all(each.shape == first.shape and each.is_contiguous() for each in others):
         return first.numel() % ALIGNMENT > 0
     strided = any(each.shape[-1] > 1 and each.stride(-1) > 1 for each in others)
     return strided or first.shape[-1] % ALIGNMENT > 0
+
+
+def _is_fractional(value: Any) -> bool:
+    return value.is_floating_point() if isinstance(value, Tensor) else isinstance(value, float)
 
 
 def _padded_call(func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:

@@ -1,6 +1,7 @@
 """Draws each lane's random bits for a step, from its seed's own stream. `sampling` reads them."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ class LaneNoise:
     def __init__(self, width: int, size: int, device: torch.device) -> None:
         self._draws = _zeros(width, size, device)
         self.values = self._draws.view(torch.int16)
-        self._rows = self._draws.unbind()
+        self._rows: list[Any] = [*(self._draws.numpy() if self._draws.is_cpu else self._draws)]
         self._generators: dict[int, torch.Generator | np.random.SFC64] = {}
 
     def seed(self, lane: int, source: np.random.SeedSequence) -> None:
@@ -39,7 +40,7 @@ class LaneNoise:
             if isinstance(generator, torch.Generator):
                 row.random_(-(2**63), None, generator=generator)
             else:
-                row.numpy()[:] = generator.random_raw(len(row)).view(np.int64)
+                row.view(np.uint64)[:] = generator.random_raw(len(row))
 
 
 class PackNoise:

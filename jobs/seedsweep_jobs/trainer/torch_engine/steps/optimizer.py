@@ -1,6 +1,7 @@
 """Adam, AdamW and SGD as torch.optim defines them, with a rate and a step count per lane."""
 
 from collections.abc import Mapping
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -79,42 +80,51 @@ def update_together(recipe: TrainingRecipe, lanes: Lanes, rows: slice, factors: 
     weights.addcmul_(direction, column[_STEP_SIZE])
 
 
-class LaneByLane:
+class CpuOptimizer:
     """Updates lanes on a CPU with torch's fused Adam, which passes over the memory only once."""
 
     def __init__(self, recipe: TrainingRecipe, lanes: Lanes) -> None:
         self._recipe, self._lanes = recipe, lanes
         self._factors = torch.zeros(lanes.width, COEFFICIENTS)
         self._first, self._step_sizes = lanes.moments[0], self._factors[:, _STEP_SIZE, None]
-        tensors = lanes.weights, lanes.gradients, *lanes.moments
-        self._rows = [[[row] for row in rows] for rows in zip(*tensors, strict=True)]
-        self._rates = self._factors[:, _RATE].unbind()
-        self._counts = self._factors[:, _COUNT].unbind()
+        self._groups: list[tuple[list[list[Tensor]], Tensor, Tensor, float]] = []
 
-    def update(self, epochs: Mapping[int, Epoch], factors: Tensor) -> None:
+    def begin(self, epochs: Mapping[int, Epoch]) -> None:
+        """Neighbours in the same epoch with the same settings share a call. Rows are aligned, so
+        a lane rounds alike in any group."""
+        lanes, self._groups = self._lanes, []
+        stages = {lane: (each.settings, each.number) for lane, each in epochs.items()}
+        for stage, group in groupby(range(lanes.width), stages.get):
+            if stage:
+                first, *others = group
+                rows = slice(first, first + 1 + len(others))
+                state = [[each[rows]] for each in (lanes.weights, lanes.gradients, *lanes.moments)]
+                # The fused kernel would decay whole rows.
+                decay = stage[0].weight_decay if self._recipe.decay_biases_and_norms else 0.0
+                factors = self._factors[first]
+                self._groups.append((state, factors[_COUNT], factors[_RATE], decay))
+
+    def update(self, factors: Tensor) -> None:
         self._factors.copy_(factors)
-        decays = {lane: epoch.settings.weight_decay for lane, epoch in epochs.items()}
-        if not self._recipe.decay_biases_and_norms:  # The fused kernel would decay whole rows.
+        if not self._recipe.decay_biases_and_norms:
             _decay(self._recipe, self._lanes, slice(None), self._factors[:, _DECAY, None])
-            decays = dict.fromkeys(decays, 0.0)
-        (self._sgd if self._recipe.optimizer == "sgd" else self._adam)(decays)
+        (self._sgd if self._recipe.optimizer == "sgd" else self._adam)()
 
-    def _sgd(self, decays: dict[int, float]) -> None:
-        for lane, decay in decays.items():
+    def _sgd(self) -> None:
+        for ((weights,), (gradients,), *_), *_, decay in self._groups:
             if decay:
-                (weights,), (gradients,), *_ = self._rows[lane]
                 gradients.add_(weights, alpha=decay)
         self._first.mul_(self._recipe.momentum).add_(self._lanes.gradients)
         self._lanes.weights.addcmul_(self._first, self._step_sizes)
 
-    def _adam(self, decays: dict[int, float]) -> None:
+    def _adam(self) -> None:
         recipe = self._recipe
-        for lane, decay in decays.items():
+        for state, count, rate, decay in self._groups:
             fused_adam(
                 recipe.optimizer,
-                self._rows[lane],
-                self._counts[lane],
-                lr=self._rates[lane],
+                state,
+                count,
+                lr=rate,
                 beta1=recipe.momentum,
                 beta2=recipe.adam_beta2,
                 weight_decay=decay,

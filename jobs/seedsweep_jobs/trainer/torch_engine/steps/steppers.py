@@ -44,7 +44,7 @@ class Stepper(ABC):
         )
         """As `lanes.loss_sums`, for the other figures of a module's own loss."""
         fused = not (setup.on_gpu or internals.incompatibility())
-        self._cpu_optimizer = optimizer.LaneByLane(setup.recipe, lanes) if fused else None
+        self._cpu_optimizer = optimizer.CpuOptimizer(setup.recipe, lanes) if fused else None
 
     def train_epoch(self, epochs: Mapping[int, Epoch], steps: Sequence[int] | None = None) -> None:
         """Train each lane's epoch, or only some of its steps, without waiting for the device."""
@@ -65,6 +65,8 @@ class Stepper(ABC):
         self.lanes.loss_sums.zero_()
         self.lanes.norm_sums.zero_()
         self.figure_sums.zero_()
+        if self._cpu_optimizer:
+            self._cpu_optimizer.begin(epochs)
         self._train([*map(StepInputs, indices.split(sizes, 1), *rest)], epochs)
 
     @abstractmethod
@@ -78,7 +80,7 @@ class Stepper(ABC):
         lanes = self.lanes
         lanes.loss_sums[rows].add_(figures["loss"] * samples)
         if others := [figures[name] for name in self.setup.objective.trained[1:]]:
-            self.figure_sums[rows].add_(torch.stack(others, -1), alpha=samples)
+            self.figure_sums[rows].add_(torch.stack(others, -1) * samples)
         if self.setup.recipe.gradient_norms:
             norms = torch.linalg.vector_norm(lanes.gradients[rows], dim=1, dtype=torch.float64)
             lanes.norm_sums[rows].add_(torch.stack([norms, norms * norms], 1))
@@ -105,7 +107,7 @@ class StackedStepper(Stepper):
             self.validator = PackValidator(setup, self.lanes, validation_chunk)
         self._forward = stacked_forward(setup, template)
         self._graphed = graphs.GraphedStep(self._step, setup.device) if setup.on_gpu else None
-        self._recorded = RecordedStep(self._step)
+        self._recorded = RecordedStep(self._step, width if setup.own_loss else 0)
 
     def _train(self, batches: Sequence[StepInputs], epochs: Mapping[int, Epoch]) -> None:
         step = self._graphed or self._recorded
@@ -119,7 +121,7 @@ class StackedStepper(Stepper):
                     noise.draw(epochs)
                 step(*batch[: 3 if isinstance(self.noise, PackNoise) else 2])
                 if self._cpu_optimizer:
-                    self._cpu_optimizer.update(epochs, batch.factors)
+                    self._cpu_optimizer.update(batch.factors)
 
     def _step(self, indices: Tensor, factors: Tensor, noise_keys: Tensor | None = None) -> None:
         batch = self.setup.batch(indices)
@@ -158,7 +160,7 @@ class SeparateStepper(Stepper):
                 for lane in epochs:
                     self._steps[lane](indices[lane], factors[lane : lane + 1])
                 if self._cpu_optimizer:
-                    self._cpu_optimizer.update(epochs, factors)
+                    self._cpu_optimizer.update(factors)
 
     def _step(self, lane: int, indices: Tensor, factors: Tensor) -> None:
         module = self.lanes.modules[lane]

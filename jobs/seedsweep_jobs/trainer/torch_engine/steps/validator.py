@@ -28,7 +28,9 @@ class PackValidator:
         self._latest = torch.zeros(shape, device=setup.device)
         self._forward = stacked_forward(setup, template)
         self._graphed = graphs.GraphedStep(self._measure, setup.device) if setup.on_gpu else None
-        self._step = self._graphed or RecordedStep(self._measure)
+        self._step = self._graphed or RecordedStep(
+            self._measure, lanes.width if setup.own_loss else 0
+        )
 
     def figures(self, chunks: Sequence[Tensor], epochs: Mapping[int, Epoch]) -> Tensor:
         """Returns a tensor of [lanes, figures, samples], without waiting for the device."""
