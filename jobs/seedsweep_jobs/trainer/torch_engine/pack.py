@@ -116,7 +116,7 @@ class Pack(Loop):
         together = validator.figures(validator.chunks, epochs) if validator else None
         if setup.on_gpu:  # The next epoch's batches are shuffled while the device works.
             setup.draw({n: each._replace(number=each.number + 1) for n, each in epochs.items()})
-        finite = lanes.weights.isfinite().all(1).tolist()
+        finite = lanes.weights.abs().amax(1).isfinite().tolist()  # `amax` passes on a NaN.
         if not (alive := [lane for lane in epochs if finite[lane]]):
             return {}
         if together is not None:

@@ -26,11 +26,14 @@ from seedsweep_jobs.trainer.torch_engine.cpu.rewrites import map_tensors, rewrit
 from seedsweep_jobs.trainer.torch_engine.internals import kernel_of, schema_of
 
 _aten = torch.ops.aten
-# The `out` forms of these fill a new tensor first, or do not exist.
-_DIRECT: dict[Any, Callable[[Tensor, Tensor], Any]] = {
+# The `out` forms of these fill a new tensor first, do not exist, or have several results.
+_DIRECT: dict[Any, Callable[..., Any]] = {
     _aten.clone.default: lambda values, out: out.copy_(values),
     internals.TO_COPY: lambda values, out: out.copy_(values),
     _aten.relu.default: lambda values, out: torch.clamp_min(values, 0, out=out),
+    _aten.log_sigmoid_forward.default: lambda values, out, buffer: _aten.log_sigmoid_forward.output(
+        values, output=out, buffer=buffer
+    ),
 }
 _ALLOCATING = {_aten.empty, _aten.empty_like, _aten.new_empty}
 _FILLING = {_aten.ones_like, _aten.zeros_like, _aten.new_ones, _aten.new_zeros}
@@ -103,7 +106,7 @@ class _Recorder(internals.KernelWatcher):
             if new:  # This step must round as its replays will.
                 call()
         elif new and func in _DIRECT:
-            call = partial(_DIRECT[func], args[0], places[0])
+            call = partial(_DIRECT[func], args[0], *places)
         elif new and (writer := _out_form(func)):
             out = {schema_of(writer).arguments[-1].name: places[0]}
             call = partial(kernel_of(writer), *args, **kwargs, **out)
@@ -112,7 +115,7 @@ class _Recorder(internals.KernelWatcher):
         read = [] if func.overloadpacket in _FILLING else [args, values]
         tensors, changed = tensors_in([read, places]), _changed(func, args, kwargs)
         is_random = torch.Tag.nondeterministic_seeded in func.tags
-        operation = repr([func, *kwargs, map_tensors(_placeholder, [args, values])])
+        operation = func, repr([*kwargs, map_tensors(_placeholder, [args, values])])
         flags = func in _OVERWRITING, is_random
         self.kernels.append(Kernel(call, tensors, new, changed, *flags, operation))
         return result

@@ -1,7 +1,7 @@
 """Makes a recorded list of kernels cheaper to replay, without changing any bit of its results."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ class Kernel:
     may_overwrite: bool
     """Whether its result can take the place of an operand that is laid out alike."""
     is_random: bool
-    operation: str = ""
+    operation: Hashable
     """The operator and its arguments, with a placeholder for each of `tensors`."""
 
 

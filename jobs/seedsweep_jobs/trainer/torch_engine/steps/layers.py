@@ -86,6 +86,8 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if input.dim() < 2 or weight.dim() != 2:
         return _LINEAR(input, weight, bias)
     product: Callable[..., Tensor] = _Product.apply
+    if weight.is_cpu and matmul_library() == "onednn":
+        weight = weight.clone()  # oneDNN needs the lanes' weights to have no gaps between them.
     rows = product(input.flatten(0, -2), weight)
     rows = rows if bias is None else rows + bias.to(rows.dtype)
     return torch.unflatten(rows, 0, input.shape[:-1])
@@ -98,9 +100,7 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def forward(rows: Tensor, weight: Tensor) -> Tensor:
-        # oneDNN needs the lanes' weights to follow each other without gaps.
-        onednn = weight.is_cpu and matmul_library() == "onednn"
-        return rows @ (weight.clone() if onednn else weight).mT
+        return rows @ weight.mT
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
