@@ -68,6 +68,8 @@ def run(args: argparse.Namespace) -> None:
         arguments = store, key, lambda: pod | {"idle_gpu": launcher.idle_gpu}
         observer = PodObserver(*arguments) if assignment.indexes else Worker(*arguments, plan)
         with observer.sending_heartbeats(), observer.kept(), closing(tracker):
+            if args.default_image and isinstance(tracker, PodTracker):
+                tracker.install_packages(plan, launcher)
             runner = Runner(store, plan, assignment.attempt, launcher, observer, tracker)
             if isinstance(observer, Worker):
                 observer.serve(runner.train)
@@ -90,6 +92,7 @@ def main() -> int:
         for name in options:
             kind = {"exchange": Path, "gpus": int, "cpus": int}.get(name, str)
             command.add_argument(f"--{name}", type=kind, required=True)
+    commands.choices["run"].add_argument("--default-image", action="store_true")
     args = parser.parse_args()
     # A container's first process ignores SIGTERM by default.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -86,6 +86,8 @@ def training_pod(
     options = ["--assignment", assignment_key, "--exchange", EXCHANGE]
     options += ["--gpus", str(shape.gpus), "--cpus", str(max(1, int(_amount(cpus))))]
     options += ["--masked", " ".join(_secret_variables(shape.template))]
+    if not shape.image and shape.framework == "pytorch":
+        options.append("--default-image")  # The one for which a requirements.txt is installed.
     runner = pods.control_pod(settings, sweep, RUNNER, "seedsweep_jobs", "run", *options)
     layers = [runner, _train_container(settings, shape)]
     if shape.gpus:
