@@ -157,6 +157,8 @@ def _train(
         importing_the_report(sweep.plan),
         training(sweep, tracker, sweep.plan, sweep.store, launcher, started) as train,
     ):
+        if head_start.traces:
+            tracker.adopt(head_start.traces)
         train(groups)
         plan, tallies = _wanted(sweep)
         while plan.until and not tracker.stopped and (groups := missing_runs(plan, tallies)):

@@ -18,7 +18,7 @@ from seedsweep_core.store import Store
 from seedsweep_core.values import as_text
 from seedsweep_jobs.launch.local import LocalLauncher
 from seedsweep_jobs.prepare.matrix import expand
-from seedsweep_jobs.reuse.local_tracker import LocalTracker
+from seedsweep_jobs.reuse.local_tracker import EarlyTraces, LocalTracker
 from seedsweep_jobs.runner.models.trainer_client import Trainer
 from seedsweep_jobs.runner.runner import Runner
 
@@ -93,22 +93,23 @@ class HeadStart:
         self._workers = workers
         self._launcher: LocalLauncher | None = None
         self.trainers: list[Trainer] = []
+        self.traces: EarlyTraces | None = None
+        """Set if the trainers will run a user's module, whose inputs must be observed."""
 
     def begin(self, sweep: LocalSweep, spec: SweepSpec) -> None:
-        """Starts trainers early on a sweep's first run, when planning has to read the data.
-
-        This is only for built-in models, since a user's module must be observed from the start.
-        """
+        """Starts trainers early on a sweep's first run, when planning has to read the data."""
         if sweep.history.revisions:
             return
         cells = expand(spec)
         if not all(
-            as_text(cell.settings.get("model")) in catalogue().models
-            and cell.settings.get("framework", "pytorch") == "pytorch"
+            not cell.spec.command and cell.settings.get("framework", "pytorch") == "pytorch"
             for cell in cells
         ):
             return
         launcher = self.launcher(sweep)
+        if any(as_text(cell.settings.get("model")) not in catalogue().models for cell in cells):
+            self.traces = EarlyTraces(launcher.scratch, sweep.workspace.folder)
+            launcher.trainer_variables = self.traces.trainer_variables
         use_gpus = spec.gpus != 0 and launcher.may_have_gpus()
         count = 1 if use_gpus else self._workers or launcher.cpus
         runs = len(cells) * len(spec.seeds.values())

@@ -1,5 +1,6 @@
 """The process in which a user's data function runs. It saves what that returns as an .npz file."""
 
+import gc
 import inspect
 import os
 import random
@@ -22,6 +23,7 @@ _EXAMPLE = 'Return a dict of arrays with a row per sample, such as {"x": x, "y":
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Garbage collection would take a fifth of the time of the imports.
     function, file = sys.argv[1], Path(sys.argv[2])
     del sys.argv[1:]  # The user's module may parse them.
     sys.path.insert(0, str(Path.cwd()))

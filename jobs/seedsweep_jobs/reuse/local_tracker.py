@@ -52,6 +52,20 @@ class _Run:
     stamps: dict[str, Stamp | None] = field(default_factory=dict)
 
 
+class EarlyTraces:
+    """Puts the shim into trainers that start before there is a plan, and so before a tracker."""
+
+    def __init__(self, scratch: Path, project: Path) -> None:
+        self.files: list[Path] = []
+        self.started = time.time_ns()
+        self._scratch, self._project = scratch, project
+
+    def trainer_variables(self) -> Mapping[str, str]:
+        self.files.append(trace := self._scratch / f"early-trace-{len(self.files)}")
+        trace.touch()
+        return shim_variables(trace, self._project, os.environ.get("PYTHONPATH", ""))
+
+
 class LocalTracker(InputTracker):
     def __init__(
         self, staleness: StalenessChecker, versions: Versions, chosen: Iterable[ChosenVersion]
@@ -96,6 +110,19 @@ class LocalTracker(InputTracker):
             observed, variables = self._follow(os.environ.get("PYTHONPATH", ""))
             self._trainers.append(observed)
         return variables
+
+    def adopt(self, early: EarlyTraces) -> None:
+        """Follows trainers that already run. They have not been sent any of the user's code yet."""
+        with self._monitor.lock:
+            self._monitor.inotify.watch([str(self._workspace.folder)])
+            for trace in early.files:
+                observed = self._monitor.follow(trace, (str(self._scratch),))
+                # Their imports count from their real start. What a data function has written
+                # since then was there before their runs.
+                now, observed.started = observed.started, early.started
+                self._monitor.poll()
+                observed.started = now
+                self._trainers.append(observed)
 
     def command_starting(
         self, experiment: PlannedExperiment, seed: int, repeat: bool, run_dir: str
