@@ -40,6 +40,11 @@ def test_keys_hold_their_bytes(store, tmp_path):
     store.upload("big", tmp_path / "up")
     store.download("big", tmp_path / "down")
     assert (tmp_path / "down").read_bytes() == (tmp_path / "up").read_bytes()
+    with through_the_courier(store) as proxy:
+        with pytest.raises(StoreError):
+            proxy.download("absent", tmp_path / "down")
+        blocks = list(proxy.blocks("big"))
+    assert b"".join(blocks) == (tmp_path / "up").read_bytes() and max(map(len, blocks)) <= 2**20
 
 
 def test_deleting_below_a_prefix_spares_its_neighbours(store):

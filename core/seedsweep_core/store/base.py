@@ -11,6 +11,8 @@ from seedsweep_core.errors import StoreError
 T = TypeVar("T")
 R = TypeVar("R")
 
+BLOCK_BYTES = 2**20
+
 
 class StoreRefusal(StoreError):
     """Waiting will not help: the credentials, the bucket or the certificate must be fixed."""
@@ -62,6 +64,12 @@ class Store(ABC):
     def entry_pages(self, prefix: str) -> Iterator[list[Entry]]:
         """`entries` in parts, for a reader that cannot hold them all."""
         yield self.entries(prefix)
+
+    def blocks(self, key: str) -> Iterator[bytes]:
+        """A key's bytes in parts, for a reader that cannot hold them all."""
+        if (content := self.get(key)) is None:
+            raise StoreError(f"{self.url}/{key} is missing")
+        yield content
 
     def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
         return self.map(self.get, keys)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from seedsweep_core.errors import StoreError, StoreFull
-from seedsweep_core.store.base import Entry, Store, checked
+from seedsweep_core.store.base import BLOCK_BYTES, Entry, Store, checked
 
 
 class FolderStore(Store):
@@ -92,6 +92,10 @@ class FolderStore(Store):
     def download(self, key: str, file: Path) -> None:
         with self._at(key) as path:
             shutil.copyfile(path, file)
+
+    def blocks(self, key: str) -> Iterator[bytes]:
+        with self._at(key) as path, path.open("rb") as file:
+            yield from iter(lambda: file.read(BLOCK_BYTES), b"")
 
     @contextmanager
     def _at(self, key: str) -> Iterator[Path]:

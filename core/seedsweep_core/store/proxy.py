@@ -3,7 +3,7 @@
 The chart keeps an idle pod in each namespace, which reaches the store just as a runner does. The
 terminal commands run `serve` in it, so a user needs no key and no route to the bucket.
 Each message is a line of JSON, followed by as many bytes as its `size` says. A request
-about many keys is answered by several messages, each but the last of which says `more`.
+about many keys or a file is answered by several messages, each but the last of which says `more`.
 """
 
 import json
@@ -58,6 +58,10 @@ def _answers(store: Store, request: str, key: str, content: bytes) -> Iterator[M
             for each in store.get_many(keys[start : start + _READ_AT_ONCE]):
                 yield _found(each, more=True)
         yield {"result": None}, b""
+    elif request == "blocks":
+        for block in store.blocks(key):
+            yield _found(block, more=True)
+        yield {"result": None}, b""
     elif request == "entries":
         for page in store.entry_pages(key):
             yield {"result": page, "more": True}, b""
@@ -90,7 +94,7 @@ class ProxyStore(Store):
         """Waits for the other end's greeting."""
         self._requests, self._answers, self._why_gone = requests, answers, why_gone
         self._lock, self._in_request = threading.Lock(), False
-        self.url = self._replies()[0][0]
+        self.url = next(self._replies())[0]
 
     def get(self, key: str) -> bytes | None:
         found, content = self._ask("get", key)
@@ -126,14 +130,21 @@ class ProxyStore(Store):
         self.put(key, file.read_bytes())
 
     def download(self, key: str, file: Path) -> None:
-        if (content := self.get(key)) is None:
-            raise StoreError(f"{self.url}/{key} is missing")
-        file.write_bytes(content)
+        with file.open("wb") as target:
+            target.writelines(self.blocks(key))
+
+    def blocks(self, key: str) -> Iterator[bytes]:
+        return (block for _, block in self._ask_lazily("blocks", key))
 
     def _ask(self, request: str, key: str, content: bytes = b"") -> tuple[Any, bytes]:
         return self._ask_many(request, key, content)[0]
 
     def _ask_many(self, request: str, key: str, content: bytes = b"") -> list[tuple[Any, bytes]]:
+        return list(self._ask_lazily(request, key, content))
+
+    def _ask_lazily(
+        self, request: str, key: str, content: bytes = b""
+    ) -> Iterator[tuple[Any, bytes]]:
         with self._lock:
             if self._in_request:  # After Ctrl-C, the next answer would be that of the last request.
                 raise StoreError(f"the connection to {self.url} was interrupted")
@@ -142,18 +153,17 @@ class ProxyStore(Store):
                 _send(self._requests, {"request": request, "key": key}, content)
             except BrokenPipeError:
                 raise StoreError(self._why_gone()) from None
-            return self._replies()
+            yield from self._replies()
 
-    def _replies(self) -> list[tuple[Any, bytes]]:
-        replies = []
+    def _replies(self) -> Iterator[tuple[Any, bytes]]:
         while message := _receive(self._answers):
             head, content = message
             self._in_request = head.get("more", False)
             if "error" in head:
                 raise StoreError(head["error"])
-            replies.append((head["result"], content))
+            yield head["result"], content
             if not self._in_request:
-                return replies
+                return
         raise StoreError(self._why_gone())
 
 

@@ -11,7 +11,7 @@ from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError
 
 from seedsweep_core.errors import InputError, StoreError
-from seedsweep_core.store.base import Entry, R, Store, T, checked
+from seedsweep_core.store.base import BLOCK_BYTES, Entry, R, Store, T, checked
 from seedsweep_core.store.s3_client import CONNECTIONS, code_of, connect, explain, status_of
 from seedsweep_core.store.space import read_space
 
@@ -125,6 +125,11 @@ class S3Store(Store):
     def download(self, key: str, file: Path) -> None:
         with self._explained():
             self._client.download_file(self._bucket, self._full(key), str(file))
+
+    def blocks(self, key: str) -> Iterator[bytes]:
+        with self._explained():
+            found = self._client.get_object(Bucket=self._bucket, Key=self._full(key))
+            yield from found["Body"].iter_chunks(BLOCK_BYTES)
 
     def map(self, request: Callable[[T], R], items: Sequence[T]) -> list[R]:
         with ThreadPoolExecutor(CONNECTIONS) as pool:
