@@ -53,7 +53,7 @@ def event(release, name, reason):
 def test_uneven_work_keeps_both_gpus_busy(release, shell, start):
     script = 'read a b </proc/uptime; sleep "$2"; read b c </proc/uptime; echo "from $a to $b"'
     metrics = [{"name": n, "goal": "min", "pattern": rf"{n} (\S+)"} for n in ("from", "to")]
-    experiment = shell("job", script, "$(seconds)", matrix={"seconds": [3, 25]}, metrics=metrics)
+    experiment = shell("job", script, "$(length)", matrix={"length": [3, 25]}, metrics=metrics)
     start("uneven", experiment, gpus="1g.5gb", seeds={"count": 5}, parallelism=2)
 
     rows = release.results(release.completed("uneven"))
@@ -95,7 +95,7 @@ def test_a_broken_gpu_is_named_and_fails_no_seed(release, shell, start):
 
 @pytest.mark.xdist_group("deadly")
 def test_a_seed_that_kills_or_evicts_its_pod_is_one_failed_run(release, shell, start):
-    fill = "head -c {}M /dev/zero >{}; sleep 600"
+    fill = "head -c {}000000 /dev/zero >{}; sleep 600"
     # Under cgroup v1 the kernel kills one process, so this makes it the container's first.
     memory = "echo 1000 >/proc/1/oom_score_adj; " + fill.format(200, "/dev/shm/batch")
     causes = {
