@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import closing, nullcontext
+from contextlib import closing
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
@@ -66,7 +66,7 @@ def bundle_of(project, text):
 
 
 def pinned(store, bundle, earlier=None, upgrade=False, image=IMAGE):
-    return pins.pinned(lambda: nullcontext(store), bundle.requirements, image, earlier, upgrade)
+    return pins.pinned(store, bundle.requirements, image, earlier, upgrade)
 
 
 def unpacked(store, bundle, chosen):

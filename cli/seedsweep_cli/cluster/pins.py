@@ -1,8 +1,6 @@
 """Chooses a requirements file's wheels once, and keeps them and that choice in the store."""
 
 import tempfile
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
@@ -14,12 +12,9 @@ from seedsweep_core.store import Store
 from seedsweep_core.values import digest
 from seedsweep_jobs.packages.environment import Environment, ImageContents, Wheel
 
-Connect = Callable[[], AbstractContextManager[Store]]
-"""The courier hangs up on an idle connection, so none is held while pip or a pod is at work."""
-
 
 def pinned(
-    connect: Connect,
+    store: Store,
     requirements: Requirements,
     image: ImageContents,
     earlier: Environment | None,
@@ -29,23 +24,20 @@ def pinned(
     source = digest([requirements.digest, image.digest])
     if upgrade:
         earlier = None
-    else:
-        with connect() as store:
-            if not (earlier and earlier.source == source):
-                earlier = Environment.find(store, layout.pins_key(source)) or earlier
-            current = earlier and earlier.source == source and not requirements.names_local_files
-            if earlier and current and all(each.is_stored(store) for each in earlier.wheels):
-                return earlier
+    elif not (earlier and earlier.source == source):
+        earlier = Environment.find(store, layout.pins_key(source)) or earlier
+    current = earlier and earlier.source == source and not requirements.names_local_files
+    if earlier and current and all(each.is_stored(store) for each in earlier.wheels):
+        return earlier
     say(f"Fetching the packages of {requirements.file.name} for the training image.", stderr=True)
     with tempfile.TemporaryDirectory(prefix="seedsweep-") as scratch:
         paths = requirements.fetch(image, versions(earlier), Path(scratch))
         wheels = {path: Wheel.of(path) for path in paths}
-        environment = Environment(source=source, image=image.digest, wheels=[*wheels.values()])
-        with connect() as store:
-            for path, wheel in wheels.items():
-                if upgrade or not wheel.is_stored(store):
-                    wheel.upload(store, path)
-            environment.save(store, layout.pins_key(source))
+        for path, wheel in wheels.items():
+            if upgrade or not wheel.is_stored(store):
+                wheel.upload(store, path)
+    environment = Environment(source=source, image=image.digest, wheels=[*wheels.values()])
+    environment.save(store, layout.pins_key(source))
     return environment
 
 

@@ -1,7 +1,6 @@
 """Finds out what the cluster's default training image holds, by starting it once in a pod."""
 
 import time
-from importlib.metadata import version
 from typing import Any
 
 from pydantic import ValidationError
@@ -9,6 +8,7 @@ from pydantic import ValidationError
 from seedsweep_cli.cluster.kubectl import Kubectl, KubectlError
 from seedsweep_cli.terminal import say
 from seedsweep_core import layout
+from seedsweep_core.store import Store
 from seedsweep_core.store.proxy import DEPLOYMENT
 from seedsweep_core.values import digest
 from seedsweep_jobs.packages import in_image
@@ -20,26 +20,23 @@ _WILL_NOT_START = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _PLACEMENT = ("affinity", "nodeSelector", "tolerations")
 
 
-def contents(kubectl: Kubectl, template: dict[str, Any], again: bool) -> ImageContents:
+def contents(
+    kubectl: Kubectl, store: Store, template: dict[str, Any], again: bool
+) -> ImageContents:
     """The answer is kept in the store. `template` is the sweep's `podTemplate`."""
     [courier] = kubectl.objects("get", f"deployment/{DEPLOYMENT}")
     pod = _pod(courier["spec"]["template"]["spec"], template)
     image = pod["spec"]["containers"][0]["image"]
     key = layout.image_contents_key(digest(image))
-    with kubectl.store() as store:
-        if not again and (known := ImageContents.find(store, key)):
-            return known
+    if not again and (known := ImageContents.find(store, key)):
+        return known
     say(f"Starting {image} once, to see which packages it has.", stderr=True)
     printed = _output_of(kubectl, pod)
     try:
         found = ImageContents.model_validate_json(printed)
     except ValidationError:
         raise KubectlError(f"cannot list the packages of {image}:\n{printed[-1000:]}") from None
-    ours = found.packages.get("seedsweep")
-    if ours and ours.version == "0.2.0" != version("seedsweep"):
-        raise KubectlError("this cluster has seedsweep 0.2.0, which installs no requirements.txt")
-    with kubectl.store() as store:
-        found.save(store, key)
+    found.save(store, key)
     return found
 
 

@@ -2,6 +2,8 @@
 
 import argparse
 import shlex
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from seedsweep_cli.cluster import pins, training_image
@@ -15,6 +17,8 @@ from seedsweep_core import layout
 from seedsweep_core.errors import InputError
 from seedsweep_core.sizes import size_text
 from seedsweep_core.spec import KIND
+from seedsweep_core.store import Store
+from seedsweep_core.sweep_file import SweepSource
 from seedsweep_core.sweep_object import SweepObject
 from seedsweep_jobs.packages.environment import Environment, ImageContents
 from seedsweep_jobs.prepare.snapshot import CodeSnapshot
@@ -64,19 +68,17 @@ def main(args: argparse.Namespace) -> int:
         kubectl.options["namespace"] = namespace
     before = kubectl.sweep(name)
     wanted["spec"].pop("snapshot", None)
-    if bundle:
-        last = _last_snapshot(kubectl, before)
-        if bundle.requirements:
-            image = training_image.contents(kubectl, sweep.spec.pod_template, args.upgrade)
-            earlier = last.environment if last else None
-            chosen = pins.pinned(kubectl.store, bundle.requirements, image, earlier, args.upgrade)
-            say(_describe_packages(chosen, image), stderr=True)
-            bundle.snapshot = bundle.snapshot.with_environment(chosen)
-        _send(kubectl, bundle, last)
-        wanted["spec"]["snapshot"] = bundle.snapshot.digest
-    listed = {"apiVersion": "v1", "kind": "List", "items": objects}
-    applied = _the_sweep(kubectl.objects("apply", "--filename=-", given=listed))
-    applied = after_submit(kubectl, wanted, applied)
+    with ExitStack() as until_applied:
+        if bundle:
+            store = until_applied.enter_context(kubectl.store())
+            earlier = before["spec"].get("snapshot") if before else None
+            last = CodeSnapshot.find(store, layout.snapshot_key(earlier)) if earlier else None
+            bundle = _with_packages(kubectl, store, source, bundle, last, args.upgrade)
+            _send(store, bundle, last)
+            wanted["spec"]["snapshot"] = bundle.snapshot.digest
+        listed = {"apiVersion": "v1", "kind": "List", "items": objects}
+        applied = _the_sweep(kubectl.objects("apply", "--filename=-", given=listed))
+        applied = after_submit(kubectl, wanted, applied)
 
     if not args.output:
         _announce(kubectl, before, SweepObject(applied), args.watch)
@@ -124,17 +126,27 @@ def _list_files(bundle: CodeBundle | None, as_json: bool) -> None:
         say(f"The packages of {bundle.requirements.file} would be added.", stderr=True)
 
 
-def _last_snapshot(kubectl: Kubectl, sweep: dict[str, Any] | None) -> CodeSnapshot | None:
-    if not sweep or not (name := sweep["spec"].get("snapshot")):
-        return None
-    with kubectl.store() as store:
-        return CodeSnapshot.find(store, layout.snapshot_key(name))
+def _with_packages(
+    kubectl: Kubectl,
+    store: Store,
+    source: SweepSource,
+    bundle: CodeBundle,
+    last: CodeSnapshot | None,
+    upgrade: bool,
+) -> CodeBundle:
+    if not (requirements := bundle.requirements):
+        return bundle
+    image = training_image.contents(kubectl, store, source.sweep.spec.pod_template, upgrade)
+    chosen = pins.pinned(store, requirements, image, last.environment if last else None, upgrade)
+    say(_describe_packages(chosen, image), stderr=True)
+    if requirements.names_local_files:  # Building a project writes to its folder.
+        bundle = gather(source.sweep.spec, source.folder) or bundle
+    return replace(bundle, snapshot=bundle.snapshot.with_environment(chosen))
 
 
-def _send(kubectl: Kubectl, bundle: CodeBundle, last: CodeSnapshot | None) -> None:
+def _send(store: Store, bundle: CodeBundle, last: CodeSnapshot | None) -> None:
     snapshot = bundle.snapshot
-    with kubectl.store() as store:
-        snapshot.upload(store, bundle.paths, bundle.arrays)
+    snapshot.upload(store, bundle.paths, bundle.arrays)
     line = _describe(snapshot)
     if last:
         old, new = last.from_folder, snapshot.from_folder
