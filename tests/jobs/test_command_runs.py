@@ -3,14 +3,13 @@
 import json
 import os
 import struct
-import subprocess
 import sys
-from importlib.resources import files
 from types import SimpleNamespace
 
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
+from harness.driver import pod_launcher
 from harness.project import shell, sweep_of
 from seedsweep_core.ledger import SeedGroup
 from seedsweep_core.plan import CommandTask
@@ -20,7 +19,6 @@ from seedsweep_core.sweep_file import parse_sweep
 from seedsweep_jobs.inputs.workspace import Workspace
 from seedsweep_jobs.launch.base import Slot
 from seedsweep_jobs.launch.local import LocalLauncher
-from seedsweep_jobs.launch.pod import PodLauncher
 from seedsweep_jobs.prepare.planner import OnMachine, make_plan
 from seedsweep_jobs.runner.commands.run import run_command
 from seedsweep_jobs.runner.hooks import InputTracker, Observer
@@ -41,18 +39,8 @@ def place(request, tmp_path_factory):
         yield launcher, folder
         launcher.close()
         return
-    script = files("seedsweep_core").joinpath("driver.sh").read_text()
-    # On its way out, the driver would signal other tests' processes, which a pod does not have.
-    script = script.replace('signal KILL ""', ":").replace('signal TERM ""', ":")
-    # A shell reads byte by byte, so it takes a second to search all processes of this machine.
-    launched = "$(grep -ls SEEDSWEEP_LAUNCH= /proc/[0-9]*/environ | cut -d/ -f1-3)"
-    script = script.replace("in /proc/[0-9]*;", f"in {launched};")
-    umask, command = os.umask(0o22), ["/bin/sh", "-c", script, "driver", folder]
-    with subprocess.Popen(command, cwd=folder, env=os.environ | SECRETS):
-        launcher = PodLauncher(folder, gpus=0, cpus=1)
-        os.umask(umask)
+    with pod_launcher(folder, **SECRETS) as launcher:
         yield launcher, folder
-        launcher.release_driver()
 
 
 @pytest.fixture

@@ -297,7 +297,8 @@ class PodLauncher(Launcher):
     def _output(self, argv: list[str]) -> bytes:
         process = self.start(argv, {})
         with process.stdout, process.stderr:
-            output = process.stdout.read(MAX_FILE_BYTES + 1)
+            blocks = iter(lambda: process.stdout.read(2**20), b"")
+            output = b"".join(islice(blocks, MAX_FILE_BYTES // 2**20 + 1))[: MAX_FILE_BYTES + 1]
             if len(output) > MAX_FILE_BYTES:
                 process.kill()
             elif process.exit_code.result():

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from seedsweep_core import layout
+from seedsweep_core.errors import StoreFull
 from seedsweep_core.plan import Plan
 from seedsweep_core.records import RunRecord
 from seedsweep_core.store import Store
@@ -42,17 +43,25 @@ class Predictions:
             return f"predictions{suffix} is not kept, since it is over {MAX_FILE_BYTES >> 20} MiB"
         return self.receive(run, io.BytesIO(content), len(content), suffix)
 
-    def save(self, run: RunKey, record: RunRecord) -> None:
-        """The record may have got another fingerprint. May be called again after a StoreError."""
+    def save(self, run: RunKey, record: RunRecord) -> str | None:
+        """Returns a note if they cannot be kept. May be called again after a StoreError.
+
+        The record may have got another fingerprint than `run` has.
+        """
         if run not in self._files:
-            return
+            return None
+        note = None
         file, suffix = self._files[run]
         fingerprint, seed = record.fingerprint, record.seed
         # If another runner has stored the run, these are not the predictions behind its score.
         taken = self._store.exists(layout.seed_key(layout.runs_prefix(fingerprint), seed))
         if record.status == "ok" and not taken:
-            self._store.upload(layout.predictions_key(fingerprint, seed, suffix), file)
+            try:
+                self._store.upload(layout.predictions_key(fingerprint, seed, suffix), file)
+            except StoreFull:
+                note = f"the predictions of seed {seed} are not kept, since the store is full"
         self._files.pop(run)[0].unlink()
+        return note
 
 
 def adopt_predictions(store: Store, plan: Plan, files: Files) -> None:

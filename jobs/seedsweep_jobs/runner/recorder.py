@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from functools import partial
 from typing import TypeVar
 
-from seedsweep_core.errors import StoreError
+from seedsweep_core.errors import StoreError, StoreFull
 from seedsweep_core.ledger import save_run
 from seedsweep_core.records import Outcome, RunRecord
 from seedsweep_core.run_files import NOT_KEPT
@@ -47,14 +47,13 @@ class Recorder:
             pod=pod_name(),
             finished_at=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         )
-        return self._with_retries(
-            queue, self.tracker.record_to_store, queue.experiment, record, queue.repeat
-        )
+        step = partial(self.tracker.record_to_store, queue.experiment, record, queue.repeat)
+        return self._making_room(queue, record.seed, step)
 
     def record(self, queue: SeedQueue, outcome: Outcome) -> None:
         record = self.track(queue, outcome)
         self.observer.ending(queue.experiment, record, queue.repeat)
-        self._with_retries(queue, self._save, queue, record)
+        self._making_room(queue, record.seed, partial(self._save, queue, record))
         if record.status != "failed":  # A failed run may resume once its cause is fixed.
             self.checkpoints.discard((record.fingerprint, record.seed))
         if not queue.repeat:
@@ -70,24 +69,44 @@ class Recorder:
             key = experiment.fingerprint, run.seed
             if note := self.predictions.collect(key, files, run_dir):
                 self.observer.note(experiment, note)
-        kept = self.files.collect(experiment, outcome, run_dir, partial(self._with_retries, queue))
+        patiently = partial(self._with_retries, queue, unless=(StoreFull,))
+        kept = self.files.collect(experiment, outcome, run_dir, patiently)
         for line in kept.lines_on_left_out() if kept else ():
             self.observer.printed(experiment, run.seed, f"{NOT_KEPT}{line}\n")
 
     def _save(self, queue: SeedQueue, record: RunRecord) -> None:
         # The files come first, since a stored run is never trained again.
-        self.weights.save(record)
+        if note := self.weights.save(record):
+            self.observer.note(queue.experiment, note)
         if not queue.repeat:
             run = queue.experiment.fingerprint, record.seed
-            self.predictions.save(run, record)
+            if note := self.predictions.save(run, record):
+                self.observer.note(queue.experiment, note)
             record = record.model_copy(update={"files": self.files.unrecorded.get(run)})
         save_run(self.store, record, self.attempt, queue.repeat)
 
-    def _with_retries(self, queue: SeedQueue, step: Callable[..., T], *arguments: object) -> T:
+    def _making_room(self, queue: SeedQueue, seed: int, step: Callable[[], T]) -> T:
+        """If a run's files took the last of the store's room, they give way to its score."""
+
+        def attempt() -> T:
+            try:
+                return step()
+            except StoreFull:
+                if self.files.give_up((queue.experiment.fingerprint, seed)):
+                    self.observer.note(queue.experiment, f"seed {seed} loses its files")
+                raise
+
+        return self._with_retries(queue, attempt)
+
+    def _with_retries(
+        self, queue: SeedQueue, step: Callable[[], T], unless: tuple[type[StoreError], ...] = ()
+    ) -> T:
         for pause in RETRY_PAUSES:
             try:
-                return step(*arguments)
+                return step()
+            except unless:
+                raise
             except StoreError as error:
                 self.observer.note(queue.experiment, f"{error}; trying again")
                 time.sleep(pause)
-        return step(*arguments)
+        return step()

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from pathspec import GitIgnoreSpec
+from pathspec import GitIgnoreSpec, PathSpec
 
 from seedsweep_core import layout
 from seedsweep_core.errors import StoreError
@@ -28,13 +28,14 @@ from seedsweep_jobs.runner.checkpoints import RunKey, receive_file
 _CROWD = 100
 
 Patience = Callable[[Callable[[], None]], None]
-"""Takes a step, and takes it again while the store is down."""
+"""Takes a step, and takes it again while the store is down, but not while it is full."""
 
 
 def choose(found: Sequence[Leftover], rules: KeepFiles) -> dict[Leftover, Reason | None]:
     """Why each file is left out, or None if it is kept. The most wanted come first."""
     everything = ["*"] if all(glob.startswith("!") for glob in rules.globs[:1]) else []
-    globs = GitIgnoreSpec.from_lines([*everything, *rules.globs])
+    # The last match wins. Under git's own rule, `!tmp/` would lose to an earlier `*.ckpt`.
+    globs = PathSpec(GitIgnoreSpec.from_lines([*everything, *rules.globs]).patterns)
     types = Counter(PurePosixPath(each.name).suffix for each in found)
 
     def priority(file: Leftover) -> tuple[bool, int, float, str]:
@@ -71,8 +72,7 @@ class RunFiles:
         self, experiment: PlannedExperiment, outcome: Outcome, run_dir: str, patiently: Patience
     ) -> KeptFiles | None:
         run = experiment.fingerprint, outcome.seed
-        with suppress(StoreError):  # A run that failed on a shared GPU is tried once more.
-            self.give_up(run)
+        self.give_up(run)  # A run that failed on a shared GPU is tried once more.
         self.unrecorded.pop(run, None)
         if not (found := self._launcher.leftovers(run_dir)):
             return None
@@ -102,7 +102,8 @@ class RunFiles:
             return False
         lost = (LeftOut(name=name, size=size, reason="store") for name, size in files.kept.items())
         self.unrecorded[run] = files.with_files({}, lost)
-        self._store.delete_below(files.prefix)
+        with suppress(StoreError):  # No record will name them, so `gc` removes them otherwise.
+            self._store.delete_below(files.prefix)
         return True
 
     def recorded(self, experiment: PlannedExperiment, seed: int) -> None:

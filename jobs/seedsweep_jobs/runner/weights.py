@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from seedsweep_core import layout
+from seedsweep_core.errors import StoreFull
 from seedsweep_core.plan import Plan
 from seedsweep_core.records import RunRecord
 from seedsweep_core.store import Store
@@ -30,17 +31,22 @@ class Weights:
             self._files[run] = file
         return file is not None
 
-    def save(self, record: RunRecord) -> None:
-        """May be called again after a StoreError."""
+    def save(self, record: RunRecord) -> str | None:
+        """Returns a note if they cannot be kept. May be called again after a StoreError."""
         fingerprint, seed = run = record.fingerprint, record.seed
         if run not in self._files:
-            return
+            return None
+        note = None
         # If another runner has stored the run, these are not the weights behind its score.
         taken = self._store.exists(layout.seed_key(layout.runs_prefix(fingerprint), seed))
         if not taken and self._may_be_wanted(record):
             prefix = layout.weights_prefix(fingerprint, self._extremes_of)
-            self._store.upload(layout.weights_key(prefix, seed), self._files[run])
+            try:
+                self._store.upload(layout.weights_key(prefix, seed), self._files[run])
+            except StoreFull:
+                note = f"the weights of seed {seed} are not kept, since the store is full"
         self._files.pop(run).unlink()
+        return note
 
     def _may_be_wanted(self, record: RunRecord) -> bool:
         if (loss := record.validation_loss) is None:
