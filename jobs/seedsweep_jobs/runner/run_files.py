@@ -76,11 +76,13 @@ class RunFiles:
         self.unrecorded.pop(run, None)
         if not (found := self._launcher.leftovers(run_dir)):
             return None
-        by_score = self._rules.runs == "extremes" and outcome.status == "ok"
+        runs = self._rules.runs
+        by_score = runs == "extremes" and outcome.status == "ok"
         if by_score:
             wanted = self._is_extreme(experiment, outcome)
         else:
-            wanted = self._rules.runs in ("all", *["extremes", "failed"] * (outcome.status != "ok"))
+            wanted = runs == "all" or (runs != "none" and outcome.status != "ok")
+        reasons: dict[Leftover, Reason | None]
         reasons = choose(found, self._rules) if wanted else dict.fromkeys(found, "runs")
         prefix, kept, left_out = layout.try_prefix(*run, uuid.uuid4().hex[:12]), {}, []
         full = False
