@@ -34,8 +34,14 @@ _FINE: dict[str, object] = {"decimals": 5}
 _ROUNDS = "With `until`, this covers only the runs requested so far."
 _PROGRESS = "The fraction done. A model's unfinished runs count by their epochs. " + _ROUNDS
 _TIME_LEFT = "The estimated training time left, at the current pace. " + _ROUNDS
-_GPU_TIME = "Each training pod's time, multiplied by its GPUs."
+_GPU_TIME = "The time that each pod has had a node, multiplied by its GPUs."
 _WAITS = "`kubectl describe seedsweep` gives the cause and the fix."
+
+
+def _with_command(query: str, label: str) -> str:
+    """Adds a label with the command that opens each sweep's report."""
+    joined = f'label_join({query}, "{label}", " -n ", "sweep", "namespace")'
+    return f'label_replace({joined}, "{label}", "seedsweep fetch $1 --open", "{label}", "(.+)")'
 
 
 def all_sweeps() -> Dashboard:
@@ -47,10 +53,9 @@ def all_sweeps() -> Dashboard:
         return "sum({})".format(each("phase", f'phase=~"{phases}"'))
 
     active = each("phase", 'phase=~"Preparing|Training|Analyzing"')
-    gpu_rate = 'rate(seedsweep_gpu_seconds_total{namespace=~"$namespace"}[$__rate_interval])'
     gauge = {"unit": "percentunit", "min": 0, "max": 1, "custom.cellOptions": {"type": "gauge"}}
     columns = [
-        Column("", f"{each('phase', by='phase')} == 1"),
+        Column("", _with_command(f"{each('phase', by='phase')} == 1", "report")),
         Column("", each("waiting", by="reason")),
         Column("progress", each("progress_ratio"), gauge),
         Column("time left", each("time_left_seconds"), {"unit": "s"}),
@@ -60,11 +65,13 @@ def all_sweeps() -> Dashboard:
     ]
     fields = "&".join(f"var-{name}=${{__data.fields.{name}}}" for name in ("namespace", "sweep"))
     link = {"title": "Open", "url": f"/d/seedsweep-sweep?${{datasource:queryparam}}&{fields}"}
-    labels = ["sweep", "namespace", "phase", "reason"]
-    sweeps = table("Sweeps", "The `reason` column says why a sweep is waiting.", labels, columns)
+    labels = ["sweep", "namespace", "phase", "reason", "report"]
+    meaning = "`reason` says why a sweep is waiting. `report` is the command that shows its report."
+    # Grafana's inspector lets a user copy the whole command.
+    roomy = [DynamicConfigValue("custom.width", 400), DynamicConfigValue("custom.inspect", True)]
+    sweeps = table("Sweeps", meaning, labels, columns).override_by_name("report", roomy)
     progress = {"{{namespace}}/{{sweep}}": each("progress_ratio")}
-    gpus = {"{{namespace}}": f"sum by (namespace) ({gpu_rate})"}
-    return (
+    return _with_usage(
         board("sweeps", "All sweeps")
         .with_variable(choice("namespace", "seedsweep_phase", several=True))
         .with_panel(tile("Active", "Preparing, training or analysing.", f"sum({active})"))
@@ -74,10 +81,31 @@ def all_sweeps() -> Dashboard:
         .with_panel(tile("Training pods", "Running now.", f"sum({each('training_pods')})"))
         .with_panel(tile("GPU-hours", _GPU_TIME, f"sum({each('gpu_seconds_total')}) / 3600"))
         .with_panel(sweeps.override_by_name("sweep", [DynamicConfigValue("links", [link])]))
-        .with_panel(graph("Progress", _PROGRESS, progress, "percentunit", 12).min(0).max(1))
-        .with_panel(
-            graph("GPUs in use", "The GPUs that training pods hold.", gpus, width=12).min(0)
-        )
+        .with_panel(graph("Progress", _PROGRESS, progress, "percentunit", 24).min(0).max(1))
+    )
+
+
+def _with_usage(dashboard: Dashboard) -> Dashboard:
+    def counter(end: str) -> str:
+        series = 'seedsweep_owner_gpu_seconds_total{namespace=~"$namespace"}'
+        return f"{end} by (namespace, owner) ({end}_over_time({series}[$__range]))"
+
+    held = 'max by (namespace, owner) (seedsweep_owner_gpus{namespace=~"$namespace"})'
+    # Unlike increase(), this includes what a new operator counted for the time when none ran.
+    columns = [
+        Column("GPUs now", held),
+        Column("GPU-hours", f"({counter('max')} - {counter('min')}) / 3600", {"decimals": 1}),
+        Column("GPU-hours in all", f"{counter('max')} / 3600", {"decimals": 1}),
+    ]
+    meaning = "`GPU-hours` covers the chosen time range. Deleted sweeps are included."
+    by_namespace = {"{{namespace}}": f"sum by (namespace) ({held})"}
+    by_owner = {"{{namespace}}/{{owner}}": held}
+    holding = "The GPUs that the sweeps' pods hold."
+    return (
+        dashboard.with_row(Row("GPU use"))
+        .with_panel(graph("GPUs by namespace", holding, by_namespace, width=12).min(0).decimals(0))
+        .with_panel(graph("GPUs by owner", holding, by_owner, width=12).min(0).decimals(0))
+        .with_panel(table("GPU time", meaning, ["namespace", "owner"], columns))
     )
 
 
@@ -94,6 +122,7 @@ def one_sweep() -> Dashboard:
     phase, wait = _of_sweep("phase", by="phase"), _of_sweep("waiting", by="reason")
     failed = _of_sweep("runs", 'state="failed"')
     progress, left = _of_sweep("progress_ratio"), _of_sweep("time_left_seconds")
+    command = _with_command(_of_sweep("phase", by="namespace, sweep"), "report")
     runs = {"{{state}}": _of_sweep("runs", by="state")}
     pods = {
         "training pods": _of_sweep("training_pods"),
@@ -112,6 +141,11 @@ def one_sweep() -> Dashboard:
             tile("Failed runs", "`seedsweep logs` shows their output.", failed, alarming=True)
         )
         .with_panel(tile("GPU-hours", _GPU_TIME, f"{_of_sweep('gpu_seconds_total')} / 3600"))
+        .with_panel(
+            tile("Report", "Run this to see the report.", command, label="report", width=24).height(
+                2
+            )
+        )
         .with_panel(graph("Progress", _PROGRESS, {"done": progress}, "percentunit").min(0).max(1))
         .with_panel(
             graph("Runs", "Runs by state. Diverged runs count as done.", runs).min(0).decimals(0)

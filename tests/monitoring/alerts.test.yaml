@@ -13,7 +13,15 @@ tests:
       - {series: 'seedsweep_phase{namespace="lab", sweep="paused", phase="Training"}', values: 0x130}
       - {series: 'seedsweep_phase{namespace="lab", sweep="queued", phase="Training"}', values: 1x130}
       - {series: 'seedsweep_waiting{namespace="lab", sweep="queued", reason="Queued"}', values: 1x130}
+      - {series: 'seedsweep_phase{namespace="lab", sweep="long", phase="Training"}', values: 1x130}
+      - {series: 'seedsweep_progress_ratio{namespace="lab", sweep="long"}', values: 0x130}
+      - {series: 'seedsweep_oldest_run_start_time_seconds{namespace="lab", sweep="long"}', values: 0x130}
+      - {series: 'seedsweep_phase{namespace="lab", sweep="no-gpu-free", phase="Training"}', values: 1x130}
+      - {series: 'seedsweep_waiting{namespace="lab", sweep="no-gpu-free", reason="PodPending"}', values: 1x119 stale}
+      - {series: 'seedsweep_queued{namespace="lab", sweep="no-gpu-free"}', values: 1x119 0x10}
+      - {series: 'seedsweep_oldest_run_start_time_seconds{namespace="lab", sweep="no-gpu-free"}', values: _x123 0x7}
     alert_rule_test:
+      - {alertname: SeedSweepWaiting, eval_time: 60m}
       - {alertname: SeedSweepStalled, eval_time: 119m}
       - alertname: SeedSweepStalled
         eval_time: 121m
@@ -21,7 +29,7 @@ tests:
           - exp_labels: {namespace: lab, sweep: stuck, severity: warning}
             exp_annotations:
               summary: The sweep lab/stuck makes no progress.
-              description: No run or epoch has finished, and the operator sees no cause. Check a run's output with `seedsweep logs stuck -n lab --seed N`.
+              description: No run is being trained, and the operator sees no cause. Check its pods with `kubectl get pods -n lab -l seedsweep.dev/sweep=stuck`.
       - {alertname: SeedSweepStalled, eval_time: 128m}
       - {alertname: SeedSweepWaiting, eval_time: 121m}
 
@@ -29,6 +37,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'seedsweep_waiting{namespace="lab", sweep="a", reason="PodPending"}', values: 1x20 stale}
+      - {series: 'seedsweep_queued{namespace="lab", sweep="a"}', values: 0x30}
       - {series: 'seedsweep_waiting{namespace="lab", sweep="b", reason="None"}', values: 0x30}
       - {series: 'seedsweep_waiting{namespace="dark", sweep="a", reason="StoreUnavailable"}', values: 1x20 stale}
       - {series: 'seedsweep_waiting{namespace="dark", sweep="b", reason="StoreUnavailable"}', values: 1x20 stale}
@@ -60,6 +69,47 @@ tests:
       - {series: 'seedsweep_waiting{namespace="lab", sweep="a", reason="None"}', values: _x15 0 stale}
     alert_rule_test:
       - {alertname: SeedSweepWaiting, eval_time: 18m, exp_alerts: *waiting}
+
+  - name: a run that stays overdue is named, through a restart of the operator
+    interval: 1m
+    input_series:
+      - {series: 'seedsweep_overdue_run{namespace="lab", sweep="a", experiment="net", seed="1", node="n1", pod="old"}', values: 1x5 stale}
+      - {series: 'seedsweep_overdue_run{namespace="lab", sweep="a", experiment="net", seed="1", node="n1", pod="new"}', values: _x7 1x13 stale}
+      - {series: 'seedsweep_overdue_run{namespace="lab", sweep="a", experiment="net", seed="2", node="n1"}', values: _x5 1x4 stale}
+    alert_rule_test:
+      - {alertname: SeedSweepRunOverdue, eval_time: 9m}
+      - alertname: SeedSweepRunOverdue
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {namespace: lab, sweep: a, experiment: net, seed: "1", node: n1, severity: warning}
+            exp_annotations:
+              summary: Seed 1 of the sweep lab/a is overdue on the node n1.
+              description: It has run far longer than any finished run of its experiment. `seedsweep runs a -n lab` gives its age, and `seedsweep logs` its output.
+      - {alertname: SeedSweepRunOverdue, eval_time: 24m}
+
+  - name: a bad GPU has one alert, however many sweeps found it, until an hour after they end
+    interval: 1m
+    input_series:
+      - {series: 'seedsweep_bad_gpu{namespace="lab", sweep="a", node="n1", device="GPU-7"}', values: 1x100}
+      - {series: 'seedsweep_bad_gpu{namespace="lab", sweep="a", node="n2"}', values: 1x100}
+      - {series: 'seedsweep_phase{namespace="lab", sweep="a", phase="Training"}', values: 1x10 0x90}
+      - {series: 'seedsweep_bad_gpu{namespace="other", sweep="b", node="n1", device="GPU-7"}', values: 1x100}
+      - {series: 'seedsweep_phase{namespace="other", sweep="b", phase="Training"}', values: 1x10 0x90}
+      - {series: 'seedsweep_phase{namespace="lab", sweep="sound", phase="Training"}', values: 1x100}
+    alert_rule_test:
+      - alertname: SeedSweepBadGpu
+        eval_time: 1m
+        exp_alerts: &bad
+          - exp_labels: {node: n1, device: GPU-7, severity: warning}
+            exp_annotations:
+              summary: "The node n1 has a bad GPU: GPU-7."
+              description: Repair the node, or run `kubectl cordon n1`. `seedsweep ps -A` shows which sweeps found it.
+          - exp_labels: {node: n2, severity: warning}
+            exp_annotations:
+              summary: The node n2 has a bad GPU.
+              description: Repair the node, or run `kubectl cordon n2`. `seedsweep ps -A` shows which sweeps found it.
+      - {alertname: SeedSweepBadGpu, eval_time: 65m, exp_alerts: *bad}
+      - {alertname: SeedSweepBadGpu, eval_time: 75m}
 
   - name: failures fire for an hour, and not again when the operator restarts
     interval: 1m

@@ -14,12 +14,13 @@ from seedsweep_analysis import analyze
 from seedsweep_analysis.outputs.published import published_statistics
 from seedsweep_core.errors import StoreError
 from seedsweep_core.published import ExperimentStatistics, PublishedStatistics
-from seedsweep_core.status import Interim, Phase, Runs, Status
+from seedsweep_core.status import BadGpu, Condition, Interim, Phase, RunningRunStatus, Runs, Status
 from seedsweep_core.store import FolderStore
 from seedsweep_operator.metrics import timings
 from seedsweep_operator.metrics.gauges import FAMILIES, Gauges
 
 KEY = "lab", "study"
+RUN = {"experiment": "net", "node": "n1", "pod": "p"}
 TRAINING = Status(
     phase=Phase.TRAINING,
     runs=Runs(total=8, done=3, failed=1, missing=4),
@@ -27,6 +28,11 @@ TRAINING = Status(
     seconds_left=90,
     verdict="undecided",
     interim=Interim(runs=3, report=""),
+    running=[
+        *[RunningRunStatus(seed=1, since="1970-01-01T00:02:00Z", overdue=True, **RUN)] * 2,
+        RunningRunStatus(seed=2, since="1970-01-01T00:01:00Z", **RUN),
+    ],
+    bad_gpus=[BadGpu(node="n2", device="GPU-7", message=text) for text in "ab"],
 )
 MOST_SERIES = 6_600
 
@@ -77,6 +83,39 @@ def test_every_metric_has_its_statistics_seed_count_and_histogram(figures):
     assert values(text, "score_bin_center", metric="mae") == pytest.approx(range(6, 144, 12))
     assert values(text, "score_bin_runs", metric="mae") == [4, 1, 1, 1, 1, 1, 1, 0, 1, 0, 1, 1]
     assert values(text, "scores_interim") == [1]
+
+
+def test_overdue_runs_and_bad_gpus_are_each_named_once():
+    text = exposed(TRAINING, None)
+    assert values(text, "overdue_run") == values(text, "overdue_run", seed="1", node="n1") == [1]
+    assert values(text, "bad_gpu", node="n2", device="GPU-7") == [1]
+    assert values(text, "oldest_run_start_time_seconds") == [60]
+
+
+NO_GPU = "0/2 nodes are available: 1 Insufficient nvidia.com/gpu, 1 node(s) had untolerated taint"
+HOPELESS = "Preemption is not helpful for scheduling"
+PREEMPTION = "preemption: 0/2 nodes are available:"
+QUOTA = 'pods "a-0" is forbidden: exceeded quota: team, requested: {}, used: {}, limited: {}'
+
+
+@pytest.mark.parametrize(
+    ("reason", "details", "queued"),
+    [
+        ("Queued", "", 1),
+        ("PodPending", f"{NO_GPU}. {PREEMPTION} 1 {HOPELESS}, 1 No preemption victims found.", 1),
+        ("PodPending", f"{NO_GPU}. {PREEMPTION} 2 {HOPELESS}.", 0),
+        ("PodPending", "0/2 nodes are available: 2 node(s) didn't match Pod's node affinity.", 0),
+        ("PodPending", "Back-off pulling image", 0),
+        ("JobRefused", QUOTA.format("a/gpu=1,cpu=500m", "a/gpu=2,cpu=2", "a/gpu=2,cpu=2"), 1),
+        ("JobRefused", QUOTA.format("cpu=1,memory=2Gi", "cpu=2,memory=0", "cpu=2,memory=900Mi"), 0),
+        ("JobRefused", "violates PodSecurity", 0),
+        ("GpuUnusable", NO_GPU, 0),
+    ],
+)
+def test_only_a_wait_for_other_work_to_end_is_a_queue(reason, details, queued):
+    rest = {"type": "Waiting", "status": "True", "observed_generation": 1}
+    wait = Condition(reason=reason, message=f"Cause.\n{details}", last_transition_time="", **rest)
+    assert values(exposed(Status(conditions=[wait]), None), "queued") == [queued]
 
 
 def test_a_complete_sweep_has_no_time_left():

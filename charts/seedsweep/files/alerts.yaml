@@ -2,27 +2,50 @@
 groups:
   - name: seedsweep
     rules:
+      # A script shows no progress until it ends, so a sweep with a run under way is not stalled.
       - alert: SeedSweepStalled
         expr: |
           max by (namespace, sweep) (seedsweep_phase{phase=~"Preparing|Training|Analyzing"}) == 1
           unless max by (namespace, sweep) (changes(seedsweep_progress_ratio[5m])) > 0
           unless max by (namespace, sweep) (seedsweep_waiting) == 1
+          unless max by (namespace, sweep) (seedsweep_oldest_run_start_time_seconds)
         for: 2h
         labels: {severity: warning}
         annotations:
           summary: "The sweep {{ $labels.namespace }}/{{ $labels.sweep }} makes no progress."
-          description: "No run or epoch has finished, and the operator sees no cause. Check a run's output with `seedsweep logs {{ $labels.sweep }} -n {{ $labels.namespace }} --seed N`."
+          description: "No run is being trained, and the operator sees no cause. Check its pods with `kubectl get pods -n {{ $labels.namespace }} -l seedsweep.dev/sweep={{ $labels.sweep }}`."
 
       # Waiting in a queue is normal, and the store has its own alert. A pod that cannot start
       # cycles through several reasons, so the query drops the reason and ignores short gaps.
       - alert: SeedSweepWaiting
         expr: |
           max by (namespace, sweep) (max_over_time(seedsweep_waiting{reason!~"Queued|StoreUnavailable"}[2m])) == 1
+          unless max by (namespace, sweep) (seedsweep_queued) == 1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "The sweep {{ $labels.namespace }}/{{ $labels.sweep }} is waiting and cannot continue."
           description: "`seedsweep watch {{ $labels.sweep }} -n {{ $labels.namespace }}` gives the cause and the fix."
+
+      - alert: SeedSweepRunOverdue
+        expr: max by (namespace, sweep, experiment, seed, node) (max_over_time(seedsweep_overdue_run[2m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Seed {{ $labels.seed }} of the sweep {{ $labels.namespace }}/{{ $labels.sweep }} is overdue on the node {{ $labels.node }}."
+          description: "It has run far longer than any finished run of its experiment. `seedsweep runs {{ $labels.sweep }} -n {{ $labels.namespace }}` gives its age, and `seedsweep logs` its output."
+
+      # A finished sweep still lists its bad GPUs, so this clears an hour after its training ended.
+      - alert: SeedSweepBadGpu
+        expr: |
+          max by (node, device) (
+            max_over_time(seedsweep_bad_gpu[5m])
+            and on (namespace, sweep) max_over_time(seedsweep_phase{phase="Training"}[1h]) == 1
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "The node {{ $labels.node }} has a bad GPU{{ with $labels.device }}: {{ . }}{{ end }}."
+          description: "Repair the node, or run `kubectl cordon {{ $labels.node }}`. `seedsweep ps -A` shows which sweeps found it."
 
       # This alert and the next clear after an hour, so that an old sweep does not alert for ever.
       - alert: SeedSweepRunsFailing

@@ -16,6 +16,8 @@ from seedsweep_core.published import HISTOGRAM_BINS, MAX_OTHER_METRICS, Publishe
 from seedsweep_core.spec import MAX_RUNS
 from seedsweep_core.status import Phase, Status
 from seedsweep_core.values import digest
+from seedsweep_operator.metrics.queues import waits_its_turn
+from seedsweep_operator.model.job_view import parse_time
 from seedsweep_operator.model.progress import finite
 from seedsweep_operator.work_queue import Key
 
@@ -31,11 +33,15 @@ _OF_A_METRIC = ("experiment", "metric")
 FAMILIES: dict[str, tuple[str, ...]] = {
     "phase": ("1 for the phase that the sweep is in.", "phase"),
     "waiting": ("1 while the sweep is waiting, with the reason.", "reason"),
+    "queued": ("1 while the sweep only waits for other work to end.",),
     "runs": ("The sweep's runs by state.", "state"),
     "progress_ratio": ("Progress from 0 to 1. Unfinished runs count by their epochs.",),
     "time_left_seconds": ("The estimated training time left, at the current pace.",),
     "training_pods": ("Training pods that are running.",),
-    "gpu_seconds_total": ("Each training pod's time, multiplied by its GPUs.",),
+    "gpu_seconds_total": ("The time that each pod has had a node, multiplied by its GPUs.",),
+    "oldest_run_start_time_seconds": ("When the oldest run in status.running began.",),
+    "overdue_run": ("1 for a run that takes far longer than others.", "experiment", "seed", "node"),
+    "bad_gpu": ("1 for a GPU that the sweep has found to be bad.", "node", "device"),
     "retries_total": ("How many times a failed command has been tried again.",),
     "preemptions_total": ("Training pods that were stopped or lost.",),
     "scores_interim": ("1 while the scores describe only the runs so far.",),
@@ -139,6 +145,7 @@ def _samples(status: Status, scores: list[Scores]) -> Iterator[Sample]:
     wait = status.condition("Waiting")
     reason = wait.reason if wait and wait.status == "True" else None
     yield "waiting", (reason or "None",), reason is not None
+    yield "queued", (), bool(wait and reason and waits_its_turn(wait))
     for state in ("done", "failed", "missing") if status.runs else ():
         yield "runs", (state,), getattr(status.runs, state)
     yield "progress_ratio", (), status.fraction_done or 0
@@ -150,6 +157,14 @@ def _samples(status: Status, scores: list[Scores]) -> Iterator[Sample]:
     yield "gpu_seconds_total", (), status.gpu_seconds
     yield "retries_total", (), status.retries
     yield "preemptions_total", (), status.preemptions
+    if status.running:
+        oldest = min(parse_time(run.since) for run in status.running)
+        yield "oldest_run_start_time_seconds", (), oldest.timestamp()
+    # Sets, because the status shortens names, and a series may be served only once.
+    for run in {(r.experiment, str(r.seed), r.node) for r in status.running if r.overdue}:
+        yield "overdue_run", run, 1
+    for gpu in {(each.node, each.device) for each in status.bad_gpus}:
+        yield "bad_gpu", gpu, 1
     for verdict in get_args(Verdict) if status.verdict else ():
         yield "expectations", (verdict,), verdict == status.verdict
     if scores:
