@@ -2,16 +2,20 @@
 
 import json
 import time
+import uuid
 
 import numpy as np
 import pytest
 
 from harness import prometheus
 from harness.cluster.release import HOME, sweep_file
+from harness.cluster.terminal import Terminal
 from harness.polling import wait_for
+from seedsweep_operator.model.job_view import parse_time
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("gauges")]
 
+DASHBOARDS = {file.stem: json.loads(file.read_text()) for file in prometheus.DASHBOARDS}
 NAME = 'it\'s "odd"'
 SWEEP = '{namespace="default", sweep="watched"'
 # Seeds 4 and 5 wait to be let through, 20 diverges, and 30 fails.
@@ -43,12 +47,21 @@ def scraped(release, tmp_path):
 
 
 def queries_without_data(server):
-    dashboards = (json.loads(file.read_text()) for file in prometheus.DASHBOARDS)
     chosen = {"namespace": "default", "sweep": "watched"}
-    return [query for each in dashboards for query in server.problems(each, **chosen)]
+    return [query for each in DASHBOARDS.values() for query in server.problems(each, **chosen)]
 
 
-def test_the_dashboards_follow_a_sweep_and_end_at_its_summary(release, shell, scraped):
+def seconds_held(pod):
+    [placed] = [each for each in pod["status"]["conditions"] if each["type"] == "PodScheduled"]
+    ends = (each["state"]["terminated"] for each in pod["status"]["containerStatuses"])
+    end = max(parse_time(each["finishedAt"]) for each in ends)
+    return (end - parse_time(placed["lastTransitionTime"])).total_seconds()
+
+
+def test_the_dashboards_follow_a_sweep_and_end_at_its_summary(release, shell, scraped, tmp_path):
+    owner = f"{uuid.uuid4().hex[:6]}@example.org"
+    counter = f'seedsweep_owner_gpu_seconds_total{{namespace="default", owner="{owner}"}}'
+
     def gauge(name, labels=""):
         return scraped.value(f"seedsweep_{name}{SWEEP}, {labels}}}")
 
@@ -57,13 +70,15 @@ def test_the_dashboards_follow_a_sweep_and_end_at_its_summary(release, shell, sc
         [pod] = [each["metadata"]["name"] for each in pods if each["status"]["phase"] == "Running"]
         release.cluster.kubectl("exec", pod, "-c", "train", "--", "/bin/sh", "-c", f": >~/{seed}")
 
-    experiment = shell(NAME, SCRIPT, retries=1)
+    experiment = shell(NAME, SCRIPT, owner, retries=1)
     experiment["metrics"] = [
         *experiment["metrics"],
         {"name": "loss", "goal": "min", "pattern": r"loss: (\S+)"},
     ]
     sweep = sweep_file("watched", seeds={"count": 40}, parallelism=1, experiments=[experiment])
+    sweep["metadata"]["annotations"] = {"seedsweep.dev/owner": owner}
     release.cluster.apply(sweep)
+    applied = time.monotonic()
 
     wait_for("interim statistics", lambda: gauge("scores_interim") == 1, seconds=300)
     wait_for("four runs", lambda: gauge("progress_ratio") == pytest.approx(4 / 40))
@@ -79,6 +94,7 @@ def test_the_dashboards_follow_a_sweep_and_end_at_its_summary(release, shell, sc
     wait_for("its status", lambda: release.sweep("watched")["status"]["progress"] == "5/40")
     print(f"It was in the status after {time.monotonic() - ended:.1f} s.")
     assert queries_without_data(scraped) == []
+    assert scraped.value(f'seedsweep_owner_gpus{{owner="{owner}"}}') == 1
     let_through(5)
 
     status = release.wait("watched", "Failed", "Complete")["status"]
@@ -87,16 +103,25 @@ def test_the_dashboards_follow_a_sweep_and_end_at_its_summary(release, shell, sc
     assert 'statistic="cvar"' in undefined  # as a diverged run makes it
     assert (gauge("scores_interim"), gauge("progress_ratio")) == (0, 1)
     assert (gauge("retries_total"), gauge("preemptions_total")) == (1, 0)
-    assert gauge("gpu_seconds_total") >= 4
+    wait_for("the GPU to be free", lambda: release.sweep("watched")["status"]["gpus"] == 0)
+    counted = release.sweep("watched")["status"]["gpuSeconds"]
+    held = [seconds_held(pod) for pod in release.of_sweep("pods", "watched", step="train")]
+    print(f"{counted} GPU-seconds were counted, and the pods that are left held {held}.")
+    assert sum(held) - 2 * len(held) <= counted <= time.monotonic() - applied
+    wait_for("the sweep's counter", lambda: gauge("gpu_seconds_total") == counted)
+    wait_for("the owner's", lambda: scraped.value(counter) in (counted - 1, counted))
+    [table] = (p for p in DASHBOARDS["seedsweep-sweeps"]["panels"] if p["title"] == "Sweeps")
+    rows = scraped.query(table["targets"][0]["expr"].replace("$namespace", "default"))
+    assert "seedsweep fetch watched -n default --open" in [row["report"] for row, _ in rows]
 
     [summary] = json.loads(release.output(status, "summary.json"))["experiments"]
-    rows = [row for row in release.results(status) if row["status"] == "ok"]
+    finished = [row for row in release.results(status) if row["status"] == "ok"]
     for figures, worst in ((summary, -1e30), (summary["other_metrics"][0], 1e30)):
         metric = figures["metric"]
         found = scraped.query(f'seedsweep_score{SWEEP}, metric="{metric}"}}')
         gauges = {labels["statistic"]: value for labels, value in found}
         assert {labels["experiment"] for labels, _ in found} == {NAME}
-        scores = [float(row[metric]) for row in rows]
+        scores = [float(row[metric]) for row in finished]
         for percent in (5, 25, 75, 95):
             expected = np.percentile([*scores, worst], percent)
             assert gauges.pop(f"p{percent:02}") == pytest.approx(expected)
@@ -106,5 +131,12 @@ def test_the_dashboards_follow_a_sweep_and_end_at_its_summary(release, shell, sc
     for outcome in ("diverged", "failed"):
         assert gauge("experiment_runs", f'outcome="{outcome}"') == summary[outcome] == 1
 
+    retried = Terminal(release.cluster, tmp_path).seedsweep("retry", "watched", "-w", status=1)
+    assert "seedsweep/watched retried" in retried.stdout
+    again = release.sweep("watched")["status"]
+    assert (again["retries"], again["runs"]) == (2, status["runs"])
+    assert [row for row in release.results(again) if row["status"] == "ok"] == finished
+
     release.cluster.kubectl("delete", "seedsweep/watched")
     wait_for("its series to go", lambda: not scraped.query(f"{SWEEP}}}"))
+    assert scraped.value(counter) >= again["gpuSeconds"] - 1 >= counted - 1
