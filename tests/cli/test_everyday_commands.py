@@ -9,7 +9,7 @@ import pytest
 
 from harness.sweeps import MODEL, plan_of, sweep_object
 from seedsweep_cli.main import main
-from seedsweep_core.messages import Heartbeat, Prepared, RunningRun
+from seedsweep_core.messages import Heartbeat, Outcomes, Prepared, RunningRun
 from seedsweep_core.status import MAX_RUNNING
 from seedsweep_core.store import FolderStore
 from seedsweep_core.sweep_object import OWNER_ANNOTATION, RETRY_ANNOTATION
@@ -89,12 +89,16 @@ def test_runs_lists_more_than_the_status_holds_and_none_of_a_dead_pod(seedsweep,
     for pod in ("study-0-alive", "study-0-killed"):
         begun = [RunningRun(fingerprint=fingerprint, seed=n, since=ago(hours=n)) for n in range(25)]
         beat = Heartbeat(at=ago(), state="running", node="n1", pod=pod, running=begun, **counts)
+        if pod == "study-0-killed":  # Its finished runs still say what is normal.
+            beat.outcomes[fingerprint] = Outcomes(ok=3, longest=2.5 * 3600)
         beat.save(store, f"{SWEEP.heartbeats_prefix}abc/0-{pod}.json")
-    listed = [running(3, True), *(running(24 - n) for n in range(MAX_RUNNING - 1))]
+    store.put(f"{SWEEP.heartbeats_prefix}abc/1-damaged.json", b"{")
+    listed = [running(24 - n, True) for n in range(MAX_RUNNING)]
     rows = [line.split() for line in seedsweep("runs study", body(running=listed)).splitlines()]
-    assert rows[1] == ["net", "3", "n1", "study-0-alive", "3h0m", "overdue"]
-    assert [row[1] for row in rows[2:]] == [str(n) for n in range(24, -1, -1) if n != 3]
-    assert {len(row) for row in rows[2:]} == {5}
+    assert rows[1] == ["net", "24", "n1", "study-0-alive", "1d0h", "overdue"]
+    assert [int(row[1]) for row in rows[1:]] == [*range(24, -1, -1)]
+    assert [int(row[1]) for row in rows if "overdue" in row] == [*range(24, 12, -1)]
+    assert len(json.loads(seedsweep("runs study -o json", body(phase="Failed")))) == 25
     assert "No run is being trained" in seedsweep("runs study", body())
 
 
