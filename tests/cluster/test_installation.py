@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import ssl
 from urllib.parse import urlsplit
 
@@ -162,7 +163,9 @@ def test_doctor_tries_everything_for_a_user_with_edit_and_names_the_missing_gpu(
         "Problems found: 1.",
     ):
         assert line in said, said
-    assert "doctor-" not in release.cluster.kubectl("get", "seedsweeps")
+    [name] = re.findall(r"trial sweep (doctor-\w+)", said)
+    assert name not in release.cluster.kubectl("get", "seedsweeps")
+    assert not release.stored(f"sweeps/{name}/revisions/")
 
 
 def test_doctor_says_why_a_user_cannot_start(release, tmp_path):
@@ -187,19 +190,13 @@ def test_results_sweeps_and_credentials_outlast_the_release(release, tmp_path):
         cluster.apply(sweep_file(name, seeds={"count": 1}, experiments=misspelt))
     cluster.kubectl("delete", "seedsweep/leaves", "--timeout=30s")
     user = Terminal(cluster, tmp_path)
-    assert "There is no seedsweep-courier pod" in user.seedsweep("doctor", status=1).stdout
-    unpushed = pods.container("courier", "localhost/unpushed:1", ["true"], {})
-    head = {"name": "unpushed", "labels": {"app.kubernetes.io/component": "courier"}}
-    pod = pods.pod(SETTINGS, unpushed | {"imagePullPolicy": "Never"})
-    del pod["spec"]["serviceAccountName"]
-    cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": head} | pod)
-    complaint = "localhost/unpushed:1 cannot be pulled"
-    wait_for(complaint, lambda: complaint in user.seedsweep("doctor", status=1).stdout, every=1)
-    cluster.kubectl("delete", "pod/unpushed", "--now")
-    refused = release.install_command("--set=namspaces=lab")
-    assert refused.returncode == 2 and "namspaces" in refused.stderr
-    (tmp_path / "values.json").write_text(json.dumps(VALUES))
-    installed = release.install_command(f"--values={tmp_path}/values.json")
+    try:
+        check_doctor_without_a_release(release, user)
+        refused = release.install_command("--set=namspaces=lab")
+        assert refused.returncode == 2 and "namspaces" in refused.stderr
+    finally:
+        (tmp_path / "values.json").write_text(json.dumps(VALUES))
+        installed = release.install_command(f"--values={tmp_path}/values.json")
     assert installed.returncode == 0, installed.stderr
 
     assert release.credentials("default") == credentials
@@ -210,6 +207,27 @@ def test_results_sweeps_and_credentials_outlast_the_release(release, tmp_path):
     assert "Did you mean 'nlinear'?" in failed["message"]
     wait_for("a warning", lambda: cluster.get("events", "--field-selector=reason=InvalidSweep"))
 
+    check_doctor_with_a_quota_and_without_an_operator(cluster, user)
+
+
+def check_doctor_without_a_release(release, user):
+    def said():
+        return release.seedsweep("doctor", "-n", "default").stdout
+
+    assert "seedsweep is uninstalled" in user.seedsweep("doctor", status=1).stdout
+    assert "There is no seedsweep-courier pod" in said()
+    unpushed = pods.container("courier", "localhost/unpushed:1", ["true"], {})
+    head = {"name": "unpushed", "labels": {"app.kubernetes.io/component": "courier"}}
+    pod = pods.pod(SETTINGS, unpushed | {"imagePullPolicy": "Never"})
+    del pod["spec"]["serviceAccountName"]
+    release.cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": head} | pod)
+    try:
+        wait_for("the image's name", lambda: "unpushed:1 cannot be pulled" in said(), 60, every=1)
+    finally:
+        release.cluster.kubectl("delete", "pod/unpushed", "--now")
+
+
+def check_doctor_with_a_quota_and_without_an_operator(cluster, user):
     cluster.kubectl("create", "quota", "strict", "--hard=limits.memory=100Gi")
     try:
         said = user.seedsweep("doctor", status=1).stdout

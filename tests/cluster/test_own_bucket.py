@@ -46,6 +46,7 @@ def server():
 
 @pytest.fixture
 def own_bucket(release, tmp_path):
+    """The outcome of the `seedsweep install` that moves the release to it."""
     cluster = release.cluster
     certificate, key = self_signed(tmp_path, "DNS:s3.elsewhere.svc")
     tls = {"crt": certificate.read_text(), "key": key.read_text()}
@@ -66,9 +67,7 @@ def own_bucket(release, tmp_path):
     values = {"store": STORE | {"caBundle": certificate.read_text()}}
     (tmp_path / "values.json").write_text(json.dumps(values))
     upgraded = release.install_command(f"--values={tmp_path}/values.json")
-    assert upgraded.returncode == 0, upgraded.stderr
-    assert "default, neighbours" in upgraded.stdout  # The earlier values are kept.
-    yield
+    yield upgraded
     cluster.kubectl("delete", "namespace/elsewhere", "--wait=false")
     release.helm("upgrade")
 
@@ -77,6 +76,8 @@ def own_bucket(release, tmp_path):
 def test_a_sweep_waits_for_its_bucket_and_then_fills_its_namespaces_folder(
     release, own_bucket, shell, tmp_path
 ):
+    assert own_bucket.returncode == 0, own_bucket.stderr
+    assert "default, neighbours" in own_bucket.stdout  # The earlier values are kept.
     cluster = release.cluster
     experiments = [shell("echo", 'echo "score: $1"')]
     cluster.apply(sweep_file("outside", seeds={"count": 2}, experiments=experiments, parallelism=1))

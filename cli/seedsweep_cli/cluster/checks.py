@@ -8,8 +8,9 @@ from typing import Any
 
 from seedsweep_cli.cluster.kubectl import SWEEPS, Kubectl, KubectlError
 from seedsweep_cli.terminal import say
-from seedsweep_core.errors import StoreError
+from seedsweep_core.errors import StoreError, StoreFull
 from seedsweep_core.store.proxy import DEPLOYMENT
+from seedsweep_core.store.space import check_room
 from seedsweep_core.sweep_file import sweep_document
 
 _PROBE_PREFIX = "doctor/"
@@ -49,6 +50,12 @@ def check_installation(kubectl: Kubectl) -> Iterator[str]:
     except KubectlError as error:
         if "does not serve" in str(error):
             fix = "An administrator adds it to the list in `seedsweep install --namespaces`."
+        elif "cannot create resource" in str(error) and _may_create_jobs(kubectl):
+            # Uninstalling keeps the CRD, but not the roles that extend `edit` to sweeps.
+            fix = (
+                "You may create Jobs, so seedsweep is uninstalled or your role is not `edit`. An "
+                "administrator runs `seedsweep install`, or adds seedsweeps to your role."
+            )
         elif "cannot create resource" in str(error):
             fix = (
                 "An administrator gives you the right with `kubectl create rolebinding NAME "
@@ -59,6 +66,13 @@ def check_installation(kubectl: Kubectl) -> Iterator[str]:
         yield f"You cannot create sweeps in this namespace. {fix}\n{error}"
     else:
         say("Installation: seedsweep serves this namespace, and you may create sweeps in it.")
+
+
+def _may_create_jobs(kubectl: Kubectl) -> bool:
+    try:
+        return ask(kubectl, "auth", "can-i", "create", "jobs").strip() == "yes"
+    except KubectlError:  # It exits with 1 for "no".
+        return False
 
 
 def check_courier(kubectl: Kubectl) -> Iterator[str]:
@@ -103,14 +117,17 @@ def check_store(kubectl: Kubectl) -> Iterator[str]:
     key = f"{_PROBE_PREFIX}{name}"
     try:
         with kubectl.store() as store:
+            check_room(store)
             store.put(key, name.encode())
             found, listed = store.get(key), store.keys(_PROBE_PREFIX)
             store.delete(key)
+    except StoreFull as error:
+        yield f"{error}."
+        return
     except StoreError as error:
         yield (
-            "The store does not work. If it is full, free space with `seedsweep gc` or `seedsweep "
-            "delete`. Otherwise an administrator checks its server and the chart's `store` "
-            f"values.\n{error}"
+            "The store does not work. An administrator checks that its server runs, and the "
+            f"chart's `store` values.\n{error}"
         )
         return
     if found != name.encode() or key not in listed:

@@ -42,6 +42,7 @@ class Trial:
         self._kubectl, self._seconds = kubectl, seconds
         self._name = f"doctor-{uuid.uuid4().hex[:8]}"
         self._training_pod: Manifest = {}
+        self._stored = False
 
     def problems(self) -> Iterator[str]:
         say(f"Running the trial sweep {self._name}. Pulling the images can take minutes.")
@@ -104,7 +105,9 @@ class Trial:
         for pod in pods:
             if pod["metadata"]["labels"].get(STEP_LABEL) == "train" and "nodeName" in pod["spec"]:
                 self._training_pod = pod["spec"]
-        return current_status(sweeps[0]), pods
+        status = current_status(sweeps[0])
+        self._stored = status.attempt is not None
+        return status, pods
 
     def _failure(self, status: Status) -> Iterator[str]:
         failed = status.condition("Failed")
@@ -147,8 +150,10 @@ class Trial:
     def _remove(self) -> None:
         try:
             ask(self._kubectl, "delete", SWEEPS, self._name, "--ignore-not-found")
+            if self._stored:
+                self._seedsweep("delete", self._name, "--yes")
         except KubectlError as error:
-            say(f"The sweep {self._name} is left behind: {error}", stderr=True)
+            say(f"Some of the sweep {self._name} is left behind: {error}", stderr=True)
 
     def _seedsweep(self, *arguments: str) -> None:
         command = [sys.executable, "-m", "seedsweep_cli", *arguments, *self._kubectl.flags]

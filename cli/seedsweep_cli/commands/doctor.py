@@ -70,7 +70,8 @@ def _cluster_problems(kubectl: Kubectl, seconds: int) -> list[str]:
             or list(Trial(kubectl, seconds).problems())
         )
     except KubectlError as error:
-        return [f"The checks cannot go on. They need the `edit` role in the namespace.\n{error}"]
+        fix = " Ask for the `edit` role in the namespace." * ("forbidden" in str(error).lower())
+        return [f"The checks cannot go on.{fix}\n{error}"]
 
 
 def _problems() -> Iterator[str]:

@@ -77,14 +77,18 @@ class Release:
     def _kubectl(self, *arguments, **options):
         return self.cluster.kubectl("-n", self.namespace, *arguments, **options)
 
-    def install_command(self, *options):
-        """`seedsweep install` with the images that the cluster has, as its administrator."""
+    def seedsweep(self, *arguments):
+        """Runs the command as the cluster's administrator."""
         programs = os.pathsep.join(str(each.parent) for each in (tools.helm(), tools.kubectl()))
         environment = {"PATH": programs, "HOME": str(STATE / "home")}
         environment["KUBECONFIG"] = str(self.cluster.kubeconfig)
-        command = (sys.executable, "-m", "seedsweep_cli", "install", f"--source={tools.REPO}")
+        command = (sys.executable, "-m", "seedsweep_cli", *arguments)
+        return tools.run(*command, cwd=tools.REPO, env=environment, check=False)
+
+    def install_command(self, *options):
+        """`seedsweep install`, with the images that the cluster has."""
         loaded = ("--only=chart", "--registry=localhost", "--tag=test")
-        return tools.run(*command, *loaded, *options, env=environment, check=False)
+        return self.seedsweep("install", *loaded, *options)
 
     def helm(self, verb, *options):
         """`verb` is install or upgrade."""
