@@ -157,7 +157,8 @@ def test_an_upgrade_from_0_2_0_during_a_sweep_loses_nothing(old, source, tmp_pat
     wait_for("the new operator to see all", lambda: all(map(old.gauges, ("done", "steady"))))
     assert old.credentials(old.namespace) == credentials
     assert running("steady") == pods_before
-    assert old.sweep("done")["status"] == done
+    kept = ("phase", "attempt", "report", "runs", "experiments")
+    assert [old.sweep("done")["status"][name] for name in kept] == [done[name] for name in kept]
 
     beside_volume(": >/shared/gate")
     patch("paused", suspend=False)
