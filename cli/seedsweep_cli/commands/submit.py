@@ -18,6 +18,7 @@ from seedsweep_core.errors import InputError
 from seedsweep_core.sizes import size_text
 from seedsweep_core.spec import KIND
 from seedsweep_core.store import Store
+from seedsweep_core.store.holds import hold
 from seedsweep_core.sweep_file import SweepSource
 from seedsweep_core.sweep_object import SweepObject
 from seedsweep_jobs.packages.environment import Environment, ImageContents
@@ -71,6 +72,8 @@ def main(args: argparse.Namespace) -> int:
     with ExitStack() as until_applied:
         if bundle:
             store = until_applied.enter_context(kubectl.store())
+            # So that `gc` removes nothing that is found or sent here before the sweep names it.
+            until_applied.enter_context(hold(store, lambda text: say(text, stderr=True)))
             earlier = before["spec"].get("snapshot") if before else None
             last = CodeSnapshot.find(store, layout.snapshot_key(earlier)) if earlier else None
             bundle = _with_packages(kubectl, store, source, bundle, last, args.upgrade)
