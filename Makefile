@@ -34,7 +34,8 @@ test-local: .venv/installed-test
 # The long forms of the tests that draw many random cases, the TensorFlow image, and the upgrade from 0.2.0.
 soak: .venv/installed-test
 	SEEDSWEEP_HISTORIES=2000 REUSE_EXAMPLES=100 STUDY_SEEDS=100 SEEDSWEEP_FAULTS=200 $(BIN)/pytest \
-		--timeout=0 tests/operator/test_histories.py tests/cli/test_reuse_histories.py \
+		--timeout=0 tests/operator/test_histories.py tests/core/test_upkeep_histories.py \
+		tests/cli/test_reuse_histories.py \
 		tests/jobs/engine/test_published_runs.py \
 		tests/cli/test_run_models.py::test_other_cells_agree_with_the_study \
 		tests/cluster/check_frameworks.py tests/cluster/check_upgrade.py tests/cluster/test_faults.py

@@ -12,6 +12,7 @@ from seedsweep_core.errors import GpuError, InputError, StoreError
 from seedsweep_core.exit_codes import GPU_EXIT_CODE, STORE_EXIT_CODE
 from seedsweep_core.messages import Assignment, Prepared, PrepareRequest, load_plan
 from seedsweep_core.store import open_store
+from seedsweep_core.store.holds import hold
 from seedsweep_core.sweep_file import parse_sweep
 from seedsweep_jobs.launch.base import Interrupted
 from seedsweep_jobs.launch.machine import node_name, pod_name
@@ -29,17 +30,18 @@ def prepare(args: argparse.Namespace) -> None:
     """Stores the plan, or else the mistake in the sweep, which does not fail the Job."""
     store = open_store(args.store)
     request = PrepareRequest.load(store, args.request)
-    try:
-        sweep = parse_sweep(request.sweep)
-        with tempfile.TemporaryDirectory() as scratch:
-            name = sweep.spec.snapshot
-            code = UnpackedSnapshot(store, name, Path(scratch, "code")) if name else None
-            site = OnCluster(request.uid, request.images, code, request.pod_template)
-            plan = make_plan(sweep, store, site)
-            prepared = Prepared(plan=choose_versions(store, plan, code) if code else plan)
-    except InputError as error:
-        prepared = Prepared(error=str(error))
-    prepared.save(store, args.output)
+    with hold(store):  # Until the plan names the runs and data that it reuses.
+        try:
+            sweep = parse_sweep(request.sweep)
+            with tempfile.TemporaryDirectory() as scratch:
+                name = sweep.spec.snapshot
+                code = UnpackedSnapshot(store, name, Path(scratch, "code")) if name else None
+                site = OnCluster(request.uid, request.images, code, request.pod_template)
+                plan = make_plan(sweep, store, site)
+                prepared = Prepared(plan=choose_versions(store, plan, code) if code else plan)
+        except InputError as error:
+            prepared = Prepared(error=str(error))
+        prepared.save(store, args.output)
 
 
 def run(args: argparse.Namespace) -> None:

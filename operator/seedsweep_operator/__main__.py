@@ -29,6 +29,7 @@ from seedsweep_operator.kube.client import KubeClient
 from seedsweep_operator.metrics import timings
 from seedsweep_operator.metrics.gauges import Gauges
 from seedsweep_operator.metrics.server import serve_metrics
+from seedsweep_operator.metrics.store_space import StoreSpace
 from seedsweep_operator.settings import Settings
 from seedsweep_operator.work_queue import Key, WorkQueue
 
@@ -127,6 +128,7 @@ def main() -> None:
 
     gauges = Gauges()
     prometheus_client.REGISTRY.register(gauges)
+    prometheus_client.REGISTRY.register(StoreSpace(store_of).follow(settings.stores))
     serve_metrics(args.listen, args.metrics_port, args.metrics_token)
     controller = Controller(settings, kube, gauges, store_of)
     prometheus_client.REGISTRY.register(controller.usage)

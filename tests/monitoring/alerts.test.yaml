@@ -167,3 +167,19 @@ tests:
             exp_annotations:
               summary: The seedsweep operator is down, or Prometheus cannot reach it.
               description: Running pods continue, but no sweep can start, advance or finish. Check the Deployment seedsweep-operator.
+
+  - name: a store that fills has an alert before it is full, until room is made
+    interval: 1m
+    input_series:
+      - {series: 'seedsweep_store_used_bytes{namespace="lab"}', values: 70x9 85x9 40x9}
+      - {series: 'seedsweep_store_capacity_bytes{namespace="lab"}', values: 100x29}
+    alert_rule_test:
+      - {alertname: SeedSweepStoreFilling, eval_time: 12m}
+      - alertname: SeedSweepStoreFilling
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {namespace: lab, severity: warning}
+            exp_annotations:
+              summary: The store of the namespace lab is 85% full.
+              description: "`seedsweep du -n lab` shows what it holds. `seedsweep gc` and `seedsweep delete` make room."
+      - {alertname: SeedSweepStoreFilling, eval_time: 21m}

@@ -10,6 +10,7 @@ import yaml
 
 from harness import prometheus, tools
 from seedsweep_core.status import Phase, Reason
+from seedsweep_operator.metrics import store_space
 from seedsweep_operator.metrics.gauges import FAMILIES
 
 UNIT_TESTS = Path(__file__).with_name("alerts.test.yaml")
@@ -39,7 +40,8 @@ def test_each_alert_passes_its_unit_tests(promtool, tmp_path):
 
 def test_the_alerts_use_names_that_the_operator_serves():
     queries = " ".join(rule["expr"] for rule in rules(render(*prometheus.WITH_CRDS)))
-    assert {*re.findall(r"seedsweep_(\w+)", queries)} - {*FAMILIES} == {"reconcile_errors_total"}
+    served = {*FAMILIES, *store_space.FAMILIES}
+    assert {*re.findall(r"seedsweep_(\w+)", queries)} - served == {"reconcile_errors_total"}
     for label, kind in {"phase": Phase, "reason": Reason}.items():
         named = "|".join(re.findall(rf'{label}[=!~]+"(.*?)"', queries)).split("|")
         assert {*named} <= {each.value for each in kind}

@@ -72,6 +72,14 @@ groups:
           summary: "The sweep {{ $labels.namespace }}/{{ $labels.sweep }} has failed."
           description: "`seedsweep watch {{ $labels.sweep }} -n {{ $labels.namespace }}` gives the cause and the fix."
 
+      - alert: SeedSweepStoreFilling
+        expr: max by (namespace) (seedsweep_store_used_bytes / seedsweep_store_capacity_bytes) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The store of the namespace {{ $labels.namespace }} is {{ $value | humanizePercentage }} full."
+          description: "`seedsweep du -n {{ $labels.namespace }}` shows what it holds. `seedsweep gc` and `seedsweep delete` make room."
+
       - alert: SeedSweepStoreDown
         expr: |
           count by (namespace) (max by (namespace, sweep) (seedsweep_waiting{reason="StoreUnavailable"}) == 1)

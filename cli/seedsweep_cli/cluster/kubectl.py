@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from seedsweep_cli.options import KUBECTL_OPTIONS
 from seedsweep_cli.terminal import say
 from seedsweep_core.errors import InputError
-from seedsweep_core.history import Revision, numbered, revisions
+from seedsweep_core.history import Revision, kept, numbered, revisions
 from seedsweep_core.status import Status
 from seedsweep_core.store import Store
 from seedsweep_core.store.proxy import DEPLOYMENT, ProxyStore
@@ -144,8 +144,8 @@ def find_revision(store: Store, name: str, number: int | None) -> Revision:
     """With no number, the last one of a sweep that has been deleted."""
     known = revisions(store, name)
     if number is None:
-        if not known:
+        if not kept(known):
             raise no_such_sweep(name)
         say(f"The sweep {name} has been deleted. This is its last revision.", stderr=True)
-        return known[-1]
+        number = max(kept(known))
     return numbered(known, name, number)

@@ -24,7 +24,7 @@ from seedsweep_cli.options import (
 )
 from seedsweep_cli.terminal import first_few, say, say_json
 from seedsweep_core.errors import InputError, StoreError
-from seedsweep_core.history import Revision, revisions
+from seedsweep_core.history import Revision, kept, revisions
 from seedsweep_core.ledger import read_runs
 from seedsweep_core.messages import Prepared
 from seedsweep_core.plan import Plan
@@ -57,7 +57,7 @@ def list_revisions(args: argparse.Namespace) -> int:
     kubectl = Kubectl(args)
     sweep = find_sweep(kubectl, args.name)
     with kubectl.store() as store:
-        known = list(enumerate(revisions(store, args.name), 1))
+        known = list(kept(revisions(store, args.name)).items())
     if not known and not sweep:
         raise no_such_sweep(args.name)
     if args.output:

@@ -5,7 +5,7 @@ import argparse
 from seedsweep_cli.local.history import commit_of, locate, no_results
 from seedsweep_cli.options import add_store_argument
 from seedsweep_cli.terminal import aligned, say
-from seedsweep_core.history import plan_of, revisions, sweep_names
+from seedsweep_core.history import kept, plan_of, revisions, sweep_names
 from seedsweep_core.ledger import ExperimentRuns, read_runs, read_tallies
 
 _EXPERIMENTS_SHOWN = 3
@@ -22,7 +22,7 @@ def main(args: argparse.Namespace) -> int:
     wanted, store = locate(args.sweep, args.store)
     rows = [["REVISION", "DATE", "COMMIT", "RUNS", "HEADLINE"]]
     for name in [wanted] if wanted else sweep_names(store):
-        for number, revision in enumerate(revisions(store, name), 1):
+        for number, revision in kept(revisions(store, name)).items():
             plan, done = plan_of(store, revision), revision.done
             if done < revision.total and not plan.until:  # It may have been stopped, or go on.
                 done = sum(

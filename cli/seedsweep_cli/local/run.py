@@ -1,6 +1,6 @@
 """The steps of `seedsweep run`: the same prepare, train and analyse that a cluster runs as Jobs."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -38,17 +38,19 @@ class EndedSweep:
 
 
 def run_sweep(source: SweepSource, options: RunOptions) -> EndedSweep:
-    with closing(HeadStart(options.workers)) as head_start:
-        return _run(source, options, head_start)
+    with closing(HeadStart(options.workers)) as head_start, ExitStack() as holds:
+        return _run(source, options, head_start, holds)
 
 
-def _run(source: SweepSource, options: RunOptions, head_start: HeadStart) -> EndedSweep:
+def _run(
+    source: SweepSource, options: RunOptions, head_start: HeadStart, holds: ExitStack
+) -> EndedSweep:
     if options.shard and options.again:
         raise InputError(
             "--again: each shard would start afresh. Start the sweep once with --again and no "
             "--shard, stop it with Ctrl-C, and then run the shards without --again"
         )
-    sweep = LocalSweep(source, options, to_run=True, before_planning=head_start.begin)
+    sweep = LocalSweep(source, options, to_run=True, before_planning=head_start.begin, holds=holds)
     if options.shard and sweep.plan.until:
         raise InputError("--shard: each round of `until` waits for all runs; use a fixed count")
     if options.baseline is not None:

@@ -3,18 +3,21 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from seedsweep_cli.local.history import LocalHistory
-from seedsweep_cli.terminal import first_few
+from seedsweep_cli.terminal import first_few, say
 from seedsweep_core.errors import InputError
 from seedsweep_core.ledger import Tally, read_tallies, read_tally
 from seedsweep_core.plan import PlannedExperiment
 from seedsweep_core.spec import SweepSpec
 from seedsweep_core.store import FolderStore, open_store
+from seedsweep_core.store.holds import hold
 from seedsweep_core.sweep_file import SweepSource
+from seedsweep_core.upkeep.needs import Needs
 from seedsweep_jobs.inputs.project_files import STORE_MARKER
 from seedsweep_jobs.inputs.staleness import StalenessChecker
 from seedsweep_jobs.inputs.workspace import Workspace
@@ -54,8 +57,12 @@ class LocalSweep:
         options: RunOptions,
         to_run: bool,
         before_planning: Callable[["LocalSweep", SweepSpec], None] = lambda *_: None,
+        holds: ExitStack | None = None,
     ) -> None:
-        """Without `to_run`, nothing is written to the store."""
+        """Without `to_run`, nothing is written to the store.
+
+        Until `holds` is closed, `gc` and `delete` spare what the sweep needs.
+        """
         sweep, keep, again = source.sweep, options.keep_runs, options.again
         self._command_is = source.command_is
         if options.data and not options.data.is_dir():
@@ -69,6 +76,7 @@ class LocalSweep:
             self.store.put(STORE_MARKER, b"Runs of seedsweep are kept here.\n")
         if to_run and workspace.state.root.exists():
             workspace.make_state_folder()
+        held = holds and holds.enter_context(hold(self.store, lambda text: say(text, stderr=True)))
         self.history = LocalHistory(self.store, sweep.metadata.name, workspace.folder)
         try:
             before_planning(self, sweep.spec)
@@ -95,6 +103,8 @@ class LocalSweep:
         experiments = [each.experiment for each in self.chosen]
         notes = [*plan.notes, *self._notes_on_kept_runs()]
         self.plan = plan.model_copy(update={"experiments": experiments, "notes": notes})
+        if held:
+            held.narrow(Needs.of(self.plan).model_dump_json().encode())
 
     def check_outputs_spare_baselines(self, out: Path) -> None:
         """Otherwise a second run would be compared with the first one's results, and pass."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seedsweep_core.errors import InputError, suggest
-from seedsweep_core.history import plan_of, revisions
+from seedsweep_core.history import kept, plan_of, revisions
 from seedsweep_core.layout import LEADING_COLUMNS, baseline_key
 from seedsweep_core.ledger import read_runs
 from seedsweep_core.numerals import parse_number
@@ -106,7 +106,7 @@ def _in_file(file: Path) -> BaselineRuns:
 
 def _in_store(store: Store, name: str) -> BaselineRuns:
     """The stored runs of the sweep in its last revision."""
-    known = revisions(store, name) if name == file_name(name) else []
+    known = [*kept(revisions(store, name)).values()] if name == file_name(name) else []
     if not known or (plan := plan_of(store, known[-1])) is None:
         raise InputError(
             f"{store.url} has no results of a sweep '{name}'; "

@@ -21,6 +21,7 @@ from seedsweep_core.records import RunRecord
 from seedsweep_core.spec import MAX_EXPERIMENTS, MAX_RUNS
 from seedsweep_core.status import MAX_FAILURES
 from seedsweep_core.store import Store
+from seedsweep_core.store.space import check_room
 from seedsweep_core.sweep_object import SweepObject
 from seedsweep_operator.model.actions import FailRun, SetAside
 from seedsweep_operator.model.observation import Observation, PinnedImage
@@ -68,6 +69,7 @@ class StoreReader:
         self._used = set()
         try:
             seen = self._observe(seen)
+            check_room(self._store)  # After the rest, so that the status still counts the runs.
         except StoreError as error:
             return replace(seen, store_error=str(error))
         except InputError:  # the reconciler reports it
