@@ -104,7 +104,7 @@ def test_an_upgrade_from_0_2_0_during_a_sweep_loses_nothing(old, source, tmp_pat
     (project / "train.sh").write_text(SCRIPT)
 
     def old_seedsweep(*arguments):
-        folders = [str(source / each) for each in ("core", "jobs", "analysis", "cli")]
+        folders = [str(source / each) for each in ("core", "jobs", "analysis", "operator", "cli")]
         environment = user.environment | {"PYTHONPATH": os.pathsep.join(folders)}
         command = (sys.executable, "-m", "seedsweep_cli", *arguments, "-n", old.namespace)
         return tools.run(*command, cwd=tmp_path, env=environment)
