@@ -77,7 +77,7 @@ def test_files_come_before_there_is_a_report_and_what_is_missing_is_named(cluste
     cluster.store.delete_below(cluster.add(2, {"model": b"2"}, extreme_of="study"))
     out, err = cluster.fetch("--files")
     assert cluster.fetched() == {"seed-0/a/model": b"0", "seed-0/empty": b"", "seed-1/model": b"1"}
-    assert out == f"Files: {cluster.out.parent} (3 of 2 runs, 2 B)\n"
+    assert out == f"Files: {cluster.out.parent} (3 files of 2 runs, 2 B)\n"
     assert "../net, seeds 0, 1: not kept: large: over `keepFiles.maxSize`" in err
     assert "seed 2: removed from the store by a better or worse run, or by `gc`: model" in err
     assert "no run has ended for seeds 3, 4" in err

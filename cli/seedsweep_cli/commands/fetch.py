@@ -186,7 +186,7 @@ def _summary(copied: list[CopiedRun], top: Path) -> str:
         advice = "" if copied else " Only what a command writes to $(run_dir) in a pod is kept."
         return f"Files: none.{advice}"
     runs = sum(bool(run.present) for run in copied)
-    count = f"{len(sizes):,} of {runs:,} run{'s' * (runs > 1)}"
+    count = f"{len(sizes):,} file{'s' * (len(sizes) > 1)} of {runs:,} run{'s' * (runs > 1)}"
     return f"Files: {top.absolute()} ({count}, {size_text(sum(sizes))})"
 
 
