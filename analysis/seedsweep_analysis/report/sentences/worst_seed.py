@@ -38,7 +38,7 @@ def bad_seeds(worst: WorstSeed) -> str:
     sentences = [two_groups(experiment)] if experiment.clusters else []
     if not found.count:
         sentences.append(
-            f"None of the {seeds} did far worse than the rest, but up to "
+            f"None of the {seeds} failed to learn, but up to "
             f"{percent_at_most(experiment.bad_seed_rate)} of new seeds could."
         )
     elif experiment.clusters and found.count == found.far_worse == len(experiment.clusters[1]):
