@@ -77,6 +77,7 @@ def test_ps_has_one_line_for_a_sweep_with_all_that_needs_attention(seedsweep):
     assert seedsweep("ps -A", sweep).splitlines()[1].split()[:2] == ["lab", "study"]
     assert "give -n or -A" in seedsweep("ps", None)
     assert json.loads(seedsweep("ps -o json", None)) == []
+    assert "10+ overdue" in seedsweep("ps", body(running=[running(1, True)] * MAX_RUNNING))
     del sweep["status"]
     assert "Preparing" in seedsweep("ps", sweep)
 

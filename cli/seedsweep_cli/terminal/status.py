@@ -11,7 +11,7 @@ from rich.table import Column, Table
 
 from seedsweep_analysis.formatting import counted, number
 from seedsweep_cli.terminal.summary import plain_text
-from seedsweep_core.status import EXPECTATIONS_MET, ExperimentStatus, Phase, Status
+from seedsweep_core.status import EXPECTATIONS_MET, MAX_RUNNING, ExperimentStatus, Phase, Status
 from seedsweep_operator.model.job_view import parse_time
 from seedsweep_operator.model.progress import duration
 
@@ -36,7 +36,7 @@ def troubles(status: Status) -> list[str]:
     if status.runs and status.runs.failed:
         notes.append(f"{status.runs.failed} failed")
     if overdue := sum(run.overdue for run in status.running):
-        notes.append(f"{overdue} overdue")
+        notes.append(f"{overdue}{'+' * (overdue == MAX_RUNNING)} overdue")
     nodes = dict.fromkeys(gpu.node for gpu in status.bad_gpus)
     return notes + [f"bad GPU on {node}" for node in nodes]
 

@@ -172,13 +172,13 @@ class Usage(Collector):
 
     def _holds(self, pods: Iterable[PodView]) -> Iterator[tuple[str, Hold]]:
         for pod in pods:
-            gpus = sum(
-                int(parse_quantity(amount))  # type: ignore[no-untyped-call]
+            amounts = [
+                parse_quantity(amount)  # type: ignore[no-untyped-call]
                 for container in pod.spec.get("containers", ())
                 for name, amount in container.get("resources", {}).get("limits", {}).items()
                 if name == self._gpu_resource or is_nvidia_gpu(name)
-            )
-            if hold := hold_of(pod, gpus):
+            ]
+            if hold := hold_of(pod, int(sum(amounts))):
                 yield pod.uid, hold
 
     def _save(
