@@ -29,6 +29,11 @@ SCRIPT = """
     echo "score: $(($1 * $1))"
     echo "loss: 0.$((100 - $1))"
 """
+# On a busy cluster seed 4 becomes overdue, and a second pod would train the seeds after it.
+_ITS_OWN = {"matchLabels": {"seedsweep.dev/sweep": "watched", "seedsweep.dev/step": "train"}}
+_APART = [{"labelSelector": _ITS_OWN, "topologyKey": "kubernetes.io/hostname"}]
+_AFFINITY = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": _APART}}
+ONE_POD_AT_A_TIME = {"spec": {"affinity": _AFFINITY}}
 
 
 @pytest.fixture
@@ -65,9 +70,15 @@ def test_the_dashboards_follow_a_sweep_and_end_at_its_summary(release, shell, sc
     def gauge(name, labels=""):
         return scraped.value(f"seedsweep_{name}{SWEEP}, {labels}}}")
 
+    def pod_of(seed):
+        def found():
+            running = release.sweep("watched")["status"]["running"]
+            return [run["pod"] for run in running if run["seed"] == seed]
+
+        return wait_for(f"seed {seed} to start", found, seconds=300)[0]
+
     def let_through(seed):
-        pods = release.of_sweep("pods", "watched", step="train")
-        [pod] = [each["metadata"]["name"] for each in pods if each["status"]["phase"] == "Running"]
+        pod = pod_of(seed)
         release.cluster.kubectl("exec", pod, "-c", "train", "--", "/bin/sh", "-c", f": >~/{seed}")
 
     experiment = shell(NAME, SCRIPT, owner, retries=1)
@@ -76,13 +87,13 @@ def test_the_dashboards_follow_a_sweep_and_end_at_its_summary(release, shell, sc
         {"name": "loss", "goal": "min", "pattern": r"loss: (\S+)"},
     ]
     sweep = sweep_file("watched", seeds={"count": 40}, parallelism=1, experiments=[experiment])
+    sweep["spec"]["podTemplate"] = ONE_POD_AT_A_TIME
     sweep["metadata"]["annotations"] = {"seedsweep.dev/owner": owner}
     release.cluster.apply(sweep)
     applied = time.monotonic()
 
     wait_for("interim statistics", lambda: gauge("scores_interim") == 1, seconds=300)
     wait_for("four runs", lambda: gauge("progress_ratio") == pytest.approx(4 / 40))
-    wait_for("the time left", lambda: gauge("time_left_seconds"))
     so_far = scraped.query(f'{{__name__=~"seedsweep_score(_seeds)?", {SWEEP[1:]}, metric="score"}}')
     interim = {labels.get("statistic", "seeds"): value for labels, value in so_far}
     assert (interim["seeds"], interim["max"]) in [(3, 4), (4, 9)]
@@ -93,8 +104,10 @@ def test_the_dashboards_follow_a_sweep_and_end_at_its_summary(release, shell, sc
     print(f"A finished run was in Prometheus after {time.monotonic() - ended:.1f} s.")
     wait_for("its status", lambda: release.sweep("watched")["status"]["progress"] == "5/40")
     print(f"It was in the status after {time.monotonic() - ended:.1f} s.")
+    pod_of(5)
+    wait_for("the time left", lambda: gauge("time_left_seconds"))
+    wait_for("its GPU", lambda: scraped.value(f'seedsweep_owner_gpus{{owner="{owner}"}}') == 1)
     assert queries_without_data(scraped) == []
-    assert scraped.value(f'seedsweep_owner_gpus{{owner="{owner}"}}') == 1
     let_through(5)
 
     status = release.wait("watched", "Failed", "Complete")["status"]
