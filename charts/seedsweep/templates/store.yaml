@@ -51,6 +51,9 @@ spec:
             - -ip=127.0.0.1
             - -ip.bind=127.0.0.1
             - -master.peers=none
+            # The default port. Unless it is named, the filer is redirected and connects twice. If
+            # those overlap, it hears of no new volumes, and cannot free what is deleted from them.
+            - -master.port.grpc=19333
             - -master.telemetry=false
             - -volume.max=10000
             - -volume.preStopSeconds=0
