@@ -47,12 +47,12 @@ def sweep_names(store: Store) -> list[str]:
 
 def revisions(store: Store, name: str) -> list[Revision]:
     """The oldest first, so that revision N is at N - 1."""
+    marks = set(store.keys(layout.deletions_prefix(name)))  # First, since they are removed last.
     keys = store.keys(layout.revisions_prefix(name))
-    found = store.map(lambda key: Revision.load(store, key), keys)
+    found = [*filter(None, store.map(lambda key: Revision.find(store, key), keys))]
     old = layout.last_local_plan_key(name)
     if all(each.plan_key != old for each in found) and (plan := Plan.find(store, old)):
         found.append(_revision_of(store, plan, old))
-    marks = set(store.keys(layout.deletions_prefix(name))) if found else set()
     for place, each in enumerate(found):
         if layout.deletion_key(name, each.plan_key) in marks:
             found[place] = each.model_copy(update={"deleted": True})

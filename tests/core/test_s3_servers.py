@@ -164,3 +164,16 @@ def test_an_untrusted_store_refuses_what_would_fill_its_memory(s3_url, monkeypat
         store.get("a/large")
     with pytest.raises(StoreError, match="has over 1 keys"):
         store.keys("a/")
+
+
+@pytest.mark.parametrize("before", [0, 5, 11, 12])
+def test_emptied_folders_hide_no_entry(s3_url, monkeypatch, before):
+    monkeypatch.setattr(s3, "PAGE_KEYS", 12)
+    store = open_store(s3_url)
+    kept = [f"sweeps/a/heartbeats/{n:02}" for n in range(before)]
+    kept += ["sweeps/a/revisions/1", "sweeps/b/revisions/1", "sweeps/z/revisions/1"]
+    emptied = [f"sweeps/{name}/i{n}/x" for name in "ab" for n in range(5)]
+    emptied += [f"sweeps/c{n}/x" for n in range(15)]
+    store.map(lambda key: store.put(key, b""), kept + emptied)
+    store.delete_many(emptied)
+    assert sorted(each.key for each in store.entries("sweeps/")) == kept

@@ -307,6 +307,28 @@ def test_nothing_needed_is_ever_removed_and_all_else_is(seed, monkeypatch):
     assert store.contents.keys() == NOT_OURS
 
 
+def test_a_sweep_that_is_not_prepared_yet_holds_up_removals_unless_it_waits():
+    world = World(seed=1)
+    store, status = world.store, {"conditions": []}
+    world.sweep("local-a")
+    spec = {"expect": [{"baseline": "local-a"}]}
+    new = world.submit("cluster-a", set()).body | {"status": status}
+    world.objects["cluster-a"] = new | {"spec": new["spec"] | spec}
+    store.put(unused := f"runs/{digest('unused')}/0.json", b"{}")
+    with pytest.raises(holds.StoreBusy, match="cluster-a is starting"):
+        collect(store, AT_ONCE, world.list_sweeps, patience=0)
+    since = {"observedGeneration": 1, "lastTransitionTime": "2027-01-01T00:00:00Z"}
+    status["conditions"].append({"type": "Waiting", "status": "True", "reason": "Queued"} | since)
+    assert unused in [each.key for each in collect(store, AT_ONCE, world.list_sweeps, patience=0)]
+    assert store.exists(layout.snapshot_key(new["spec"]["snapshot"]))
+    with pytest.raises(InputError, match="cluster-a has local-a as its baseline"):
+        Deletion(store, [Target("local-a")], world.list_sweeps).carry_out()
+    with pytest.raises(InputError, match="is a cluster's store"):
+        store.put(SweepObject(new).request_key, b"{}")
+        collect(store, AT_ONCE)
+    world.check()
+
+
 def test_the_requests_of_gc_do_not_grow_with_the_runs_that_stay():
     def requests(seeds):
         store, fingerprints = RacedStore(), [digest(number) for number in range(11)]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
-from seedsweep_cli.cluster.kubectl import SWEEPS, Kubectl
+from seedsweep_cli.cluster.kubectl import SWEEPS, Kubectl, current_status
 from seedsweep_cli.options import KUBECTL_OPTIONS, add_cluster_arguments
 from seedsweep_cli.terminal import aligned, say, say_json
 from seedsweep_core import layout
@@ -49,7 +49,7 @@ def opened(
 ) -> Iterator[tuple[Store, ListSweeps | None]]:
     if kubectl:
         with kubectl.store() as store:
-            yield store, lambda: map(SweepObject, kubectl.objects("get", SWEEPS))
+            yield store, lambda: _sweeps(kubectl)
         return
     store = open_store(location or layout.STATE_FOLDER)
     if isinstance(store, FolderStore) and not (
@@ -59,6 +59,13 @@ def opened(
             f"there is no store at {store.url}; name one with --store, or -n NAMESPACE"
         )
     yield store, None
+
+
+def _sweeps(kubectl: Kubectl) -> list[SweepObject]:
+    sweeps = [SweepObject(each) for each in kubectl.objects("get", SWEEPS)]
+    for each in sweeps:
+        current_status(each)  # Refuses a later release's status, which may hide that a sweep runs.
+    return sweeps
 
 
 def table(amounts: Mapping[str, Amount]) -> str:

@@ -17,7 +17,6 @@ from seedsweep_cli.terminal import first_few, say
 from seedsweep_core.errors import InputError
 from seedsweep_core.sweep_object import SweepObject
 from seedsweep_core.upkeep.deletion import Deletion, Target
-from seedsweep_core.upkeep.sweeps import has_ended
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,11 +40,11 @@ def main(args: argparse.Namespace) -> int:
     with opened(kubectl, places.pop()) as (store, list_sweeps):
         # The object of a sweep that has ended goes with it. Any other makes the deletion refuse.
         objects = list_sweeps() if list_sweeps else ()
-        ended = {each.uid: each.name for each in objects if each.name in whole and has_ended(each)}
+        ended = {each.uid: each.name for each in objects if each.name in whole and each.finished}
 
         def staying() -> list[SweepObject]:
             listed = list_sweeps() if list_sweeps else ()
-            return [each for each in listed if not (each.uid in ended and has_ended(each))]
+            return [each for each in listed if not (each.uid in ended and each.finished)]
 
         deletion = Deletion(store, targets, list_sweeps and staying)
         entries = deletion.preview()

@@ -5,23 +5,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError
 
 from seedsweep_core.errors import InputError, StoreError
-from seedsweep_core.store.base import BLOCK_BYTES, Entry, R, Store, T, checked
+from seedsweep_core.store.base import BLOCK_BYTES, Entry, R, Store, T, checked, is_key
 from seedsweep_core.store.s3_client import CONNECTIONS, code_of, connect, explain, status_of
 from seedsweep_core.store.space import read_space
 
 if TYPE_CHECKING:
-    from mypy_boto3_s3.type_defs import ObjectTypeDef
+    from mypy_boto3_s3.type_defs import ListObjectsV2OutputTypeDef as Page
 
 _ABSENT = {"NoSuchKey", "404"}
 _RACE_LOST = {409, 412}
 _NOT_UNDERSTOOD = {400, 405, 501}
 _RACE_TRIES = 5
+PAGE_KEYS = 1000
 MAX_UNTRUSTED_BYTES = 32 * 2**20
 MAX_UNTRUSTED_KEYS = 250_000
 
@@ -94,29 +95,51 @@ class S3Store(Store):
 
     def keys(self, prefix: str) -> list[str]:
         start = len(self._prefix)
-        return sorted(each["Key"][start:] for page in self._pages(prefix) for each in page)
+        listed = (each["Key"] for page in self._pages(prefix) for each in page.get("Contents", []))
+        return sorted(key[start:] for key in listed if not key.endswith("/"))
 
     def entries(self, prefix: str) -> list[Entry]:
         return [each for page in self.entry_pages(prefix) for each in page]
 
     def entry_pages(self, prefix: str) -> Iterator[list[Entry]]:
-        start = len(self._prefix)
-        for page in self._pages(prefix):
-            yield [Entry(e["Key"][start:], e["Size"], _seconds(e["LastModified"])) for e in page]
+        """SeaweedFS 4.18 drops the keys behind emptied folders that fill the rest of a page.
 
-    def _pages(self, prefix: str) -> Iterator[list["ObjectTypeDef"]]:
+        So below a prefix, where a key that is left out could cost data, large folders are walked
+        level by level. The whole store is listed plainly, as it has a folder for each run's files.
+        """
+        for page in self._pages(prefix, delimiter="/" if prefix else ""):
+            yield self._entries_in(page)
+            folders = [e["Prefix"][len(self._prefix) :] for e in page.get("CommonPrefixes", [])]
+            folders = [each for each in folders if is_key(each)]
+            firsts = self.map(lambda folder: next(self._pages(folder)), folders)
+            for folder, first in zip(folders, firsts, strict=True):
+                if first.get("IsTruncated") or len(first.get("Contents", [])) > PAGE_KEYS // 2:
+                    yield from self.entry_pages(folder)
+                else:
+                    yield self._entries_in(first)
+
+    def _entries_in(self, page: "Page") -> list[Entry]:
+        files = (each for each in page.get("Contents", []) if not each["Key"].endswith("/"))
+        start = len(self._prefix)
+        return [Entry(e["Key"][start:], e["Size"], _seconds(e["LastModified"])) for e in files]
+
+    def _pages(self, prefix: str, delimiter: str = "") -> Iterator["Page"]:
+        options: dict[str, Any] = {"Delimiter": delimiter} if delimiter else {}
         pages = self._client.get_paginator("list_objects_v2").paginate(
-            Bucket=self._bucket, Prefix=self._full(prefix) if prefix else self._prefix
+            Bucket=self._bucket,
+            Prefix=self._full(prefix) if prefix else self._prefix,
+            PaginationConfig={"PageSize": PAGE_KEYS},
+            **options,
         )
         count = 0
         with self._explained():
             for page in pages:
-                count += len(listed := page.get("Contents", []))
+                count += len(page.get("Contents", []))
                 if self._untrusted and count > MAX_UNTRUSTED_KEYS:
                     raise StoreError(
                         f"{self.url}/{prefix} has over {MAX_UNTRUSTED_KEYS} keys; remove some"
                     )
-                yield [each for each in listed if not each["Key"].endswith("/")]
+                yield page
 
     def upload(self, key: str, file: Path) -> None:
         with self._writing():

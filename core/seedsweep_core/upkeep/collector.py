@@ -16,7 +16,7 @@ from seedsweep_core.upkeep.sweeps import ListSweeps, StoredSweep, SweepReader
 
 PATIENCE_SECONDS = 60.0
 _BATCH = 500
-_MAX_TURNS = 50
+_PAUSE_SECONDS = 2
 _SMALL_FOLDERS = ("versions", "snapshots", "sources", "inputs")
 
 
@@ -36,18 +36,31 @@ class Collector:
     def remove(
         self,
         retention: Retention,
-        first: Callable[[float], None] = lambda now: None,
+        marks: Collection[str] = (),
+        first: Callable[[Mapping[str, StoredSweep]], None] | None = None,
         patience: float = PATIENCE_SECONDS,
     ) -> None:
-        """Adds to `removed`. `first` is called once, when no sweep can start."""
-        for number in range(_MAX_TURNS):
-            with turn(self._store, patience) as lease:
-                now = lease.look()[1]
-                if not number:
-                    first(now)
-                if self._remove(self._settled(retention, now), lease.may_remove):
-                    return
-        raise StoreBusy(f"sweeps keep starting in {self._store.url}; run `seedsweep gc` later")
+        """Adds to `removed`. `first` stores the `marks`, at a time when no sweep can start."""
+        deadline = time.monotonic() + patience
+        while True:
+            before = len(self.removed)
+            with turn(self._store, deadline - time.monotonic()) as lease:
+                sweeps = self.reader.read(now := lease.look()[1], marks)
+                if not (starting := [name for name, each in sweeps.items() if each.is_starting]):
+                    if first:
+                        first(sweeps)
+                        first, marks = None, ()
+                        sweeps = self.reader.read(now)
+                    if self._remove(self._settled(sweeps, retention, now), lease.may_remove):
+                        return
+            if len(self.removed) > before:
+                deadline = time.monotonic() + patience
+            elif time.monotonic() >= deadline:
+                who = f"the sweep {starting[0]} is" if starting else "sweeps keep"
+                raise StoreBusy(
+                    f"{who} starting, and may reuse any of {self._store.url}; try again later"
+                )
+            time.sleep(_PAUSE_SECONDS)
 
     def garbage(
         self, sweeps: Mapping[str, StoredSweep], retention: Retention, now: float
@@ -55,8 +68,9 @@ class Collector:
         found = Garbage(self.inventory, sweeps, retention, now).find()
         return [*{*found}.difference(self.removed)]
 
-    def _settled(self, retention: Retention, now: float) -> list[Entry]:
-        sweeps = self.reader.read(now)
+    def _settled(
+        self, sweeps: Mapping[str, StoredSweep], retention: Retention, now: float
+    ) -> list[Entry]:
         self.inventory.list_again(*_SMALL_FOLDERS)
         found = self.garbage(sweeps, retention, now)
         if any(each.key.partition("/")[0] in FOLDERS_OF_RUNS for each in found):

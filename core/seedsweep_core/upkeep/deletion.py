@@ -36,6 +36,7 @@ class Deletion:
     ) -> None:
         self._store, self._targets = store, targets
         self._collector = Collector(store, list_sweeps)
+        self._collector.inventory.list_again("sweeps")  # The first listing may have left keys out.
         self._plans = {target: [*self._plans_of(target)] for target in targets}
         self._marks = {
             layout.deletion_key(target.name, key)
@@ -49,7 +50,7 @@ class Deletion:
         return self._collector.find(_NOTHING_ELSE, self._marks)
 
     def carry_out(self, patience: float = PATIENCE_SECONDS) -> list[Entry]:
-        self._collector.remove(_NOTHING_ELSE, self._mark, patience)
+        self._collector.remove(_NOTHING_ELSE, self._marks, self._mark, patience)
         return self._collector.removed
 
     def _plans_of(self, target: Target) -> Iterator[str]:
@@ -62,7 +63,18 @@ class Deletion:
         yield from [e.key for e in stored.get(name, ()) if folder_of(e) in folders] or ["nothing"]
 
     def _check(self, sweeps: Mapping[str, StoredSweep]) -> None:
+        compared = {
+            expectation.get("baseline"): each.name
+            for sweep in sweeps.values()
+            for each in sweep.unplanned
+            for expectation in each.body["spec"].get("expect") or ()
+        }
         for target, plans in self._plans.items():
+            if target.name in compared:
+                raise InputError(
+                    f"the sweep {compared[target.name]} has {target.name} as its baseline, and has "
+                    "not read it yet; wait until it trains, or remove it"
+                )
             if (sweep := sweeps.get(target.name)) is None:
                 advice = f" {suggest(target.name, sweeps)}" if sweeps else ""
                 raise InputError(f"{self._store.url} has no sweep '{target.name}'.{advice}")
@@ -77,8 +89,8 @@ class Deletion:
                     f"`kubectl delete seedsweep {target.name} -n {sweep.objects[0].namespace}`"
                 )
 
-    def _mark(self, now: float) -> None:
-        self._check(self._collector.reader.read(now, self._marks))
+    def _mark(self, sweeps: Mapping[str, StoredSweep]) -> None:
+        self._check(sweeps)
         for name in {each.name for each in self._targets if each.number is not None}:
             # The date of a revision of 0.2.0, and so its number, is worked out from its runs.
             for each in revisions(self._store, name):

@@ -6,8 +6,6 @@ A document that cannot be read stops the survey, since what it needs would be un
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
-from pydantic import ValidationError
-
 from seedsweep_core import layout
 from seedsweep_core.errors import InputError, StoreError
 from seedsweep_core.history import Revision
@@ -41,6 +39,17 @@ class StoredSweep:
     @property
     def is_live(self) -> bool:
         return bool(self.held) or any(map(_may_train, self.objects))
+
+    @property
+    def unplanned(self) -> list[SweepObject]:
+        """Its objects that have yet to choose their runs and read their baselines."""
+        planned = {each.key for each in self.plans}
+        return [e for e in self.objects if not e.finished and e.plan_key not in planned]
+
+    @property
+    def is_starting(self) -> bool:
+        """One that is suspended or waits may do so for ever, or for the room that `gc` makes."""
+        return any(not (each.option("suspend") or _waits(each)) for each in self.unplanned)
 
     def is_deleted(self, plan_key: str) -> bool:
         is_current = any(each.plan_key == plan_key for each in self.objects)
@@ -153,13 +162,11 @@ def folder_of(entry: Entry) -> str:
     return entry.key.split("/", 3)[2]
 
 
-def has_ended(sweep: SweepObject) -> bool:
-    try:
-        return sweep.finished
-    except ValidationError:  # The operator is of a later release.
-        return False
+def _waits(sweep: SweepObject) -> bool:
+    condition = sweep.status.condition("Waiting")
+    return condition is not None and condition.status == "True"
 
 
 def _may_train(sweep: SweepObject) -> bool:
     """An invalid edit ends a sweep without a report, while its earlier pods go on."""
-    return not has_ended(sweep) or sweep.status.report is None
+    return not sweep.finished or sweep.status.report is None
