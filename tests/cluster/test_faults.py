@@ -88,7 +88,7 @@ def evict_the_model_in_mid_run(release, faults):
     def has_checkpoint():
         """A trainer hands over its first after some seconds."""
         beats = release.stored("sweeps/stormy/heartbeats/").values()
-        times.update(b["seconds"] for b in beats if b["state"] == "running" and b["begun"] > 0)
+        times.update(b["seconds"] for b in beats if b.get("state") == "running" and b["begun"] > 0)
         return times and max(times) - min(times) > 3.5
 
     wait_for("the first epochs", lambda: has_checkpoint() or ended(release), seconds=600, every=1)

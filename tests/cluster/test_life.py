@@ -42,8 +42,8 @@ def test_a_sweeps_life(release, shell):
     assert status_with(progress="1/2", trainingPods=1)["fractionDone"] == 0.5
 
     def gated():
-        name = running()
-        return name and "-0-1-" in name and release.stored("sweeps/life/heartbeats/") and name
+        runs = release.sweep("life")["status"].get("running", [])
+        return next((run["pod"] for run in runs if run["seed"] == 1), None)
 
     # As a kubelet does when its node shuts down: it marks the pod, then signals it.
     pod = wait_for("the second run's pod", gated)
@@ -54,6 +54,7 @@ def test_a_sweeps_life(release, shell):
     successor = wait_for("another pod", lambda: (name := running()) != pod and name)
     [job] = release.of_sweep("jobs", "life", step="train")
     assert "failed" not in job["status"]
+    wait_for("it to begin the run", lambda: gated() == successor)
 
     misspelt = {"spec": {"nodeSelecter": {"a": "b"}}}
     apply(podTemplate=misspelt)

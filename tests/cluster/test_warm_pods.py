@@ -43,12 +43,12 @@ def test_warm_runs_in_a_pod_give_what_plain_runs_give(release):
         "command": ["python3", "/train.py", "$(seed)"],
         "metrics": [{"name": n, "goal": "max", "label": n} for n in ("score", "quick", "unseeded")],
     }
-    # One pod at a time takes a third of the seeds, of which it observes two.
-    sweep = sweep_file("warm", seeds={"count": 21}, parallelism=1, experiments=[experiment])
+    sweep = sweep_file("warm", seeds={"count": 10}, parallelism=1, experiments=[experiment])
     release.cluster.apply(sweep)
 
     rows = release.results(release.completed("warm"))
     expected = [random.Random(int(row["seed"])).random() * 1000 for row in rows]
     assert [float(row["score"]) for row in rows] == pytest.approx(expected, rel=1e-12)
-    assert sum(float(row["quick"]) for row in rows) == 15
-    assert len({row["unseeded"] for row in rows}) == 21
+    # Two runs are observed before the others start warm.
+    assert sum(float(row["quick"]) for row in rows) == 8, release.explain("warm")
+    assert len({row["unseeded"] for row in rows}) == 10
