@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.cluster import images
+from harness.cluster.collector import collecting
 from harness.cluster.release import HOME, NAMESPACES, Release, restricted_namespace, sweep_file
 from harness.cluster.setup import GPUS, ready_cluster
 from harness.cluster.state import AUDIT_LOG
@@ -182,12 +183,15 @@ def fill(bench: Bench, args: argparse.Namespace) -> None:
 
 
 def large(bench: Bench, args: argparse.Namespace) -> None:
-    """Finishes the large sweep whose runs `fill` has mostly stored."""
+    """Finishes the large sweep whose runs `fill` has mostly stored, with `gc` running beside it."""
     bench.restart_operator()
     since = time.time()
     bench.cluster.apply(_large_sweep(bench, args))
-    [status], size = bench.wait("Complete", every=4)
-    bench.report(since, size)
+    bench.wait("Training")  # Until it has a plan, the runs from `fill` belong to no sweep.
+    with collecting(bench.cluster, SPACE) as rounds:
+        [status], size = bench.wait("Complete", every=4)
+        bench.report(since, size)
+    print(f"  {rounds}")
     for at, what, name in requests(since):
         if what == "create jobs":
             print(f"  Job {name} at {at - since:.1f} s")

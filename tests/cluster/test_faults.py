@@ -1,7 +1,8 @@
 """Whatever is killed, and whenever, a sweep's scores are those of an undisturbed run.
 
 SEEDSWEEP_FAULTS and SEEDSWEEP_FAULT_SEED choose how many faults strike, and their order. The sweep
-starts again from an empty store each time it ends, until they all have.
+starts again from an empty store each time it ends, until they all have. All the while, `gc`
+removes whatever it thinks is not needed.
 """
 
 import csv
@@ -19,6 +20,7 @@ import pytest
 from botocore.exceptions import BotoCoreError, ClientError
 
 from harness import tools
+from harness.cluster.collector import collecting
 from harness.cluster.faults import Faults
 from harness.cluster.release import sweep_file
 from harness.polling import wait_for
@@ -115,9 +117,16 @@ def strike_until_the_end(release, faults, waiting, struck, draw):
         time.sleep(draw.uniform(0, 4))  # so that faults meet the sweep in different states
 
 
+@pytest.fixture
+def gc(cluster):
+    with collecting(cluster) as rounds:
+        yield
+    print(rounds)
+
+
 @pytest.mark.timeout(900 + 20 * COUNT)
 @pytest.mark.alone
-def test_faults_lose_and_double_no_run(release, shell, data, tmp_path):
+def test_faults_lose_and_double_no_run(release, shell, data, gc, tmp_path):
     draw = random.Random(int(os.environ.get("SEEDSWEEP_FAULT_SEED", 0)))
     order = [*WEIGHTS, *draw.choices(list(WEIGHTS), list(WEIGHTS.values()), k=COUNT)][:COUNT]
     waiting, struck, rounds = draw.sample(order, COUNT), Counter(), 0
