@@ -241,8 +241,8 @@ class TrainingScheduler:
     def _assignment(self, demand: _Demand) -> tuple[str, Assignment]:
         sweep = self._sweep
         work = [[group.model_dump() for group in index] for index in demand.indexes]
-        purpose: object = work or [demand.series, self._number(demand.series), demand.avoided]
-        assignment_id = digest([sweep.attempt, purpose])
+        place = (demand.series, self._number(demand.series), demand.avoided)
+        assignment_id = digest([sweep.attempt, work or place])
         return assignment_id, Assignment(
             plan_key=sweep.plan_key,
             attempt=sweep.attempt,
