@@ -57,6 +57,15 @@ def weed():
     return conda_bin("seaweedfs", "seaweedfs=4.18") / "weed"
 
 
+def download(*command, seconds, **options):
+    """Retries, as apt can wait for ever on a stalled mirror, and fails if its lists are locked."""
+
+    def done():
+        return run("timeout", "--kill-after=10", seconds, *command, **options) is not None
+
+    wait_for(command, done, seconds=600, every=2)
+
+
 def unpacked(package):
     """The files of a Debian package. Installing one with a server would start a service."""
     folder = TOOLS / package
@@ -65,13 +74,9 @@ def unpacked(package):
         if not (folder / "root").exists():
             if not shutil.which("apt-get"):
                 raise UnavailableError(f"apt-get is needed to get {package}")
-
-            def downloaded():
-                if os.geteuid() == 0:
-                    run("apt-get", "update")
-                return run("apt-get", "download", package, cwd=folder) is not None
-
-            wait_for(f"Debian's {package}", downloaded, seconds=300, every=5)
+            if os.geteuid() == 0:
+                download("apt-get", "update", seconds=45)
+            download("apt-get", "download", package, seconds=120, cwd=folder)
             run("dpkg-deb", "--extract", max(folder.glob("*.deb")), folder / "draft")
             (folder / "draft").rename(folder / "root")
     return folder / "root"
@@ -86,7 +91,7 @@ def install_debian_packages(*packages):
     if os.geteuid() != 0:
         raise UnavailableError(f"root is needed to install {', '.join(packages)}")
     environment = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
-    apt = ("apt-get", "-o", "DPkg::Lock::Timeout=600")
-    # The time-out above does not cover the lock on the package lists.
-    wait_for("apt's package lists", lambda: run(*apt, "update") is not None, seconds=300, every=5)
-    run(*apt, "install", "--yes", "--no-install-recommends", *packages, env=environment)
+    install = ("apt-get", "install", "--yes", "--no-install-recommends", *packages)
+    download("apt-get", "update", seconds=45)
+    download(*install, "--download-only", seconds=120)
+    run(*install, "-o", "DPkg::Lock::Timeout=600", env=environment)

@@ -170,7 +170,8 @@ def base():
     ):
         if _buildah("inspect", "--type=image", tag, check=False).returncode:
             root = Path(folder, "root.tar")
-            tools.run("unshare", "--mount", "mmdebstrap", *contents, "bookworm", root)
+            bootstrap = ("unshare", "--mount", "mmdebstrap", *contents, "bookworm", root)
+            tools.download(*bootstrap, seconds=240)
             build_from(tag, recipe, {root.name: root})
     return tag
 
