@@ -121,6 +121,8 @@ class Heartbeat(Document):
     """How many more runs it would like to be given."""
     idle: bool = False
     """Whether it could start a run now, but has none."""
+    made_way_at: AwareDatetime | None = None
+    """The time of the `Grant` that told it to leave its GPUs to another sweep."""
 
 
 class Grant(Document):
@@ -133,6 +135,8 @@ class Grant(Document):
     """Give back the runs that have not begun."""
     leave: bool = False
     """Give them back, finish the others, and end."""
+    make_way: bool = False
+    """It leaves for the sake of another sweep."""
     proven: list[str] = Field(default_factory=list)
     """Of the experiments in `groups`, those that have a finished run and so are never given up."""
     outlook: dict[str, int] = Field(default_factory=dict)

@@ -38,7 +38,7 @@ class Pod:
         self.view = PodView(status, name, name, created=history.now)
         self.waiting, self.running, self.granted, self.leaving = deque(), None, 0, False
         self.outcomes, self.bad, self.streak, self.stored_at = {}, [], 0, None
-        self.node, self.device, self.last_seconds = "", "", None
+        self.node, self.device, self.last_seconds, self.made_way_at = "", "", None, None
 
     def place(self, node="first", device=""):
         self.node, self.device, self.started = node, device, self.history.now
@@ -55,6 +55,7 @@ class Pod:
         grant = Grant.find(history.store, grant_key(self.key))
         if grant and grant.number > self.granted:
             self.granted, self.leaving = grant.number, grant.leave
+            self.made_way_at = grant.at if grant.make_way else None
             if grant.recall or grant.leave:
                 self.waiting.clear()
             for run in ((group.fingerprint, s) for group in grant.groups for s in group.seeds):
@@ -125,7 +126,7 @@ class Pod:
             "wanted": max(ahead - len(self.waiting), 0),
             "idle": not self.held,
         }
-        own = ("node", "device", "granted", "outcomes", "bad", "streak", "stored_at")
+        own = ("node", "device", "granted", "outcomes", "bad", "streak", "stored_at", "made_way_at")
         usual |= {name: getattr(self, name) for name in own}
         Heartbeat(at=self.history.now, **usual | fields).save(self.history.store, self.key)
 

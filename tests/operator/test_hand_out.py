@@ -147,18 +147,34 @@ def test_pods_give_up_their_gpus_after_a_turn_and_old_jobs_do_not_pile_up():
     assert sum(view.trains for view in history.views()) <= 13
 
 
-def test_one_pod_makes_way_for_a_sweep_that_has_no_gpu_and_the_others_queue_behind_it():
-    history = Cluster(seeds={"count": 48}, parallelism=4)
-    history.until(lambda: history.done() >= 2)
-    before, since = history.live_pods(), history.now
-    history.operators[0]._waiting_for_gpus["other", "small"] = {GPU: since}
+def with_a_rival(gpus, parallelism):
+    history = Cluster(seeds={"count": 900}, gpus=[("a", "")] * gpus, parallelism=parallelism)
+    history.until(lambda: history.done() >= 30)
+    history.operators[0]._waiting_for_gpus["other", "small"] = {GPU: history.now}
+    return history
+
+
+@pytest.mark.parametrize(("gpus", "parallelism"), [(1, 1), (1, 4), (2, 2), (2, 4), (5, 5)])
+def test_a_gpu_is_left_free_for_a_sweep_that_has_none(gpus, parallelism):
+    """Any pod of its own in the queue could pass the other sweep's, which backs off for longer."""
+    history = with_a_rival(gpus, parallelism)
+    before = [pod for pod in history.live_pods() if pod.node]
     assert history.until(lambda: any(pod.view.ended for pod in before)) <= 8
-    waiting = [pod for pod in history.live_pods() if not pod.node]
-    assert waiting and all(pod.view.created > since for pod in waiting)
-    assert sum(pod.view.ended for pod in before) == 1
-    # If it cannot use the GPU after all, it costs each pod one restart and no more.
-    history.to_the_end()
-    assert sum(bool(pod.outcomes) for pod in history.workers) <= 4
+    history.gpus = history.gpus[:0]  # The pods that have a GPU keep it.
+    history.second()
+    for _ in range(12):
+        history.second()
+        assert len(history.live_pods()) == gpus - 1
+        assert history.sweep.status.phase is Phase.TRAINING
+
+
+@pytest.mark.parametrize("gpus", [1, 2, 6])
+def test_a_sweep_that_cannot_use_the_gpu_is_offered_it_ever_less_often(gpus):
+    history = with_a_rival(gpus, gpus)
+    start, busy = history.now, history.busy_seconds
+    history.until(lambda: history.now - start >= timedelta(seconds=500))
+    assert 3 <= sum(bool(pod.made_way_at) for pod in history.workers) <= 5
+    assert history.busy_seconds - busy >= 500 * gpus - 5 * 30
 
 
 def test_a_sweep_whose_pods_have_no_node_is_seen_by_the_others():

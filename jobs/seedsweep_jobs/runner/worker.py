@@ -42,6 +42,7 @@ class Worker(PodObserver, Supply):
         self._durations: deque[float] = deque(maxlen=8)
         self._granted = self._idle_threads = 0
         self._leaving = False
+        self._made_way_at: datetime | None = None
         self._store_error: StoreError | None = None
         self._idle_since: float | None = None
         self._longest_wait = 0.0
@@ -120,6 +121,7 @@ class Worker(PodObserver, Supply):
 
     def _accept(self, grant: Grant) -> None:
         self._granted, self._leaving = grant.number, grant.leave
+        self._made_way_at = grant.at if grant.make_way else None
         if grant.recall or grant.leave:
             self._give_back(everything=True)
         for group in grant.groups:
@@ -154,6 +156,7 @@ class Worker(PodObserver, Supply):
             "granted": self._granted,
             "wanted": 0 if self._leaving else max(self._enough(len(running)) - in_hand, 0),
             "idle": self._idle_since is not None,
+            "made_way_at": self._made_way_at,
         }
 
     def _enough(self, running: int) -> int:

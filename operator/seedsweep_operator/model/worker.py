@@ -1,6 +1,7 @@
 """A training pod, as the store and the cluster together describe it."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 
 from seedsweep_core.documents import Document
@@ -49,6 +50,10 @@ class Worker:
     @property
     def has_read_grant(self) -> bool:
         return self.grant is None or self.grant.number <= self.beat.granted
+
+    @property
+    def made_way_at(self) -> datetime | None:
+        return self.grant.at if self.grant and self.grant.make_way else self.beat.made_way_at
 
     @cached_property
     def waiting(self) -> set[RunKey]:

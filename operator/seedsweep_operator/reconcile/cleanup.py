@@ -50,11 +50,9 @@ def jobs_to_delete(settings: Settings, seen: Observation, phase: Phase) -> list[
     return [job for job in seen.jobs if not job.deleting and unwanted(job)]
 
 
-def drop_unplaced_pods(job: JobView, older_than: datetime | None = None) -> list[Action]:
+def drop_unplaced_pods(job: JobView) -> list[Action]:
     """Removes the Job's pods that have no node. Under Kueue it can only be removed as a whole."""
     unplaced = [pod for pod in job.pods if pod.live and not pod.node]
-    if older_than and not any(pod.created and pod.created <= older_than for pod in unplaced):
-        return []
     if not job.placed_pods:
         busy = any(pod.node and not pod.ended for pod in job.pods)
         return [DeleteJob(job.name)] if job.open_indexes and not busy else []

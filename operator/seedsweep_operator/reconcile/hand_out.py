@@ -10,7 +10,7 @@ import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from itertools import islice
 from typing import Any
 
@@ -73,6 +73,7 @@ class HandOut:
         self._share = math.ceil((self._free_count() + self._waiting) / pods)
         self._outlook = {k: len(v) // pods for k, v in islice(self._free.items(), _MAX_OUTLOOK)}
         self.answers: dict[str, Put] = {}
+        self.made_way = False
         self.granted_pods = {each.beat.pod for each in live if each.grant}
 
     def _free_count(self) -> int:
@@ -90,8 +91,8 @@ class HandOut:
     def has_unstarted_runs(self) -> bool:
         return bool(self._free or self._suspected or self._waiting)
 
-    def answer(self, make_way_for: datetime | None, all_stored: bool) -> list[Put]:
-        """`make_way_for` is the time since which another sweep has waited for a first GPU."""
+    def answer(self, make_way: bool, all_stored: bool) -> list[Put]:
+        """With `make_way`, one pod should leave its GPUs to another sweep."""
         asking = [each for each in self._workers if each.serves and each.has_read_grant]
         asking.sort(key=lambda each: (not each.beat.idle, len(each.held)))
         hungry = False
@@ -102,10 +103,10 @@ class HandOut:
                 self._send(worker, leave=True)
             elif self._rests(worker):
                 self._withhold(worker, leave=not beat.device)
-            elif make_way_for and self._should_make_way(worker, make_way_for):
+            elif make_way and not self.made_way and self._may_make_way(worker):
                 # All such pods go without, and the first one to finish a run leaves.
-                self._withhold(worker, leave=beat.idle)
-                make_way_for = None if beat.idle else make_way_for
+                self.made_way = beat.idle
+                self._withhold(worker, leave=beat.idle, make_way=beat.idle)
             elif not all(map(self._is_still_due, worker.waiting)):
                 self._send(worker, recall=True)
             elif beat.wanted > 0 and (runs := self._take(worker)):
@@ -124,18 +125,13 @@ class HandOut:
             run[0] in self._doubted or not self._seen.tallies[run[0]].given_up
         )
 
-    def _should_make_way(self, worker: Worker, since: datetime) -> bool:
-        """A later pod was behind the waiting one in the queue, and so is not in its way."""
-        created, beat = worker.pod and worker.pod.created, worker.beat
-        if not (created and created <= since and worker.grant):
-            return False
-        if any(each.grant and each.grant.leave and each.beat.idle for each in self._workers):
-            return False
-        return len(self._working) > 1 or beat.seconds >= _SHORTEST_TURN_SECONDS
+    def _may_make_way(self, worker: Worker) -> bool:
+        can_be_spared = len(self._working) > 1 or worker.beat.seconds >= _SHORTEST_TURN_SECONDS
+        return worker.grant is not None and can_be_spared
 
-    def _withhold(self, worker: Worker, leave: bool) -> None:
+    def _withhold(self, worker: Worker, leave: bool, make_way: bool = False) -> None:
         if leave or worker.waiting:
-            self._send(worker, recall=True, leave=leave)
+            self._send(worker, recall=True, leave=leave, make_way=make_way)
 
     def _send(self, worker: Worker, **fields: Any) -> None:
         grant = Grant(number=worker.beat.granted + 1, at=self._seen.now, **fields)

@@ -25,6 +25,7 @@ from seedsweep_operator.reconcile.bad_gpus import judge_gpus
 from seedsweep_operator.reconcile.cleanup import drop_unplaced_pods
 from seedsweep_operator.reconcile.deadly_runs import find_deadly_runs
 from seedsweep_operator.reconcile.diagnosis import explain_failure
+from seedsweep_operator.reconcile.fairness import Offer, offer_of
 from seedsweep_operator.reconcile.hand_out import HandOut, Terms
 from seedsweep_operator.reconcile.packing import into_indexes, share_pods
 from seedsweep_operator.retry_policy import fruitless_jobs, next_training_try, used_a_try
@@ -59,7 +60,7 @@ class TrainingScheduler:
         self, settings: Settings, seen: Observation, plan: Plan, paused: Collection[str]
     ) -> None:
         """`paused` names the series that must get no new pods."""
-        self._settings, self._seen, self._plan, self._paused = settings, seen, plan, paused
+        self._settings, self._seen, self._plan, self._paused = settings, seen, plan, {*paused}
         self._sweep = seen.sweep
         spec = seen.sweep.spec
         needs = {e.fingerprint: (e.entry, e.image, framework_of(e)) for e in plan.experiments}
@@ -159,14 +160,12 @@ class TrainingScheduler:
         workers = [each for each in seen.workers if any(each.job is job for job in active)]
         placed = sum(job.placed_pods for job in active)
         hand_out = HandOut(seen, self._terms, free, workers, placed, shape.gpus if shape else 0)
-        rivals = [seen.others_waiting[r] for j in active for r in j.gpus & {*seen.others_waiting}]
-        rival = max(rivals) if rivals and placed else None
-        actions += hand_out.answer(rival, all_stored)
-        for job in active:
-            if not hand_out.has_unstarted_runs and not hand_out.answers:
-                actions += drop_unplaced_pods(job)
-            elif rival:  # They are created again, and then stand behind the rival's in the queue.
-                actions += drop_unplaced_pods(job, older_than=rival)
+        offer = offer_of(seen, jobs)
+        actions += hand_out.answer(offer is Offer.DUE, all_stored)
+        if offers_gpu := hand_out.made_way or offer is Offer.OPEN:
+            self._paused.add(series)
+        if offers_gpu or not (hand_out.has_unstarted_runs or hand_out.answers):
+            actions += chain.from_iterable(map(drop_unplaced_pods, active))
         self._spare += hand_out.resting_pods
         serving = {pod.name for job in active for pod in job.pods if pod.live}
         fresh = sum(job.max_pods for job in active) - len(hand_out.granted_pods & serving)
