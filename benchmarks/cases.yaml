@@ -17,7 +17,8 @@ Own transformer: {seeds: 24, model: "own_modules:Encoder", dataset: etth1, param
 Own LSTM: {seeds: 12, model: "own_modules:Recurrent", dataset: etth1, params: {epochs: 1, kind: LSTM}}
 Own GRU: {seeds: 12, model: "own_modules:Recurrent", dataset: etth1, params: {epochs: 1, kind: GRU}}
 Own LeNet: {seeds: 24, model: "own_modules:lenet", dataset: cifar10-sample.npz, rows: 4000, params: {epochs: 2}}
-VAE: {seeds: 96, example: vae, params: {epochs: 40}}
+VAE: {seeds: 96, example: vae}
+VAE, 40 epochs: {seeds: 96, example: vae, params: {epochs: 40}}
 Physics-informed network: {seeds: 96, example: pinn, params: {epochs: 14}}
 GPT: {seeds: 96, example: gpt, params: {epochs: 1}}
 TSMixer: {seeds: 100, model: tsmixer, dataset: ETTh1.csv, rows: 3000, params: {epochs: 2}}
