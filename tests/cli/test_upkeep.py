@@ -56,6 +56,9 @@ def test_deleting_revisions_keeps_the_others_whole_and_their_numbers(project, ca
     assert call("history").splitlines()[-1].startswith("test@4")
     call("gc", "--logs=0")
     assert not files_in(store / "logs")
+    explanation, outcome = project.call("logs", "--seed=1").splitlines()
+    assert explanation.startswith("The store has no log of this run.")
+    assert outcome.endswith(f"score {project.column('score')[1]:g}")
     assert "2 stored, 0 to train" in project.call("run")
 
     assert "Did you mean 'test'" in call("delete", "tests", expect=2)

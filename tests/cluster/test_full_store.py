@@ -39,8 +39,8 @@ def test_a_full_store_is_named_and_recovers(release, small_store, shell, tmp_pat
     cluster, user = release.cluster, Terminal(release.cluster, tmp_path, SPACE)
     experiment = shell("job", CHATTY, uuid.uuid4().hex, checkDeterminism=False)
 
-    def apply(seeds):
-        spec = {"seeds": {"count": seeds}, "gpus": 0, "parallelism": 1, "experiments": [experiment]}
+    def apply(**seeds):
+        spec = {"seeds": seeds, "gpus": 0, "parallelism": 1, "experiments": [experiment]}
         cluster.apply(
             sweep_file("chatty", **spec) | {"metadata": {"name": "chatty", "namespace": SPACE}}
         )
@@ -51,7 +51,8 @@ def test_a_full_store_is_named_and_recovers(release, small_store, shell, tmp_pat
                 f"/apis/seedsweep.dev/v1alpha1/namespaces/{SPACE}/seedsweeps/chatty"
             )
             state = condition(sweep, kind)
-            return state.get("status") == "True" and text in state["message"] and sweep
+            is_current = state.get("observedGeneration") == sweep["metadata"]["generation"]
+            return is_current and state["status"] == "True" and text in state["message"] and sweep
 
         return wait_for(f"chatty to be {kind}", found, seconds=400, every=1)
 
@@ -62,7 +63,7 @@ def test_a_full_store_is_named_and_recovers(release, small_store, shell, tmp_pat
     def usage():
         return json.loads(user.seedsweep("du", "-o", "json").stdout)
 
-    apply(seeds=200)
+    apply(count=200)
     full = sweep_once("Waiting", f"s3://seedsweep-{SPACE} is full")
     assert condition(full, "Waiting")["reason"] == "StoreUnavailable"
     seen = wait_for("the gauges", lambda: (now := gauges()).get("full") and now, every=3)
@@ -71,12 +72,17 @@ def test_a_full_store_is_named_and_recovers(release, small_store, shell, tmp_pat
     assert before["volume"]["full"] and before["kinds"]["logs"]["bytes"] > 20 * 2**20
     assert "still uses chatty" in user.seedsweep("delete", "chatty", status=2).stderr
 
-    apply(seeds := before["kinds"]["runs"]["files"] + 8)
+    apply(count=(seeds := before["kinds"]["runs"]["files"] + 8))
     with collecting(cluster, SPACE, pause=15):
         user.seedsweep("gc", "--logs=0")
         status = sweep_once("Complete")["status"]
     assert status["runs"] == {"total": seeds, "done": seeds, "failed": 0, "missing": 0}
-    assert f"score: {seeds - 1}" in user.seedsweep("logs", "chatty", f"--seed={seeds - 1}").stdout
+
+    # Any of those seeds may have ended while the store was full, so only a new one must have a log.
+    wait_for("room", lambda: (now := usage()["volume"])["used"] < 0.8 * now["capacity"], every=3)
+    apply(list=[1000])
+    sweep_once("Complete")
+    assert "score: 1000" in user.seedsweep("logs", "chatty", "--seed=1000").stdout
 
     assert "seedsweep/chatty deleted" in user.seedsweep("delete", "chatty").stderr
     after = usage()

@@ -26,6 +26,10 @@ from seedsweep_core.records import RunLog, RunRecord
 from seedsweep_core.store import Store
 
 _POLL_SECONDS = 2
+_NO_LOG = (
+    "The store has no log of this run. Logs are missing after `seedsweep gc --logs`, for runs that "
+    "ended while the store was full, and for runs that 0.2.0 made on your own machine."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -149,13 +153,16 @@ def _find_run(store: Store, plan: Plan, attempt: str, args: argparse.Namespace) 
 
 
 def _conclude(run: _Run, record: RunRecord | None, log: RunLog | None, as_json: bool) -> None:
-    text = log.since(0) if log else _training_summary(record) if record else ""
+    is_command = run.experiment.task.kind == "command"
+    text = log.since(0) if log else _in_place_of_log(record, is_command) if record else ""
     if as_json:
         head = {"experiment": run.experiment.name, "seed": run.seed, "log": text}
         say_json(head | {"record": record.model_dump(mode="json") if record else None})
         return
     if text and not log:
         say(text)
+    if record and is_command and not log:
+        say(_NO_LOG, stderr=True)
     if record is None:
         ending = "has no result so far"
     elif record.failure:
@@ -167,8 +174,10 @@ def _conclude(run: _Run, record: RunRecord | None, log: RunLog | None, as_json: 
     say(f"{run.experiment.name}, seed {run.seed} {ending}", stderr=True)
 
 
-def _training_summary(record: RunRecord) -> str:
-    """Stands in for the log of a model's run, since many seeds share one process's output."""
+def _in_place_of_log(record: RunRecord, is_command: bool) -> str:
+    """A model's run never has a log, since many seeds share one process's output."""
+    if is_command:
+        return record.failure.log_tail if record.failure else ""
     epochs = max(map(len, record.series.values()), default=0)
     lines = [f"{name}: {value}" for name, value in record.environment.items()]
     for epoch in range(epochs):
