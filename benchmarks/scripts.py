@@ -24,6 +24,10 @@ CASES = {
     "trainer": ["hugging_face_trainer.py", "--seed", "{seed}"],
     "keras": ["keras_convnet.py", "--seed", "{seed}"],
     "sklearn": ["sklearn_forest.py", "--seed", "{seed}"],
+    "numpy": ["numpy_regression.py", "--seed", "{seed}"],
+    "bandit-long": ["bandit.py", "{seed}", "4000000"],
+    "bandit-short": ["bandit.py", "{seed}", "400000"],
+    "bandit-instant": ["bandit.py", "{seed}", "100"],
 }
 SCORE = r"test loss: (\S+)"
 ENV = {
@@ -133,8 +137,8 @@ def main() -> int:
             peers = [PEERS[peer](next(folders), command, args.seeds) for peer in args.peers]
         same = all(theirs == scores for _, theirs in peers)
         all_same &= same
-        cells = [case, f"{one:.1f} s", f"{share:.0%}", f"{ours:.1f} s"]
-        cells += [f"{seconds:.1f} s ({seconds / ours:.1f}×)" for seconds, _ in peers]
+        cells = [case, f"{one:.2g} s", f"{share:.0%}", f"{ours:.1f} s"]
+        cells += [f"{seconds:.1f} s ({seconds / ours:.2f}×)" for seconds, _ in peers]
         cells.append("not compared" if not peers else "yes" if same else "NO")
         print(f"| {' | '.join(cells)} |", flush=True)
     return int(not all_same)

@@ -425,6 +425,16 @@ def test_quick_imports_are_not_worth_a_server_or_a_note(lab):
     assert seen.records[-1].plain_because.startswith("imports take only")
 
 
+def test_small_imports_are_worth_a_server_if_they_add_up(lab, monkeypatch):
+    monkeypatch.setattr(starts, "MIN_SHARE", 0)  # On a busy machine, the rest of a run is slow.
+    lab.install(quick="import time\ntime.sleep(0.05)")
+    experiment = lab.experiment("import quick\nprint('score: 1')")
+    assert lab.sweep(experiment, seeds=16).warm == [*range(2, 16)]
+    monkeypatch.setattr(starts, "MIN_TOTAL_SECONDS", 60)
+    seen = lab.sweep(experiment)
+    assert not seen.warm and not seen.notes
+
+
 def test_a_few_runs_are_not_worth_a_server(lab, monkeypatch):
     monkeypatch.undo()
     seen = lab.sweep(lab.experiment("import slow\nprint('score: 1')"), seeds=4)

@@ -35,9 +35,9 @@ from seedsweep_jobs.warm.observations import (
     read_observation,
 )
 
-MIN_SECONDS = 0.2
-"""Imports that take less are not worth a warm start, or a note."""
+NOTE_SECONDS = 0.2  # Imports that take less are not worth a note.
 MIN_SHARE = 0.05  # Of a run's time.
+MIN_TOTAL_SECONDS = 0.5  # Saving less in all is not worth repeating a seed.
 COST_IN_RUNS = 1  # The server's imports and the proof together make up one plain run.
 MAX_SERVERS = 4  # Each holds its packages in memory.
 MAX_STARTS = 4  # Of the servers for one program.
@@ -212,7 +212,7 @@ class WarmStarts:
         if program.server:
             return _WarmStart(self, program, program.server)
         if reason := self._reason_against(program):
-            if program.import_seconds >= MIN_SECONDS and reason != _FEW_RUNS:
+            if program.import_seconds >= NOTE_SECONDS and reason != _FEW_RUNS:
                 self._say(experiment, f"Each run starts a new Python, because {reason}.")
             return Start(self.launcher, self.for_users(reason))
         program.ready_at, program.starts = (
@@ -223,13 +223,14 @@ class WarmStarts:
 
     def _reason_against(self, program: _Program) -> str:
         saved, seconds = program.saved_seconds, program.run_seconds
-        enough = max(MIN_SECONDS, MIN_SHARE * seconds)
+        enough = MIN_SHARE * seconds
         if program.import_seconds < enough:
             return f"imports take only {program.import_seconds:.2g} s of a run's {seconds:.3g} s"
         if saved < enough or program.starts >= MAX_STARTS:
             return program.limited_because or "its packages could not be shared"
         # Each slot starts one more plain run while the server is prepared.
-        if (self._remaining(program) + 1 - len(self.slots)) * saved <= COST_IN_RUNS * seconds:
+        total = (self._remaining(program) + 1 - len(self.slots)) * saved
+        if total <= max(MIN_TOTAL_SECONDS, COST_IN_RUNS * seconds):
             return _FEW_RUNS
         if not program.run_to_repeat:
             if not (leftover := program.runs[-1].leftover):
@@ -266,7 +267,7 @@ class WarmStarts:
                 return
             program.server = server
             if program.import_seconds - program.saved_seconds >= max(
-                MIN_SECONDS, plain.outcome.seconds / 4
+                NOTE_SECONDS, plain.outcome.seconds / 4
             ):
                 because = program.limited_because
                 self._say(experiment, f"Each run repeats some imports, because {because}.")
@@ -308,7 +309,7 @@ class WarmStarts:
             command = run.argv[: len(run.argv) - len(seen.arguments) + 1]
             if reason := _reason_not_to_fork(run, command, seen):
                 self._known[experiment.fingerprint] = reason
-                if seconds >= MIN_SECONDS:
+                if seconds >= NOTE_SECONDS:
                     self._say(experiment, f"Each run starts a new Python, because {reason}.")
                 return
             env = frozenset((k, "" if k in run.per_run else v) for k, v in run.env.items())
