@@ -6,6 +6,8 @@ runs and warm starts are those of `seedsweep run`.
 
 import inspect
 import itertools
+import linecache
+import marshal
 import math
 import numbers
 import os
@@ -15,7 +17,8 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from types import CodeType
+from typing import IO, Any
 
 import cloudpickle
 from rich.console import Console
@@ -194,6 +197,20 @@ def _camel_case(name: str) -> str:
     return first + "".join(map(str.capitalize, rest))
 
 
+class _PicklerWithSources(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps what a traceback needs. cloudpickle itself drops the names of cells and files."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        super().__init__(stream)
+        self.sources: dict[str, list[str]] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, CodeType):
+            return super().reducer_override(value)
+        self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+        return marshal.loads, (marshal.dumps(value),)
+
+
 @contextmanager
 def _payload(payload: call_function.Payload) -> Iterator[None]:
     """Hands the function to runs in a file that is not one of their inputs; its digest is."""
@@ -203,9 +220,10 @@ def _payload(payload: call_function.Payload) -> Iterator[None]:
         with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as stream:
             pickle.dump([os.fspath(each) for each in sys.path], stream)
             try:
-                cloudpickle.dump(tuple(payload), stream)
+                (pickler := _PicklerWithSources(stream)).dump(tuple(payload))
             except (TypeError, pickle.PicklingError) as error:
                 raise InputError(_cannot_copy(error)) from None
+            pickle.dump(pickler.sources, stream)
         os.environ[call_function.PAYLOAD_VARIABLE] = str(file)
         yield
     finally:

@@ -35,6 +35,7 @@ COMMANDS = {
     "fetch": "download a sweep's report from a cluster",
 }
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED, EXIT_READER_GONE = 1, 2, 130, 141
+_NO_DASHES = "put `--` before your command, as in: -n 20 -- python train.py --seed {seed}"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,8 +44,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)
     argv = sys.argv[1:] if argv is None else argv
     command = None
-    if argv and argv[0] in ("run", "submit") and "--" in argv:
-        argv, command = argv[: argv.index("--")], argv[argv.index("--") + 1 :]
+    if argv and argv[0] in ("run", "submit"):
+        if "--" in argv:
+            argv, command = argv[: argv.index("--")], argv[argv.index("--") + 1 :]
+        elif any("{seed}" in word for word in argv):  # argparse would take its options for ours.
+            say(f"error: {_NO_DASHES}", stderr=True)
+            return EXIT_BAD_INPUT
     parser = make_parser(argv[:1])
     args = parser.parse_args(argv, argparse.Namespace(command=command))
     if args.version:

@@ -5,6 +5,7 @@ It calls the user's function, and writes the scores where every command may writ
 
 import inspect
 import json
+import linecache
 import os
 import pickle
 import sys
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from seedsweep_jobs.function_digest import SessionValue
 
 PAYLOAD_VARIABLE = "SEEDSWEEP_FUNCTION"
-"""Names a file with two pickles: the caller's `sys.path`, and the fields of a `Payload`."""
+"""Names a file with three pickles: the caller's `sys.path`, the fields of a `Payload`, and the
+lines of each notebook cell or script that its code comes from."""
 
 
 class Payload(NamedTuple):
@@ -75,6 +77,9 @@ def main(key: str, seed: str) -> None:
     with Path(os.environ[PAYLOAD_VARIABLE]).open("rb") as file:
         sys.path[:] = pickle.load(file)
         function, calls, metrics, session_values = Payload(*pickle.load(file))
+        # A traceback that read a script's lines from disk would make all of it an input of the run.
+        for name, lines in pickle.load(file).items():
+            linecache.cache[name] = (0, None, lines, name)
     if session_values:
         _restore(session_values)
     del sys.argv[1:]  # They would confuse a function that parses the command line.

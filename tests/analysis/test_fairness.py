@@ -102,4 +102,4 @@ def test_bad_seeds_are_named_in_every_experiment_and_have_one_upper_limit():
 def test_the_terminal_says_what_cvar_is_for_that_many_runs(tmp_path, capsys, seeds, words):
     on_tasks("task", 1, seeds).to_csv(path := tmp_path / "runs.csv", index=False)
     assert main(["analyze", str(path), "--metric", "score:max", "--out", str(tmp_path)]) == 0
-    assert words in capsys.readouterr().out
+    assert words in " ".join(capsys.readouterr().out.split())

@@ -90,6 +90,7 @@ def test_labels_as_frameworks_print_them(printed, expected):
         (["--", "sh", "-c", "exit 7"], "exited with code 7"),
         (["--", "echo", "hello"], "no labelled number"),
         (["--"], "no command"),
+        (["-n", "3", "python", "train.py", "--seed", "{seed}"], "put `--` before your command"),
         ([], "give a sweep file"),
     ],
 )

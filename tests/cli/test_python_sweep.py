@@ -107,6 +107,19 @@ def test_a_module_beside_the_script_counts_as_an_input(project):
         assert subprocess.check_output([sys.executable, "code/main.py"], text=True).strip() == total
 
 
+def test_showing_a_line_of_the_script_does_not_make_the_script_an_input(project):
+    script = """
+        import warnings, seedsweep
+        def train(seed):
+            warnings.warn("careful")
+            return 1 / seed
+        seedsweep.sweep(train, 2, metrics="acc:max")
+    """
+    for unrelated, expected in ("1", "return 1 / seed"), ("2", "1 stored, 1 to train"):
+        project.write("main.py", f"{script}    unrelated = {unrelated}")
+        assert expected in subprocess.getoutput(f"{sys.executable} main.py")
+
+
 def test_values_that_were_set_in_an_imported_module_reach_the_runs(project, monkeypatch):
     module = """
         import enum, threading
@@ -164,7 +177,11 @@ def test_the_readmes_cell_shows_the_report_in_a_notebook(monkeypatch, tmp_path):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     (cell,) = (each.text for each in blocks_in(README.read_text()) if "sweep(" in each.text)
     cell = cell.replace("seeds=20", "seeds=2")
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for _ in "12"])
-    first, again = NotebookClient(notebook, kernel_name="python3").execute().cells
+    faulty = "def fails(seed):\n    return 1 / seed\nseedsweep.sweep(fails, 2, metrics='x:max')"
+    notebook = nbformat.v4.new_notebook(
+        cells=[*map(nbformat.v4.new_code_cell, [cell, cell, faulty])]
+    )
+    first, again, failed = NotebookClient(notebook, kernel_name="python3").execute().cells
+    assert "return 1 / seed" in html.unescape(failed.outputs[-1].data["text/html"])
     assert "train lr=0.01" in html.unescape(first.outputs[-1].data["text/html"])
     assert "4 stored, 0 to train" in again.outputs[0].text

@@ -71,3 +71,9 @@ def test_a_label_that_lacks_words_gets_them(failure_of):
     metric = {"name": "score", "goal": "max", "label": "test acc"}
     message = failure_of(["echo", "epoch 3, Test_Accuracy (top-1): 0.9"], metric)
     assert message.endswith("as in `label: Test_Accuracy (top-1)`")
+
+
+def test_a_mistyped_label_gets_the_nearest_that_was_printed(failure_of):
+    metric = {"name": "score", "goal": "max", "label": "test accuracy"}
+    message = failure_of(["printf", r"loss: 0.1\ntest acc: 0.9\n"], metric)
+    assert message.endswith("matched nothing in the output. Did you mean 'test acc'?")

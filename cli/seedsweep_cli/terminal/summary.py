@@ -58,7 +58,7 @@ def _table(analysis: "Analysis") -> Table:
 def _on_cvar(analysis: "Analysis") -> str:
     single = [tail_size(len(each.losses)) == 1 for each in analysis.experiments if each.losses]
     if all(single):
-        return "With so few runs, CVaR is just the worst score.\n"
+        return "CVaR, the mean of the worst 5% of runs, is just the worst score with so few.\n"
     few = ", or the worst score where there are few runs" * any(single)
     return f"CVaR is the mean of the worst 5% of runs{few}.\n"
 

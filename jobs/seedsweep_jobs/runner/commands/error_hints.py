@@ -5,8 +5,10 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from seedsweep_core.errors import suggest
 from seedsweep_core.spec import Metric
 from seedsweep_core.values import fill
+from seedsweep_jobs.scores.from_output import labelled_numbers
 
 _VARIABLE = re.compile(r"(?:--?[\w-]+=|[\w.]+=)?(?:\$\{?(\w+)\}?|\{\{?(\w+)\}\}?)")
 _OPERATORS = ("|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1")
@@ -60,6 +62,8 @@ def on_no_match(metric: Metric, output: str) -> str:
         words = r"[\W_]*".join(map(re.escape, re.findall(r"[^\W_]+", metric.label)))
         if found := re.search(rf"[\w/-]*{words}[^:=\n]*(?=[:=])", output, re.IGNORECASE):
             return f". Give all the words before the number, as in `label: {found[0].strip()}`"
+        if labels := labelled_numbers(output):
+            return f". {suggest(metric.label, labels).removesuffix('.')}"
     if metric.pattern:
         found = re.search(metric.pattern, output, re.IGNORECASE | re.MULTILINE)
         if found and not re.search(metric.pattern, output, re.MULTILINE):
