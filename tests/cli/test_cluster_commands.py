@@ -108,6 +108,13 @@ def test_fetch_marks_an_interim_report_and_writes_all_of_it_or_nothing(cluster, 
     assert [file.read_text() for file in (cluster / "out").iterdir()] == ["text"] * 3
 
 
+def test_logs_says_that_it_shows_a_local_sweep_of_the_same_name(cluster, capsys):
+    options = ["--name=study", "-n1", "--metric=score:max"]
+    assert main(["run", *options, "--", "echo", "score: {seed}"]) == 0
+    assert main(["logs", "study", "--seed=7"]) == 2
+    assert "study on this machine. For a cluster's, add --cluster" in capsys.readouterr().err
+
+
 def test_logs_gives_a_models_epochs_and_names_what_is_unclear(cluster, capsys):
     store, plan = FolderStore(cluster / "store"), plan_of(SWEEP.spec)
     Prepared(plan=plan).save(store, SWEEP.plan_key)

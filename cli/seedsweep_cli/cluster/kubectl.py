@@ -23,6 +23,7 @@ from seedsweep_core.store.proxy import DEPLOYMENT, ProxyStore
 from seedsweep_core.sweep_object import SweepObject
 
 SWEEPS = "seedsweeps.seedsweep.dev"
+_ASK_DOCTOR = "`seedsweep doctor -n NAMESPACE` checks the installation and your rights."
 
 
 class KubectlError(InputError):
@@ -85,7 +86,7 @@ class Kubectl:
             stdout=subprocess.PIPE,
         )
         if done.returncode:
-            raise KubectlError(f"kubectl {arguments[0]} failed")
+            raise KubectlError(f"kubectl {arguments[0]} failed. {_ASK_DOCTOR}")
         found: list[dict[str, Any]] = []
         text, decoder = done.stdout.decode().strip(), json.JSONDecoder()
         while text:
@@ -107,8 +108,9 @@ class Kubectl:
                 return (
                     f"cannot reach the store through deployment/{DEPLOYMENT}: "
                     f"{proxy.error_text() or 'the connection ended'}\n"
-                    "The chart runs it in each of its `namespaces`, unless `courier.enabled` is "
-                    "false. You need the right to `exec` into it, which the `edit` role has."
+                    "Check the namespace's name. The chart runs that deployment in each namespace "
+                    "that it serves, unless `courier.enabled` is false. You need the right to "
+                    "`exec` into it, which the `edit` role has."
                 )
 
             yield ProxyStore(proxy.stdin, proxy.stdout, why_gone)

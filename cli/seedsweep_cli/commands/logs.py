@@ -1,6 +1,7 @@
 """`seedsweep logs`: shows what one run printed, on this machine or on a cluster."""
 
 import argparse
+import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -85,17 +86,18 @@ class _Printer:
 
 
 def main(args: argparse.Namespace) -> int:
-    if args.cluster or any(getattr(args, name) for name in KUBECTL_OPTIONS) or not _is_local(args):
+    if args.cluster or any(getattr(args, name) for name in KUBECTL_OPTIONS):
         return _show_from_cluster(args)
+    if not (args.store or "@" in args.name or Path(args.name).is_file()):
+        if args.name not in sweep_names(locate("", None)[1]):
+            return _show_from_cluster(args)
+        if shutil.which("kubectl"):
+            say(
+                f"This is {args.name} on this machine. For a cluster's, add --cluster.", stderr=True
+            )
     stored = NamedRevision.named(args.name, args.store, args.revision)
     run = _find_run(stored.store, stored.plan, stored.revision.attempt, args)
     return _show(run, lambda: args.follow, args)
-
-
-def _is_local(args: argparse.Namespace) -> bool:
-    if args.store or "@" in args.name or Path(args.name).is_file():
-        return True
-    return args.name in sweep_names(locate("", None)[1])
 
 
 def _show_from_cluster(args: argparse.Namespace) -> int:

@@ -72,7 +72,7 @@ def on_outliers(experiments: Sequence[Experiment]) -> Iterator[Finding]:
         runs = counted(sum(each.distribution.underperforming for each in affected), "run")
         text = f"{runs} scored unusually badly in "
         if affected[1:]:
-            text += f"{len(affected)} experiments. The run that stands out most belongs to "
+            text += f"{len(affected)} experiments. The most extreme case is "
         yield Finding("Outliers", f"{text}{extreme.name}, where {seeds}.{also}", evidence=extreme)
     # The outlier fences assume a roughly Gaussian shape, so only then is their silence good news.
     elif not any(e.distribution.substantively_non_gaussian for e in experiments) and any(
