@@ -56,7 +56,7 @@ def test_watch_outlasts_its_connections_and_shows_users_text_as_text(cluster, ca
     (cluster / "events-2").write_text(event(phase="Failed", failures=[failure]))
     assert main(["watch", "seedsweep/study", "--context", "far", "-n", "lab"]) == 1
     out, err = capsys.readouterr()
-    assert "study: Training No GPU." in err
+    assert "study: Training. No GPU." in err
     assert "[red]a, seed 7 failed: it broke" in out
     assert not {"\x1b", "\a"} & {*out, *err}
     calls = (cluster / "calls").read_text().splitlines()
@@ -106,6 +106,15 @@ def test_fetch_marks_an_interim_report_and_writes_all_of_it_or_nothing(cluster, 
     assert json.loads(out)["interim"]
     assert "interim report, on 4 runs" in err
     assert [file.read_text() for file in (cluster / "out").iterdir()] == ["text"] * 3
+
+
+def test_watch_names_requirements_for_a_missing_package(cluster, capsys):
+    tail = "ModuleNotFoundError: No module named 'sklearn'"
+    failure = {"experiment": "a", "seed": 0, "message": "it broke", "logTail": tail}
+    (cluster / "sweep.json").write_text(json.dumps(body(phase="Failed", failures=[failure])))
+    assert main(["watch", "study"]) == 1
+    advice = capsys.readouterr().err
+    assert "requirements.txt" in advice and "retry" not in advice
 
 
 def test_logs_says_that_it_shows_a_local_sweep_of_the_same_name(cluster, capsys):

@@ -139,3 +139,18 @@ def test_a_sweep_is_changed_only_if_that_helps(seedsweep, tmp_path, command, sta
 @pytest.mark.parametrize("command", ["runs", "cancel", "retry"])
 def test_a_sweep_that_never_was_is_named(seedsweep, command):
     assert "there is no sweep 'nothing'" in seedsweep(f"{command} nothing", None, status=2)
+
+
+@pytest.mark.parametrize(
+    ("cancelled", "pods", "status"), [(True, 0, 0), (True, 1, 2), (False, 0, 2)]
+)
+def test_delete_takes_a_cancelled_sweep_once_its_pods_have_stopped(
+    seedsweep, tmp_path, cancelled, pods, status
+):
+    Prepared(plan=plan_of(SWEEP.spec)).save(
+        store := FolderStore(tmp_path / "store"), SWEEP.plan_key
+    )
+    sweep = body(suspend=True, phase="Suspended", trainingPods=pods)
+    sweep["metadata"]["annotations"] |= {"seedsweep.dev/cancelled": "now"} if cancelled else {}
+    output = seedsweep("delete study -n lab", sweep, status)
+    assert ("still uses study" in output) == store.exists(SWEEP.plan_key) == bool(status)

@@ -152,7 +152,7 @@ def test_what_prepare_rejects_is_relayed():
     failed = history.finish().condition("Failed")
     cause, advice = failed.message.splitlines()
     assert (failed.reason, cause) == ("InvalidSweep", "the horizon is too long")
-    assert "seedsweep.dev/retry" in advice
+    assert "seedsweep retry" in advice
 
 
 def test_job_names_leave_room_for_the_index_in_a_host_name():

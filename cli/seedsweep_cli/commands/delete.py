@@ -3,7 +3,8 @@
 import argparse
 import sys
 
-from seedsweep_cli.cluster.kubectl import SWEEPS, KubectlError
+from seedsweep_cli.cluster.kubectl import SWEEPS, KubectlError, current_status
+from seedsweep_cli.cluster.lifecycle import is_cancelled
 from seedsweep_cli.commands._upkeep import (
     add_dry_run_argument,
     add_place_arguments,
@@ -15,6 +16,7 @@ from seedsweep_cli.commands._upkeep import (
 from seedsweep_cli.local.history import locate, split_revision
 from seedsweep_cli.terminal import first_few, say
 from seedsweep_core.errors import InputError
+from seedsweep_core.status import Phase
 from seedsweep_core.sweep_object import SweepObject
 from seedsweep_core.upkeep.deletion import Deletion, Target
 
@@ -40,16 +42,18 @@ def main(args: argparse.Namespace) -> int:
     with opened(kubectl, places.pop()) as (store, list_sweeps):
         # The object of a sweep that has ended goes with it. Any other makes the deletion refuse.
         objects = list_sweeps() if list_sweeps else ()
-        ended = {each.uid: each.name for each in objects if each.name in whole and each.finished}
+        ended = {each.uid: each.name for each in objects if each.name in whole and _is_over(each)}
 
         def staying() -> list[SweepObject]:
             listed = list_sweeps() if list_sweeps else ()
-            return [each for each in listed if not (each.uid in ended and each.finished)]
+            return [each for each in listed if not (each.uid in ended and _is_over(each))]
 
         deletion = Deletion(store, targets, list_sweeps and staying)
         entries = deletion.preview()
         if not args.dry_run:
-            if not (args.yes or _agrees(f"{first_few([*map(str, targets)])}, {in_words(entries)}")):
+            place = "the cluster's store" if kubectl else "this machine's store"
+            what = f"{first_few([*map(str, targets)])} from {place} {store.url}"
+            if not (args.yes or _agrees(f"{what}, {in_words(entries)}")):
                 say("Nothing was deleted.", stderr=True)
                 return 1
             if kubectl and ended:
@@ -62,6 +66,13 @@ def main(args: argparse.Namespace) -> int:
             say(f"seedsweep/{name} {'would be ' * args.dry_run}deleted", stderr=True)
         show_removal(store, entries, args)
     return 0
+
+
+def _is_over(sweep: SweepObject) -> bool:
+    if not is_cancelled(sweep):
+        return sweep.finished
+    status = current_status(sweep)
+    return sweep.finished or (status.phase is Phase.SUSPENDED and not status.training_pods)
 
 
 def _agrees(what: str) -> bool:

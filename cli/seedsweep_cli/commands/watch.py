@@ -85,7 +85,8 @@ def _as_lines(statuses: Iterator[Status], name: str) -> Status:
         causes = [each.message for each in status.conditions if each.status == "True"]
         now = status.phase, per_cent(status), causes
         if now != last and not status.phase.is_final:
-            say(" ".join([f"{name}: {progress_line(status)}", *causes]), stderr=True)
+            why = f". {' '.join(causes)}" if any(causes) else ""
+            say(f"{name}: {progress_line(status)}{why}", stderr=True)
         last = now
         warnings = [*gpu_lines(status), *overdue_lines(status, with_age=False)]
         for line in warnings:
@@ -99,7 +100,9 @@ def _next_steps(name: str, status: Status, kubectl: Kubectl) -> Iterator[str]:
     for failure in status.failures[:1]:
         run = ("--seed", str(failure.seed), "--experiment", failure.experiment)
         yield f"A failed run's output: {kubectl.command('logs', name, *run)}"
-    if status.failures and status.phase is Phase.FAILED:
+    if any("ModuleNotFoundError" in failure.log_tail for failure in status.failures):
+        yield "If a package is missing, add it to requirements.txt or your image, and submit again."
+    elif status.failures and status.phase is Phase.FAILED:
         yield f"To train the failed runs again: {kubectl.command('retry', name)}"
     if status.report:
         yield f"The report: {kubectl.command('fetch', name, '--open')}"

@@ -57,8 +57,8 @@ def overdue_lines(status: Status, with_age: bool = True) -> Iterator[str]:
 def progress_line(status: Status) -> str:
     parts = [status.phase.value]
     if runs := status.runs:
-        parts.append(f"{runs.done}/{runs.total} runs ({per_cent(status)}%)")
-        parts += [f"{runs.failed} failed"] if runs.failed else []
+        failed = f" and {runs.failed} failed" if runs.failed else ""
+        parts.append(f"{runs.done}/{runs.total} runs{failed} ({per_cent(status)}%)")
     if status.seconds_left and status.phase is Phase.TRAINING:
         parts.append(f"about {status.time_left} left")
     if hours := round(status.gpu_seconds / 3600, 2):
@@ -66,7 +66,7 @@ def progress_line(status: Status) -> str:
     if status.retries:
         parts.append(f"{status.retries:,} {'retry' if status.retries == 1 else 'retries'}")
     if status.preemptions:
-        parts.append(counted(status.preemptions, "preemption"))
+        parts.append(counted(status.preemptions, "interrupted pod"))
     return ", ".join(parts)
 
 

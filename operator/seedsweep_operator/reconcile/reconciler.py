@@ -14,7 +14,7 @@ from seedsweep_core.ledger import missing_runs
 from seedsweep_core.messages import PrepareRequest
 from seedsweep_core.plan import Plan
 from seedsweep_core.status import Pause, Phase, Reason
-from seedsweep_core.sweep_object import RETRY_ANNOTATION, SweepObject
+from seedsweep_core.sweep_object import SweepObject
 from seedsweep_core.values import digest
 from seedsweep_operator.manifests import pods
 from seedsweep_operator.manifests.jobs import job_manifest
@@ -39,7 +39,7 @@ _MIN_INTERIM_RUNS = 3
 _NEARLY_DONE_FRACTION = 0.9
 _NEARLY_DONE_SECONDS = 20
 _IMAGES_AT_ONCE = 10
-_HOW_TO_RETRY = f"To try again, edit the sweep or give it a new {RETRY_ANNOTATION} annotation."
+_HOW_TO_RETRY = "To try again, use `seedsweep retry` or edit the sweep."
 
 
 def reconcile(settings: Settings, seen: Observation) -> Decision:
@@ -70,7 +70,7 @@ def _decide(settings: Settings, seen: Observation, paused: Collection[str]) -> D
     if sweep.finished:
         return Decision(SweepState(sweep.status.phase))
     if sweep.option("suspend"):
-        message = "The sweep is suspended. Set spec.suspend to false to resume it."
+        message = "The sweep is suspended. `seedsweep retry` resumes it, by clearing spec.suspend."
         return Decision(SweepState(Phase.SUSPENDED, message=message))
     if seen.store_error is not None:
         return Decision(store_unavailable(sweep, seen.store_error))
