@@ -15,6 +15,7 @@ import time
 import urllib.request
 import uuid
 from collections import Counter
+from contextlib import nullcontext
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -188,7 +189,7 @@ def large(bench: Bench, args: argparse.Namespace) -> None:
     since = time.time()
     bench.cluster.apply(_large_sweep(bench, args))
     bench.wait("Training")  # Until it has a plan, the runs from `fill` belong to no sweep.
-    with collecting(bench.cluster, SPACE) as rounds:
+    with nullcontext("no gc") if args.no_gc else collecting(bench.cluster, SPACE) as rounds:
         [status], size = bench.wait("Complete", every=4)
         bench.report(since, size)
     print(f"  {rounds}")
@@ -227,6 +228,7 @@ def main() -> None:
     parser.add_argument("--experiments", type=int, default=1000)
     parser.add_argument("--sweeps", type=int, default=200)
     parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--no-gc", action="store_true", help="run no `gc` beside the large sweep")
     args = parser.parse_args()
     with ready_cluster() as cluster:
         release = Release(cluster)
