@@ -51,8 +51,8 @@ def main(args: argparse.Namespace) -> int:
         deletion = Deletion(store, targets, list_sweeps and staying)
         entries = deletion.preview()
         if not args.dry_run:
-            place = "the cluster's store" if kubectl else "this machine's store"
-            what = f"{first_few([*map(str, targets)])} from {place} {store.url}"
+            whose = "the cluster's store" if kubectl else "this machine's store"
+            what = f"{first_few([*map(str, targets)])} from {whose} {store.url}"
             if not (args.yes or _agrees(f"{what}, {in_words(entries)}")):
                 say("Nothing was deleted.", stderr=True)
                 return 1
