@@ -300,7 +300,9 @@ UNSAFE = {
 
 
 @pytest.mark.parametrize("case", UNSAFE)
-def test_an_unsafe_import_gives_plain_runs_and_a_note(lab, case):
+def test_an_unsafe_import_gives_plain_runs_and_a_note(lab, case, monkeypatch):
+    # Three runs would gain. The library is worth that, but `logging` on a busy machine is not.
+    monkeypatch.setattr(starts, "MIN_TOTAL_SECONDS", 0.7)
     library, before, reason = UNSAFE[case]
     lab.install(library=f"{SLOW}{library}")
     (lab.folder / "mine.py").write_text("VALUE = 1")
@@ -308,7 +310,16 @@ def test_an_unsafe_import_gives_plain_runs_and_a_note(lab, case):
     [note] = seen.notes
     assert not seen.warm and None not in seen.scores
     assert note.startswith("Each run starts a new Python, because") and reason in note
-    assert reason in seen.records[-1].plain_because
+    assert reason in seen.records[2].plain_because
+
+
+def test_an_unsafe_import_is_named_if_the_safe_ones_save_too_little(lab, monkeypatch):
+    monkeypatch.setattr(starts, "MIN_SHARE", 0)
+    monkeypatch.setattr(starts, "MIN_TOTAL_SECONDS", 0.7)
+    lab.install(quick="", library=f"{SLOW}open('log', 'w').close()")
+    seen = lab.sweep(lab.experiment("import quick, library\nprint('score: 1')"), seeds=6)
+    [note] = seen.notes
+    assert not seen.warm and "library writes" in note
 
 
 @pytest.mark.parametrize(

@@ -229,9 +229,10 @@ class WarmStarts:
         if saved < enough or program.starts >= MAX_STARTS:
             return program.limited_because or "its packages could not be shared"
         # Each slot starts one more plain run while the server is prepared.
-        total = (self._remaining(program) + 1 - len(self.slots)) * saved
-        if total <= max(MIN_TOTAL_SECONDS, COST_IN_RUNS * seconds):
-            return _FEW_RUNS
+        runs = self._remaining(program) + 1 - len(self.slots)
+        cost = max(MIN_TOTAL_SECONDS, COST_IN_RUNS * seconds)
+        if runs * saved <= cost:
+            return program.limited_because if runs * program.import_seconds > cost else _FEW_RUNS
         if not program.run_to_repeat:
             if not (leftover := program.runs[-1].leftover):
                 return "the script ends without running Python's exit handlers"
