@@ -78,7 +78,10 @@ def build(tag, context, containerfile="Containerfile", **build_arguments):
     options = [f"--ulimit=nofile={open_files}:{open_files}", "--ulimit=nproc=4096:4096"]
     options += ["--isolation=chroot", "--pull-never", "--layers", *_pip_options()]
     options += [f"--build-arg={name}={value}" for name, value in build_arguments.items()]
-    _buildah("build", *options, f"--file={context / containerfile}", f"--tag={tag}", context)
+    # Builds at the same time would all miss the cache, and give the tag different ids. Loading one
+    # would then take away the id to which another test's sweep is pinned.
+    with FileLock(_STORAGE / f"{Path(tag).name}.lock"):
+        _buildah("build", *options, f"--file={context / containerfile}", f"--tag={tag}", context)
     return tag
 
 
