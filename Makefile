@@ -27,12 +27,15 @@ test-cluster: cluster-parts .venv/installed-test
 cluster-parts: $(BIN)/uv
 	PYTHONPATH=tests $(BIN)/python -m harness.cluster.ahead
 
+# Many tests wait for a child process, so even two cores have room for three at a time.
 test-local: .venv/installed-test
-	$(BIN)/pytest --ignore=tests/cluster --numprocesses=auto --maxprocesses=4 \
+	$(BIN)/pytest --ignore=tests/cluster -m "not soak" --numprocesses=3 \
 		--dist=loadfile --no-loadscope-reorder
 
-# The long forms of the tests that draw many random cases, the TensorFlow image, and the upgrade from 0.2.0.
+# The long forms of the tests that draw many random cases, the deepest ResNets, the TensorFlow image,
+# and the upgrade from 0.2.0.
 soak: .venv/installed-test
+	$(BIN)/pytest -m soak tests/jobs
 	SEEDSWEEP_HISTORIES=2000 REUSE_EXAMPLES=100 STUDY_SEEDS=100 SEEDSWEEP_FAULTS=200 $(BIN)/pytest \
 		--timeout=0 tests/operator/test_histories.py tests/core/test_upkeep_histories.py \
 		tests/cli/test_reuse_histories.py \

@@ -135,7 +135,9 @@ def test_tsmixer_gets_a_plain_loops_updates(series):
     )
 
 
-@pytest.mark.parametrize("name", ["resnet20", "resnet56", "resnet110"])
+@pytest.mark.parametrize(
+    "name", ["resnet20", *(pytest.param(f"resnet{n}", marks=pytest.mark.soak) for n in (56, 110))]
+)
 def test_resnets_get_a_plain_loops_updates(name, images):
     # A second step would magnify rounding too much in the deep ones.
     epochs = 2 if name == "resnet20" else 1

@@ -117,7 +117,10 @@ def trained(setup, seeds):
     return modules
 
 
-@pytest.mark.parametrize("name", PARAMETERS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=pytest.mark.soak) if n == "resnet101" else n for n in PARAMETERS],
+)
 def test_a_seed_has_its_own_bits_and_a_plain_loops_updates(name, device, request, tmp_path):
     # Adam would magnify the rounding of gradients that should be zero.
     params = {"epochs": 1, "batch_size": 6, "optimizer": "sgd", "lr": 1e-3, "weight_decay": 1e-4}
