@@ -27,9 +27,8 @@ test-cluster: cluster-parts .venv/installed-test
 cluster-parts: $(BIN)/uv
 	PYTHONPATH=tests $(BIN)/python -m harness.cluster.ahead
 
-# Many tests wait for a child process, so even two cores have room for three at a time.
 test-local: .venv/installed-test
-	$(BIN)/pytest --ignore=tests/cluster -m "not soak" --numprocesses=3 \
+	$(BIN)/pytest --ignore=tests/cluster -m "not soak" --numprocesses=auto --maxprocesses=4 \
 		--dist=loadfile --no-loadscope-reorder
 
 # The long forms of the tests that draw many random cases, the deepest ResNets, the TensorFlow image,
