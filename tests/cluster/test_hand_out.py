@@ -125,9 +125,10 @@ def test_a_hung_run_is_named_and_holds_up_no_other(release, shell, start):
 
     def named():
         status = status_of(release, "hung")
-        return any(run["overdue"] for run in status.get("running", [])) and status
+        overdue = [run["overdue"] for run in status.get("running", [])]
+        return overdue == [True] and status["runs"]["done"] == 23 and status
 
-    status = wait_for("the run to be overdue", named, seconds=240, every=1)
+    status = wait_for("one overdue run, and all others done", named, seconds=240, every=1)
     assert [(run["seed"], run["node"]) for run in status["running"]] == [(1, NODE_NAME)]
-    assert status["runs"]["done"] == 23 and "timeLeft" not in status
+    assert "timeLeft" not in status
     assert "Seed 1 of job" in event(release, "hung", "RunOverdue")["message"]
