@@ -193,8 +193,7 @@ def scientific_base():
         " && find /opt/seedsweep -type d -name tests -prune -exec rm -r {} +\n"
         "ENV PATH=/opt/seedsweep/bin:$PATH"
     )
-    with FileLock(_STORAGE / "scientific-base.lock"):
-        return build_from("localhost/scientific-base:test", recipe, {"pins.txt": pins})
+    return build_from("localhost/scientific-base:test", recipe, {"pins.txt": pins})
 
 
 def product(tag, containerfile, packages, source=tools.REPO, **build_arguments):
